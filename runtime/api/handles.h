@@ -1,0 +1,44 @@
+/* What the public handles hold, and the helpers that the entry points share. */
+#ifndef AK_API_HANDLES_H
+#define AK_API_HANDLES_H
+
+#include "backend/backend.h"
+#include "plan/step.h"
+#include "plan/target.h"
+#include "program/program.h"
+
+struct ak_device {
+    ak_context *context;
+    const ak_logger *logger;
+    const ak_backend *backend;
+    ak_backend_device *handle;
+    ak_target target;
+    ak_program_store *programs;
+};
+
+struct ak_buffer {
+    ak_device *device;
+    ak_backend_buffer *handle;
+    uint64_t size_bytes;
+    _Atomic bool is_mapped;
+};
+
+/* Copies a caller's struct into the library's own, which may be longer or shorter, by the
+ * struct_size rules. `first_size` is the struct's size in the first release, the least accepted.
+ * `name` is the argument's name in messages. A NULL `given` is an error. */
+ak_status ak_struct_read(const char *name, const void *given, size_t first_size, void *own,
+                         size_t own_size);
+
+/* The other way: fills as much as the caller's struct_size has room for, and zeroes the rest. */
+ak_status ak_struct_write(const char *name, void *given, size_t first_size, const void *own,
+                          size_t own_size);
+
+/* A `first_size`: the size of a struct up to and including a field. */
+#define AK_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)NULL)->field))
+
+ak_device *ak_stream_device(const ak_stream *stream);
+
+/* Records a step, cutting it into slices, and submitting and waiting as needed. */
+ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_step *step);
+
+#endif

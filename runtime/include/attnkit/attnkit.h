@@ -1,0 +1,462 @@
+/* attnkit: attention and softmax kernels, compiled at load time for Vulkan and OpenCL devices.
+ *
+ * Conventions that hold for the whole interface:
+ *
+ * - A struct starts with `struct_size`, which the caller sets to its sizeof, for outputs too.
+ *   Structs grow only at the end, and a zero field means the default. A struct longer than this
+ *   library knows is accepted only when the unknown tail is zero.
+ * - Where 0 is a real value, a flag says that the field is set. Any other value counts as set.
+ * - A call that fails leaves its cause in ak_last_error(). A call refused as invalid or
+ *   unsupported has recorded and written nothing.
+ * - Destroy an object before the one it was made from. Destroying NULL does nothing.
+ * - Contexts, devices, buffers and plans may be shared between threads. A stream belongs to one
+ *   thread at a time.
+ * - The library never aborts, exits, prints or changes the locale. Strings are UTF-8.
+ */
+#ifndef ATTNKIT_ATTNKIT_H
+#define ATTNKIT_ATTNKIT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define AK_VERSION_MAJOR 0
+#define AK_VERSION_MINOR 1
+#define AK_VERSION_PATCH 0
+
+#if defined(_WIN32) && defined(AK_BUILDING_LIBRARY)
+#define AK_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define AK_API __attribute__((visibility("default")))
+#else
+#define AK_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ak_context ak_context;
+typedef struct ak_device ak_device;
+typedef struct ak_buffer ak_buffer;
+typedef struct ak_stream ak_stream;
+typedef struct ak_plan ak_plan;
+
+/* ---- Status ---------------------------------------------------------------------------------- */
+
+typedef enum ak_status {
+    AK_OK = 0,
+    AK_ERROR_INVALID = 1,     /* an argument or a file breaks a rule */
+    AK_ERROR_UNSUPPORTED = 2, /* a valid request that this device or variant cannot serve */
+    AK_ERROR_OUT_OF_MEMORY = 3,
+    AK_ERROR_COMPILE = 4, /* a kernel failed to build, or failed its self-test */
+    AK_ERROR_NO_DEVICE = 5,
+    AK_ERROR_TIMEOUT = 6,
+    AK_ERROR_CANCELLED = 7,
+    AK_ERROR_DEVICE_LOST = 8, /* the driver failed; destroy the device and open it again */
+    AK_ERROR_IO = 9           /* a file operation that the caller asked for failed */
+} ak_status;
+
+/* The version of the loaded library, such as "0.1.0". */
+AK_API const char *ak_version(void);
+
+/* A short name such as "out of memory". */
+AK_API const char *ak_status_name(ak_status status);
+
+/* Why this thread's latest failed call failed. Valid until the thread's next library call. */
+AK_API const char *ak_last_error(void);
+
+/* ---- Context: drivers, device profiles and the cache ------------------------------------------
+ */
+
+typedef enum ak_log_level {
+    AK_LOG_ERROR = 1,
+    AK_LOG_WARNING = 2, /* a variant, a device or the cache was passed over */
+    AK_LOG_INFO = 3,    /* choices, compilations */
+    AK_LOG_DEBUG = 4
+} ak_log_level;
+
+/* May be called from any thread that is inside a library call. It must not call the library. */
+typedef void (*ak_log_callback)(void *user, ak_log_level level, const char *message);
+
+enum {
+    AK_CONTEXT_ALLOW_SOFTWARE = 1 << 0, /* let selectors match lavapipe, PoCL and the like */
+    AK_CONTEXT_NO_CACHE = 1 << 1,       /* neither read nor write compiled programs on disk */
+    AK_CONTEXT_NO_TUNING_FILE = 1 << 2  /* ignore what `attnkit tune` saved */
+};
+
+typedef struct ak_context_params {
+    uint32_t struct_size;
+    uint32_t flags;                /* AK_CONTEXT_* */
+    const char *cache_dir;         /* default: $ATTNKIT_CACHE_DIR, then the user's cache folder */
+    uint64_t cache_max_bytes;      /* default: 256 MiB; the least recently used entries go first */
+    const char *devices_file;      /* a devices.json laid over the built-in one and the tuning */
+    const char *disabled_variants; /* comma-separated names; no plan will use these */
+    ak_log_callback log;           /* receives every level; default: no log */
+    void *log_user;
+} ak_context_params;
+
+/* `params` may be NULL. Succeeds on a machine with no driver. Drivers are loaded when devices are
+ * first listed or opened. */
+AK_API ak_status ak_context_create(const ak_context_params *params, ak_context **context);
+AK_API void ak_context_destroy(ak_context *context);
+
+typedef struct ak_cache_info {
+    uint32_t struct_size;
+    uint32_t entry_count;  /* files on disk now */
+    uint64_t size_bytes;   /* their total size */
+    uint64_t max_bytes;    /* the cap */
+    uint64_t compiled;     /* programs that this context compiled from source */
+    uint64_t hits;         /* programs that this context loaded from disk */
+    const char *directory; /* NULL when there is no disk cache; owned by the context */
+} ak_cache_info;
+
+AK_API ak_status ak_cache_get_info(ak_context *context, ak_cache_info *info);
+
+/* Deletes the cache's own entries, and nothing else in its directory. */
+AK_API ak_status ak_cache_clear(ak_context *context);
+
+/* ---- Devices ----------------------------------------------------------------------------------
+ */
+
+typedef enum ak_api {
+    AK_API_VULKAN = 1,
+    AK_API_OPENCL = 2
+} ak_api;
+
+typedef enum ak_device_kind {
+    AK_DEVICE_DISCRETE = 1,
+    AK_DEVICE_INTEGRATED = 2,
+    AK_DEVICE_SOFTWARE = 3, /* runs on the CPU */
+    AK_DEVICE_OTHER = 4
+} ak_device_kind;
+
+enum {
+    AK_DEVICE_UNIFIED_MEMORY = 1 << 0,  /* device memory is the host's memory */
+    AK_DEVICE_PROFILE_MEASURED = 1 << 1 /* `profile` was measured, not estimated */
+};
+
+/* One device as one API shows it. The strings belong to the context, or to the open device. */
+typedef struct ak_device_info {
+    uint32_t struct_size;
+    uint32_t flags; /* AK_DEVICE_UNIFIED_MEMORY, AK_DEVICE_PROFILE_MEASURED */
+    uint32_t api;   /* ak_api */
+    uint32_t kind;  /* ak_device_kind */
+    uint32_t vendor_id;
+    uint32_t device_id;      /* 0 when the API does not tell */
+    uint32_t physical_index; /* equal for one GPU seen through several APIs or drivers */
+    uint32_t compute_units;  /* reported, else from the profile */
+    uint32_t subgroup_size;  /* 0 when there is none to rely on */
+    uint32_t max_group_threads;
+    uint64_t local_memory_bytes;
+    uint64_t memory_bytes;
+    uint64_t max_allocation_bytes;
+    const char *id; /* a selector for this device, such as "vulkan:1" */
+    const char *name;
+    const char *driver;          /* name and version */
+    const char *profile;         /* the most specific devices.json entry that matches */
+    const char *unusable_reason; /* NULL when the device can be opened */
+    const char *choice_reason;   /* why ak_device_open chose it; NULL for a listed device */
+} ak_device_info;
+
+/* Counts every device that a driver reports, unusable and software ones too. */
+AK_API ak_status ak_context_count_devices(ak_context *context, uint32_t *count);
+AK_API ak_status ak_context_get_device_info(ak_context *context, uint32_t index,
+                                            ak_device_info *info);
+
+/* Finds the usable devices that match `selector`, best first. A selector is "auto" (also NULL),
+ * "all", "vulkan", "opencl", an id such as "vulkan:1", or part of a name in any letter case.
+ * "auto" gives one device: the one that ak_device_open tries first.
+ * `*count` is the number of matches; the first `capacity` of their indices are stored.
+ * With no match: AK_ERROR_NO_DEVICE, and a message that says what was found and what to install. */
+AK_API ak_status ak_context_select_devices(ak_context *context, const char *selector,
+                                           uint32_t *indices, uint32_t capacity, uint32_t *count);
+
+/* Opens the best device that matches `selector`; see ak_device_info.choice_reason. */
+AK_API ak_status ak_device_open(ak_context *context, const char *selector, ak_device **device);
+AK_API void ak_device_close(ak_device *device);
+AK_API ak_status ak_device_get_info(const ak_device *device, ak_device_info *info);
+
+typedef struct ak_device_stats {
+    uint32_t struct_size;
+    uint32_t program_count;        /* programs built or loaded since the device was opened */
+    uint64_t allocation_count;     /* device allocations made since then */
+    uint64_t allocated_bytes;      /* held now by buffers that the library allocated */
+    uint64_t peak_allocated_bytes; /* the most held since opening or ak_device_reset_peak */
+} ak_device_stats;
+
+AK_API ak_status ak_device_get_stats(ak_device *device, ak_device_stats *stats);
+AK_API ak_status ak_device_reset_peak(ak_device *device);
+
+/* ---- Buffers and tensors ----------------------------------------------------------------------
+ */
+
+enum {
+    AK_BUFFER_MAPPABLE = 1 << 0 /* allow ak_buffer_map; on unified memory nothing is copied */
+};
+
+typedef struct ak_buffer_params {
+    uint32_t struct_size;
+    uint32_t flags;      /* AK_BUFFER_* */
+    uint64_t size_bytes; /* may be 0 */
+    const void *data;    /* initial contents; default: undefined */
+} ak_buffer_params;
+
+AK_API ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params,
+                                  ak_buffer **buffer);
+
+/* Finish the streams that use a buffer before destroying it. */
+AK_API void ak_buffer_destroy(ak_buffer *buffer);
+
+/* These copy and wait. They are not ordered with streams: finish those that use the range first. */
+AK_API ak_status ak_buffer_write(ak_buffer *buffer, uint64_t offset_bytes, const void *data,
+                                 uint64_t size_bytes);
+AK_API ak_status ak_buffer_read(ak_buffer *buffer, uint64_t offset_bytes, void *data,
+                                uint64_t size_bytes);
+
+/* Gives the host the whole of a mappable buffer. Finish the streams that use it first, and unmap
+ * it before the next call that uses it. */
+AK_API ak_status ak_buffer_map(ak_buffer *buffer, void **data);
+AK_API ak_status ak_buffer_unmap(ak_buffer *buffer);
+
+typedef enum ak_dtype {
+    AK_F32 = 1,
+    AK_F16 = 2,
+    AK_BF16 = 3,
+    AK_I32 = 4,
+    AK_BOOL = 5, /* one byte; anything but 0 is true */
+    AK_Q8_0 = 6, /* ggml's blocks of 32 in 34 bytes: an f16 scale, then 32 signed bytes */
+    AK_Q4_0 = 7  /* ggml's blocks of 32 in 18 bytes: an f16 scale, then 16 bytes whose low nibbles
+                    are elements 0-15 and high nibbles 16-31, each with 8 added */
+} ak_dtype;
+
+/* "f16" and so on; NULL for a value that is no ak_dtype. */
+AK_API const char *ak_dtype_name(ak_dtype dtype);
+
+/* The bytes that `count` elements take, whole blocks for a quantised type; 0 for a bad type. */
+AK_API uint64_t ak_dtype_bytes(ak_dtype dtype, uint64_t count);
+
+#define AK_MAX_RANK 4
+
+/* A view of a buffer. Each operation fixes the meaning of the axes and the strides give the layout,
+ * so BSHD and fused QKV need no copy. The last axis is contiguous. A zero stride broadcasts an
+ * input. When every stride is zero the tensor is dense, in row-major order.
+ *
+ * Any offset that is a multiple of the element size works (2 bytes for quantised types, whose
+ * strides are whole blocks). Rows that start on 16-byte boundaries are the fastest. */
+typedef struct ak_tensor {
+    uint32_t struct_size;
+    uint32_t dtype; /* ak_dtype */
+    ak_buffer *buffer;
+    uint64_t offset_bytes;
+    uint64_t rank;
+    int64_t sizes[AK_MAX_RANK];
+    int64_t strides[AK_MAX_RANK]; /* in elements, not negative */
+} ak_tensor;
+
+/* ---- Streams ----------------------------------------------------------------------------------
+ */
+
+typedef struct ak_stream_params {
+    uint32_t struct_size;
+    uint32_t timeout_ms; /* the longest wait for one submission; default: 60,000 */
+    uint64_t slice_us;   /* device time to aim at for one submission; default: 50,000 */
+} ak_stream_params;
+
+/* Calls on one stream run in order. They are gathered into submissions, and long calls are cut
+ * into several, so that no submission trips a driver's watchdog. A call may therefore wait for
+ * earlier submissions. `params` may be NULL. */
+AK_API ak_status ak_stream_create(ak_device *device, const ak_stream_params *params,
+                                  ak_stream **stream);
+
+/* Drops what has not been submitted, and waits for what has, up to the timeout. */
+AK_API void ak_stream_destroy(ak_stream *stream);
+
+/* Starts what has been recorded, without waiting for it. */
+AK_API ak_status ak_stream_submit(ak_stream *stream);
+
+/* Submits and waits for everything. After AK_ERROR_TIMEOUT the work may still be running, and this
+ * may be called again. */
+AK_API ak_status ak_stream_finish(ak_stream *stream);
+
+/* May be called from any thread. The call in progress stops after its current slice. It and later
+ * calls return AK_ERROR_CANCELLED, with undefined outputs, until ak_stream_finish has returned
+ * that status once. */
+AK_API ak_status ak_stream_cancel(ak_stream *stream);
+
+typedef struct ak_stream_stats {
+    uint32_t struct_size;
+    uint32_t has_device_time; /* 0 when the device gives no timestamps; the times are then 0 */
+    uint64_t dispatch_count;
+    uint64_t submission_count;
+    uint64_t device_ns; /* summed over finished submissions, by the device's clock */
+    uint64_t longest_submission_ns;
+} ak_stream_stats;
+
+/* Totals since the stream was created. */
+AK_API ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *stats);
+
+/* ---- Plans and variants -----------------------------------------------------------------------
+ */
+
+typedef enum ak_operation {
+    AK_OP_ATTENTION = 1,
+    AK_OP_SOFTMAX = 2
+} ak_operation;
+
+enum {
+    AK_VARIANT_MANUAL = 1 << 0 /* used only when a plan names it */
+};
+
+typedef struct ak_variant_info {
+    uint32_t struct_size;
+    uint32_t flags; /* AK_VARIANT_* */
+    const char *name;
+    const char *unavailable_reason; /* NULL when the device can run it; owned by the context */
+} ak_variant_info;
+
+/* Lists the variants that an operation has on a device's API, fastest first. An available variant
+ * may still refuse a particular type or size. */
+AK_API ak_status ak_context_count_variants(ak_context *context, uint32_t device_index,
+                                           ak_operation operation, uint32_t *count);
+AK_API ak_status ak_context_get_variant_info(ak_context *context, uint32_t device_index,
+                                             ak_operation operation, uint32_t variant_index,
+                                             ak_variant_info *info);
+
+/* Overrides of the planner's choices. NULL means none. */
+typedef struct ak_plan_options {
+    uint32_t struct_size;
+    uint32_t splits;      /* attention: cut the keys into this many parts; default: by length */
+    const char *variant;  /* this variant or an error, never a fallback */
+    const char *tunables; /* for `variant`, such as "keys=64,subgroups=4" */
+} ak_plan_options;
+
+/* The strings belong to the plan. */
+typedef struct ak_plan_info {
+    uint32_t struct_size;
+    uint32_t compiled_count;  /* programs compiled for this plan; 0 when caches served them all */
+    uint64_t workspace_bytes; /* what every call needs; often 0 */
+    const char *variant;
+    const char *tunables;    /* every value in use, in the form that ak_plan_options takes */
+    const char *passed_over; /* why each faster variant was not used; "" when there is none */
+} ak_plan_info;
+
+/* A plan is immutable and holds every program that it can need. Running it never compiles,
+ * allocates device memory or touches the disk. */
+AK_API ak_status ak_plan_get_info(const ak_plan *plan, ak_plan_info *info);
+
+/* Work that is still running does not need the plan. */
+AK_API void ak_plan_destroy(ak_plan *plan);
+
+/* ---- Attention --------------------------------------------------------------------------------
+ */
+
+#define AK_MAX_HEAD_SIZE 576
+#define AK_MAX_LENGTH (1 << 28)
+
+enum {
+    AK_ATTENTION_CAUSAL = 1 << 0,
+    AK_ATTENTION_ALIBI = 1 << 1,  /* every call brings `alibi_slopes` */
+    AK_ATTENTION_PACKED = 1 << 2, /* sequences lie end to end; calls bring `cu_seqlens_*` */
+    AK_ATTENTION_SCALE_SET = 1 << 3,
+    AK_ATTENTION_WINDOW_LEFT_SET = 1 << 4,
+    AK_ATTENTION_WINDOW_RIGHT_SET = 1 << 5
+};
+
+/* What a plan fixes. docs/semantics.md defines the result. */
+typedef struct ak_attention_desc {
+    uint32_t struct_size;
+    uint32_t flags;      /* AK_ATTENTION_* */
+    uint32_t dtype;      /* of Q and the output: f32, f16 or bf16 */
+    uint32_t k_dtype;    /* those, q8_0 or q4_0; default: `dtype` */
+    uint32_t v_dtype;    /* likewise */
+    uint32_t mask_dtype; /* bool (true attends), or f32, f16 or bf16 (added); default: no mask */
+    uint32_t head_count;
+    uint32_t kv_head_count;   /* divides `head_count`; default: `head_count` */
+    uint32_t head_size;       /* of Q and K: 1 to AK_MAX_HEAD_SIZE */
+    uint32_t value_head_size; /* of V and the output; default: `head_size` */
+    uint32_t max_q_len;       /* of one sequence: 1 to AK_MAX_LENGTH */
+    uint32_t max_kv_len;      /* likewise */
+    uint32_t min_q_len;       /* a promise that spares the plan its decoding programs */
+    uint32_t page_size;       /* keys in a page of a paged cache; default: not paged */
+    int32_t window_left;      /* keys visible before the query's position; -1 or unset: all */
+    int32_t window_right;     /* and after it */
+    float scale;              /* default: 1 / sqrt(head_size) */
+    float softcap;            /* default: none */
+} ak_attention_desc;
+
+enum {
+    AK_ATTENTION_OFFSET_SET = 1 << 0, /* flags of ak_attention_args */
+    AK_ATTENTION_KV_LEN_SET = 1 << 1
+};
+
+/* One call. B is the batch, H and Hkv the head counts, Sq and Sk the lengths, Dk and Dv the head
+ * sizes, T and Tk the total tokens of packed sequences. Optional tensors are NULL when absent.
+ * Outputs must not overlap inputs or each other. Lengths and page numbers that live on the device
+ * are clamped there, so bad ones never cause an access out of bounds. */
+typedef struct ak_attention_args {
+    uint32_t struct_size;
+    uint32_t flags;     /* AK_ATTENTION_OFFSET_SET, AK_ATTENTION_KV_LEN_SET */
+    const ak_tensor *q; /* (B, H, Sq, Dk); packed: (T, H, Dk) */
+    const ak_tensor *k; /* (B, Hkv, Sk, Dk); packed: (Tk, Hkv, Dk); paged: (pages, Hkv, page, Dk) */
+    const ak_tensor *v; /* as `k`, with Dv */
+    const ak_tensor *out;  /* as `q`, with Dv */
+    const ak_tensor *lse;  /* optional output, f32 (B, H, Sq); packed: (H, T) */
+    const ak_tensor *mask; /* broadcasts to (B, H, Sq, Sk) as in NumPy; not with packed sequences */
+    const ak_tensor *kv_lens;      /* optional, i32 (B): each sequence's keys, at most `kv_len` */
+    const ak_tensor *sinks;        /* optional, f32 (H) */
+    const ak_tensor *alibi_slopes; /* f32 (H) */
+    const ak_tensor *page_table;   /* i32 (B, n): key j is in page [b][j / page]; Sk is n * page */
+    const ak_tensor *cu_seqlens_q; /* i32 (B + 1): where each packed sequence starts, then T */
+    const ak_tensor *cu_seqlens_k; /* the same for keys; default: `cu_seqlens_q` */
+    ak_buffer *workspace;          /* ak_plan_info.workspace_bytes, for one stream at a time */
+    uint64_t workspace_offset_bytes; /* a multiple of 16 */
+    int32_t offset;  /* query i is at position i + offset; default: kv_len - q_len, per sequence */
+    uint32_t kv_len; /* keys in use, when K and V have room for more; default: Sk */
+} ak_attention_args;
+
+AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
+                                   const ak_plan_options *options, ak_plan **plan);
+
+/* Records one call. The structs may be reused at once; the buffers are in use until the stream
+ * has finished. */
+AK_API ak_status ak_attention_run(ak_stream *stream, const ak_plan *plan,
+                                  const ak_attention_args *args);
+
+/* ---- Softmax and log-softmax ------------------------------------------------------------------
+ */
+
+enum {
+    AK_SOFTMAX_LOG = 1 << 0,
+    AK_SOFTMAX_SCALE_SET = 1 << 1
+};
+
+/* out = softmax(scale * x + mask) over the last axis. */
+typedef struct ak_softmax_desc {
+    uint32_t struct_size;
+    uint32_t flags;      /* AK_SOFTMAX_* */
+    uint32_t dtype;      /* f32, f16 or bf16 */
+    uint32_t mask_dtype; /* as in ak_attention_desc */
+    uint32_t max_width;  /* 1 to AK_MAX_LENGTH; the kernel is shaped for this width */
+    float scale;         /* default: 1 */
+} ak_softmax_desc;
+
+typedef struct ak_softmax_args {
+    uint32_t struct_size;
+    uint32_t flags;        /* none is defined */
+    const ak_tensor *x;    /* rank 1 to 4 */
+    const ak_tensor *out;  /* the same sizes; may be the very same view as `x` */
+    const ak_tensor *mask; /* broadcasts to `x` as in NumPy */
+    ak_buffer *workspace;
+    uint64_t workspace_offset_bytes;
+} ak_softmax_args;
+
+AK_API ak_status ak_softmax_plan(ak_device *device, const ak_softmax_desc *desc,
+                                 const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan,
+                                const ak_softmax_args *args);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,29 @@
+/* The planner turns a call into steps. A stream cuts each step into dispatches and submissions. */
+#ifndef AK_PLAN_STEP_H
+#define AK_PLAN_STEP_H
+
+#include "backend/backend.h"
+
+/* One program over groups 0 to group_count - 1, after every earlier step. The groups do not depend
+ * on each other, so any cut gives the same bits. */
+typedef struct ak_step {
+    uint32_t program_index; /* among the plan's programs */
+    uint32_t group_count;
+    /* Device time that the first and the last group add at the profile's nominal speeds, with the
+     * device full. Groups between them lie on a straight line. */
+    double first_group_ns;
+    double last_group_ns;
+    /* The groups may do much less, because their lengths live on the device. A quick run then
+     * says nothing about the device's speed. */
+    bool is_upper_bound;
+    ak_buffer *buffers[AK_MAX_VIEWS];
+    uint64_t args[AK_MAX_ARGS_BYTES / sizeof(uint64_t)];
+} ak_step;
+
+/* Takes the steps of a call in order. A failure ends the call. */
+typedef struct ak_step_sink {
+    ak_status (*take)(void *user, const ak_step *step);
+    void *user;
+} ak_step_sink;
+
+#endif

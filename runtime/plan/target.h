@@ -1,0 +1,40 @@
+/* A device as the planner sees it: the driver's facts, and what devices.json adds. */
+#ifndef AK_PLAN_TARGET_H
+#define AK_PLAN_TARGET_H
+
+#include "plan/variant.h"
+
+/* Tunable values for one variant on a class of problems. */
+typedef struct ak_tuning {
+    const ak_variant *variant;
+    uint32_t dtype; /* 0: any */
+    /* The class, by the larger head size for attention and by the width for softmax. */
+    uint32_t min_size, max_size;
+    bool preferred; /* try this variant first */
+    ak_tunable_values values;
+} ak_tuning;
+
+typedef struct ak_profile {
+    const char *name; /* of the most specific entry */
+    bool measured;
+    ak_api preferred_api;
+    uint32_t compute_units; /* the facts' count where there is one; never 0 */
+    /* Cautious speeds for the first slices; timed work corrects them. Never 0. */
+    uint32_t gflops, matrix_gflops, gigabytes_per_second;
+    /* The driver ends an invocation's loops after this many iterations in all. 0: it does not. */
+    uint32_t max_loop_iterations;
+    uint32_t disabled_variants; /* a set, as in ak_variant_set_add */
+    /* In rising precedence: a later tuning overrides the values that it sets. */
+    const ak_tuning *tunings;
+    uint32_t tuning_count;
+} ak_profile;
+
+typedef struct ak_target {
+    ak_device_facts facts;
+    ak_profile profile;
+} ak_target;
+
+/* AK_ERROR_UNSUPPORTED and why, when the variant is disabled or the device cannot run it. */
+ak_status ak_target_check_variant(const ak_target *target, const ak_variant *variant);
+
+#endif

@@ -1,0 +1,62 @@
+/* The table of kernel variants, and their tunables. */
+#ifndef AK_PLAN_VARIANT_H
+#define AK_PLAN_VARIANT_H
+
+#include "backend/facts.h"
+
+enum {
+    AK_MAX_TUNABLES = 12,
+    AK_MAX_VARIANTS = 32,
+    AK_REASON_BYTES = 512
+};
+
+typedef struct ak_tunable {
+    const char *name;
+    uint32_t min, max; /* min is at least 1 */
+    bool power_of_two;
+} ak_tunable;
+
+/* Values in the order of a variant's tunables. 0 is "not set". */
+typedef struct ak_tunable_values {
+    uint32_t at[AK_MAX_TUNABLES];
+} ak_tunable_values;
+
+typedef struct ak_variant {
+    ak_operation operation;
+    const char *name;
+    ak_api api;           /* 0: both */
+    bool manual;          /* never chosen automatically */
+    bool needs_self_test; /* relies on more than the API guarantees */
+    const ak_tunable *tunables;
+    uint32_t tunable_count;
+    /* Whether the device has what the variant needs; if not, AK_ERROR_UNSUPPORTED and why.
+     * NULL: every device has. */
+    ak_status (*check_device)(const ak_device_facts *facts);
+    const void *kernel; /* the operation's own description of it */
+} ak_variant;
+
+/* Every variant, fastest first within an operation. */
+uint32_t ak_variant_count(void);
+const ak_variant *ak_variant_at(uint32_t index);
+
+/* NULL when there is none of that name. */
+const ak_variant *ak_variant_find(ak_operation operation, const char *name);
+
+/* Adds the variants of that name, in every operation, to a set with one bit for each index.
+ * AK_ERROR_INVALID, listing the names, when there is none. */
+ak_status ak_variant_set_add(uint32_t *set, const char *name);
+
+/* "attention" and so on; NULL and 0 for what is no operation. */
+const char *ak_operation_name(ak_operation operation);
+ak_operation ak_operation_find(const char *name);
+
+/* AK_ERROR_INVALID, naming the rule, for an unknown name or an illegal value. */
+ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,
+                         int64_t value);
+
+/* Reads and writes the form "keys=64,subgroups=4". */
+ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values);
+void ak_tunables_format(const ak_variant *variant, const ak_tunable_values *values, char *text,
+                        size_t capacity);
+
+#endif

@@ -1,0 +1,38 @@
+/* Finds a program in memory or on disk, or builds it. */
+#ifndef AK_PROGRAM_PROGRAM_H
+#define AK_PROGRAM_PROGRAM_H
+
+#include "backend/backend.h"
+#include "plan/spec.h"
+
+typedef struct ak_cache ak_cache;
+
+/* The programs of one open device. They live until it closes. Safe to share between threads. */
+typedef struct ak_program_store ak_program_store;
+
+typedef struct ak_program {
+    ak_backend_program *handle;
+    /* Measured device time over the planner's estimate. Streams keep it; it starts at 1. */
+    _Atomic float time_factor;
+} ak_program;
+
+ak_status ak_program_store_create(const ak_backend *backend, ak_backend_device *device,
+                                  ak_cache *cache, const ak_logger *logger,
+                                  ak_program_store **store);
+void ak_program_store_destroy(ak_program_store *store);
+uint32_t ak_program_store_count(ak_program_store *store);
+
+/* `*compiled` tells whether the source had to be compiled. A build that fails with
+ * AK_ERROR_COMPILE is remembered, on disk too, and fails again with the same message. */
+ak_status ak_program_get(ak_program_store *store, const ak_program_spec *spec, ak_program **program,
+                         bool *compiled);
+
+/* A note is what running a program taught: its self-test verdict or a probe's answer. A program has
+ * at most one, kept in memory and with its binary. Loading gives false when there is no note of
+ * exactly that size. A note that cannot be saved is only logged. */
+bool ak_program_load_note(ak_program_store *store, ak_program *program, void *note,
+                          size_t size_bytes);
+void ak_program_save_note(ak_program_store *store, ak_program *program, const void *note,
+                          size_t size_bytes);
+
+#endif
