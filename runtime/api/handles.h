@@ -14,6 +14,10 @@ struct ak_device {
     ak_backend_device *handle;
     ak_target target;
     ak_program_store *programs;
+    /* What ak_device_get_stats reports. They start at zero and api/buffer.c keeps them. */
+    _Atomic uint64_t allocation_count;
+    _Atomic uint64_t allocated_bytes;
+    _Atomic uint64_t peak_allocated_bytes;
 };
 
 struct ak_buffer {
