@@ -1,0 +1,57 @@
+# Finds the libraries, as attnkit_cjson, attnkit_xxhash, attnkit_opencl_headers and attnkit_glslang
+# (which also brings the Vulkan headers).
+
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+find_package(Threads REQUIRED)
+
+# Defines the target `name` from a header and, optionally, a library.
+function(attnkit_import name)
+    cmake_parse_arguments(arg "OPTIONAL" "HEADER;LIBRARY;PACKAGE" "" ${ARGN})
+    string(TOUPPER "${name}" variable)
+    find_path(${variable}_INCLUDE_DIR "${arg_HEADER}" HINTS "$ENV{VULKAN_SDK}/include")
+    if(arg_LIBRARY)
+        find_library(${variable}_LIBRARY "${arg_LIBRARY}")
+    endif()
+    if(${variable}_INCLUDE_DIR AND (NOT arg_LIBRARY OR ${variable}_LIBRARY))
+        add_library(${name} INTERFACE IMPORTED)
+        target_include_directories(${name} INTERFACE "${${variable}_INCLUDE_DIR}")
+        target_link_libraries(${name} INTERFACE ${${variable}_LIBRARY})
+    elseif(NOT arg_OPTIONAL)
+        message(FATAL_ERROR "${arg_HEADER} or its library is missing. On Debian and Ubuntu, "
+                            "install ${arg_PACKAGE}, or let `./run build` do it.")
+    endif()
+endfunction()
+
+attnkit_import(attnkit_cjson HEADER cjson/cJSON.h LIBRARY cjson PACKAGE libcjson-dev)
+attnkit_import(attnkit_xxhash HEADER xxhash.h LIBRARY xxhash PACKAGE libxxhash-dev)
+attnkit_import(attnkit_opencl_headers HEADER CL/cl.h PACKAGE opencl-c-headers)
+if(NOT WIN32)
+    set(ATTNKIT_MATH_LIBRARY m)
+endif()
+
+set(deps_prefix "${ATTNKIT_DEPS_PREFIX}")
+if(deps_prefix STREQUAL "" AND NOT CMAKE_CROSSCOMPILING
+   AND EXISTS "${PROJECT_SOURCE_DIR}/.deps/include/glslang/build_info.h")
+    include(cmake/SystemIsRecent.cmake)
+    if(NOT ATTNKIT_SYSTEM_IS_RECENT)
+        set(deps_prefix "${PROJECT_SOURCE_DIR}/.deps")
+    endif()
+endif()
+
+add_library(attnkit_glslang INTERFACE IMPORTED)
+if(deps_prefix)
+    include(cmake/CondaGlslang.cmake)
+    attnkit_use_conda_glslang("${deps_prefix}")
+else()
+    # The system's glslang may be static, and then needs the C++ linker.
+    enable_language(CXX)
+    find_package(glslang CONFIG QUIET HINTS "$ENV{VULKAN_SDK}")
+    if(NOT glslang_FOUND)
+        message(FATAL_ERROR "glslang is missing. On Debian and Ubuntu, install glslang-dev, "
+                            "glslang-tools and spirv-tools, or let `./run build` do it.")
+    endif()
+    attnkit_import(attnkit_vulkan_headers HEADER vulkan/vulkan_core.h PACKAGE libvulkan-dev)
+    target_link_libraries(attnkit_glslang INTERFACE attnkit_vulkan_headers glslang::SPIRV
+                          glslang::glslang glslang::glslang-default-resource-limits)
+    message(STATUS "glslang ${glslang_VERSION}: ${glslang_DIR}")
+endif()

@@ -1,0 +1,22 @@
+attnkit_import(attnkit_zlib HEADER zlib.h LIBRARY z PACKAGE zlib1g-dev)
+
+# Host code sees only the public headers. Whoever links it chooses which build of the library.
+attnkit_glob_sources(sources "${CMAKE_CURRENT_SOURCE_DIR}")
+list(FILTER sources EXCLUDE REGEX "^(cli|examples|python)/")
+add_library(attnkit_host_headers INTERFACE)
+target_include_directories(attnkit_host_headers INTERFACE . ../runtime/include)
+target_link_libraries(attnkit_host_headers INTERFACE attnkit_cjson attnkit_zlib Threads::Threads
+                      ${ATTNKIT_MATH_LIBRARY})
+if(sources)
+    add_library(attnkit_host STATIC ${sources})
+    target_link_libraries(attnkit_host PUBLIC attnkit_host_headers)
+else()
+    add_library(attnkit_host ALIAS attnkit_host_headers)
+endif()
+
+attnkit_glob_sources(command_sources cli)
+if(command_sources)
+    add_executable(attnkit_command ${command_sources})
+    set_target_properties(attnkit_command PROPERTIES OUTPUT_NAME attnkit)
+    target_link_libraries(attnkit_command PRIVATE attnkit_host attnkit)
+endif()

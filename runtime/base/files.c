@@ -1,0 +1,110 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/arithmetic.h"
+#include "base/os.h"
+
+ak_status ak_fail_file(const char *action, const char *path)
+{
+    return ak_fail(AK_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
+}
+
+static ak_status fail_too_long(const char *path)
+{
+    return ak_fail(AK_ERROR_IO, "the path %.200s... is longer than %d bytes", path,
+                   AK_PATH_BYTES - 1);
+}
+
+ak_status ak_path_join(char *path, const char *directory, const char *name)
+{
+    if (snprintf(path, AK_PATH_BYTES, "%s/%s", directory, name) >= AK_PATH_BYTES)
+        return fail_too_long(directory);
+    return AK_OK;
+}
+
+/* Reads to the end, without asking for a size, because a pipe has none. */
+static ak_status read_stream(FILE *file, const char *path, size_t max_bytes, ak_bytes *contents)
+{
+    for (size_t capacity = 1 << 16;; capacity *= 4) {
+        capacity = AK_MIN(capacity, max_bytes + 1);
+        char *data = ak_allocate(capacity, 1);
+        if (!data)
+            return AK_ERROR_OUT_OF_MEMORY;
+        if (contents->data)
+            memcpy(data, contents->data, contents->size);
+        ak_free(contents->data);
+        contents->data = data;
+        contents->size += fread(data + contents->size, 1, capacity - contents->size, file);
+        if (ferror(file))
+            return ak_fail_file("read", path);
+        if (contents->size > max_bytes)
+            return ak_fail(AK_ERROR_IO, "cannot read %s: it is larger than the limit of %zu bytes",
+                           path, max_bytes);
+        if (contents->size < capacity)
+            return AK_OK;
+    }
+}
+
+ak_status ak_file_read(const char *path, size_t max_bytes, ak_bytes *contents)
+{
+    *contents = (ak_bytes){0};
+    FILE *file = ak_os_open_existing(path);
+    if (!file)
+        return ak_fail_file("read", path);
+    const ak_status status = read_stream(file, path, max_bytes, contents);
+    fclose(file);
+    if (status != AK_OK) {
+        ak_free(contents->data);
+        *contents = (ak_bytes){0};
+    }
+    return status;
+}
+
+ak_status ak_file_write(const char *path, const void *data, size_t size_bytes)
+{
+    /* Containers that share a directory also share process ids, hence the clock. */
+    static atomic_uint write_count;
+    char temporary[AK_PATH_BYTES];
+    if (snprintf(temporary, sizeof temporary, "%s.%" PRIx32 "-%x-%" PRIx64 AK_TEMPORARY_SUFFIX,
+                 path, ak_os_process_id(), atomic_fetch_add(&write_count, 1),
+                 ak_now_ns()) >= AK_PATH_BYTES)
+        return fail_too_long(path);
+
+    FILE *file = ak_os_create_new(temporary);
+    if (!file)
+        return ak_fail_file("write", path);
+    const bool is_written = fwrite(data, 1, size_bytes, file) == size_bytes;
+    if (fclose(file) == 0 && is_written && ak_os_replace(temporary, path))
+        return AK_OK;
+    const int cause = errno;
+    ak_file_remove(temporary);
+    errno = cause;
+    return ak_fail_file("write", path);
+}
+
+ak_status ak_directory_create(const char *path)
+{
+    const size_t length = strlen(path);
+    char parent[AK_PATH_BYTES];
+    if (length >= sizeof parent)
+        return fail_too_long(path);
+    /* A parent that cannot be made, or is no parent at all, shows in the last step. */
+    for (size_t end = 1; end < length; end++) {
+        if (!strchr(AK_PATH_SEPARATORS, path[end]))
+            continue;
+        snprintf(parent, end + 1, "%s", path);
+        ak_os_make_directory(parent);
+    }
+    if (ak_os_make_directory(path))
+        return AK_OK;
+    const int cause = errno;
+    ak_file_info info;
+    if (ak_file_inspect(path, &info) && info.is_directory)
+        return AK_OK;
+    errno = cause;
+    return ak_fail_file("create the directory", path);
+}

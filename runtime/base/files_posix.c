@@ -1,0 +1,114 @@
+#include "base/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define CACHE_IN_HOME "Library/Caches/attnkit"
+#define CONFIG_IN_HOME "Library/Application Support/attnkit"
+#else
+#define CACHE_IN_HOME ".cache/attnkit"
+#define CONFIG_IN_HOME ".config/attnkit"
+#endif
+
+bool ak_file_inspect(const char *path, ak_file_info *info)
+{
+    struct stat found;
+    if (stat(path, &found) != 0)
+        return false;
+    *info = (ak_file_info){
+        .size_bytes = (uint64_t)found.st_size,
+        .modified_ns = (int64_t)((uint64_t)found.st_mtim.tv_sec * 1000000000 +
+                                 (uint64_t)found.st_mtim.tv_nsec),
+        .is_directory = S_ISDIR(found.st_mode),
+        .is_regular = S_ISREG(found.st_mode),
+        .is_private =
+            (found.st_uid == geteuid() || found.st_uid == 0) && !(found.st_mode & S_IWOTH),
+    };
+    return true;
+}
+
+ak_status ak_file_remove(const char *path)
+{
+    return unlink(path) == 0 || errno == ENOENT ? AK_OK : ak_fail_file("remove", path);
+}
+
+void ak_file_touch(const char *path)
+{
+    utimensat(AT_FDCWD, path, NULL, 0);
+}
+
+ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return ak_fail_file("list", path);
+    ak_status status = AK_OK;
+    for (const struct dirent *entry; status == AK_OK && (entry = readdir(directory));)
+        status = visit(user, entry->d_name);
+    closedir(directory);
+    return status;
+}
+
+bool ak_environment_get(const char *name, char *value)
+{
+    const char *found = getenv(name);
+    return found && *found && snprintf(value, AK_PATH_BYTES, "%s", found) < AK_PATH_BYTES;
+}
+
+bool ak_user_directory(ak_user_folder folder, char *path)
+{
+    static const struct {
+        const char *variable, *in_home;
+    } folders[] = {
+        [AK_FOLDER_CACHE] = {"XDG_CACHE_HOME", CACHE_IN_HOME},
+        [AK_FOLDER_CONFIG] = {"XDG_CONFIG_HOME", CONFIG_IN_HOME},
+    };
+    char base[AK_PATH_BYTES];
+    /* The XDG rules say to ignore a relative path. */
+    if (ak_environment_get(folders[folder].variable, base) && base[0] == '/')
+        return ak_path_join(path, base, "attnkit") == AK_OK;
+    return ak_environment_get("HOME", base) &&
+           ak_path_join(path, base, folders[folder].in_home) == AK_OK;
+}
+
+static FILE *open_stream(const char *path, int flags, const char *mode)
+{
+    const int descriptor = open(path, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (descriptor < 0)
+        return NULL;
+    FILE *file = fdopen(descriptor, mode);
+    if (!file)
+        close(descriptor);
+    return file;
+}
+
+FILE *ak_os_open_existing(const char *path)
+{
+    return open_stream(path, O_RDONLY, "rb");
+}
+
+FILE *ak_os_create_new(const char *path)
+{
+    return open_stream(path, O_WRONLY | O_CREAT | O_EXCL, "wb");
+}
+
+bool ak_os_replace(const char *from, const char *to)
+{
+    return rename(from, to) == 0;
+}
+
+bool ak_os_make_directory(const char *path)
+{
+    return mkdir(path, S_IRWXU) == 0;
+}
+
+uint32_t ak_os_process_id(void)
+{
+    return (uint32_t)getpid();
+}

@@ -1,0 +1,147 @@
+#include "base/files.h"
+
+#include <direct.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <io.h>
+#include <sys/stat.h>
+#include <sys/utime.h>
+#include <windows.h>
+
+/* FILETIME counts 100 ns from 1601. */
+#define TICKS_BEFORE_1970 116444736000000000ull
+
+typedef struct wide_text {
+    wchar_t at[AK_PATH_BYTES];
+} wide_text;
+
+/* Text that is not UTF-8, or is too long, becomes "", which names no file. */
+static const wchar_t *widen(const char *text, wide_text *wide)
+{
+    if (!MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, text, -1, wide->at, AK_PATH_BYTES))
+        wide->at[0] = 0;
+    return wide->at;
+}
+
+static bool narrow(const wchar_t *wide, char *text)
+{
+    return WideCharToMultiByte(CP_UTF8, 0, wide, -1, text, AK_PATH_BYTES, NULL, NULL) != 0;
+}
+
+static void set_errno_from_windows(void)
+{
+    const DWORD error = GetLastError();
+    errno = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND ? ENOENT : EACCES;
+}
+
+bool ak_file_inspect(const char *path, ak_file_info *info)
+{
+    wide_text wide;
+    WIN32_FILE_ATTRIBUTE_DATA found;
+    if (!GetFileAttributesExW(widen(path, &wide), GetFileExInfoStandard, &found))
+        return false;
+    const uint64_t ticks =
+        (uint64_t)found.ftLastWriteTime.dwHighDateTime << 32 | found.ftLastWriteTime.dwLowDateTime;
+    const bool is_directory = found.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
+    *info = (ak_file_info){
+        .size_bytes = (uint64_t)found.nFileSizeHigh << 32 | found.nFileSizeLow,
+        .modified_ns = (int64_t)((ticks - TICKS_BEFORE_1970) * 100),
+        .is_directory = is_directory,
+        .is_regular = !is_directory,
+        /* Access lists are not examined. Files in the user's profile inherit a private one. */
+        .is_private = true,
+    };
+    return true;
+}
+
+ak_status ak_file_remove(const char *path)
+{
+    wide_text wide;
+    if (_wunlink(widen(path, &wide)) != 0 && errno != ENOENT)
+        return ak_fail_file("remove", path);
+    return AK_OK;
+}
+
+void ak_file_touch(const char *path)
+{
+    wide_text wide;
+    _wutime(widen(path, &wide), NULL);
+}
+
+ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
+{
+    char name[AK_PATH_BYTES];
+    AK_TRY(ak_path_join(name, path, "*"));
+    wide_text wide;
+    WIN32_FIND_DATAW found;
+    const HANDLE search = FindFirstFileW(widen(name, &wide), &found);
+    if (search == INVALID_HANDLE_VALUE) {
+        set_errno_from_windows();
+        return ak_fail_file("list", path);
+    }
+    ak_status status = AK_OK;
+    do {
+        if (narrow(found.cFileName, name))
+            status = visit(user, name);
+    } while (status == AK_OK && FindNextFileW(search, &found));
+    FindClose(search);
+    return status;
+}
+
+bool ak_environment_get(const char *name, char *value)
+{
+    wide_text wide_name, wide_value;
+    const DWORD length =
+        GetEnvironmentVariableW(widen(name, &wide_name), wide_value.at, AK_PATH_BYTES);
+    return length > 0 && length < AK_PATH_BYTES && narrow(wide_value.at, value);
+}
+
+bool ak_user_directory(ak_user_folder folder, char *path)
+{
+    char base[AK_PATH_BYTES];
+    return ak_environment_get(folder == AK_FOLDER_CACHE ? "LOCALAPPDATA" : "APPDATA", base) &&
+           ak_path_join(path, base, "attnkit") == AK_OK;
+}
+
+static FILE *open_stream(const char *path, int flags, const char *mode)
+{
+    wide_text wide;
+    const int descriptor =
+        _wopen(widen(path, &wide), flags | _O_BINARY | _O_NOINHERIT, _S_IREAD | _S_IWRITE);
+    if (descriptor < 0)
+        return NULL;
+    FILE *file = _fdopen(descriptor, mode);
+    if (!file)
+        _close(descriptor);
+    return file;
+}
+
+FILE *ak_os_open_existing(const char *path)
+{
+    return open_stream(path, _O_RDONLY, "rb");
+}
+
+FILE *ak_os_create_new(const char *path)
+{
+    return open_stream(path, _O_WRONLY | _O_CREAT | _O_EXCL, "wb");
+}
+
+bool ak_os_replace(const char *from, const char *to)
+{
+    wide_text wide_from, wide_to;
+    if (MoveFileExW(widen(from, &wide_from), widen(to, &wide_to), MOVEFILE_REPLACE_EXISTING))
+        return true;
+    set_errno_from_windows();
+    return false;
+}
+
+bool ak_os_make_directory(const char *path)
+{
+    wide_text wide;
+    return _wmkdir(widen(path, &wide)) == 0;
+}
+
+uint32_t ak_os_process_id(void)
+{
+    return GetCurrentProcessId();
+}

@@ -1,0 +1,43 @@
+# Each test_*.c is a cmocka program and each test_*.sh a script. Both run in the project's root,
+# with $ATTNKIT naming the command and $ATTNKIT_LIBRARY the shared library.
+
+attnkit_import(attnkit_cmocka HEADER cmocka.h LIBRARY cmocka OPTIONAL)
+if(NOT TARGET attnkit_cmocka)
+    message(STATUS "cmocka is missing, so the tests are not built; `./run test` installs it")
+    return()
+endif()
+
+# Tests never touch the user's cache or tuning file.
+set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
+                "ATTNKIT_TUNING_FILE=${PROJECT_BINARY_DIR}/no-tuning.json"
+                "ATTNKIT=${PROJECT_BINARY_DIR}/attnkit${CMAKE_EXECUTABLE_SUFFIX}"
+                "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>")
+
+function(attnkit_add_test name)
+    add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 600)
+endfunction()
+
+include_directories(.)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+set(libraries attnkit_host attnkit_internal attnkit_cmocka)
+attnkit_glob_sources(support_sources support)
+if(support_sources)
+    add_library(attnkit_test_support STATIC ${support_sources})
+    target_link_libraries(attnkit_test_support PUBLIC ${libraries})
+    set(libraries attnkit_test_support)
+endif()
+
+file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+foreach(program IN LISTS programs)
+    cmake_path(GET program STEM name)
+    add_executable(${name} "${program}")
+    target_link_libraries(${name} PRIVATE ${libraries})
+    attnkit_add_test(${name} ${name})
+endforeach()
+
+file(GLOB scripts CONFIGURE_DEPENDS test_*.sh)
+foreach(script IN LISTS scripts)
+    cmake_path(GET script FILENAME name)
+    attnkit_add_test(${name} bash "${script}")
+endforeach()
