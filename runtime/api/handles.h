@@ -14,6 +14,8 @@ struct ak_device {
     ak_backend_device *handle;
     ak_target target;
     ak_program_store *programs;
+    uint32_t index; /* in the context's list */
+    char choice_reason[AK_MESSAGE_BYTES];
     /* What ak_device_get_stats reports. They start at zero and api/buffer.c keeps them. */
     _Atomic uint64_t allocation_count;
     _Atomic uint64_t allocated_bytes;
