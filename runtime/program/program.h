@@ -4,8 +4,7 @@
 
 #include "backend/backend.h"
 #include "plan/spec.h"
-
-typedef struct ak_cache ak_cache;
+#include "program/cache.h"
 
 /* The programs of one open device. They live until it closes. Safe to share between threads. */
 typedef struct ak_program_store ak_program_store;

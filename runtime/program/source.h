@@ -4,6 +4,7 @@
 
 #include <attnkit/attnkit.h>
 
+#include "base/embedded.h"
 #include "plan/spec.h"
 
 /* The text is, in order: for GLSL, "#version 460" and the extension for #line with file names;
@@ -12,5 +13,9 @@
  * path from the project's root, is replaced by that file between #line marks, whatever #if
  * surrounds it. The caller frees `*text`. */
 ak_status ak_source_assemble(ak_api api, const ak_program_spec *spec, char **text);
+
+/* The same, from `files` in place of the embedded ones. */
+ak_status ak_source_assemble_from(const ak_embedded_file *files, ak_api api,
+                                  const ak_program_spec *spec, char **text);
 
 #endif

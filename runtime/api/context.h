@@ -1,0 +1,63 @@
+/* What a context holds, for the entry points that list and open devices. */
+#ifndef AK_API_CONTEXT_H
+#define AK_API_CONTEXT_H
+
+#include "api/handles.h"
+#include "base/os.h"
+#include "profile/choice.h"
+
+enum {
+    AK_DRIVER_COUNT = 2
+};
+
+/* One API, loaded at most once. */
+typedef struct ak_driver {
+    const ak_backend *backend;
+    bool is_loaded;
+    ak_backend_instance *instance;         /* NULL when the API is missing */
+    char missing_reason[AK_MESSAGE_BYTES]; /* and then: why, and what to install */
+} ak_driver;
+
+/* What goes with the candidate of the same index. */
+typedef struct ak_listing {
+    const ak_driver *driver;
+    uint32_t driver_index;
+    char driver_text[260];
+    char *unavailable_reasons[AK_MAX_VARIANTS]; /* by variant index; NULL for an available one */
+} ak_listing;
+
+struct ak_context {
+    ak_logger logger;
+    bool allow_software;
+    uint32_t disabled_variants;
+    ak_cache *cache;
+    ak_profile_set *profiles;
+
+    /* The lock guards the rest. Devices are only appended, and a listed one never changes. */
+    ak_mutex lock;
+    ak_driver drivers[AK_DRIVER_COUNT];
+    ak_candidates candidates;
+    ak_listing listings[AK_MAX_DEVICES];
+};
+
+/* Ranks the devices for a selector, loading only the APIs that it needs. With none to rank:
+ * AK_ERROR_NO_DEVICE, saying what there is and what to install. */
+ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_ranking *ranking);
+
+/* Checks a caller's device index, loading more APIs if it lies beyond those loaded. */
+ak_status ak_context_check_index(ak_context *context, uint32_t index);
+
+/* Fills a caller's ak_device_info for a listed device. */
+ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
+                                     const char *choice_reason, ak_device_info *info);
+
+void ak_context_unload_drivers(ak_context *context);
+
+/* Returns AK_ERROR_INVALID from the calling function when an argument is NULL. */
+#define AK_REQUIRE(argument)                                           \
+    do {                                                               \
+        if (!(argument))                                               \
+            return ak_fail(AK_ERROR_INVALID, "%s is NULL", #argument); \
+    } while (0)
+
+#endif

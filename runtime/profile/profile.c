@@ -1,0 +1,206 @@
+#include "profile/profile.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/embedded.h"
+#include "base/files.h"
+#include "profile/entry.h"
+
+enum {
+    SCHEMA = 1,
+    MAX_FILE_BYTES = 16 << 20
+};
+
+typedef struct ranked_entry {
+    ak_profile_entry entry;
+    uint32_t precedence; /* by layer, then by specificity */
+    uint32_t position;   /* in its file, which breaks ties */
+} ranked_entry;
+
+typedef struct layer {
+    struct layer *next; /* the one laid over this */
+    uint32_t level;
+    cJSON *root;
+    ranked_entry *entries; /* in rising precedence */
+    uint32_t entry_count;
+} layer;
+
+struct ak_profile_set {
+    layer *lowest;
+};
+
+ak_status ak_profile_set_create(ak_profile_set **set)
+{
+    *set = ak_allocate(1, sizeof **set);
+    if (!*set)
+        return AK_ERROR_OUT_OF_MEMORY;
+    const char *text = ak_embedded_find(ak_embedded_files, "devices.json")->text;
+    const ak_status status =
+        ak_profile_set_add_text(*set, "the built-in devices.json", text, strlen(text));
+    if (status != AK_OK) {
+        ak_profile_set_destroy(*set);
+        *set = NULL;
+    }
+    return status;
+}
+
+void ak_profile_set_destroy(ak_profile_set *set)
+{
+    while (set && set->lowest) {
+        layer *lowest = set->lowest;
+        set->lowest = lowest->next;
+        for (uint32_t index = 0; index < lowest->entry_count; index++)
+            ak_free(lowest->entries[index].entry.tunings);
+        ak_free(lowest->entries);
+        cJSON_Delete(lowest->root);
+        ak_free(lowest);
+    }
+    ak_free(set);
+}
+
+/* ---- Reading a layer ---- */
+
+static ak_status read_schema(const cJSON *value, void *target)
+{
+    (void)target;
+    uint32_t schema;
+    AK_TRY(ak_json_read_integer(value, 1, &schema));
+    if (schema != SCHEMA)
+        return ak_fail(AK_ERROR_INVALID, "is %u, but attnkit %s reads schema %d", (unsigned)schema,
+                       ak_version(), SCHEMA);
+    return AK_OK;
+}
+
+static ak_status read_entry(const cJSON *value, void *target)
+{
+    layer *owner = target;
+    ranked_entry *ranked = &owner->entries[owner->entry_count];
+    ranked->position = owner->entry_count++;
+    AK_TRY(ak_profile_entry_read(value, &ranked->entry));
+    ranked->precedence =
+        owner->level << AK_MATCH_KEY_COUNT | ak_match_specificity(&ranked->entry.match);
+    return AK_OK;
+}
+
+static int compare_precedence(const void *left, const void *right)
+{
+    const ranked_entry *a = left, *b = right;
+    if (a->precedence != b->precedence)
+        return a->precedence < b->precedence ? -1 : 1;
+    return (a->position > b->position) - (a->position < b->position);
+}
+
+static ak_status read_entries(const cJSON *value, void *target)
+{
+    layer *owner = target;
+    owner->entries = ak_allocate((size_t)cJSON_GetArraySize(value), sizeof *owner->entries);
+    if (!owner->entries)
+        return AK_ERROR_OUT_OF_MEMORY;
+    AK_TRY(ak_json_read_list(value, "entry", read_entry, owner));
+    qsort(owner->entries, owner->entry_count, sizeof *owner->entries, compare_precedence);
+    return AK_OK;
+}
+
+static ak_status read_layer(layer *owner, const char *text, size_t size_bytes)
+{
+    static const ak_json_field fields[] = {
+        {"schema", read_schema, 0, true},
+        {"note", ak_json_read_note, 0, false},
+        {"entries", read_entries, 0, true},
+    };
+    AK_TRY(ak_json_parse(text, size_bytes, &owner->root));
+    return ak_json_read_object(owner->root, fields, AK_COUNT(fields), owner);
+}
+
+ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const char *text,
+                                  size_t size_bytes)
+{
+    layer *added = ak_allocate(1, sizeof *added);
+    if (!added)
+        return AK_ERROR_OUT_OF_MEMORY;
+    layer **end = &set->lowest;
+    for (; *end; end = &(*end)->next)
+        added->level++;
+    *end = added;
+    const ak_status status = read_layer(added, text, size_bytes);
+    return status == AK_OK ? AK_OK : ak_fail(status, "%s: %s", origin, ak_last_error());
+}
+
+ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path)
+{
+    ak_bytes contents;
+    AK_TRY(ak_file_read(path, MAX_FILE_BYTES, &contents));
+    const ak_status status = ak_profile_set_add_text(set, path, contents.data, contents.size);
+    ak_free(contents.data);
+    return status;
+}
+
+/* ---- Resolving a device's profile ---- */
+
+static void override(uint32_t *field, uint32_t value)
+{
+    if (value != 0)
+        *field = value;
+}
+
+static ak_status append_tunings(ak_profile *profile, const ak_profile_entry *entry)
+{
+    if (entry->tuning_count == 0)
+        return AK_OK;
+    const uint32_t count = profile->tuning_count + entry->tuning_count;
+    ak_tuning *tunings = ak_allocate(count, sizeof *tunings);
+    if (!tunings)
+        return AK_ERROR_OUT_OF_MEMORY;
+    if (profile->tunings)
+        memcpy(tunings, profile->tunings, profile->tuning_count * sizeof *tunings);
+    memcpy(tunings + profile->tuning_count, entry->tunings, entry->tuning_count * sizeof *tunings);
+    ak_profile_release(profile);
+    profile->tunings = tunings;
+    profile->tuning_count = count;
+    return AK_OK;
+}
+
+static ak_status apply(const ranked_entry *ranked, ak_profile *profile, ak_preference *preference)
+{
+    const ak_profile_entry *entry = &ranked->entry;
+    profile->name = entry->name;
+    profile->measured = entry->measured;
+    if (entry->preferred_api) {
+        profile->preferred_api = (ak_api)entry->preferred_api;
+        *preference = (ak_preference){entry->name, ranked->precedence};
+    }
+    override(&profile->compute_units, entry->compute_units);
+    override(&profile->gflops, entry->gflops);
+    override(&profile->matrix_gflops, entry->matrix_gflops);
+    override(&profile->gigabytes_per_second, entry->gigabytes_per_second);
+    if (entry->max_loop_iterations.is_set)
+        profile->max_loop_iterations = entry->max_loop_iterations.value;
+    profile->disabled_variants |= entry->disabled_variants;
+    return append_tunings(profile, entry);
+}
+
+ak_status ak_profile_resolve(const ak_profile_set *set, const ak_device_facts *facts,
+                             ak_profile *profile, ak_preference *preference)
+{
+    *profile = (ak_profile){0};
+    for (const layer *current = set->lowest; current; current = current->next) {
+        for (uint32_t index = 0; index < current->entry_count; index++) {
+            const ranked_entry *ranked = &current->entries[index];
+            if (ak_match_accepts(&ranked->entry.match, facts) &&
+                apply(ranked, profile, preference) != AK_OK) {
+                ak_profile_release(profile);
+                return AK_ERROR_OUT_OF_MEMORY;
+            }
+        }
+    }
+    override(&profile->compute_units, facts->compute_units);
+    return AK_OK;
+}
+
+void ak_profile_release(ak_profile *profile)
+{
+    ak_free((void *)profile->tunings);
+    profile->tunings = NULL;
+    profile->tuning_count = 0;
+}
