@@ -26,6 +26,7 @@ struct ak_buffer {
     ak_device *device;
     ak_backend_buffer *handle;
     uint64_t size_bytes;
+    bool is_mappable;
     _Atomic bool is_mapped;
 };
 

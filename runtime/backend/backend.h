@@ -86,10 +86,13 @@ typedef struct ak_backend {
                               const ak_bytes *binary, ak_backend_program **program);
     void (*program_destroy)(ak_backend_program *program);
 
-    /* Recording and submitting never allocate device memory. */
+    /* Recording and submitting never allocate device memory. Record only while fewer than
+     * AK_MAX_SUBMISSIONS are unfinished, and submit only what is not empty. Nothing runs before it
+     * is submitted. A queue destroyed with unfinished work lives on until that has ended. */
     ak_status (*queue_create)(ak_backend_device *device, ak_backend_queue **queue);
     void (*queue_destroy)(ak_backend_queue *queue);
     ak_status (*queue_record)(ak_backend_queue *queue, const ak_dispatch *dispatch);
+    void (*queue_discard)(ak_backend_queue *queue); /* what has been recorded but not submitted */
     ak_status (*queue_submit)(ak_backend_queue *queue);
     /* Waits for the oldest unfinished submission. `*device_ns` is 0 without timestamps. */
     ak_status (*queue_wait)(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *device_ns);

@@ -36,6 +36,7 @@ typedef struct ak_device_facts {
     uint64_t memory_bytes;
     uint64_t max_allocation_bytes;
     bool unified_memory;
+    bool has_timestamps; /* queues report device time */
 
     /* A size that a program can require, with full subgroups, shuffles and votes. 0: none. */
     uint32_t subgroup_size;

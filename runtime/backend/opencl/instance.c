@@ -1,0 +1,78 @@
+#include "backend/opencl/objects.h"
+#include "base/arithmetic.h"
+
+enum {
+    MAX_PLATFORMS = 32,
+    MAX_DEVICES = 256
+};
+
+typedef struct device_list {
+    cl_platform_id platforms[MAX_DEVICES];
+    cl_device_id handles[MAX_DEVICES];
+    cl_uint count;
+} device_list;
+
+/* Several drivers set themselves up at the first query, and not safely from two threads. */
+static ak_mutex listing_lock = AK_MUTEX_INITIALIZER;
+
+/* A platform that fails has no devices, and does not hide the others. */
+static void list_devices(const ak_opencl_functions *cl, device_list *list)
+{
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_uint platform_count = 0;
+    if (cl->clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
+        return;
+    for (cl_uint i = 0; i < platform_count && i < MAX_PLATFORMS && list->count < MAX_DEVICES; i++) {
+        const cl_uint room = MAX_DEVICES - list->count;
+        cl_uint count = 0;
+        if (cl->clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, room, list->handles + list->count,
+                               &count) != CL_SUCCESS)
+            continue;
+        for (count = AK_MIN(count, room); count > 0; count--)
+            list->platforms[list->count++] = platforms[i];
+    }
+}
+
+static ak_status list_adapters(ak_backend_instance *instance)
+{
+    AK_TRY(ak_opencl_load(&instance->cl));
+    device_list list = {0};
+    list_devices(&instance->cl, &list);
+    if (list.count == 0)
+        return ak_fail(AK_ERROR_NO_DEVICE,
+                       "no OpenCL driver has a device; install your GPU's (ROCm, NVIDIA's driver, "
+                       "intel-opencl-icd or mesa-opencl-icd), or pocl-opencl-icd for the CPU");
+    instance->adapters = ak_allocate(list.count, sizeof *instance->adapters);
+    if (!instance->adapters)
+        return AK_ERROR_OUT_OF_MEMORY;
+    instance->adapter_count = list.count;
+    for (cl_uint i = 0; i < list.count; i++) {
+        instance->adapters[i].platform = list.platforms[i];
+        instance->adapters[i].handle = list.handles[i];
+        AK_TRY(ak_opencl_describe(&instance->cl, &instance->adapters[i]));
+    }
+    return AK_OK;
+}
+
+ak_status ak_opencl_instance_create(const ak_logger *logger, ak_backend_instance **result)
+{
+    (void)logger;
+    ak_backend_instance *instance = ak_allocate(1, sizeof *instance);
+    if (!instance)
+        return AK_ERROR_OUT_OF_MEMORY;
+    ak_mutex_lock(&listing_lock);
+    const ak_status status = list_adapters(instance);
+    ak_mutex_unlock(&listing_lock);
+    if (status == AK_OK)
+        *result = instance;
+    else
+        ak_opencl_instance_destroy(instance);
+    return status;
+}
+
+void ak_opencl_instance_destroy(ak_backend_instance *instance)
+{
+    if (instance)
+        ak_free(instance->adapters);
+    ak_free(instance);
+}

@@ -1,0 +1,149 @@
+#include <inttypes.h>
+
+#include "backend/opencl/objects.h"
+
+/* A driver that is short of resources may well succeed next time. */
+static ak_status check_build(cl_int error, const ak_program_source *source, const char *action)
+{
+    const ak_status status = ak_opencl_check_as(
+        error == CL_OUT_OF_RESOURCES ? AK_ERROR_OUT_OF_MEMORY : AK_ERROR_COMPILE, error, action);
+    return status == AK_OK ? AK_OK : ak_fail(status, "%s: %s", source->name, ak_last_error());
+}
+
+static ak_status fail_with_log(const ak_backend_program *program, const ak_program_source *source)
+{
+    const ak_opencl_functions *cl = program->device->cl;
+    cl_device_id device = program->device->adapter.handle;
+    size_t size_bytes = 0;
+    (void)cl->clGetProgramBuildInfo(program->handle, device, CL_PROGRAM_BUILD_LOG, 0, NULL,
+                                    &size_bytes);
+    char *log = ak_allocate(size_bytes + 1, 1);
+    if (!log)
+        return AK_ERROR_OUT_OF_MEMORY;
+    (void)cl->clGetProgramBuildInfo(program->handle, device, CL_PROGRAM_BUILD_LOG, size_bytes, log,
+                                    NULL);
+    ak_set_error("%s does not compile:\n%s", source->name, log);
+    ak_free(log);
+    return AK_ERROR_COMPILE;
+}
+
+static ak_status check_resources(const ak_backend_program *program, const ak_program_source *source)
+{
+    const ak_opencl_functions *cl = program->device->cl;
+    const ak_opencl_adapter *adapter = &program->device->adapter;
+    size_t threads = adapter->facts.max_group_threads;
+    cl_ulong local_bytes = 0;
+    /* NVIDIA reports 256 threads for any kernel, and its compiler checks local memory itself. */
+    if (adapter->facts.vendor_id != AK_OPENCL_VENDOR_NVIDIA) {
+        AK_TRY(check_build(cl->clGetKernelWorkGroupInfo(program->kernel, adapter->handle,
+                                                        CL_KERNEL_WORK_GROUP_SIZE, sizeof threads,
+                                                        &threads, NULL),
+                           source, "read the kernel's group size"));
+        AK_TRY(check_build(cl->clGetKernelWorkGroupInfo(program->kernel, adapter->handle,
+                                                        CL_KERNEL_LOCAL_MEM_SIZE,
+                                                        sizeof local_bytes, &local_bytes, NULL),
+                           source, "read the kernel's local memory"));
+    }
+    if (threads < source->group_threads)
+        return ak_fail(AK_ERROR_COMPILE,
+                       "%s needs groups of %u threads, and the device allows it %zu", source->name,
+                       source->group_threads, threads);
+    if (local_bytes > adapter->facts.local_memory_bytes)
+        return ak_fail(AK_ERROR_COMPILE,
+                       "%s needs %" PRIu64 " bytes of local memory, and the device has %u",
+                       source->name, (uint64_t)local_bytes, adapter->facts.local_memory_bytes);
+    return AK_OK;
+}
+
+/* From `binary`, or from the source when that is NULL. A binary must be built too. */
+static ak_status create_kernel(ak_backend_program *program, const ak_program_source *source,
+                               const ak_bytes *binary)
+{
+    const ak_backend_device *device = program->device;
+    const ak_opencl_functions *cl = device->cl;
+    cl_int error = CL_SUCCESS;
+    if (binary) {
+        const unsigned char *data = binary->data;
+        program->handle = cl->clCreateProgramWithBinary(device->context, 1, &device->adapter.handle,
+                                                        &binary->size, &data, NULL, &error);
+    } else {
+        const char *text = source->text;
+        program->handle = cl->clCreateProgramWithSource(device->context, 1, &text, NULL, &error);
+    }
+    AK_TRY(check_build(error, source, "create the program"));
+
+    error = cl->clBuildProgram(program->handle, 1, &device->adapter.handle,
+                               AK_OPENCL_QUIET_BUILD_OPTIONS, NULL, NULL);
+    if (error == CL_BUILD_PROGRAM_FAILURE)
+        return fail_with_log(program, source);
+    AK_TRY(check_build(error, source, "build the program"));
+    program->kernel = cl->clCreateKernel(program->handle, "run", &error);
+    AK_TRY(check_build(error, source, "create the kernel \"run\""));
+    return check_resources(program, source);
+}
+
+/* The context has one device, so there is one binary. It stays empty if the driver gives none. */
+static ak_status read_binary(const ak_backend_program *program, ak_bytes *binary)
+{
+    const ak_opencl_functions *cl = program->device->cl;
+    *binary = (ak_bytes){0};
+    size_t size_bytes = 0;
+    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARY_SIZES, sizeof size_bytes,
+                             &size_bytes, NULL) != CL_SUCCESS ||
+        size_bytes == 0)
+        return AK_OK;
+    void *data = ak_allocate(size_bytes, 1);
+    if (!data)
+        return AK_ERROR_OUT_OF_MEMORY;
+    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARIES, sizeof data, (void *)&data,
+                             NULL) == CL_SUCCESS)
+        *binary = (ak_bytes){data, size_bytes};
+    else
+        ak_free(data);
+    return AK_OK;
+}
+
+ak_status ak_opencl_program_load(ak_backend_device *device, const ak_program_source *source,
+                                 const ak_bytes *binary, ak_backend_program **result)
+{
+    ak_backend_program *program = ak_allocate(1, sizeof *program);
+    if (!program)
+        return AK_ERROR_OUT_OF_MEMORY;
+    ak_mutex_init(&program->lock);
+    program->device = device;
+    program->group_threads = source->group_threads;
+    program->view_count = source->view_count;
+    program->args_bytes = source->args_bytes;
+    const ak_status status = create_kernel(program, source, binary);
+    if (status == AK_OK)
+        *result = program;
+    else
+        ak_opencl_program_destroy(program);
+    return status;
+}
+
+ak_status ak_opencl_program_build(ak_backend_device *device, const ak_program_source *source,
+                                  ak_backend_program **result, ak_bytes *binary)
+{
+    ak_backend_program *program = NULL;
+    AK_TRY(ak_opencl_program_load(device, source, NULL, &program));
+    const ak_status status = read_binary(program, binary);
+    if (status == AK_OK)
+        *result = program;
+    else
+        ak_opencl_program_destroy(program);
+    return status;
+}
+
+void ak_opencl_program_destroy(ak_backend_program *program)
+{
+    if (!program)
+        return;
+    const ak_opencl_functions *cl = program->device->cl;
+    if (program->kernel)
+        (void)cl->clReleaseKernel(program->kernel);
+    if (program->handle)
+        (void)cl->clReleaseProgram(program->handle);
+    ak_mutex_destroy(&program->lock);
+    ak_free(program);
+}

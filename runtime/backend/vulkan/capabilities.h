@@ -1,0 +1,50 @@
+/* The extensions and features that the library uses, and which of them a device has. */
+#ifndef AK_BACKEND_VULKAN_CAPABILITIES_H
+#define AK_BACKEND_VULKAN_CAPABILITIES_H
+
+#include <stdbool.h>
+
+#include "backend/vulkan/loader.h"
+
+typedef enum ak_vulkan_extension {
+    AK_VULKAN_SIZE_CONTROL,
+    AK_VULKAN_MATRIX,
+    AK_VULKAN_BFLOAT16,
+    AK_VULKAN_STATISTICS,
+    AK_VULKAN_PORTABILITY,
+    AK_VULKAN_PCI_BUS,
+    AK_VULKAN_NVIDIA_UNITS,
+    AK_VULKAN_AMD_UNITS,
+    AK_VULKAN_EXTENSION_COUNT
+} ak_vulkan_extension;
+
+/* Facts are derived from this and never from the driver's own feature lists, so they promise only
+ * what is enabled. */
+typedef struct ak_vulkan_capabilities {
+    uint32_t version; /* the lower of the instance's and the device's */
+    bool extensions[AK_VULKAN_EXTENSION_COUNT];
+    bool int64, int16, float16, storage16, device_address;
+    bool memory_model, memory_model_device_scope, subgroup_extended_types;
+    bool size_control, full_subgroups, maintenance4;
+    bool matrix, bfloat16, bfloat16_matrix, statistics;
+} ak_vulkan_capabilities;
+
+/* `capabilities->version` must be set, and at least 1.2. */
+ak_status ak_vulkan_query_capabilities(const ak_vulkan_instance_functions *vk,
+                                       VkPhysicalDevice physical,
+                                       ak_vulkan_capabilities *capabilities);
+
+/* Creates a device with all of `capabilities` enabled, and one queue. */
+ak_status ak_vulkan_create_device(const ak_vulkan_instance_functions *vk, VkPhysicalDevice physical,
+                                  const ak_vulkan_capabilities *capabilities, uint32_t queue_family,
+                                  VkDevice *device);
+
+static inline bool ak_vulkan_is_1_3(const ak_vulkan_capabilities *capabilities)
+{
+    return capabilities->version >= VK_API_VERSION_1_3;
+}
+
+/* Puts a struct of type `type` into the pNext chain that starts at `head`, if it is `wanted`. */
+void ak_vulkan_chain(void *head, void *link, VkStructureType type, bool wanted);
+
+#endif
