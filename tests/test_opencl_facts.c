@@ -1,0 +1,170 @@
+/* Facts of OpenCL devices that are not here, from simulated answers of their drivers. */
+#include <string.h>
+
+#include "backend/opencl/facts.h"
+#include "support/expect.h"
+
+typedef struct answer {
+    cl_uint query;
+    const void *value;
+    size_t size_bytes;
+} answer;
+
+#define TEXT(query, text)         \
+    {                             \
+        query, text, sizeof(text) \
+    }
+#define NUMBER(query, number)                            \
+    {                                                    \
+        query, &(const cl_uint){number}, sizeof(cl_uint) \
+    }
+#define END        \
+    {              \
+        0, NULL, 0 \
+    }
+
+static const answer any_gpu[] = {
+    {CL_DEVICE_TYPE, &(const cl_device_type){CL_DEVICE_TYPE_GPU}, sizeof(cl_device_type)},
+    TEXT(CL_DEVICE_VERSION, "OpenCL 3.0"),
+    NUMBER(CL_DEVICE_AVAILABLE, 1),
+    NUMBER(CL_DEVICE_COMPILER_AVAILABLE, 1),
+    NUMBER(CL_DEVICE_ENDIAN_LITTLE, 1),
+    END};
+
+static const answer *overrides;
+
+static cl_int reply(cl_uint query, size_t capacity, void *value, size_t *size_bytes)
+{
+    const answer *found = overrides;
+    while (found->query && found->query != query)
+        found++;
+    if (!found->query)
+        for (found = any_gpu; found->query && found->query != query;)
+            found++;
+    if (!found->query || (value && capacity < found->size_bytes))
+        return CL_INVALID_VALUE;
+    if (value)
+        memcpy(value, found->value, found->size_bytes);
+    if (size_bytes)
+        *size_bytes = found->size_bytes;
+    return CL_SUCCESS;
+}
+
+static cl_int CL_API_CALL device_info(cl_device_id device, cl_uint query, size_t capacity,
+                                      void *value, size_t *size_bytes)
+{
+    (void)device;
+    return reply(query, capacity, value, size_bytes);
+}
+
+static cl_int CL_API_CALL platform_info(cl_platform_id platform, cl_uint query, size_t capacity,
+                                        void *value, size_t *size_bytes)
+{
+    (void)platform;
+    return reply(query, capacity, value, size_bytes);
+}
+
+static ak_device_facts describe(const answer *answers)
+{
+    const ak_opencl_functions cl = {.clGetDeviceInfo = device_info,
+                                    .clGetPlatformInfo = platform_info};
+    ak_opencl_adapter adapter = {0};
+    overrides = answers;
+    expect_ok(ak_opencl_describe(&cl, &adapter));
+    return adapter.facts;
+}
+
+static void rocm_counts_pairs_on_rdna(void **state)
+{
+    (void)state;
+    const unsigned char topology[24] = {1, [21] = 0xc5};
+    const ak_device_facts facts = describe(
+        (const answer[]){TEXT(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
+                         TEXT(CL_DEVICE_NAME, "gfx1151"),
+                         TEXT(CL_DEVICE_EXTENSIONS, "cl_khr_fp16 cl_amd_device_attribute_query"),
+                         NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 20),
+                         NUMBER(CL_DEVICE_HOST_UNIFIED_MEMORY, 1),
+                         NUMBER(CL_DEVICE_WAVEFRONT_WIDTH_AMD, 32),
+                         {CL_DEVICE_TOPOLOGY_AMD, topology, sizeof topology},
+                         END});
+    assert_string_equal(facts.architecture, "gfx1151");
+    assert_true(facts.amdgcn_builtins);
+    assert_int_equal(facts.compute_units, 40);
+    assert_int_equal(facts.subgroup_size, 32);
+    assert_int_equal(facts.kind, AK_DEVICE_INTEGRATED);
+    assert_string_equal(facts.location, "0000:c5:00.0");
+    assert_string_equal(facts.unusable_reason, "");
+}
+
+static void rocm_counts_single_units_on_cdna(void **state)
+{
+    (void)state;
+    const ak_device_facts facts =
+        describe((const answer[]){TEXT(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
+                                  TEXT(CL_DEVICE_NAME, "gfx90a:sramecc+:xnack-"),
+                                  NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 104), END});
+    assert_string_equal(facts.architecture, "gfx90a");
+    assert_int_equal(facts.compute_units, 104);
+}
+
+static void rusticl_has_the_architecture_without_the_builtins(void **state)
+{
+    (void)state;
+    const cl_uint pci[] = {0, 0xc5, 0, 0};
+    const ak_device_facts facts = describe((const answer[]){
+        TEXT(CL_PLATFORM_NAME, "rusticl"),
+        TEXT(CL_DEVICE_NAME, "AMD Radeon Graphics (radeonsi, gfx1151, LLVM 19.1.7)"),
+        TEXT(CL_DEVICE_EXTENSIONS, "cl_khr_pci_bus_info"),
+        NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 40),
+        {CL_DEVICE_PCI_BUS_INFO_KHR, pci, sizeof pci},
+        END});
+    assert_string_equal(facts.architecture, "gfx1151");
+    assert_false(facts.amdgcn_builtins);
+    assert_int_equal(facts.compute_units, 40);
+    assert_int_equal(facts.subgroup_size, 0);
+    assert_string_equal(facts.location, "0000:c5:00.0");
+}
+
+static void nvidia_packs_device_and_function_into_a_slot(void **state)
+{
+    (void)state;
+    const cl_uint bus_query = 0x4008, slot_query = 0x4009, domain_query = 0x400a;
+    const ak_device_facts facts = describe((const answer[]){
+        TEXT(CL_DEVICE_NAME, "NVIDIA H200"),
+        TEXT(CL_DEVICE_EXTENSIONS, "cl_nv_device_attribute_query"), NUMBER(bus_query, 0x1b),
+        NUMBER(slot_query, 2 << 3 | 1), NUMBER(domain_query, 3), END});
+    assert_string_equal(facts.location, "0003:1b:02.1");
+    assert_string_equal(facts.architecture, "");
+    assert_int_equal(facts.kind, AK_DEVICE_DISCRETE);
+}
+
+static void oclgrind_is_software(void **state)
+{
+    (void)state;
+    assert_int_equal(describe((const answer[]){TEXT(CL_PLATFORM_NAME, "Oclgrind"), END}).kind,
+                     AK_DEVICE_SOFTWARE);
+}
+
+static void an_unusable_device_says_why(void **state)
+{
+    (void)state;
+    ak_device_facts facts =
+        describe((const answer[]){TEXT(CL_DEVICE_VERSION, "OpenCL 1.1 Mesa"), END});
+    assert_string_equal(facts.unusable_reason, "the driver is older than OpenCL 1.2");
+    facts = describe((const answer[]){TEXT(CL_DEVICE_VERSION, "OpenCL 1.2"),
+                                      NUMBER(CL_DEVICE_COMPILER_AVAILABLE, 0), END});
+    assert_string_equal(facts.unusable_reason, "the driver has no compiler");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(rocm_counts_pairs_on_rdna),
+        cmocka_unit_test(rocm_counts_single_units_on_cdna),
+        cmocka_unit_test(rusticl_has_the_architecture_without_the_builtins),
+        cmocka_unit_test(nvidia_packs_device_and_function_into_a_slot),
+        cmocka_unit_test(oclgrind_is_software),
+        cmocka_unit_test(an_unusable_device_says_why),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
