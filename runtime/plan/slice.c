@@ -60,7 +60,7 @@ uint32_t ak_slice_next(const ak_slice_limits *limits, const ak_slice_tally *tall
     if (tally->dispatch_count > 0)
         return 0;
 
-    const uint32_t wave = AK_MIN(limits->compute_units, most);
+    const uint32_t wave = AK_MAX(AK_MIN(limits->compute_units, most), 1);
     const uint32_t tolerable = groups_within(work, most, limits->slice_ns * wave_allowance);
     if (tolerable < wave)
         return tolerable;
