@@ -59,9 +59,9 @@ typedef enum criterion {
     IS_PREFERRED_API,
     KIND,
     PREFERENCE_PRECEDENCE,
+    IS_VULKAN,
     HAS_MATRICES,
     MEMORY,
-    IS_VULKAN,
     CRITERION_COUNT
 } criterion;
 
@@ -70,9 +70,9 @@ static const char *const criterion_reasons[CRITERION_COUNT + 1] = {
     [IS_PREFERRED_API] = NULL, /* these two name the entry */
     [KIND] = "a discrete GPU comes first, then an integrated one",
     [PREFERENCE_PRECEDENCE] = NULL,
+    [IS_VULKAN] = "Vulkan comes before OpenCL",
     [HAS_MATRICES] = "it has cooperative matrices",
     [MEMORY] = "it has more memory",
-    [IS_VULKAN] = "they are equal, and Vulkan comes first",
     [CRITERION_COUNT] = "they are equal, and its driver lists it first",
 };
 
@@ -89,19 +89,26 @@ static const ak_candidate *deciding_view(const ak_candidates *candidates, const 
     return view;
 }
 
+/* An entry about one driver of an API does not speak for that API's other drivers. */
+static bool is_preferred_view(const ak_target *view, const ak_target *decider)
+{
+    const ak_target *speaker = decider->facts.api == view->facts.api ? view : decider;
+    return speaker->profile.preferred_api == view->facts.api;
+}
+
 static uint64_t score(const ak_candidates *candidates, uint32_t index, criterion by)
 {
     const ak_device_facts *facts = &candidates->at[index].target.facts;
     const ak_candidate *decider = deciding_view(candidates, &candidates->at[index]);
-    const bool is_preferred = decider->target.profile.preferred_api == facts->api;
+    const bool is_preferred = is_preferred_view(&candidates->at[index].target, &decider->target);
     const uint64_t scores[CRITERION_COUNT] = {
         [IS_GPU] = facts->kind != AK_DEVICE_SOFTWARE,
         [IS_PREFERRED_API] = is_preferred,
         [KIND] = AK_DEVICE_OTHER - (uint64_t)facts->kind,
         [PREFERENCE_PRECEDENCE] = is_preferred ? decider->preference.precedence : 0,
+        [IS_VULKAN] = facts->api == AK_API_VULKAN,
         [HAS_MATRICES] = facts->matrix_shape_count > 0,
         [MEMORY] = facts->memory_bytes,
-        [IS_VULKAN] = facts->api == AK_API_VULKAN,
     };
     return scores[by];
 }

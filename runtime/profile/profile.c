@@ -110,6 +110,10 @@ static ak_status read_layer(layer *owner, const char *text, size_t size_bytes)
         {"entries", read_entries, 0, true},
     };
     AK_TRY(ak_json_parse(text, size_bytes, &owner->root));
+    /* A later schema has keys that this one lacks, and its number is the better message. */
+    const cJSON *schema = cJSON_GetObjectItemCaseSensitive(owner->root, "schema");
+    if (schema && read_schema(schema, NULL) != AK_OK)
+        return ak_fail(AK_ERROR_INVALID, "schema: %s", ak_last_error());
     return ak_json_read_object(owner->root, fields, AK_COUNT(fields), owner);
 }
 
