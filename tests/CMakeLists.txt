@@ -7,8 +7,9 @@ if(NOT TARGET attnkit_cmocka)
     return()
 endif()
 
-# Tests never touch the user's cache or tuning file.
+# Tests never touch the user's caches, ours or a driver's, or tuning file.
 set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
+                "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/driver-cache"
                 "ATTNKIT_TUNING_FILE=${PROJECT_BINARY_DIR}/no-tuning.json"
                 "ATTNKIT=${PROJECT_BINARY_DIR}/attnkit${CMAKE_EXECUTABLE_SUFFIX}"
                 "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>")

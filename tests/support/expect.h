@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -18,5 +19,9 @@ void expect_status_at(ak_status got, ak_status wanted, const char *part, const c
 
 /* The call fails with that status, and its message contains `part`. */
 #define expect_error(call, status, part) expect_status_at(call, status, part, __FILE__, __LINE__)
+
+void expect_text_at(const char *text, const char *part, const char *file, int line);
+
+#define expect_text(text, part) expect_text_at(text, part, __FILE__, __LINE__)
 
 #endif

@@ -1,0 +1,174 @@
+/* Contexts through the public interface, on this machine's drivers. */
+#include <stdlib.h>
+
+#include "api/context.h"
+#include "support/scratch.h"
+
+static ak_context *context;
+
+/* Replaces the context of the previous call. */
+static ak_status create(ak_context_params params)
+{
+    ak_context_destroy(context);
+    params.struct_size = sizeof params;
+    params.flags |= AK_CONTEXT_ALLOW_SOFTWARE;
+    return ak_context_create(&params, &context);
+}
+
+static int set_up(void **state)
+{
+    static const char *const variables[] = {"ATTNKIT_CACHE_DIR", "ATTNKIT_TUNING_FILE", "HOME",
+                                            "XDG_CONFIG_HOME"};
+    for (size_t index = 0; index < AK_COUNT(variables); index++)
+        unsetenv(variables[index]);
+    const int result = scratch_set_up(state);
+    return result ? result : setenv("XDG_CACHE_HOME", ((scratch *)*state)->directory, 1);
+}
+
+static int tear_down(void **state)
+{
+    ak_context_destroy(context);
+    context = NULL;
+    return scratch_tear_down(state);
+}
+
+static const char *cache_directory(ak_context_params params)
+{
+    ak_cache_info info = {.struct_size = sizeof info};
+    expect_ok(create(params));
+    expect_ok(ak_cache_get_info(context, &info));
+    return info.directory;
+}
+
+static ak_device_info selected(const char *selector)
+{
+    uint32_t index = 0, count = 0;
+    ak_device_info info = {.struct_size = sizeof info};
+    expect_ok(ak_context_select_devices(context, selector, &index, 1, &count));
+    expect_ok(ak_context_get_device_info(context, index, &info));
+    return info;
+}
+
+static void the_cache_is_found_in_order(void **state)
+{
+    scratch *place = *state;
+    const ak_context_params logged = {.log = place->logger.callback, .log_user = place};
+    assert_string_equal(cache_directory(logged), scratch_path(place, "attnkit"));
+    unsetenv("XDG_CACHE_HOME");
+    assert_null(cache_directory(logged));
+    expect_text(place->last_warning, "no home directory");
+    expect_ok(ak_cache_clear(context));
+    setenv("HOME", place->directory, 1);
+    expect_text(cache_directory(logged), place->directory);
+    setenv("ATTNKIT_CACHE_DIR", scratch_path(place, "variable"), 1);
+    assert_string_equal(cache_directory(logged), place->path);
+    assert_string_equal(cache_directory((ak_context_params){.cache_dir = "given"}), "given");
+    assert_null(cache_directory((ak_context_params){.flags = AK_CONTEXT_NO_CACHE}));
+}
+
+static void the_devices_file_lies_over_the_tuning_file(void **state)
+{
+    scratch *place = *state;
+    setenv("XDG_CONFIG_HOME", place->directory, 1);
+    expect_ok(ak_directory_create(scratch_path(place, "attnkit")));
+    scratch_write(place, "attnkit/tuning.json",
+                  "{\"schema\":1,\"entries\":[{\"name\":\"tuned\"}]}");
+    const char *path =
+        scratch_write(place, "my.json", "{\"schema\":1,\"entries\":[{\"name\":\"mine\"}]}");
+    expect_ok(create((ak_context_params){0}));
+    assert_string_equal(selected("opencl").profile, "tuned");
+    expect_ok(create((ak_context_params){.devices_file = path}));
+    assert_string_equal(selected("opencl").profile, "mine");
+
+    setenv("ATTNKIT_TUNING_FILE", scratch_write(place, "damaged.json", "{"), 1);
+    expect_error(create((ak_context_params){0}), AK_ERROR_INVALID, "damaged.json: line 1");
+    expect_ok(create((ak_context_params){.flags = AK_CONTEXT_NO_TUNING_FILE}));
+}
+
+static void bad_parameters_are_named(void **state)
+{
+    scratch *place = *state;
+    expect_error(create((ak_context_params){.flags = 1u << 31}), AK_ERROR_INVALID, "params.flags");
+    expect_error(create((ak_context_params){.disabled_variants = "matrix, fast"}), AK_ERROR_INVALID,
+                 "\"fast\"");
+    expect_error(create((ak_context_params){.devices_file = scratch_path(place, "absent.json")}),
+                 AK_ERROR_IO, "absent.json: No such file");
+    expect_error(create((ak_context_params){.devices_file = place->directory}), AK_ERROR_IO,
+                 "Is a directory");
+    assert_null(context);
+    expect_error(ak_cache_clear(NULL), AK_ERROR_INVALID, "context is NULL");
+}
+
+static void a_selector_loads_only_its_api(void **state)
+{
+    (void)state;
+    expect_ok(create((ak_context_params){0}));
+    const ak_device_info before = selected("opencl:0");
+    assert_false(context->drivers[0].is_loaded);
+    assert_int_equal(selected("vulkan").api, AK_API_VULKAN);
+    assert_ptr_equal(selected("opencl:0").id, before.id);
+
+    uint32_t count;
+    ak_device_info info = {.struct_size = sizeof info};
+    expect_ok(ak_context_count_devices(context, &count));
+    expect_error(ak_context_get_device_info(context, count, &info), AK_ERROR_INVALID, "index is");
+    expect_error(ak_context_select_devices(context, "no such name", NULL, 0, &count),
+                 AK_ERROR_NO_DEVICE, before.name);
+}
+
+static void a_disabled_variant_says_so(void **state)
+{
+    (void)state;
+    expect_ok(create((ak_context_params){.disabled_variants = "portable"}));
+    uint32_t count;
+    ak_variant_info info = {.struct_size = sizeof info};
+    expect_ok(ak_context_count_variants(context, 0, AK_OP_ATTENTION, &count));
+    expect_ok(ak_context_get_variant_info(context, 0, AK_OP_ATTENTION, count - 1, &info));
+    assert_string_equal(info.name, "portable");
+    expect_text(info.unavailable_reason, "disabled");
+    expect_error(ak_context_get_variant_info(context, 0, AK_OP_ATTENTION, count, &info),
+                 AK_ERROR_INVALID, "variant_index");
+}
+
+static ak_status refuse_to_open(ak_backend_instance *instance, uint32_t index,
+                                ak_backend_device **device)
+{
+    (void)instance, (void)index, (void)device;
+    return ak_fail(AK_ERROR_DEVICE_LOST, "the driver is wedged");
+}
+
+static void opening_walks_down_the_ranking(void **state)
+{
+    (void)state;
+    static ak_backend wedged;
+    expect_ok(create((ak_context_params){0}));
+    const ak_device_info best = selected("auto");
+    ak_driver *driver = &context->drivers[best.api == AK_API_OPENCL];
+    wedged = *driver->backend;
+    wedged.device_open = refuse_to_open;
+    driver->backend = &wedged;
+
+    ak_device *device;
+    ak_device_info info = {.struct_size = sizeof info};
+    expect_error(ak_device_open(context, best.id, &device), AK_ERROR_DEVICE_LOST, "wedged");
+    expect_ok(ak_device_open(context, NULL, &device));
+    expect_ok(ak_device_get_info(device, &info));
+    assert_int_not_equal(info.api, best.api);
+    expect_text(info.choice_reason, best.id);
+    expect_text(info.choice_reason, "the driver is wedged");
+    ak_device_close(device);
+}
+
+int main(void)
+{
+#define context_test(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        context_test(the_cache_is_found_in_order),
+        context_test(the_devices_file_lies_over_the_tuning_file),
+        context_test(bad_parameters_are_named),
+        context_test(a_selector_loads_only_its_api),
+        context_test(a_disabled_variant_says_so),
+        context_test(opening_walks_down_the_ranking),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
