@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# ./run lint [STAGE...]
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
+
+# Prints the project's files that match one of the patterns, each ended by a zero byte.
+project_files() {
+    local pattern
+    for pattern; do
+        find . \( -name .git -o -name .deps -o -path './build*' \) -prune -o \
+            -type f -name "$pattern" -print0
+    done
+}
+
+stage_format() {
+    project_files '*.[ch]' '*.cl' '*.glsl' '*.comp' | xargs -0 clang-format --dry-run --Werror
+}
+
+stage_shell() {
+    project_files run '*.sh' | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
+}
+
+stage_warnings() {
+    build build-lint all -DATTNKIT_WERROR=ON
+}
+
+# Covers what this platform compiles, tests included.
+stage_tidy() {
+    configure build-lint -DATTNKIT_WERROR=ON
+    jq -r '.[].file | select(endswith("embedded_files.c") | not)' build-lint/compile_commands.json |
+        tr '\n' '\0' |
+        xargs -0 -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build-lint --quiet 2>&1 |
+        sed '/^[0-9]* warnings\{0,1\} generated\.$/d'
+}
+
+stage_python() {
+    [[ -n $(project_files '*.py' | tr -d '\0') ]] || return 0
+    local tools=build-lint/python/bin
+    if [[ ! -x $tools/mypy ]]; then
+        [[ ${ATTNKIT_INSTALL:-} != no ]] || fail "ruff and mypy are not in $tools"
+        install_apt python3-venv
+        say "installing ruff and mypy from PyPI into ${tools%/*}"
+        python3 -m venv "${tools%/*}"
+        "$tools/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+    fi
+    project_files '*.py' | xargs -0 "$tools/ruff" check --no-cache --line-length 100
+    project_files '*.py' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy \
+        --disallow-untyped-defs --ignore-missing-imports
+}
+
+(($#)) || set -- format shell python warnings tidy
+check_stage_names "$@"
+set_up "${build_packages[@]}" libcmocka-dev jq:jq clang-format:clang-format clang-tidy:clang-tidy \
+    shellcheck:shellcheck
+run_stages "$@"

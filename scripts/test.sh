@@ -1,0 +1,162 @@
+#!/usr/bin/env bash
+# ./run test [--full | STAGE...]. To add a stage, write stage_NAME and put NAME in one of the lists.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
+
+quick_stages=(unit check)
+full_stages=(sanitize validation races system full)
+
+# Reports, logs and caches.
+results=$root/build/test-results
+
+# ---- Helpers ----
+
+run_ctest() {
+    ctest --test-dir "$1" --output-on-failure --no-tests=error \
+        --parallel "$(getconf _NPROCESSORS_ONLN)"
+}
+
+# run_check DIRECTORY REPORT [OPTION...]
+run_check() {
+    "$1/attnkit" check --json "$results/$2.json" "${@:3}"
+}
+
+# expect_report REPORT JQ_CONDITION COMPLAINT
+expect_report() {
+    jq -e "$2" "$results/$1.json" >/dev/null || fail "$3 (see $results/$1.json)"
+}
+
+# A software driver that is missing, or passed no case, fails the stage instead of being skipped.
+expect_lavapipes() {
+    local passed='[.cases[] | select(.status == "pass" and (.device | test("llvmpipe")))]'
+    local wanted=1
+    if [[ $deps_prefix != OFF ]]; then
+        wanted=2
+        expect_report "$1" "$passed | any(.variant == \"matrix\")" \
+            "the matrix variant did not run on conda-forge's lavapipe"
+    fi
+    expect_report "$1" "$passed | map(.device) | unique | length >= $wanted" \
+        "fewer than $wanted versions of lavapipe ran"
+}
+
+expect_software_drivers() {
+    expect_lavapipes "$1"
+    expect_report "$1" '.cases | any(.status == "pass" and (.device | test("^(pthread|cpu)")))' \
+        "PoCL did not run"
+}
+
+# ---- Quick stages ----
+
+stage_unit() {
+    build build all
+    run_ctest build
+}
+
+# The check that users run: on every device from a cold cache, and again from the warm one.
+stage_check() {
+    build build attnkit_command
+    local cache=$results/cold-cache
+    rm -rf "$cache"
+    run_check build cold --cache-dir "$cache"
+    expect_software_drivers cold
+    expect_report cold '.cache.compiled > 0' "a cold cache compiled nothing"
+    run_check build warm --cache-dir "$cache" >/dev/null
+    expect_report warm '.cache.compiled == 0 and .cache.hits > 0' "the second run compiled again"
+}
+
+# ---- Heavier stages ----
+
+stage_sanitize() {
+    build build-sanitize all -DATTNKIT_SANITIZE=ON -DATTNKIT_WERROR=ON
+    export LSAN_OPTIONS=suppressions=$root/tests/driver_leaks.txt:print_suppressions=0
+    export UBSAN_OPTIONS=print_stacktrace=1
+    run_ctest build-sanitize
+    run_check build-sanitize sanitize
+    expect_software_drivers sanitize
+}
+
+enable_validation_layer() {
+    local library=$deps_prefix/lib/libVkLayer_khronos_validation.so
+    install_apt vulkan-validationlayers
+    add_conda_packages vulkan-validation-layers=1.4
+    if [[ -f $library ]]; then
+        # The system's layer is older than the extensions in use. Conda's manifest has a bare file
+        # name, which would load the system's all the same.
+        export VK_LAYER_PATH=$results/layers
+        mkdir -p "$VK_LAYER_PATH"
+        jq --arg path "$library" '.layer.library_path = $path' \
+            "$deps_prefix/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
+            >"$VK_LAYER_PATH/validation.json"
+        export VK_KHRONOS_VALIDATION_VALIDATE_SYNC=true
+    else
+        export VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT
+    fi
+    export VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation
+
+    # The loader passes over a layer that it cannot find, so have this one announce itself.
+    local banner
+    banner=$(VK_KHRONOS_VALIDATION_REPORT_FLAGS=info build/attnkit devices 2>&1)
+    grep -qiE 'Current.*Enable.*Synchronization' <<<"${banner//$'\n'/ }" ||
+        fail "the validation layer is not active with synchronisation checks"
+    export VK_KHRONOS_VALIDATION_REPORT_FLAGS=error,warn
+}
+
+stage_validation() {
+    build build all
+    enable_validation_layer
+    local log=$results/validation.log
+    ctest --test-dir build --verbose --no-tests=error --tests-regex 'backend|buffer|stream' \
+        >"$log" 2>&1 || fail "a test failed under the validation layer (see $log)"
+    run_check build validation --device vulkan 2>&1 | tee -a "$log"
+    expect_lavapipes validation
+    if grep -E -m 20 -A 3 'Validation (Error|Warning)|VUID-|SYNC-' "$log"; then
+        fail "the validation layer complained (see $log)"
+    fi
+}
+
+# Oclgrind interprets the kernels, and reports on standard error.
+stage_races() {
+    build build attnkit_command
+    install_apt oclgrind:oclgrind
+    local driver log=$results/races.log
+    has oclgrind || fail "Oclgrind is not installed"
+    driver=$(find "$(dirname "$(realpath "$(command -v oclgrind)")")"/../lib* \
+        -name liboclgrind-rt-icd.so -print -quit)
+    [[ -n $driver ]] || fail "Oclgrind's OpenCL driver is not installed"
+    export OCL_ICD_VENDORS=$driver OCLGRIND_DATA_RACES=1 OCLGRIND_CHECK_API=1 OCLGRIND_MAX_ERRORS=20
+    local status=0
+    run_check build races --device opencl --suite small 2>"$log" || status=$?
+    cat "$log" >&2
+    [[ $status == 0 && ! -s $log ]] || fail "Oclgrind complained, or a case failed"
+    expect_report races '.cases | any(.status == "pass" and (.device | test("Oclgrind")))' \
+        "nothing ran on Oclgrind"
+}
+
+# What a machine without conda gets: the system's glslang, headers and drivers alone.
+stage_system() {
+    deps_prefix=OFF
+    export VK_ADD_DRIVER_FILES=$users_driver_files
+    build build-system all -DATTNKIT_WERROR=ON
+    run_ctest build-system
+    run_check build-system system --device vulkan
+    expect_lavapipes system
+}
+
+stage_full() {
+    build build attnkit_command
+    run_check build full --full
+    expect_software_drivers full
+}
+
+(($#)) || set -- "${quick_stages[@]}"
+[[ $1 != --full ]] || set -- "${full_stages[@]}" "${@:2}"
+check_stage_names "$@"
+set_up "${build_packages[@]}" "${driver_packages[@]}" libcmocka-dev jq:jq
+users_driver_files=${VK_ADD_DRIVER_FILES:-}
+add_conda_lavapipe
+
+# The user's caches and tuning file stay out of it. The stages share ours, and the drivers' own.
+mkdir -p "$results/driver-cache"
+export ATTNKIT_CACHE_DIR=$results/cache ATTNKIT_TUNING_FILE=$results/no-tuning.json
+export POCL_CACHE_DIR=$results/driver-cache MESA_SHADER_CACHE_DIR=$results/driver-cache
+run_stages "$@"
