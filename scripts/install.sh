@@ -43,11 +43,12 @@ install_apt() {
     say "missing Debian packages: ${missing[*]}"
     local install=(apt-get install -y --no-install-recommends "${missing[@]}")
     local as_root=(env DEBIAN_FRONTEND=noninteractive)
-    if [[ ${ATTNKIT_INSTALL:-} == no ]] || { ((EUID != 0)) && ! may_use_sudo "${install[@]}"; }; then
+    [[ $(id -u) == 0 ]] || as_root=(sudo "${as_root[@]}")
+    if [[ ${ATTNKIT_INSTALL:-} == no ]] ||
+        { [[ ${as_root[0]} == sudo ]] && ! may_use_sudo "${install[@]}"; }; then
         say "going on without them; to install them: sudo ${install[*]}"
         return 0
     fi
-    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
     "${as_root[@]}" apt-get update >&2 || say "apt-get update failed; using the lists at hand"
     "${as_root[@]}" "${install[@]}" >&2 || say "apt-get failed; going on without: ${missing[*]}"
 }

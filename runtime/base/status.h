@@ -5,9 +5,10 @@
 #include <attnkit/attnkit.h>
 
 #if defined(__MINGW32__)
-#define AK_PRINTF(format_index) __attribute__((format(gnu_printf, format_index, format_index + 1)))
+#define AK_PRINTF(format_index) \
+    __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
 #elif defined(__GNUC__)
-#define AK_PRINTF(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define AK_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
 #define AK_PRINTF(format_index)
 #endif
