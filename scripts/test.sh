@@ -68,11 +68,15 @@ stage_check() {
 
 stage_sanitize() {
     build build-sanitize all -DATTNKIT_SANITIZE=ON -DATTNKIT_WERROR=ON
-    export LSAN_OPTIONS=suppressions=$root/tests/driver_leaks.txt:print_suppressions=0
     export UBSAN_OPTIONS=print_stacktrace=1
     run_ctest build-sanitize
     run_check build-sanitize sanitize
     expect_software_drivers sanitize
+}
+
+write_layer_settings() {
+    printf 'khronos_validation.%s\n' "report_flags = $1" "log_filename = /dev/stderr" \
+        "debug_action = VK_DBG_LAYER_ACTION_LOG_MSG" >"$VK_LAYER_SETTINGS_PATH"
 }
 
 enable_validation_layer() {
@@ -95,10 +99,12 @@ enable_validation_layer() {
 
     # The loader passes over a layer that it cannot find, so have this one announce itself.
     local banner
-    banner=$(VK_KHRONOS_VALIDATION_REPORT_FLAGS=info build/attnkit devices 2>&1)
+    export VK_LAYER_SETTINGS_PATH=$results/vk_layer_settings.txt
+    write_layer_settings info
+    banner=$(build/attnkit devices 2>&1)
     grep -qiE 'Current.*Enable.*Synchronization' <<<"${banner//$'\n'/ }" ||
         fail "the validation layer is not active with synchronisation checks"
-    export VK_KHRONOS_VALIDATION_REPORT_FLAGS=error,warn
+    write_layer_settings error,warn,perf
 }
 
 stage_validation() {
@@ -109,7 +115,7 @@ stage_validation() {
         >"$log" 2>&1 || fail "a test failed under the validation layer (see $log)"
     run_check build validation --device vulkan 2>&1 | tee -a "$log"
     expect_lavapipes validation
-    if grep -E -m 20 -A 3 'Validation (Error|Warning)|VUID-|SYNC-' "$log"; then
+    if grep -E -m 20 -A 3 'Validation (Error|Warning|Performance)|VUID-|SYNC-' "$log"; then
         fail "the validation layer complained (see $log)"
     fi
 }
