@@ -1,0 +1,46 @@
+#include "cases/case.h"
+
+#include "cases/tables.h"
+
+#include <string.h>
+
+const case_suite *const all_suites[] = {
+    &forward_suite, &features_suite, &softmax_suite, &edges_suite,
+    &decode_suite,  &prefill_suite,  &guards_suite,  NULL};
+
+bool case_define(const test_case *row, problem *subject)
+{
+    *subject = (problem){
+        .operation = row->builder->operation, .options = row->options, .placement = row->placement};
+    return row->builder->define(row, subject) && problem_complete(subject);
+}
+
+ak_dtype case_dtype(const test_case *row, ak_dtype chosen)
+{
+    ak_dtype main_dtype = row->dtype ? row->dtype : AK_F16;
+    return chosen ? chosen : main_dtype;
+}
+
+bool case_define_mask(const test_case *row, const case_shape *shape, array *mask)
+{
+    if (!row->mask_dtype) {
+        return true;
+    }
+    const int64_t full[] = {shape->batch, shape->head_count, shape->q_len, shape->kv_len};
+    const char *axes = row->mask_axes ? row->mask_axes : "qk";
+    int rank = (int)strlen(axes);
+    int64_t sizes[AK_MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        sizes[axis] = axes[axis] == '1' ? 1 : full[AK_MAX_RANK - rank + axis];
+    }
+    return array_define(mask, row->mask_dtype, rank, sizes, row->row_gap);
+}
+
+bool case_fill_mask(const test_case *row, uint64_t key, array *mask)
+{
+    pattern contents = row->mask;
+    if (contents.kind == PATTERN_UNSET) {
+        contents.kind = mask->dtype == AK_BOOL ? PATTERN_BOOLEAN_MASK : PATTERN_ADDITIVE_MASK;
+    }
+    return !mask->dtype || pattern_fill(&contents, key, mask);
+}

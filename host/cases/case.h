@@ -1,0 +1,91 @@
+/* A case is one row of data that says how to build a problem and how to judge its result. */
+#ifndef HOST_CASES_CASE_H
+#define HOST_CASES_CASE_H
+
+#include "cases/pattern.h"
+#include "operation/problem.h"
+
+typedef struct test_case test_case;
+
+/* Softmax takes the shape of attention's scores: (batch, head_count, q_len, kv_len). */
+typedef struct case_shape {
+    int64_t batch, head_count, kv_head_count, q_len, kv_len, head_size;
+} case_shape;
+
+/* How the cases of one operation become problems. */
+typedef struct case_builder {
+    const operation *operation;
+    /* Defines the tensors and fills only the lengths, which is cheap and is enough to plan. */
+    bool (*define)(const test_case *row, problem *subject);
+    /* Gives the inputs their contents, and the options their values, for one round. */
+    bool (*fill)(const test_case *row, uint64_t key, int round, problem *subject);
+} case_builder;
+
+extern const case_builder attention_builder, softmax_builder, log_softmax_builder;
+
+enum {
+    CASE_SLOW = 1 << 0,          /* left out of the quick selection */
+    CASE_SAME_BITS = 1 << 1,     /* every round must give the bits of the first */
+    CASE_GROWING = 1 << 2,       /* round r uses the first r + 1 keys */
+    CASE_DECIMAL_COMMA = 1 << 3, /* compiled afresh in a locale that writes 0,5 */
+    CASE_SINKS = 1 << 4,
+    CASE_ALIBI = 1 << 5,
+    CASE_WILD_PAGES = 1 << 6 /* the page table holds numbers outside the pool */
+};
+
+typedef struct length_list {
+    const int32_t *values;
+    int64_t count;
+} length_list;
+
+/* Zero is the default throughout. */
+struct test_case {
+    const char *name;
+    const case_builder *builder;
+    unsigned flags; /* CASE_* */
+    int rounds;     /* calls on one plan; the junk past each length changes from one to the next */
+
+    case_shape shape;
+    case_shape software_shape; /* what software devices run instead */
+    int64_t value_head_size;
+    int64_t page_size;
+    int64_t row_gap;    /* unused elements after each row of every large tensor */
+    int rank;           /* of softmax's x; default 2 */
+    length_list q_lens; /* of packed sequences */
+    length_list kv_lens;
+    /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
+    const char *mask_axes;
+    ak_dtype dtype, k_dtype, v_dtype, mask_dtype; /* default: f16, dtype, dtype, no mask */
+
+    uint32_t splits;
+    problem_options options;
+    placement placement;
+    pattern q, k, v, x, mask;
+
+    pattern answer, lse_answer; /* in closed form, which the reference must match too */
+    double max_difference;      /* caps the derived limit of `out` */
+
+    /* Breaks a rule in the finished problem. The library must refuse it with a message that has
+     * every word of `refusal`, in which '|' separates alternatives. */
+    void (*spoil)(problem *subject);
+    const char *refusal;
+};
+
+typedef struct case_suite {
+    const char *name;
+    const test_case *cases;
+    size_t count;
+} case_suite;
+
+/* Ends with NULL. */
+extern const case_suite *const all_suites[];
+
+/* Defines, checks and completes a case's problem. Call problem_free in any event. */
+bool case_define(const test_case *row, problem *subject);
+
+/* For builders. */
+ak_dtype case_dtype(const test_case *row, ak_dtype chosen);
+bool case_define_mask(const test_case *row, const case_shape *shape, array *mask);
+bool case_fill_mask(const test_case *row, uint64_t key, array *mask);
+
+#endif

@@ -1,0 +1,48 @@
+/* A few queries against a KV cache. */
+#include "cases/tables.h"
+
+/* clang-format off */
+#define Q8_0 .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0
+#define QUERIES(count) ATTENTION("queries-" #count, SHAPE(2, 8, 2, count, 300, 64), CAUSAL, NEEDLES)
+#define LARGE(label, batch, keys, software_batch, software_keys, ...) \
+    ATTENTION(label "-" #batch "x" #keys, SHAPE(batch, 32, 8, 1, keys, 128), \
+              ON_SOFTWARE(software_batch, 8, 2, 1, software_keys, 128), __VA_ARGS__)
+#define BOTH_LARGE(label, ...) \
+    LARGE(label, 1, 32768, 1, 4096, __VA_ARGS__), LARGE(label, 8, 8192, 4, 1024, __VA_ARGS__)
+
+static const test_case cases[] = {
+    QUERIES(1), QUERIES(2), QUERIES(3), QUERIES(5), QUERIES(8), QUERIES(16),
+    ATTENTION("normal", SHAPE(2, 8, 2, 1, 777, 64)),
+    ATTENTION("ungrouped", SHAPE(2, 7, 7, 2, 129, 64), CAUSAL, NEEDLES),
+    ATTENTION("long", SHAPE(1, 8, 2, 4, 5000, 64), CAUSAL, NEEDLES),
+    ATTENTION("lengths", SHAPE(6, 8, 2, 1, 600, 64), .kv_lens = LENGTHS(600, 0, 1, 127, 128, 513), NEEDLES),
+    ATTENTION("shorter-than-the-queries", SHAPE(3, 4, 1, 4, 100, 64), .kv_lens = LENGTHS(2, 0, 100), CAUSAL),
+    ATTENTION("spare-capacity", SHAPE(2, 8, 2, 1, 2048, 64), KV_LEN(333), BSHD, .rounds = 3, .flags = CASE_SAME_BITS),
+    ATTENTION("window-sinks", SHAPE(2, 8, 2, 3, 700, 64), CAUSAL, WINDOW(128, -1), .flags = CASE_SINKS),
+    ATTENTION("splits", SHAPE(2, 8, 2, 4, 1000, 64), .splits = 7, CAUSAL, NEEDLES, .kv_lens = LENGTHS(1000, 70)),
+    ATTENTION("more-splits-than-keys", SHAPE(2, 4, 1, 1, 5, 64), .splits = 16, .kv_lens = LENGTHS(5, 0), .flags = CASE_SINKS),
+    ATTENTION("paged-q8_0", SHAPE(3, 8, 2, 2, 400, 64), Q8_0, .page_size = 16, CAUSAL, NEEDLES,
+              .kv_lens = LENGTHS(391, 0, 17), .flags = CASE_WILD_PAGES),
+    ATTENTION("paged", SHAPE(3, 8, 2, 1, 480, 64), .page_size = 24, BSHD, NEEDLES,
+              .kv_lens = LENGTHS(480, 25, 240), .flags = CASE_WILD_PAGES | CASE_SLOW),
+    ATTENTION("q4_0", SHAPE(2, 8, 2, 1, 333, 64), .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0, SLOW),
+    ATTENTION("mixed-types", SHAPE(2, 4, 2, 2, 333, 64), .dtype = AK_F32, .k_dtype = AK_Q8_0, .v_dtype = AK_F16, SLOW),
+    ATTENTION("bf16-group-of-6", SHAPE(1, 6, 1, 7, 333, 256), .dtype = AK_BF16, CAUSAL, SLOW),
+    ATTENTION("group-of-71", SHAPE(1, 71, 1, 2, 200, 64), CAUSAL, NEEDLES, SLOW),
+    ATTENTION("latent-heads", SHAPE(1, 16, 1, 1, 200, 576), .value_head_size = 512, SLOW),
+    ATTENTION("everything", SHAPE(2, 4, 2, 5, 300, 72), .value_head_size = 40, .mask_dtype = AK_F16,
+              .mask_axes = "bhqk", SOFTCAP(5), CAUSAL, WINDOW(200, -1), .kv_lens = LENGTHS(300, 83),
+              .flags = CASE_ALIBI | CASE_SINKS | CASE_SLOW),
+    BOTH_LARGE("f16", SLOW),
+    BOTH_LARGE("q8_0", SLOW, Q8_0),
+    BOTH_LARGE("needles-f16", SLOW, NEEDLES),
+    BOTH_LARGE("needles-q8_0", SLOW, NEEDLES, Q8_0),
+
+    ATTENTION("tiny-grouped", SHAPE(2, 2, 1, 2, 70, 8), CAUSAL, .kv_lens = LENGTHS(70, 0), TINY(0)),
+    ATTENTION("tiny-splits", SHAPE(1, 2, 1, 1, 150, 8), .splits = 2, TINY(CASE_SINKS)),
+    ATTENTION("tiny-paged-quantised", SHAPE(1, 1, 1, 1, 24, 32), .page_size = 8, .k_dtype = AK_Q4_0,
+              .v_dtype = AK_Q8_0, TINY(CASE_WILD_PAGES)),
+};
+/* clang-format on */
+
+const case_suite decode_suite = {"decode", cases, COUNT_OF(cases)};

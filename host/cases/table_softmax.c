@@ -1,0 +1,54 @@
+/* Softmax and log-softmax. A program serves widths up to one power of two, so the quick selection
+ * keeps to four: plain f32 to 128 and to 524,288, masked f16 to 1,024, and bf16 logarithms to 8. */
+#include "cases/tables.h"
+
+/* clang-format off */
+#define F32 .dtype = AK_F32
+#define SPREAD .x = NORMAL(0, 4)
+#define WIDTH(label, its_dtype, rows, width) \
+    SOFTMAX(label "-" #rows "x" #width, MATRIX(rows, width), .dtype = (its_dtype), SPREAD, SLOW)
+
+static const test_case cases[] = {
+    SOFTMAX("f32-37x65", MATRIX(37, 65), F32, SPREAD),
+    SOFTMAX("f32-37x127", MATRIX(37, 127), F32, SPREAD),
+    SOFTMAX("vector", MATRIX(1, 100), .rank = 1, F32),
+    SOFTMAX("no-rows", MATRIX(0, 100), F32),
+    SOFTMAX("four-axes-with-gaps", SHAPE(2, 3, 1, 5, 100, 0), .rank = 4, .row_gap = 3, F32),
+    SOFTMAX("in-place", MATRIX(9, 128), .options.in_place = true, F32, SPREAD),
+    SOFTMAX("unaligned", MATRIX(9, 128), .placement.misaligned = true, F32),
+    SOFTMAX("scale", MATRIX(9, 100), SCALE(0.125F), F32, SPREAD),
+    SOFTMAX("scale-negative", MATRIX(9, 100), SCALE(-2), F32, SLOW),
+    SOFTMAX("large-values", MATRIX(9, 100), .x = NORMAL(1000, 3), F32),
+    SOFTMAX("very-negative-values", MATRIX(3, 100), .x = ALL(-3e38), F32, .answer = ALL(0.01)),
+    SOFTMAX("row-of-minus-infinity", MATRIX(3, 100), .x = AT_ROW(1, -INFINITY, 5), F32, .answer = AT_ROW(1, 0, 0.01)),
+    SOFTMAX("identity", MATRIX(128, 128), .x = LINEAR(DIAGONAL, 100, 0), F32, .answer = LINEAR(DIAGONAL, 1, 0)),
+    SOFTMAX("very-wide", MATRIX(1, 262145), .x = ALL(0), F32, .answer = ALL(3.814683e-6)),
+    SOFTMAX("very-wide-last-wins", MATRIX(1, 262145), .x = AT_COLUMN(262144, 100, 0), F32, .answer = AT_COLUMN(262144, 1, 0)),
+    SOFTMAX("very-wide-in-place", MATRIX(2, 300001), .options.in_place = true, F32, SPREAD),
+    SOFTMAX("mask-boolean", SHAPE(2, 2, 1, 13, 1000, 0), .rank = 4, .mask_dtype = AK_BOOL, .mask_axes = "b1qk", SPREAD),
+    SOFTMAX("mask-of-columns", MATRIX(5, 513), .mask_dtype = AK_BOOL, .mask_axes = "k"),
+    SOFTMAX("mask-of-rows", MATRIX(13, 1024), .mask_dtype = AK_BOOL, .mask_axes = "q1"),
+    LOG_SOFTMAX("log-mask-additive", MATRIX(300, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(3)),
+    LOG_SOFTMAX("log-in-place", MATRIX(33, 8), .dtype = AK_BF16, .mask_dtype = AK_F32, .options.in_place = true),
+    LOG_SOFTMAX("log-f32", MATRIX(9, 1000), F32, .x = NORMAL(0, 40), SLOW),
+    LOG_SOFTMAX("log-f16-wide", MATRIX(5, 50257), SPREAD, .mask_dtype = AK_F16, SLOW),
+    SOFTMAX("mask-of-lowest-f32", MATRIX(3, 100), F32, .x = ALL(0), .mask_dtype = AK_F32,
+            .mask = ALL(-0x1.fffffep127), .answer = ALL(0.01), SLOW),
+    SOFTMAX("65537-rows", MATRIX(65537, 2), F32, .x = ALL(0), .answer = ALL(0.5), SLOW),
+    SOFTMAX("row-at-4-gib", MATRIX(3, 4), .placement.row_stride = 1 << 30, .options.in_place = true, SLOW),
+    WIDTH("f32", AK_F32, 5, 1),
+    WIDTH("f16", AK_F16, 70, 33),
+    WIDTH("bf16", AK_BF16, 20, 257),
+    WIDTH("f32", AK_F32, 300, 1024),
+    WIDTH("f16", AK_F16, 70, 4096),
+    WIDTH("bf16", AK_BF16, 9, 4097),
+    WIDTH("f32", AK_F32, 5, 16385),
+    WIDTH("f16", AK_F16, 9, 131072),
+
+    SOFTMAX("tiny-narrow", MATRIX(9, 5), .mask_dtype = AK_BOOL, TINY(0)),
+    LOG_SOFTMAX("tiny-middle", MATRIX(2, 600), F32, .options.in_place = true, TINY(0)),
+    SOFTMAX("tiny-wide", MATRIX(1, 33000), .dtype = AK_BF16, TINY(0)),
+};
+/* clang-format on */
+
+const case_suite softmax_suite = {"softmax", cases, COUNT_OF(cases)};

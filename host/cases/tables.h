@@ -1,0 +1,53 @@
+/* The words that the tables of cases are written in.
+ *
+ * A compilation costs far more than a small case, so the quick selection keeps to few combinations
+ * of types, head sizes, mask type, softcap, ALiBi and page size, and of those only f16 with heads
+ * of 64 has calls of 16 queries or fewer. A case that needs another program is marked SLOW. */
+#ifndef HOST_CASES_TABLES_H
+#define HOST_CASES_TABLES_H
+
+#include "cases/case.h"
+#include "support/failure.h"
+
+#include <math.h>
+
+extern const case_suite forward_suite, features_suite, softmax_suite, edges_suite, decode_suite,
+    prefill_suite, guards_suite;
+
+/* clang-format off */
+#define ATTENTION(its_name, ...) {.name = its_name, .builder = &attention_builder, __VA_ARGS__}
+#define SOFTMAX(its_name, ...) {.name = its_name, .builder = &softmax_builder, __VA_ARGS__}
+#define LOG_SOFTMAX(its_name, ...) {.name = its_name, .builder = &log_softmax_builder, __VA_ARGS__}
+
+/* Batch, heads, KV heads, queries, keys, head size. */
+#define SHAPE(...) .shape = {__VA_ARGS__}
+#define ON_SOFTWARE(...) .software_shape = {__VA_ARGS__}
+#define ONE_HEAD(queries, keys) SHAPE(1, 1, 1, queries, keys, 64)
+#define MATRIX(rows, columns) SHAPE(1, 1, 1, rows, columns, 0)
+#define PACKED(heads, kv_heads, size) SHAPE(0, heads, kv_heads, 0, 0, size), .options.layout = LAYOUT_THD
+
+#define SLOW .flags = CASE_SLOW
+/* For a memory checker, which is slow and must see the true end of each input. */
+#define TINY(more_flags) .flags = CASE_SLOW | (more_flags), .placement.unguarded_inputs = true
+#define CAUSAL .options.causal = true
+#define BSHD .options.layout = LAYOUT_BSHD
+#define OFFSET(value) .options.offset = {true, value}
+#define WINDOW(left, right) .options.window_left = {true, left}, .options.window_right = {true, right}
+#define SCALE(value) .options.scale = {true, value}
+#define SOFTCAP(value) .options.softcap = (value)
+#define KV_LEN(value) .options.kv_len = {true, value}
+#define LENGTHS(...) {(const int32_t[]){__VA_ARGS__}, COUNT_OF(((const int32_t[]){__VA_ARGS__}))}
+
+#define NEEDLES .q = {.kind = PATTERN_NEEDLES}
+#define NORMAL(mean, deviation) {.kind = PATTERN_NORMAL, .a = (mean), .b = (deviation)}
+#define ALL(value) {.kind = PATTERN_CONSTANT, .a = (value)}
+#define LINEAR(its_kind, first, second) {.kind = PATTERN_##its_kind, .a = (first), .b = (second)}
+#define ROW_NUMBERS(first) LINEAR(ROW_SLOPE, first, 1)
+#define AT_ROW(row, there, elsewhere) {.kind = PATTERN_ROW, .index = (row), .a = (there), .b = (elsewhere)}
+#define AT_COLUMN(column, there, elsewhere) \
+    {.kind = PATTERN_COLUMN, .index = (column), .a = (there), .b = (elsewhere)}
+#define ROWS_ARE(...) {.kind = PATTERN_LISTED, .list = (const double[]){__VA_ARGS__}, \
+                       .index = COUNT_OF(((const double[]){__VA_ARGS__}))}
+/* clang-format on */
+
+#endif

@@ -1,0 +1,70 @@
+#include "cli/commands.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static void describe_own_case(case_request *request, const command_line *line)
+{
+    const int64_t *sizes = line->shape;
+    case_shape shape = {.batch = sizes[0],
+                        .head_count = sizes[1],
+                        .kv_head_count = line->kv_heads.set ? line->kv_heads.value : sizes[1],
+                        .q_len = sizes[2],
+                        .kv_len = line->kv_len.set ? line->kv_len.value : sizes[2],
+                        .head_size = sizes[3]};
+    test_case *own = &request->own;
+    *own = (test_case){.name = request->own_name,
+                       .builder = &attention_builder,
+                       .shape = shape,
+                       .dtype = line->dtype,
+                       .options = line->problem};
+    (void)snprintf(request->own_name, sizeof request->own_name,
+                   "%s-%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64,
+                   element_type_of(case_dtype(own, 0))->name, sizes[0], sizes[1], sizes[2],
+                   sizes[3]);
+    if (line->problem.layout == LAYOUT_THD) {
+        int32_t *lengths = allocate(2 * (size_t)shape.batch, sizeof *lengths);
+        for (int64_t index = 0; index < shape.batch; index++) {
+            lengths[index] = (int32_t)shape.q_len;
+            lengths[shape.batch + index] = (int32_t)shape.kv_len;
+        }
+        request->own_lengths = lengths;
+        own->q_lens = (length_list){lengths, shape.batch};
+        own->kv_lens = (length_list){lengths + shape.batch, shape.batch};
+    }
+}
+
+static bool check_own_case(const test_case *own, const command_line *line)
+{
+    if (line->suites.length > 0 || line->full) {
+        return FAIL("--shape cannot go with %s", line->full ? "--full" : "--suite");
+    }
+    problem subject;
+    bool valid = case_define(own, &subject) || FAIL("--shape: %s", failure_message());
+    problem_free(&subject);
+    return valid;
+}
+
+bool case_request_create(case_request *request, const command_line *line)
+{
+    *request = (case_request){0};
+    selection_rules rules = {
+        .suites = line->suites.bytes, .filter = line->filter, .full = line->full};
+    const char *shape_option = command_line_find(line, GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE);
+    if (line->shape[0] > 0) {
+        describe_own_case(request, line);
+        rules.own_case = &request->own;
+        if (!check_own_case(&request->own, line)) {
+            return false;
+        }
+    } else if (shape_option) {
+        return FAIL("%s describes your own problem, so it needs --shape", shape_option);
+    }
+    return selection_create(&request->chosen, &rules);
+}
+
+void case_request_free(case_request *request)
+{
+    selection_free(&request->chosen);
+    free(request->own_lengths);
+}

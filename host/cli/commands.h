@@ -1,0 +1,40 @@
+/* The commands, and what they share. */
+#ifndef HOST_CLI_COMMANDS_H
+#define HOST_CLI_COMMANDS_H
+
+#include "cli/options.h"
+#include "suite/selection.h"
+
+/* What main gives a command. */
+typedef struct invocation {
+    const command_line *line;
+    ak_context *context;
+    ak_context_params context_params;
+    FILE *prose; /* standard output, unless a report goes there */
+} invocation;
+
+exit_status command_devices(const invocation *call);
+exit_status command_check(const invocation *call);
+exit_status command_compute(const invocation *call);
+exit_status command_cache(const invocation *call);
+
+/* Prints failure_message() on standard error and passes `status` on. */
+exit_status complain(exit_status status);
+
+/* Keeps one line up to date on standard error when that is a terminal. */
+void progress_show(const char *stage, size_t done, size_t total, const char *name);
+void progress_clear(void);
+
+/* The cases that the command line asks for. A selection of the user's own points into it. */
+typedef struct case_request {
+    selection chosen;
+    test_case own;
+    char own_name[64];
+    int32_t *own_lengths;
+} case_request;
+
+/* Call case_request_free in any event. */
+bool case_request_create(case_request *request, const command_line *line);
+void case_request_free(case_request *request);
+
+#endif

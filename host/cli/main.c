@@ -1,0 +1,152 @@
+#include "cli/commands.h"
+#include "operation/trial.h"
+#include "suite/fleet.h"
+#include "support/system.h"
+
+#include <string.h>
+
+typedef struct command {
+    const char *name;
+    const char *operands; /* for the usage line */
+    int max_operands;
+    unsigned groups;
+    exit_status (*run)(const invocation *call);
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {"devices", "", 0, GROUP_DEVICE | GROUP_JSON, command_devices,
+     "List the devices, their variants and the automatic choice"},
+    {"check", "", 0,
+     GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE |
+         GROUP_JSON | GROUP_JUNIT,
+     command_check, "Compare the kernels with the CPU reference, on every device and variant"},
+    {"compute", " attention|softmax|log-softmax IN.safetensors --out OUT.safetensors", 2,
+     GROUP_DEVICE | GROUP_VARIANT | GROUP_ATTENTION | GROUP_SCALE | GROUP_OUT | GROUP_JSON,
+     command_compute, "Run one operation on your tensors; --device cpu is the reference"},
+    {"cache", " [info|clear]", 1, GROUP_JSON, command_cache,
+     "Show or empty the cache of compiled programs"},
+};
+
+static void print_overview(FILE *stream)
+{
+    text out = {0};
+    text_add(&out, "Usage: attnkit COMMAND [OPTIONS]\n\n");
+    for (const command *row = commands; row < commands + COUNT_OF(commands); row++) {
+        text_add(&out, "  %-9s %s\n", row->name, row->summary);
+    }
+    text_add(&out,
+             "\n`attnkit COMMAND --help` lists its options, and `attnkit --version` the version.\n"
+             "Exit status: 0 passed, 1 wrong numbers, 2 bad usage or input, 3 no device or\n"
+             "nothing ran, 4 a failed build, a timeout or a lost device.\n");
+    text_print(&out, stream);
+}
+
+static void print_help(const command *row)
+{
+    text out = {0};
+    text_add(&out, "Usage: attnkit %s%s [OPTIONS]\n\n%s.\n\n", row->name, row->operands,
+             row->summary);
+    add_options_help(&out, row->groups | GROUP_GENERAL);
+    if (row->groups & GROUP_CASES) {
+        text_add(&out, "\nSuites:");
+        for (size_t index = 0; all_suites[index]; index++) {
+            text_add(&out, " %s", all_suites[index]->name);
+        }
+        text_add(&out, "\n");
+    }
+    text_print(&out, stdout);
+}
+
+static void print_log(void *user, ak_log_level level, const char *message)
+{
+    static const char *const names[] = {"", "error", "warning", "info", "debug"};
+    (void)user;
+    text out = {0};
+    text_add(&out, "attnkit: %s: %s\n", names[level <= AK_LOG_DEBUG ? level : 0], message);
+    text_print(&out, stderr);
+}
+
+/* Refuses a bad destination before any work is done, and keeps prose out of a piped file. */
+static bool check_destinations(const command_line *line, FILE **prose)
+{
+    const char *paths[] = {line->json, line->junit, line->out};
+    *prose = stdout;
+    for (size_t index = 0; index < COUNT_OF(paths); index++) {
+        if (!paths[index]) {
+            continue;
+        }
+        for (size_t earlier = 0; earlier < index; earlier++) {
+            if (paths[earlier] && strcmp(paths[earlier], paths[index]) == 0) {
+                return FAIL("two outputs cannot both go to %s", paths[index]);
+            }
+        }
+        if (!system_can_write(paths[index])) {
+            return false;
+        }
+        *prose = strcmp(paths[index], "-") == 0 ? stderr : *prose;
+    }
+    return true;
+}
+
+static exit_status run_command(const command *row, const command_line *line)
+{
+    if (line->help) {
+        print_help(row);
+        return EXIT_PASSED;
+    }
+    if (line->operand_count > row->max_operands) {
+        failure_set("%s does not take the argument \"%s\"", row->name,
+                    line->operands[row->max_operands]);
+        return complain(EXIT_BAD_INPUT);
+    }
+    invocation call = {
+        .line = line,
+        .context_params = {.struct_size = sizeof call.context_params,
+                           .flags = line->require_gpu ? 0 : AK_CONTEXT_ALLOW_SOFTWARE,
+                           .cache_dir = line->cache_dir,
+                           .devices_file = line->devices_file,
+                           .disabled_variants = line->disabled.bytes,
+                           .log = line->verbose ? print_log : NULL}};
+    if (!check_destinations(line, &call.prose)) {
+        return complain(EXIT_BAD_INPUT);
+    }
+    ak_status created = noting_failure(ak_context_create(&call.context_params, &call.context));
+    exit_status status = created == AK_OK ? row->run(&call) : complain(exit_status_of(created));
+    ak_context_destroy(call.context);
+    return status;
+}
+
+static exit_status dispatch(int count, char **arguments)
+{
+    const char *name = arguments[1];
+    if (strcmp(name, "--version") == 0) {
+        (void)printf("attnkit %s\n", ak_version());
+        return EXIT_PASSED;
+    }
+    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+        print_overview(stdout);
+        return EXIT_PASSED;
+    }
+    for (const command *row = commands; row < commands + COUNT_OF(commands); row++) {
+        if (strcmp(row->name, name) == 0) {
+            command_line line = {.program = arguments[0]};
+            bool parsed = command_line_parse(&line, name, row->groups | GROUP_GENERAL, count - 2,
+                                             arguments + 2);
+            exit_status status = parsed ? run_command(row, &line) : complain(EXIT_BAD_INPUT);
+            command_line_free(&line);
+            return status;
+        }
+    }
+    failure_set("there is no command \"%s\"; see `attnkit --help`", name);
+    return complain(EXIT_BAD_INPUT);
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        print_overview(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    return (int)dispatch(count, arguments);
+}

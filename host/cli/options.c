@@ -1,0 +1,165 @@
+#include "cli/options.h"
+
+#include "cli/values.h"
+
+#include <stddef.h>
+#include <string.h>
+
+typedef struct option {
+    const char *name;
+    const char *value_name; /* NULL for a flag */
+    unsigned group;
+    bool affects_results; /* belongs in the command that reproduces a failure */
+    bool (*parse)(const char *value, void *field);
+    size_t field_offset;
+    const char *help;
+} option;
+
+#define FIELD(name) offsetof(command_line, name)
+
+/* clang-format off */
+static const option options[] = {
+    {"--device", "D", GROUP_DEVICE, false, parse_string, FIELD(device),
+     "auto, all, vulkan, opencl, an id such as vulkan:1, or part of a name"},
+    {"--require-gpu", NULL, GROUP_DEVICE, false, parse_flag, FIELD(require_gpu),
+     "software devices do not count"},
+    {"--devices", "FILE", GROUP_DEVICE, true, parse_string, FIELD(devices_file),
+     "a devices.json laid over the built-in one"},
+    {"--disable", "VARIANT", GROUP_DEVICE, false, parse_list, FIELD(disabled),
+     "never use this variant; may be repeated"},
+    {"--variant", "V", GROUP_VARIANT, false, parse_string, FIELD(variant), "use only this variant"},
+    {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
+     "with --variant: NAME=NUMBER, separated by commas"},
+    {"--full", NULL, GROUP_CASES, false, parse_flag, FIELD(full), "every case, not the quick selection"},
+    {"--suite", "S", GROUP_CASES, false, parse_list, FIELD(suites),
+     "every case of this suite; may be repeated"},
+    {"--filter", "GLOB", GROUP_CASES, false, parse_string, FIELD(filter),
+     "every case whose suite/name matches, with * and ?"},
+    {"--seed", "N", GROUP_CASES, true, parse_seed, FIELD(seed), "for the random inputs (default 0)"},
+    {"--list", NULL, GROUP_CASES, false, parse_flag, FIELD(list), "print the cases' names and stop"},
+    {"--shape", "B,H,S,D", GROUP_SHAPE, true, parse_shape, FIELD(shape),
+     "your own attention problem, in place of the suites"},
+    {"--dtype", "T", GROUP_SHAPE, true, parse_dtype, FIELD(dtype), "f32, f16 (default) or bf16"},
+    {"--kv-heads", "N", GROUP_SHAPE, true, parse_count, FIELD(kv_heads), "heads of K and V (default H)"},
+    {"--kv-len", "N", GROUP_SHAPE, true, parse_count, FIELD(kv_len), "keys (default S)"},
+    {"--layout", "L", GROUP_ATTENTION, true, parse_layout, FIELD(problem.layout),
+     "bhsd (default), bshd, or thd for packed sequences"},
+    {"--causal", NULL, GROUP_ATTENTION, true, parse_flag, FIELD(problem.causal),
+     "a query sees no key after its position"},
+    {"--offset", "N", GROUP_ATTENTION, true, parse_offset, FIELD(problem.offset),
+     "the first query's position (default: keys - queries)"},
+    {"--window", "L,R", GROUP_ATTENTION, true, parse_window, FIELD(problem),
+     "keys visible before and after the position; -1 is all"},
+    {"--softcap", "X", GROUP_ATTENTION, true, parse_positive, FIELD(problem.softcap),
+     "scores become X * tanh(score / X)"},
+    {"--scale", "X", GROUP_SCALE, true, parse_real, FIELD(problem.scale),
+     "multiplies the scores (default 1/sqrt(D); softmax: 1)"},
+    {"--out", "FILE", GROUP_OUT, false, parse_string, FIELD(out), "where the results go"},
+    {"--json", "FILE", GROUP_JSON, false, parse_string, FIELD(json),
+     "write a JSON report; - is standard output"},
+    {"--junit", "FILE", GROUP_JUNIT, false, parse_string, FIELD(junit), "write a JUnit XML report"},
+    {"--cache-dir", "DIR", GROUP_GENERAL, true, parse_string, FIELD(cache_dir),
+     "where compiled programs are kept"},
+    {"--verbose", NULL, GROUP_GENERAL, false, parse_flag, FIELD(verbose),
+     "show details, and the library's log on standard error"},
+    {"--help", NULL, GROUP_GENERAL, false, parse_flag, FIELD(help), "show this text"},
+};
+/* clang-format on */
+
+_Static_assert(COUNT_OF(options) <= 64, "command_line.given has a bit for each option");
+
+static const option *find_option(const char *argument, const char *command, unsigned groups)
+{
+    const char *name = strcmp(argument, "-h") == 0 ? "--help" : argument;
+    size_t length = strcspn(name, "=");
+    for (const option *row = options; row < options + COUNT_OF(options); row++) {
+        if (strlen(row->name) == length && strncmp(row->name, name, length) == 0 &&
+            (row->group & groups)) {
+            return row;
+        }
+    }
+    failure_set("%s takes no option %.*s; see `attnkit %s --help`", command, (int)length, name,
+                command);
+    return NULL;
+}
+
+static bool apply(command_line *line, const option *row, const char *value)
+{
+    if (row->value_name && !value) {
+        return FAIL("%s needs a value: %s %s", row->name, row->name, row->value_name);
+    }
+    uint64_t bit = UINT64_C(1) << (row - options);
+    if ((line->given & bit) && row->value_name && row->parse != parse_list) {
+        return FAIL("%s is given twice", row->name);
+    }
+    line->given |= bit;
+    if (!row->parse(value, (char *)line + row->field_offset)) {
+        return FAIL("%s takes %s, not \"%s\"", row->name, failure_message(), value ? value : "");
+    }
+    if (row->affects_results) {
+        text_add_shell_word(&line->rerun, row->name);
+        if (value) {
+            text_add_shell_word(&line->rerun, value);
+        }
+    }
+    return true;
+}
+
+bool command_line_parse(command_line *line, const char *command, unsigned groups, int count,
+                        char **arguments)
+{
+    bool only_operands = false;
+    for (int index = 0; index < count; index++) {
+        const char *argument = arguments[index];
+        if (only_operands || argument[0] != '-' || argument[1] == '\0') {
+            if (line->operand_count == MAX_OPERANDS) {
+                return FAIL("%s does not take the argument \"%s\"", command, argument);
+            }
+            line->operands[line->operand_count++] = argument;
+            continue;
+        }
+        if (strcmp(argument, "--") == 0) {
+            only_operands = true;
+            continue;
+        }
+        const option *row = find_option(argument, command, groups);
+        const char *value = strchr(argument, '=');
+        if (value) {
+            value++;
+        } else if (row && row->value_name && index + 1 < count &&
+                   strncmp(arguments[index + 1], "--", 2) != 0) {
+            value = arguments[++index];
+        }
+        if (!row || !apply(line, row, value)) {
+            return false;
+        }
+    }
+    return !line->tunables || line->variant || FAIL("--tunables needs --variant");
+}
+
+void command_line_free(command_line *line)
+{
+    text_free(&line->rerun);
+    text_free(&line->suites);
+    text_free(&line->disabled);
+}
+
+const char *command_line_find(const command_line *line, unsigned groups)
+{
+    for (size_t index = 0; index < COUNT_OF(options); index++) {
+        if ((line->given >> index & 1) && (options[index].group & groups)) {
+            return options[index].name;
+        }
+    }
+    return NULL;
+}
+
+void add_options_help(text *out, unsigned groups)
+{
+    for (const option *row = options; row < options + COUNT_OF(options); row++) {
+        if (row->group & groups) {
+            text_add(out, "  %s %-*s %s\n", row->name, 18 - (int)strlen(row->name),
+                     row->value_name ? row->value_name : "", row->help);
+        }
+    }
+}

@@ -1,0 +1,55 @@
+/* The command line, parsed by one table. */
+#ifndef HOST_CLI_OPTIONS_H
+#define HOST_CLI_OPTIONS_H
+
+#include "operation/problem.h"
+#include "support/text.h"
+
+/* A command takes the options of the groups that it names. */
+enum {
+    GROUP_GENERAL = 1 << 0,
+    GROUP_DEVICE = 1 << 1,
+    GROUP_VARIANT = 1 << 2,
+    GROUP_CASES = 1 << 3,
+    GROUP_SHAPE = 1 << 4,
+    GROUP_ATTENTION = 1 << 5,
+    GROUP_SCALE = 1 << 6,
+    GROUP_JSON = 1 << 7,
+    GROUP_JUNIT = 1 << 8,
+    GROUP_OUT = 1 << 9
+};
+
+enum {
+    MAX_OPERANDS = 8
+};
+
+/* Zero is the default throughout. The strings point into argv. */
+typedef struct command_line {
+    const char *program;
+    const char *operands[MAX_OPERANDS];
+    int operand_count;
+    uint64_t given; /* a bit for each row of the table of options */
+    text rerun;     /* the options that affect a case's result, quoted for a shell */
+
+    bool help, verbose, require_gpu, full, list;
+    const char *device, *variant, *tunables, *cache_dir, *devices_file;
+    const char *filter, *json, *junit, *out;
+    text suites, disabled; /* comma-separated */
+    uint64_t seed;
+    int64_t shape[4];
+    ak_dtype dtype;
+    optional_integer kv_heads, kv_len;
+    problem_options problem;
+} command_line;
+
+/* `arguments` are what follows the command's name. Call command_line_free in any event. */
+bool command_line_parse(command_line *line, const char *command, unsigned groups, int count,
+                        char **arguments);
+void command_line_free(command_line *line);
+
+/* The name of an option of these groups that was given, or NULL. */
+const char *command_line_find(const command_line *line, unsigned groups);
+
+void add_options_help(text *out, unsigned groups);
+
+#endif

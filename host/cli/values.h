@@ -1,0 +1,21 @@
+/* Parsers of option values. Each names the type that `field` points to, and on failure leaves
+ * what was expected in failure_message(). */
+#ifndef HOST_CLI_VALUES_H
+#define HOST_CLI_VALUES_H
+
+#include <stdbool.h>
+
+bool parse_flag(const char *value, void *field);     /* bool */
+bool parse_string(const char *value, void *field);   /* const char * */
+bool parse_list(const char *value, void *field);     /* text, added to with commas */
+bool parse_seed(const char *value, void *field);     /* uint64_t */
+bool parse_count(const char *value, void *field);    /* optional_integer, at least 1 */
+bool parse_offset(const char *value, void *field);   /* optional_integer */
+bool parse_real(const char *value, void *field);     /* optional_real */
+bool parse_positive(const char *value, void *field); /* float */
+bool parse_shape(const char *value, void *field);    /* int64_t[4] */
+bool parse_window(const char *value, void *field);   /* problem_options */
+bool parse_dtype(const char *value, void *field);    /* ak_dtype */
+bool parse_layout(const char *value, void *field);   /* axis_layout */
+
+#endif

@@ -1,0 +1,106 @@
+#include "operation/attention.h"
+
+static int64_t clamp(int64_t value, int64_t lowest, int64_t highest)
+{
+    int64_t capped = value < highest ? value : highest;
+    return capped > lowest ? capped : lowest;
+}
+
+static bool is_packed(const problem *subject)
+{
+    return subject->options.layout == LAYOUT_THD;
+}
+
+static int64_t integer_at(const problem *subject, int slot, int64_t offset)
+{
+    return (int64_t)array_get(&subject->tensors[slot], offset);
+}
+
+attention_sizes attention_sizes_of(const problem *subject)
+{
+    const array *q = &subject->tensors[ATTENTION_Q];
+    const array *k = &subject->tensors[ATTENTION_K];
+    attention_sizes sizes = {.batch = q->sizes[0],
+                             .head_count = q->sizes[1],
+                             .kv_head_count = k->sizes[1],
+                             .head_size = array_width(q),
+                             .value_head_size = array_width(&subject->tensors[ATTENTION_V]),
+                             .kv_capacity = k->sizes[2]};
+    if (is_packed(subject)) {
+        sizes.batch = subject->tensors[ATTENTION_CU_SEQLENS_Q].sizes[0] - 1;
+        sizes.kv_capacity = k->sizes[0];
+    } else if (problem_has(subject, ATTENTION_PAGE_TABLE)) {
+        sizes.page_size = k->sizes[2];
+        sizes.kv_capacity *= subject->tensors[ATTENTION_PAGE_TABLE].sizes[1];
+    }
+    return sizes;
+}
+
+sequence attention_sequence(const problem *subject, int64_t index)
+{
+    const problem_options *options = &subject->options;
+    sequence found = {.index = index,
+                      .q_len = subject->tensors[ATTENTION_Q].sizes[2],
+                      .kv_len = attention_sizes_of(subject).kv_capacity};
+    if (is_packed(subject)) {
+        int keys = problem_has(subject, ATTENTION_CU_SEQLENS_K) ? ATTENTION_CU_SEQLENS_K
+                                                                : ATTENTION_CU_SEQLENS_Q;
+        found.q_start = integer_at(subject, ATTENTION_CU_SEQLENS_Q, index);
+        found.q_len = integer_at(subject, ATTENTION_CU_SEQLENS_Q, index + 1) - found.q_start;
+        found.kv_start = integer_at(subject, keys, index);
+        found.kv_len = integer_at(subject, keys, index + 1) - found.kv_start;
+    }
+    if (options->kv_len.set) {
+        found.kv_len = clamp(options->kv_len.value, 0, found.kv_len);
+    }
+    if (problem_has(subject, ATTENTION_KV_LENS)) {
+        found.kv_len = clamp(integer_at(subject, ATTENTION_KV_LENS, index), 0, found.kv_len);
+    }
+    found.offset = options->offset.set ? options->offset.value : found.kv_len - found.q_len;
+    return found;
+}
+
+key_range attention_visible_keys(const problem *subject, const sequence *within, int64_t query)
+{
+    const problem_options *options = &subject->options;
+    int64_t position = query + within->offset;
+    key_range keys = {.end = within->kv_len};
+    if (options->causal) {
+        keys.end = clamp(position + 1, 0, keys.end);
+    }
+    if (options->window_right.set && options->window_right.value >= 0) {
+        keys.end = clamp(position + options->window_right.value + 1, 0, keys.end);
+    }
+    if (options->window_left.set && options->window_left.value >= 0) {
+        keys.first = clamp(position - options->window_left.value, 0, keys.end);
+    }
+    return keys;
+}
+
+int64_t attention_query_offset(const problem *subject, int slot, const sequence *within,
+                               int64_t head, int64_t query)
+{
+    const int64_t *strides = subject->tensors[slot].strides;
+    if (!is_packed(subject)) {
+        return within->index * strides[0] + head * strides[1] + query * strides[2];
+    }
+    int token_axis = slot == ATTENTION_LSE;
+    return (within->q_start + query) * strides[token_axis] + head * strides[1 - token_axis];
+}
+
+int64_t attention_key_offset(const problem *subject, int slot, const sequence *within,
+                             int64_t kv_head, int64_t key)
+{
+    const array *keys = &subject->tensors[slot];
+    if (is_packed(subject)) {
+        return (within->kv_start + key) * keys->strides[0] + kv_head * keys->strides[1];
+    }
+    int64_t outer = within->index;
+    if (problem_has(subject, ATTENTION_PAGE_TABLE)) {
+        int64_t entry =
+            outer * subject->tensors[ATTENTION_PAGE_TABLE].strides[0] + key / keys->sizes[2];
+        outer = clamp(integer_at(subject, ATTENTION_PAGE_TABLE, entry), 0, keys->sizes[0] - 1);
+        key %= keys->sizes[2];
+    }
+    return outer * keys->strides[0] + kv_head * keys->strides[1] + key * keys->strides[2];
+}

@@ -1,0 +1,104 @@
+#include "operation/problem.h"
+
+#include "operation/attention.h"
+#include "operation/softmax.h"
+#include "support/text.h"
+
+#include <string.h>
+
+static const operation *const operations[] = {&attention_operation, &softmax_operation,
+                                              &log_softmax_operation};
+
+const operation *operation_named(const char *name)
+{
+    for (size_t index = 0; index < COUNT_OF(operations); index++) {
+        if (strcmp(operations[index]->name, name) == 0) {
+            return operations[index];
+        }
+    }
+    return NULL;
+}
+
+int operation_find_slot(const operation *kind, const char *name)
+{
+    for (int slot = 0; slot < kind->slot_count; slot++) {
+        if (strcmp(kind->slots[slot].name, name) == 0) {
+            return slot;
+        }
+    }
+    return -1;
+}
+
+int operation_find_input(const operation *kind, const char *name)
+{
+    int slot = operation_find_slot(kind, name);
+    if (slot >= 0 && !(kind->slots[slot].flags & SLOT_OUTPUT)) {
+        return slot;
+    }
+    text inputs = {0};
+    for (const slot_spec *spec = kind->slots; spec < kind->slots + kind->slot_count; spec++) {
+        if (!(spec->flags & SLOT_OUTPUT)) {
+            text_add(&inputs, "%s%s", inputs.length ? ", " : "", spec->name);
+        }
+    }
+    failure_set("%s does not support a tensor named \"%.80s\"; its inputs are %s", kind->name, name,
+                text_string(&inputs));
+    text_free(&inputs);
+    return -1;
+}
+
+bool problem_has(const problem *subject, int slot)
+{
+    return subject->tensors[slot].dtype != 0;
+}
+
+bool problem_has_output(const problem *subject, int slot)
+{
+    return problem_has(subject, slot) && (subject->operation->slots[slot].flags & SLOT_OUTPUT);
+}
+
+static bool check_input(const slot_spec *spec, const array *input)
+{
+    if (!input->dtype) {
+        return !(spec->flags & SLOT_REQUIRED) || FAIL("the tensor %s is missing", spec->name);
+    }
+    if (spec->types & TYPE_BIT(input->dtype)) {
+        return true;
+    }
+    text allowed = {0};
+    for (ak_dtype dtype = AK_F32; dtype <= AK_Q4_0; dtype++) {
+        if (spec->types & TYPE_BIT(dtype)) {
+            text_add(&allowed, "%s%s", allowed.length ? ", " : "", element_type_of(dtype)->name);
+        }
+    }
+    failure_set("%s has the type %s, but takes only %s", spec->name,
+                element_type_of(input->dtype)->name, text_string(&allowed));
+    text_free(&allowed);
+    return false;
+}
+
+bool problem_complete(problem *subject)
+{
+    const operation *kind = subject->operation;
+    for (int slot = 0; slot < kind->slot_count; slot++) {
+        const slot_spec *spec = &kind->slots[slot];
+        if (!(spec->flags & SLOT_OUTPUT) && !check_input(spec, &subject->tensors[slot])) {
+            return false;
+        }
+    }
+    return kind->complete(subject);
+}
+
+bool problem_check_mask(const array *mask, int rank, const int64_t *sizes)
+{
+    return !mask->dtype || array_broadcasts_to(mask, rank, sizes) ||
+           FAIL("mask has the shape %s, which does not broadcast to %s",
+                format_tuple(mask->rank, mask->sizes).string, format_tuple(rank, sizes).string);
+}
+
+void problem_free(problem *subject)
+{
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        array_free(&subject->tensors[slot]);
+    }
+}

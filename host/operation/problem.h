@@ -1,0 +1,120 @@
+/* A problem is an operation, its options and its tensors, whether a case or a file gave them. */
+#ifndef HOST_OPERATION_PROBLEM_H
+#define HOST_OPERATION_PROBLEM_H
+
+#include "tensor/array.h"
+
+enum {
+    MAX_SLOTS = 20
+};
+
+typedef enum axis_layout {
+    LAYOUT_BHSD,
+    LAYOUT_BSHD, /* a matter of strides: in a problem the axes are always (B, H, S, D) */
+    LAYOUT_THD   /* packed sequences */
+} axis_layout;
+
+typedef struct optional_integer {
+    bool set;
+    int32_t value;
+} optional_integer;
+
+typedef struct optional_real {
+    bool set;
+    float value;
+} optional_real;
+
+/* Zero is the default throughout. */
+typedef struct problem_options {
+    axis_layout layout;
+    bool causal;
+    bool without_lse;
+    bool any_q_len; /* plan for every query length, as an engine does, instead of exactly */
+    bool in_place;  /* the first output is the first input's own view */
+    optional_integer offset, window_left, window_right;
+    optional_integer kv_len; /* keys in use, when K and V hold more */
+    optional_real scale;
+    float softcap;
+} problem_options;
+
+/* Where the tensors go on a device. */
+typedef struct placement {
+    bool unguarded_inputs; /* an input ends where its buffer does, so that checkers see overruns */
+    bool misaligned;       /* all in one buffer, 1, 3 or 9 elements past a boundary */
+    int64_t row_stride;    /* spreads the rows of the first tensor, a matrix, this far apart */
+} placement;
+
+typedef struct operation operation;
+typedef struct expectation expectation;
+typedef struct reference_params reference_params;
+
+typedef struct problem {
+    const operation *operation;
+    problem_options options;
+    placement placement;
+    array tensors[MAX_SLOTS]; /* by slot; outputs are defined but have no storage */
+} problem;
+
+enum {
+    SLOT_REQUIRED = 1 << 0,
+    SLOT_OUTPUT = 1 << 1,
+    SLOT_FOLLOWS_LAYOUT = 1 << 2, /* a file holds it in the order of `layout` */
+    SLOT_WIDENED = 1 << 3         /* the library takes it as f32, a file in any floating type */
+};
+
+#define TYPE_BIT(dtype) (1U << (unsigned)(dtype))
+#define FLOATING_TYPES (TYPE_BIT(AK_F32) | TYPE_BIT(AK_F16) | TYPE_BIT(AK_BF16))
+#define MASK_TYPES (FLOATING_TYPES | TYPE_BIT(AK_BOOL))
+
+typedef struct slot_spec {
+    const char *name;
+    unsigned flags; /* SLOT_* */
+    unsigned types; /* of an input: TYPE_BIT of each type allowed */
+} slot_spec;
+
+/* A problem's tensors on a device. */
+typedef struct device_call {
+    const ak_tensor *tensors[MAX_SLOTS]; /* NULL when absent */
+    ak_buffer *workspace;
+    uint64_t workspace_offset_bytes;
+} device_call;
+
+struct operation {
+    const char *name;
+    ak_operation id;
+    const slot_spec *slots;
+    int slot_count;
+    /* Checks how the inputs fit together, and defines the outputs that are not yet defined. */
+    bool (*complete)(problem *subject);
+    /* Refuses values that a device would clamp, as a mistake in a user's file. May be NULL. */
+    bool (*check_contents)(const problem *subject);
+    /* Reads no tensor's contents, apart from lengths. */
+    ak_status (*plan)(const problem *subject, ak_device *device, const ak_plan_options *options,
+                      ak_plan **plan);
+    ak_status (*record)(const problem *subject, const device_call *call, const ak_plan *plan,
+                        ak_stream *stream);
+    bool (*reference)(const problem *subject, const reference_params *params,
+                      expectation *expected);
+};
+
+/* NULL when there is none of that name. */
+const operation *operation_named(const char *name);
+
+/* -1 when the operation has no such tensor. */
+int operation_find_slot(const operation *kind, const char *name);
+
+/* The same among the inputs, with a failure message that lists them. */
+int operation_find_input(const operation *kind, const char *name);
+
+/* Checks the inputs, whose lengths must have their contents, and defines the outputs. */
+bool problem_complete(problem *subject);
+
+bool problem_has(const problem *subject, int slot);
+bool problem_has_output(const problem *subject, int slot);
+
+/* For `complete`: an absent mask, or one that broadcasts to `sizes`, is accepted. */
+bool problem_check_mask(const array *mask, int rank, const int64_t *sizes);
+
+void problem_free(problem *subject);
+
+#endif

@@ -1,0 +1,66 @@
+#include "operation/softmax.h"
+
+#include "reference/reference.h"
+#include "support/failure.h"
+
+static const slot_spec slots[SOFTMAX_SLOT_COUNT] = {
+    [SOFTMAX_X] = {"x", SLOT_REQUIRED, FLOATING_TYPES},
+    [SOFTMAX_MASK] = {"mask", 0, MASK_TYPES},
+    [SOFTMAX_OUT] = {"out", SLOT_OUTPUT, 0},
+};
+
+static bool complete_softmax(problem *subject)
+{
+    const array *x = &subject->tensors[SOFTMAX_X];
+    array *out = &subject->tensors[SOFTMAX_OUT];
+    if (x->rank < 1 || array_width(x) > AK_MAX_LENGTH) {
+        return FAIL("x has the shape %s, but needs a last axis, of at most %d elements",
+                    format_tuple(x->rank, x->sizes).string, AK_MAX_LENGTH);
+    }
+    if (!out->dtype) {
+        *out = *x;
+        out->data = NULL;
+    }
+    return problem_check_mask(&subject->tensors[SOFTMAX_MASK], x->rank, x->sizes);
+}
+
+static ak_status plan_softmax(const problem *subject, ak_device *device,
+                              const ak_plan_options *options, ak_plan **plan)
+{
+    const array *x = &subject->tensors[SOFTMAX_X];
+    ak_softmax_desc desc = {
+        .struct_size = sizeof desc,
+        .flags = (subject->operation == &log_softmax_operation ? AK_SOFTMAX_LOG : 0U) |
+                 (subject->options.scale.set ? AK_SOFTMAX_SCALE_SET : 0U),
+        .dtype = x->dtype,
+        .mask_dtype = subject->tensors[SOFTMAX_MASK].dtype,
+        .max_width = array_width(x) > 0 ? (uint32_t)array_width(x) : 1,
+        .scale = subject->options.scale.value,
+    };
+    return ak_softmax_plan(device, &desc, options, plan);
+}
+
+static ak_status record_softmax(const problem *subject, const device_call *call,
+                                const ak_plan *plan, ak_stream *stream)
+{
+    (void)subject;
+    ak_softmax_args args = {
+        .struct_size = sizeof args,
+        .x = call->tensors[SOFTMAX_X],
+        .out = call->tensors[SOFTMAX_OUT],
+        .mask = call->tensors[SOFTMAX_MASK],
+        .workspace = call->workspace,
+        .workspace_offset_bytes = call->workspace_offset_bytes,
+    };
+    return ak_softmax_run(stream, plan, &args);
+}
+
+#define SOFTMAX_OPERATION(its_name)                                                                \
+    {                                                                                              \
+        .name = (its_name), .id = AK_OP_SOFTMAX, .slots = slots, .slot_count = SOFTMAX_SLOT_COUNT, \
+        .complete = complete_softmax, .plan = plan_softmax, .record = record_softmax,              \
+        .reference = reference_softmax                                                             \
+    }
+
+const operation softmax_operation = SOFTMAX_OPERATION("softmax");
+const operation log_softmax_operation = SOFTMAX_OPERATION("log-softmax");

@@ -1,0 +1,48 @@
+#include "reference/reference.h"
+
+#include "support/failure.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width)
+{
+    size_t element_count = (size_t)(count * width) + 1;
+    *rows = (expected_rows){.count = count,
+                            .width = width,
+                            .offsets = calloc((size_t)count + 1, sizeof *rows->offsets),
+                            .values = calloc(element_count, sizeof *rows->values),
+                            .limits = calloc(element_count, sizeof *rows->limits)};
+    return (rows->offsets && rows->values && rows->limits) ||
+           FAIL("the host has no room for a reference of %" PRId64 " elements", count * width);
+}
+
+bool expectation_to_arrays(const expectation *expected, const problem *subject, array *outputs)
+{
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        if (!problem_has_output(subject, slot)) {
+            continue;
+        }
+        outputs[slot] = subject->tensors[slot];
+        outputs[slot].data = NULL;
+        if (!array_allocate(&outputs[slot])) {
+            return false;
+        }
+        const expected_rows *rows = &expected->outputs[slot];
+        for (int64_t row = 0; row < rows->count; row++) {
+            array_store(&outputs[slot], rows->offsets[row], rows->width,
+                        rows->values + row * rows->width);
+        }
+    }
+    return true;
+}
+
+void expectation_free(expectation *expected)
+{
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        free(expected->outputs[slot].offsets);
+        free(expected->outputs[slot].values);
+        free(expected->outputs[slot].limits);
+    }
+    *expected = (expectation){0};
+}

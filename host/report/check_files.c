@@ -1,0 +1,148 @@
+#include "report/check.h"
+#include "report/json.h"
+#include "support/system.h"
+
+static const char *or_null(const char *string)
+{
+    return *string ? string : NULL;
+}
+
+static bool went_wrong(const outcome *result)
+{
+    return result->status == STATUS_FAIL || result->status == STATUS_ERROR;
+}
+
+static void append_case(cJSON *list, const check_report *report, const case_result *item)
+{
+    const ak_device_info *device = &item->where->on->info;
+    const outcome *result = &item->result;
+    text note = {0};
+    text command = {0};
+    check_add_note(&note, item);
+    if (went_wrong(result)) {
+        check_add_command(&command, report, item);
+    }
+    cJSON *object = json_append_object(list);
+    json_add_text(object, "name", item->which->name);
+    json_add_text(object, "backend", device_backend(device));
+    json_add_text(object, "device", device->name);
+    json_add_text(object, "device_id", device->id);
+    cJSON_AddBoolToObject(object, "software", device_is_software(device));
+    json_add_text(object, "variant", item->where->variant);
+    json_add_text(object, "tunables", or_null(result->tunables));
+    json_add_text(object, "status", case_status_name(result->status));
+    json_add_real(object, "ms", result->ms);
+    if (result->checked_rows > 0) {
+        json_add_real(object, "limit_fraction", result->worst_fraction);
+        json_add_real(object, "max_difference", result->max_difference);
+        json_add_text(object, "worst", result->worst);
+        json_add_count(object, "checked_rows", (uint64_t)result->checked_rows);
+        json_add_count(object, "total_rows", (uint64_t)result->total_rows);
+    }
+    json_add_text(object, "note", or_null(text_string(&note)));
+    json_add_text(object, "reason", or_null(result->message));
+    json_add_text(object, "reproduce", or_null(text_string(&command)));
+    text_free(&note);
+    text_free(&command);
+}
+
+bool check_write_json(const check_report *report, const char *path)
+{
+    cJSON *root = json_create_report("check");
+    json_add_text(root, "verdict", case_status_name(check_verdict(report)));
+    json_add_count(root, "seed", report->seed);
+    json_add_real(root, "seconds", report->seconds);
+    cJSON *counts = cJSON_AddObjectToObject(root, "counts");
+    tally total = check_tally(report, NULL);
+    for (case_status status = STATUS_PASS; status < STATUS_COUNT; status++) {
+        json_add_count(counts, case_status_name(status), total.counts[status]);
+    }
+    json_add_cache(root, &report->cache);
+    cJSON *devices = cJSON_AddArrayToObject(root, "devices");
+    for (size_t index = 0; index < report->group->device_count; index++) {
+        json_append_device(devices, &report->group->devices[index].info);
+    }
+    cJSON *cases = cJSON_AddArrayToObject(root, "cases");
+    for (size_t index = 0; index < report->results.count; index++) {
+        append_case(cases, report, &report->results.items[index]);
+    }
+    return json_write_report(root, path);
+}
+
+static void add_attribute(text *xml, const char *key, const char *value)
+{
+    text_add(xml, " %s=\"", key);
+    text_add_markup(xml, value);
+    text_add(xml, "\"");
+}
+
+static void add_counts(text *xml, tally total)
+{
+    const size_t *counts = total.counts;
+    text_add(xml, " tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" skipped=\"%zu\">\n",
+             counts[STATUS_PASS] + counts[STATUS_FAIL] + counts[STATUS_ERROR] + counts[STATUS_SKIP],
+             counts[STATUS_FAIL], counts[STATUS_ERROR], counts[STATUS_SKIP]);
+}
+
+static void add_test_case(text *xml, const check_report *report, const case_result *item,
+                          const char *suite_name)
+{
+    static const char *const tags[STATUS_COUNT] = {NULL, "failure", "skipped", "error"};
+    const char *tag = tags[item->result.status];
+    text_add(xml, "    <testcase");
+    add_attribute(xml, "name", item->which->name);
+    add_attribute(xml, "classname", suite_name);
+    text_add(xml, " time=\"%.6f\">", item->result.ms / 1e3);
+    if (tag) {
+        text command = {0};
+        check_add_command(&command, report, item);
+        text_add(xml, "<%s", tag);
+        add_attribute(xml, "message", item->result.message);
+        text_add(xml, ">");
+        text_add_markup(xml, text_string(&command));
+        text_add(xml, "</%s>", tag);
+        text_free(&command);
+    }
+    text note = {0};
+    check_add_note(&note, item);
+    if (note.length > 0) {
+        text_add(xml, "<system-out>%s</system-out>", text_string(&note));
+    }
+    text_free(&note);
+    text_add(xml, "</testcase>\n");
+}
+
+static void add_test_suite(text *xml, const check_report *report, const target *where)
+{
+    const ak_device_info *device = &where->on->info;
+    text name = {0};
+    text_add(&name, "%s %s %s%s", device->id, where->variant, device->name,
+             device_is_software(device) ? " (software)" : "");
+    text_add(xml, "  <testsuite");
+    add_attribute(xml, "name", text_string(&name));
+    add_counts(xml, check_tally(report, where));
+    for (size_t index = 0; index < report->results.count; index++) {
+        if (report->results.items[index].where == where) {
+            add_test_case(xml, report, &report->results.items[index], text_string(&name));
+        }
+    }
+    text_add(xml, "  </testsuite>\n");
+    text_free(&name);
+}
+
+bool check_write_junit(const check_report *report, const char *path)
+{
+    text xml = {0};
+    text_add(&xml, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
+    text_add(&xml, "<testsuites name=\"attnkit check\" time=\"%.3f\"", report->seconds);
+    add_counts(&xml, check_tally(report, NULL));
+    for (size_t index = 0; index < report->group->target_count; index++) {
+        if (!report->group->targets[index].off_reason) {
+            add_test_suite(&xml, report, &report->group->targets[index]);
+        }
+    }
+    text_add(&xml, "</testsuites>\n");
+    bool written = system_write_file(path, &(byte_span){xml.bytes, xml.length}, 1);
+    text_free(&xml);
+    return written;
+}

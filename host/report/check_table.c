@@ -1,0 +1,130 @@
+#include "report/check.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void add_case(text *out, const check_report *report, const case_result *item)
+{
+    const outcome *result = &item->result;
+    text_add(out, "%-5s %s on %s %s", case_status_name(result->status), item->which->name,
+             item->where->on->info.id, item->where->variant);
+    if (result->status == STATUS_PASS && result->checked_rows > 0) {
+        text_add(out, ": %.2f of the limit, %.2f ms", result->worst_fraction, result->ms);
+    }
+    text note = {0};
+    check_add_note(&note, item);
+    text_add(out, note.length ? " (%s)\n" : "%s\n", text_string(&note));
+    text_free(&note);
+    if (result->status != STATUS_PASS) {
+        text_add(out, "      %s\n      ", result->message);
+        check_add_command(out, report, item);
+        text_add(out, "\n");
+    }
+}
+
+static bool skipped_alike(const case_result *first, const case_result *second)
+{
+    return first->where == second->where && second->result.status == STATUS_SKIP &&
+           strcmp(first->result.message, second->result.message) == 0;
+}
+
+/* One line for each different reason. */
+static void add_skips(text *out, const result_list *results, const target *where)
+{
+    const case_result *end = results->items + results->count;
+    for (const case_result *item = results->items; item < end; item++) {
+        if (item->where != where || item->result.status != STATUS_SKIP) {
+            continue;
+        }
+        size_t count = 0;
+        bool is_first = true;
+        for (const case_result *other = results->items; other < end; other++) {
+            count += skipped_alike(item, other);
+            is_first &= other >= item || !skipped_alike(item, other);
+        }
+        if (is_first) {
+            text_add(out, "      %zu skipped: %s\n", count, item->result.message);
+        }
+    }
+}
+
+static void add_target(text *out, const check_report *report, const target *where)
+{
+    if (where->off_reason) {
+        text_add(out, "  %-14s off: %s\n", where->variant, where->off_reason);
+        return;
+    }
+    tally total = check_tally(report, where);
+    text_add(out, "  %-14s %5zu %5zu %5zu %5zu", where->variant, total.counts[STATUS_PASS],
+             total.counts[STATUS_FAIL], total.counts[STATUS_SKIP], total.counts[STATUS_ERROR]);
+    if (total.worst) {
+        text_add(out, "  %.2f in %s", total.worst->result.worst_fraction, total.worst->which->name);
+    }
+    text_add(out, "\n");
+    add_skips(out, &report->results, where);
+}
+
+static void add_table(text *out, const check_report *report)
+{
+    text_add(out, "%-16s %5s %5s %5s %5s  %s\n", "device, variant", "pass", "fail", "skip", "error",
+             "worst error / limit");
+    const fleet_device *previous = NULL;
+    for (size_t index = 0; index < report->group->target_count; index++) {
+        const target *where = &report->group->targets[index];
+        const ak_device_info *info = &where->on->info;
+        if (where->on != previous) {
+            text_add(out, "%s  %s, %s%s\n", info->id, info->name, info->driver,
+                     device_is_software(info) ? " [software]" : "");
+        }
+        previous = where->on;
+        add_target(out, report, where);
+    }
+}
+
+static void add_verdict(text *out, const check_report *report)
+{
+    static const char *const words[STATUS_COUNT] = {"PASS", "FAIL", "NOTHING RAN", "ERROR"};
+    size_t reduced = 0;
+    size_t sampled = 0;
+    bool any_gpu = false;
+    for (size_t index = 0; index < report->results.count; index++) {
+        const case_result *item = &report->results.items[index];
+        bool software = device_is_software(&item->where->on->info);
+        reduced +=
+            item->result.status != STATUS_SKIP && case_is_reduced(item->which->row, software);
+        sampled += item->result.checked_rows < item->result.total_rows;
+        any_gpu |= !software && item->result.status == STATUS_PASS;
+    }
+    text_add(out, "\n");
+    if (reduced > 0) {
+        text_add(out, "%zu large cases ran at a reduced size on software devices.\n", reduced);
+    }
+    if (sampled > 0) {
+        text_add(out, "%zu large cases were compared on a sample of their rows.\n", sampled);
+    }
+    tally total = check_tally(report, NULL);
+    case_status verdict = check_verdict(report);
+    text_add(out, "%s%s: %zu passed, %zu failed, %zu skipped, %zu errors", words[verdict],
+             verdict == STATUS_PASS && !any_gpu ? " on software drivers only" : "",
+             total.counts[STATUS_PASS], total.counts[STATUS_FAIL], total.counts[STATUS_SKIP],
+             total.counts[STATUS_ERROR]);
+    text_add(out,
+             " (%.1f s, seed %" PRIu64 ", %" PRIu64 " programs compiled, %" PRIu64 " cached)\n",
+             report->seconds, report->seed, report->cache.compiled, report->cache.hits);
+}
+
+void check_print(const check_report *report, bool every_case, FILE *stream)
+{
+    text out = {0};
+    for (size_t index = 0; index < report->results.count; index++) {
+        const case_result *item = &report->results.items[index];
+        if (every_case || item->result.status == STATUS_FAIL ||
+            item->result.status == STATUS_ERROR) {
+            add_case(&out, report, item);
+        }
+    }
+    text_add(&out, "%s", out.length ? "\n" : "");
+    add_table(&out, report);
+    add_verdict(&out, report);
+    text_print(&out, stream);
+}

@@ -1,0 +1,116 @@
+#include "suite/compare.h"
+
+#include "support/failure.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct element_verdict {
+    int slot;
+    int64_t offset;
+    double actual, expected, limit;
+} element_verdict;
+
+/* Returns the difference. Equal infinities agree; NaN agrees with nothing. */
+static double judge(comparison *result, const array *output, const element_verdict *one)
+{
+    double difference = one->actual == one->expected ? 0 : fabs(one->actual - one->expected);
+    difference = isnan(difference) ? INFINITY : difference;
+    double fraction = difference == 0 ? 0 : difference / one->limit;
+    fraction = isnan(fraction) ? INFINITY : fraction;
+    result->compared_count++;
+    result->wrong_count += fraction > 1;
+    if (fraction > result->worst_fraction || result->compared_count == 1) {
+        result->worst_fraction = fraction;
+        result->slot = one->slot;
+        result->actual = one->actual;
+        result->expected = one->expected;
+        result->limit = one->limit;
+        array_locate(output, one->offset, result->indices);
+    }
+    return difference;
+}
+
+static double compare_rows(comparison *result, int slot, const expected_rows *rows,
+                           const array *output)
+{
+    double largest = 0;
+    double *actual = allocate((size_t)rows->width, sizeof *actual);
+    for (int64_t row = 0; row < rows->count; row++) {
+        array_load(output, rows->offsets[row], rows->width, actual);
+        for (int64_t column = 0; column < rows->width; column++) {
+            int64_t index = row * rows->width + column;
+            element_verdict one = {slot, rows->offsets[row] + column, actual[column],
+                                   rows->values[index], rows->limits[index]};
+            largest = fmax(largest, judge(result, output, &one));
+        }
+    }
+    free(actual);
+    return largest;
+}
+
+static void find_nan(comparison *result, int slot, const array *output)
+{
+    int64_t width = array_width(output);
+    double *actual = allocate((size_t)width, sizeof *actual);
+    for (int64_t row = 0; row < array_row_count(output); row++) {
+        int64_t offset = array_row_offset(output, row);
+        array_load(output, offset, width, actual);
+        for (int64_t column = 0; column < width; column++) {
+            if (isnan(actual[column])) {
+                judge(result, output, &(element_verdict){slot, offset + column, NAN, NAN, 0});
+            }
+        }
+    }
+    free(actual);
+}
+
+comparison compare_outputs(const problem *subject, const expectation *expected,
+                           const array *outputs)
+{
+    comparison result = {0};
+    bool first = true;
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        if (!problem_has_output(subject, slot)) {
+            continue;
+        }
+        double largest = compare_rows(&result, slot, &expected->outputs[slot], &outputs[slot]);
+        result.max_difference = first ? largest : result.max_difference;
+        first = false;
+        if (expected->row_count < expected->total_row_count && result.wrong_count == 0) {
+            find_nan(&result, slot, &outputs[slot]);
+        }
+    }
+    return result;
+}
+
+void comparison_describe(const comparison *result, const problem *subject, char *out, size_t size)
+{
+    if (result->compared_count == 0) {
+        (void)snprintf(out, size, "the outputs are empty");
+        return;
+    }
+    (void)snprintf(out, size, "%s%s is %.9g, expected %.9g +/- %.2g",
+                   subject->operation->slots[result->slot].name,
+                   format_tuple(subject->tensors[result->slot].rank, result->indices).string,
+                   result->actual, result->expected, result->limit);
+}
+
+bool gaps_are_untouched(const array *output)
+{
+    size_t row_bytes = (size_t)element_bytes(output->dtype, array_width(output));
+    int64_t row_count = array_row_count(output);
+    if (row_bytes * (size_t)row_count == output->size_bytes) {
+        return true;
+    }
+    uint8_t *gaps = memcpy(allocate(output->size_bytes, 1), output->data, output->size_bytes);
+    for (int64_t row = 0; row < row_count; row++) {
+        memset(gaps + element_bytes(output->dtype, array_row_offset(output, row)), POISON_BYTE,
+               row_bytes);
+    }
+    bool untouched = is_poison(gaps, output->size_bytes);
+    free(gaps);
+    return untouched;
+}

@@ -1,0 +1,28 @@
+/* Judges outputs against an expectation, element by element. */
+#ifndef HOST_SUITE_COMPARE_H
+#define HOST_SUITE_COMPARE_H
+
+#include "reference/reference.h"
+
+typedef struct comparison {
+    /* Of the limit, at the worst element: above 1 fails. NaN and infinity count as infinite. */
+    double worst_fraction;
+    double max_difference; /* the largest absolute one, in the first output */
+    int64_t wrong_count, compared_count;
+    /* The worst element. */
+    int slot;
+    int64_t indices[AK_MAX_RANK];
+    double actual, expected, limit;
+} comparison;
+
+/* `outputs` go by slot. Where rows were sampled, the others must at least hold no NaN. */
+comparison compare_outputs(const problem *subject, const expectation *expected,
+                           const array *outputs);
+
+/* Where the worst element is and what it holds. */
+void comparison_describe(const comparison *result, const problem *subject, char *out, size_t size);
+
+/* Whether the bytes between the rows of a poisoned output are still poison. */
+bool gaps_are_untouched(const array *output);
+
+#endif

@@ -1,0 +1,48 @@
+#include "suite/runner.h"
+#include "support/system.h"
+
+/* Neighbouring cases tend to share a program, so threads take them this far apart. A prime. */
+static const size_t scatter = 104729;
+
+typedef struct planning_job {
+    const selection *chosen;
+    const fleet *group;
+    const run_settings *settings;
+    size_t count;
+} planning_job;
+
+/* The device keeps the programs. A failure is met again, and reported, when the case runs. */
+static void plan_one(void *user, size_t task)
+{
+    const planning_job *job = user;
+    size_t pair = (size_t)((uint64_t)task * scatter % job->count);
+    const selected_case *which = &job->chosen->cases[pair % job->chosen->count];
+    const target *where = &job->group->targets[pair / job->chosen->count];
+    const operation *kind = which->row->builder->operation;
+    if (!where->on->device || !target_runs(where, kind->id)) {
+        return;
+    }
+    if (job->settings->progress) {
+        job->settings->progress("planning", task, job->count, which->name);
+    }
+    test_case sized = case_sized_for(which->row, device_is_software(&where->on->info));
+    ak_plan_options options = plan_options_for(&sized, where, job->settings);
+    problem subject;
+    ak_plan *plan = NULL;
+    if (case_define(&sized, &subject) &&
+        kind->plan(&subject, where->on->device, &options, &plan) == AK_OK) {
+        ak_plan_destroy(plan);
+    }
+    problem_free(&subject);
+}
+
+void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings)
+{
+    for (size_t index = 0; index < group->target_count; index++) {
+        if (!group->targets[index].off_reason) {
+            (void)fleet_open_device(group->context, group->targets[index].on);
+        }
+    }
+    planning_job job = {chosen, group, settings, chosen->count * group->target_count};
+    system_run_parallel(job.count, plan_one, &job);
+}

@@ -1,0 +1,123 @@
+#include "suite/runner.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* One case at one size, on the targets that run that size. */
+typedef struct heat {
+    const run_settings *settings;
+    ak_context *context;
+    case_result *entries;
+    attempt *attempts;
+    size_t count;
+} heat;
+
+ak_plan_options plan_options_for(const test_case *row, const target *where,
+                                 const run_settings *settings)
+{
+    return (ak_plan_options){.struct_size = sizeof(ak_plan_options),
+                             .splits = row->splits,
+                             .variant = where->variant,
+                             .tunables = settings->tunables};
+}
+
+static void retire(fleet_device *member, const char *reason)
+{
+    (void)snprintf(member->trouble, sizeof member->trouble, "%.500s", reason);
+}
+
+static void start_entry(const heat *work, size_t index, const prepared_case *prepared)
+{
+    const target *where = work->entries[index].where;
+    attempt *state = &work->attempts[index];
+    if (where->on->trouble[0]) {
+        failure_set("the device failed earlier: %s", where->on->trouble);
+        outcome_end(&state->result, STATUS_SKIP);
+    } else if (fleet_open_device(work->context, where->on) != AK_OK) {
+        outcome_end(&state->result, STATUS_ERROR);
+        retire(where->on, failure_message());
+    } else if (prepared->row->flags & CASE_DECIMAL_COMMA) {
+        state->result = run_in_comma_locale(prepared, where, work->settings);
+    } else {
+        ak_plan_options options = plan_options_for(prepared->row, where, work->settings);
+        attempt_start(state, prepared, where->on->device, where->on->stream, &options);
+    }
+}
+
+static void run_round(const heat *work, const prepared_case *prepared)
+{
+    for (size_t index = 0; index < work->count; index++) {
+        attempt *state = &work->attempts[index];
+        fleet_device *member = work->entries[index].where->on;
+        if (prepared->round == 0) {
+            start_entry(work, index, prepared);
+        } else {
+            attempt_continue(state, prepared);
+        }
+        if (state->result.cause == AK_ERROR_TIMEOUT ||
+            state->result.cause == AK_ERROR_DEVICE_LOST) {
+            retire(member, state->result.message);
+        }
+        if (prepared->round + 1 >= prepared->row->rounds) {
+            attempt_close(state);
+        }
+    }
+}
+
+static void run_heat(heat *work, const test_case *row)
+{
+    work->attempts = allocate(work->count, sizeof *work->attempts);
+    prepared_case prepared;
+    bool ready = prepared_create(&prepared, row, work->settings->seed);
+    while (ready) {
+        run_round(work, &prepared);
+        if (prepared.round + 1 >= row->rounds) {
+            break;
+        }
+        ready = prepared_advance(&prepared);
+    }
+    for (size_t index = 0; index < work->count; index++) {
+        attempt *state = &work->attempts[index];
+        if (!ready) {
+            outcome_end(&state->result, STATUS_ERROR);
+            attempt_close(state);
+        }
+        work->entries[index].result = state->result;
+    }
+    prepared_free(&prepared);
+    free(work->attempts);
+}
+
+static void run_case(const selected_case *which, bool reduced, const fleet *group,
+                     const run_settings *settings, result_list *results)
+{
+    heat work = {.settings = settings,
+                 .context = group->context,
+                 .entries = results->items + results->count};
+    for (size_t index = 0; index < group->target_count; index++) {
+        const target *where = &group->targets[index];
+        if (target_runs(where, which->row->builder->operation->id) &&
+            case_is_reduced(which->row, device_is_software(&where->on->info)) == reduced) {
+            work.entries[work.count++] = (case_result){.which = which, .where = where};
+        }
+    }
+    if (work.count > 0) {
+        test_case sized = case_sized_for(which->row, reduced);
+        run_heat(&work, &sized);
+        results->count += work.count;
+    }
+}
+
+result_list run_cases(const selection *chosen, fleet *group, const run_settings *settings)
+{
+    result_list results = {allocate(chosen->count * group->target_count, sizeof(case_result)), 0};
+    plan_ahead(chosen, group, settings);
+    for (size_t index = 0; index < chosen->count; index++) {
+        if (settings->progress) {
+            settings->progress("checking", index, chosen->count, chosen->cases[index].name);
+        }
+        run_case(&chosen->cases[index], false, group, settings, &results);
+        run_case(&chosen->cases[index], true, group, settings, &results);
+    }
+    return results;
+}

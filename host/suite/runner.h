@@ -1,0 +1,42 @@
+/* Runs selected cases on every target of a fleet. */
+#ifndef HOST_SUITE_RUNNER_H
+#define HOST_SUITE_RUNNER_H
+
+#include "suite/attempt.h"
+#include "suite/fleet.h"
+#include "suite/selection.h"
+
+typedef struct run_settings {
+    uint64_t seed;
+    const char *tunables;
+    const ak_context_params *context_params; /* those of the fleet's context */
+    /* Told how far a stage has come; may be called from several threads at once. May be NULL. */
+    void (*progress)(const char *stage, size_t done, size_t total, const char *name);
+} run_settings;
+
+typedef struct case_result {
+    const selected_case *which;
+    const target *where;
+    outcome result;
+} case_result;
+
+/* Points into the selection and the fleet. */
+typedef struct result_list {
+    case_result *items;
+    size_t count;
+} result_list;
+
+/* One result for each case on each target that has the case's operation. Free `items`. */
+result_list run_cases(const selection *chosen, fleet *group, const run_settings *settings);
+
+ak_plan_options plan_options_for(const test_case *row, const target *where,
+                                 const run_settings *settings);
+
+/* Builds the programs that the cases need, on every core, so that no case waits for a compiler. */
+void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings);
+
+/* Runs a CASE_DECIMAL_COMMA case, in contexts of its own. No other thread may be at work. */
+outcome run_in_comma_locale(const prepared_case *prepared, const target *where,
+                            const run_settings *settings);
+
+#endif

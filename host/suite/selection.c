@@ -1,0 +1,89 @@
+#include "suite/selection.h"
+
+#include "support/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void consider(selection *chosen, const char *suite, const test_case *row, const char *filter)
+{
+    selected_case candidate = {.row = row};
+    (void)snprintf(candidate.name, sizeof candidate.name, "%s/%s", suite, row->name);
+    if (!filter || glob_matches(filter, candidate.name)) {
+        chosen->cases = reallocate(chosen->cases, chosen->count + 1, sizeof *chosen->cases);
+        chosen->cases[chosen->count++] = candidate;
+    }
+}
+
+/* Sets the bit of each suite that `names` lists. */
+static bool find_suites(const char *names, uint64_t *wanted)
+{
+    for (bool more = true; more; names++) {
+        size_t length = strcspn(names, ",");
+        text known = {0};
+        bool found = false;
+        for (size_t index = 0; all_suites[index]; index++) {
+            const char *name = all_suites[index]->name;
+            text_add(&known, "%s%s", index ? ", " : "", name);
+            if (strlen(name) == length && strncmp(name, names, length) == 0) {
+                *wanted |= UINT64_C(1) << index;
+                found = true;
+            }
+        }
+        if (!found) {
+            failure_set("there is no suite \"%.*s\"; the suites are %s", (int)length, names,
+                        text_string(&known));
+        }
+        text_free(&known);
+        if (!found) {
+            return false;
+        }
+        names += length;
+        more = *names == ',';
+    }
+    return true;
+}
+
+bool selection_create(selection *chosen, const selection_rules *rules)
+{
+    *chosen = (selection){0};
+    if (rules->own_case) {
+        consider(chosen, "own", rules->own_case, rules->filter);
+        return true;
+    }
+    uint64_t wanted = rules->suites ? 0 : UINT64_MAX;
+    if (rules->suites && !find_suites(rules->suites, &wanted)) {
+        return false;
+    }
+    bool full = rules->full || rules->suites || rules->filter;
+    for (size_t index = 0; all_suites[index]; index++) {
+        const case_suite *suite = all_suites[index];
+        for (const test_case *row = suite->cases; row < suite->cases + suite->count; row++) {
+            if ((wanted >> index & 1) && (full || !(row->flags & CASE_SLOW))) {
+                consider(chosen, suite->name, row, rules->filter);
+            }
+        }
+    }
+    return true;
+}
+
+void selection_free(selection *chosen)
+{
+    free(chosen->cases);
+    *chosen = (selection){0};
+}
+
+bool case_is_reduced(const test_case *row, bool software)
+{
+    return software && row->software_shape.head_count > 0;
+}
+
+test_case case_sized_for(const test_case *row, bool software)
+{
+    test_case sized = *row;
+    if (case_is_reduced(row, software)) {
+        sized.shape = row->software_shape;
+    }
+    return sized;
+}

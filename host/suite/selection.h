@@ -1,0 +1,32 @@
+/* Which cases a command runs. */
+#ifndef HOST_SUITE_SELECTION_H
+#define HOST_SUITE_SELECTION_H
+
+#include "cases/case.h"
+
+typedef struct selection_rules {
+    const char *suites;        /* comma-separated names */
+    const char *filter;        /* a glob over "suite/case" */
+    bool full;                 /* also implied by either of the above */
+    const test_case *own_case; /* the user's, in place of the tables */
+} selection_rules;
+
+typedef struct selected_case {
+    char name[96]; /* "suite/case" */
+    const test_case *row;
+} selected_case;
+
+typedef struct selection {
+    selected_case *cases;
+    size_t count;
+} selection;
+
+/* Fails on an unknown suite. The selection may be empty. */
+bool selection_create(selection *chosen, const selection_rules *rules);
+void selection_free(selection *chosen);
+
+/* The case as a GPU or a software device runs it. */
+test_case case_sized_for(const test_case *row, bool software);
+bool case_is_reduced(const test_case *row, bool software);
+
+#endif

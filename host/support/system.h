@@ -1,0 +1,36 @@
+/* Every call that host code makes to the operating system. */
+#ifndef HOST_SUPPORT_SYSTEM_H
+#define HOST_SUPPORT_SYSTEM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+/* Seconds on a clock that never goes back. */
+double system_seconds(void);
+
+bool system_is_terminal(FILE *stream);
+
+/* Calls `task` once for each index below `count`, on every core, and returns when all are done. */
+void system_run_parallel(size_t count, void (*task)(void *user, size_t index), void *user);
+
+/* Opens a regular file for reading. On failure: NULL, and the cause without the file's name. */
+FILE *system_open_file(const char *path, uint64_t *size_bytes);
+bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);
+
+/* Whether both paths lead to one existing file. */
+bool system_same_file(const char *first, const char *second);
+
+typedef struct byte_span {
+    const void *data;
+    size_t size_bytes;
+} byte_span;
+
+/* Replaces `path` with the spans, all or nothing. "-" is standard output. */
+bool system_write_file(const char *path, const byte_span *spans, size_t span_count);
+
+/* Whether system_write_file is likely to succeed, asked before work that would be lost. */
+bool system_can_write(const char *path);
+
+#endif

@@ -1,0 +1,259 @@
+#include "tensor/element.h"
+
+#include "support/failure.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    BLOCK = 32,
+    SCALE_BYTES = 2,
+    Q8_BYTES = SCALE_BYTES + BLOCK,
+    Q4_BYTES = SCALE_BYTES + BLOCK / 2
+};
+
+static float float_of_bits(uint32_t bits)
+{
+    float value = 0;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static uint32_t bits_of_float(float value)
+{
+    uint32_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static uint32_t load_16(const uint8_t *bytes)
+{
+    return bytes[0] | (uint32_t)bytes[1] << 8;
+}
+
+static void store_16(uint8_t *bytes, uint32_t bits)
+{
+    bytes[0] = (uint8_t)bits;
+    bytes[1] = (uint8_t)(bits >> 8);
+}
+
+/* Narrows with rounding to odd, after which rounding to 16 bits is as if done in one step. */
+static uint32_t narrow_to_odd(double value)
+{
+    float nearest = (float)value;
+    uint32_t bits = bits_of_float(nearest);
+    if (nearest == value || isnan(value)) {
+        return bits;
+    }
+    return (bits - (fabsf(nearest) > fabs(value))) | 1U;
+}
+
+static uint32_t shift_to_nearest_even(uint32_t bits, unsigned shift)
+{
+    return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1U)) >> shift;
+}
+
+static float load_f16(const uint8_t *bytes)
+{
+    uint32_t bits = load_16(bytes);
+    uint32_t magnitude = (bits & 0x7fffU) << 13;
+    uint32_t scaled = bits_of_float(float_of_bits(magnitude) * 0x1p112F);
+    uint32_t special = magnitude >= 0x7c00U << 13 ? 0x7f800000U : 0;
+    return float_of_bits(scaled | special | (bits & 0x8000U) << 16);
+}
+
+static void store_f16(uint8_t *bytes, double value)
+{
+    uint32_t bits = narrow_to_odd(value);
+    uint32_t magnitude = 0;
+    if (isnan(value)) {
+        magnitude = 0x7e00;
+    } else if (fabs(value) >= 65520) {
+        magnitude = 0x7c00;
+    } else if (fabs(value) < 0x1p-14) {
+        magnitude = (uint32_t)lrint(fabs(value) * 0x1p24);
+    } else {
+        magnitude = shift_to_nearest_even((bits & 0x7fffffffU) - (112U << 23), 13);
+    }
+    store_16(bytes, (bits >> 16 & 0x8000U) | magnitude);
+}
+
+static void decode_f16(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (int64_t index = 0; index < count; index++) {
+        values[index] = load_f16(bytes + 2 * index);
+    }
+}
+
+static void encode_f16(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (int64_t index = 0; index < count; index++) {
+        store_f16(bytes + 2 * index, values[index]);
+    }
+}
+
+static void decode_bf16(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (int64_t index = 0; index < count; index++) {
+        values[index] = float_of_bits(load_16(bytes + 2 * index) << 16);
+    }
+}
+
+static void encode_bf16(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (int64_t index = 0; index < count; index++) {
+        uint32_t rounded = shift_to_nearest_even(narrow_to_odd(values[index]), 16);
+        store_16(bytes + 2 * index, isnan(values[index]) ? 0x7fc0 : rounded);
+    }
+}
+
+static void decode_f32(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (int64_t index = 0; index < count; index++) {
+        float value = 0;
+        memcpy(&value, bytes + 4 * index, sizeof value);
+        values[index] = value;
+    }
+}
+
+static void encode_f32(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (int64_t index = 0; index < count; index++) {
+        float value = (float)values[index];
+        memcpy(bytes + 4 * index, &value, sizeof value);
+    }
+}
+
+static void decode_i32(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (int64_t index = 0; index < count; index++) {
+        int32_t value = 0;
+        memcpy(&value, bytes + 4 * index, sizeof value);
+        values[index] = value;
+    }
+}
+
+static void encode_i32(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (int64_t index = 0; index < count; index++) {
+        int32_t value = (int32_t)values[index];
+        memcpy(bytes + 4 * index, &value, sizeof value);
+    }
+}
+
+static void decode_bool(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (int64_t index = 0; index < count; index++) {
+        values[index] = bytes[index] != 0;
+    }
+}
+
+static void encode_bool(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (int64_t index = 0; index < count; index++) {
+        bytes[index] = values[index] != 0;
+    }
+}
+
+/* Stores the scale that takes the block's largest value to `-steps`, and each value's step. */
+static void quantise_block(const double *values, int steps, uint8_t *scale_bytes, int *levels)
+{
+    double extreme = 0;
+    for (int index = 0; index < BLOCK; index++) {
+        extreme = fabs(values[index]) > fabs(extreme) ? values[index] : extreme;
+    }
+    store_f16(scale_bytes, extreme / -steps);
+    double scale = load_f16(scale_bytes);
+    for (int index = 0; index < BLOCK; index++) {
+        double level = scale != 0 ? values[index] / scale : 0;
+        levels[index] = (int)lrint(fmin(fmax(level, -steps), steps - 1));
+    }
+}
+
+static void decode_q8_0(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q8_BYTES) {
+        double scale = load_f16(bytes);
+        for (int index = 0; index < BLOCK; index++) {
+            values[index] = scale * ((bytes[SCALE_BYTES + index] ^ 0x80) - 0x80);
+        }
+    }
+}
+
+static void encode_q8_0(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q8_BYTES) {
+        int levels[BLOCK];
+        quantise_block(values, 127, bytes, levels);
+        for (int index = 0; index < BLOCK; index++) {
+            bytes[SCALE_BYTES + index] = (uint8_t)levels[index];
+        }
+    }
+}
+
+static void decode_q4_0(const uint8_t *bytes, int64_t count, double *values)
+{
+    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q4_BYTES) {
+        double scale = load_f16(bytes);
+        for (int index = 0; index < BLOCK / 2; index++) {
+            values[index] = scale * ((bytes[SCALE_BYTES + index] & 15) - 8);
+            values[index + BLOCK / 2] = scale * ((bytes[SCALE_BYTES + index] >> 4) - 8);
+        }
+    }
+}
+
+static void encode_q4_0(const double *values, int64_t count, uint8_t *bytes)
+{
+    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q4_BYTES) {
+        int levels[BLOCK];
+        quantise_block(values, 8, bytes, levels);
+        for (int index = 0; index < BLOCK / 2; index++) {
+            int high = levels[index + BLOCK / 2] + 8;
+            bytes[SCALE_BYTES + index] = (uint8_t)(levels[index] + 8 + 16 * high);
+        }
+    }
+}
+
+static const element_type types[] = {
+    [AK_F32] = {"f32", 1, 4, 24, -126, decode_f32, encode_f32},
+    [AK_F16] = {"f16", 1, 2, 11, -14, decode_f16, encode_f16},
+    [AK_BF16] = {"bf16", 1, 2, 8, -126, decode_bf16, encode_bf16},
+    [AK_I32] = {"i32", 1, 4, 0, 0, decode_i32, encode_i32},
+    [AK_BOOL] = {"bool", 1, 1, 0, 0, decode_bool, encode_bool},
+    [AK_Q8_0] = {"q8_0", BLOCK, Q8_BYTES, 0, 0, decode_q8_0, encode_q8_0},
+    [AK_Q4_0] = {"q4_0", BLOCK, Q4_BYTES, 0, 0, decode_q4_0, encode_q4_0},
+};
+
+const element_type *element_type_of(ak_dtype dtype)
+{
+    return &types[dtype];
+}
+
+ak_dtype element_type_named(const char *name)
+{
+    for (size_t index = AK_F32; index < COUNT_OF(types); index++) {
+        if (strcmp(types[index].name, name) == 0) {
+            return (ak_dtype)index;
+        }
+    }
+    return 0;
+}
+
+bool element_is_floating(ak_dtype dtype)
+{
+    return types[dtype].precision_bits > 0;
+}
+
+int64_t element_bytes(ak_dtype dtype, int64_t count)
+{
+    const element_type *type = &types[dtype];
+    return (type->block_elements == 1 ? count : count / BLOCK) * type->block_bytes;
+}
+
+double element_spacing(ak_dtype dtype, double value)
+{
+    const element_type *type = &types[dtype];
+    int exponent = value != 0 && isfinite(value) ? ilogb(value) : type->min_exponent;
+    exponent = exponent > type->min_exponent ? exponent : type->min_exponent;
+    return ldexp(1, exponent + 1 - type->precision_bits);
+}
