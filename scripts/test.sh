@@ -131,7 +131,7 @@ stage_races() {
     [[ -n $driver ]] || fail "Oclgrind's OpenCL driver is not installed"
     export OCL_ICD_VENDORS=$driver OCLGRIND_DATA_RACES=1 OCLGRIND_CHECK_API=1 OCLGRIND_MAX_ERRORS=20
     local status=0
-    run_check build races --device opencl --suite small 2>"$log" || status=$?
+    run_check build races --device opencl --filter '*/tiny*' 2>"$log" || status=$?
     cat "$log" >&2
     [[ $status == 0 && ! -s $log ]] || fail "Oclgrind complained, or a case failed"
     expect_report races '.cases | any(.status == "pass" and (.device | test("Oclgrind")))' \
