@@ -37,4 +37,16 @@ typedef struct ak_target {
 /* AK_ERROR_UNSUPPORTED and why, when the variant is disabled or the device cannot run it. */
 ak_status ak_target_check_variant(const ak_target *target, const ak_variant *variant);
 
+/* Merges the tunings for one problem into `values`. Returns the precedence of the latest one that
+ * prefers the variant, from 1, or 0 when none does. */
+uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                               uint32_t size, ak_tunable_values *values);
+
+/* AK_ERROR_UNSUPPORTED and why, when a group is too large for the device. */
+ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes);
+
+/* The time that work takes at the profile's speeds. */
+double ak_target_estimate_ns(const ak_target *target, bool on_matrix_units, double operations,
+                             double bytes);
+
 #endif

@@ -5,7 +5,7 @@
 #include "backend/facts.h"
 
 enum {
-    AK_MAX_TUNABLES = 12,
+    AK_MAX_TUNABLES = 16,
     AK_MAX_VARIANTS = 32,
     AK_REASON_BYTES = 512
 };

@@ -1,0 +1,69 @@
+/* The argument block of every attention kernel. */
+#ifndef AK_KERNELS_ATTENTION_ARGS_H
+#define AK_KERNELS_ATTENTION_ARGS_H
+
+#define VIEW_Q 0
+#define VIEW_K 1 /* paged: the batch axis counts pages */
+#define VIEW_V 2
+#define VIEW_OUT 3
+#define VIEW_LSE 4
+#define VIEW_MASK 5
+#define VIEW_KV_LENS 6
+#define VIEW_SINKS 7
+#define VIEW_SLOPES 8
+#define VIEW_PAGE_TABLE 9
+#define VIEW_Q_STARTS 10
+#define VIEW_K_STARTS 11
+#define VIEW_WORKSPACE 12
+#define ATTENTION_VIEW_COUNT 13
+
+/* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
+#define CALL_ALIGNED 1u /* rows of Q, K, V and the output are whole 16-byte chunks */
+#define CALL_HAS_LSE 2u
+#define CALL_HAS_KV_LENS 4u
+#define CALL_HAS_SINKS 8u
+#define CALL_HAS_OFFSET 16u
+#define CALL_PACKED 32u
+
+#define UNBOUNDED_WINDOW (1 << 30)
+
+/* A split's result for one row is its maximum, its sum, padding, then its unscaled output. */
+#define PARTIAL_HEADER_BYTES 16u
+#define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + ((value_size) + 3u) / 4u * 16u)
+
+#define MERGE_COLUMNS 32u /* of one row, merged by one group */
+
+STRUCT(attention_args) {
+    tensor_view views[ATTENTION_VIEW_COUNT];
+    uint32_t flags;
+    uint32_t batch_count;
+    uint32_t head_count;
+    uint32_t group_size; /* query heads on one KV head */
+
+    uint32_t q_len;  /* packed: all tokens */
+    uint32_t kv_len; /* likewise */
+    int32_t offset;
+    uint32_t page_count;
+
+    int32_t window_left;
+    int32_t window_right;   /* 0 for causal attention */
+    uint32_t mask_key_step; /* 0 when the mask is broadcast over keys */
+    uint32_t tile_heads;    /* heads interleaved in a tile's rows: 1, or group_size to decode */
+
+    uint32_t tile_rows;
+    uint32_t row_tile_count; /* along one sequence; packed: along all */
+    uint32_t first_tile;     /* of those whose splits the workspace holds at once */
+    uint32_t split_count;
+
+    uint32_t partial_rows; /* of each tile that the workspace has room for */
+    float dot_scale;       /* what a dot product is multiplied by, unless RAW_SCORES */
+    float softcap;
+    float score_unit; /* a kernel's score times this is the true score */
+
+    float log2_scale; /* score_unit * log2(e) */
+    float max_slack;  /* how far a score may pass a row's maximum before that must move */
+    uint32_t padding0;
+    uint32_t padding1;
+};
+
+#endif

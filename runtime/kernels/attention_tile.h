@@ -1,0 +1,162 @@
+/* Which queries and keys a group works on. Every attention variant shares this.
+ *
+ * A tile is `tile_rows` rows of one sequence. Row r is query r / tile_heads of head
+ * first_head + r % tile_heads. The last tiles of a sequence see the most keys, so they go first. */
+#ifndef AK_KERNELS_ATTENTION_TILE_H
+#define AK_KERNELS_ATTENTION_TILE_H
+
+#include "runtime/kernels/tensor_io.h"
+
+#include "runtime/kernels/attention_args.h"
+
+DECLARE_ARGS(attention_args);
+
+#define CALL_IS(flag) ((args.flags & (flag)) != 0u)
+
+STRUCT(attention_tile) {
+    uint batch;
+    uint first_head;
+    uint first_row;
+    uint row_count; /* 0 for a tile past the end of its sequence */
+    uint q_start;   /* of the sequence among packed ones */
+    uint k_start;
+    uint kv_len;
+    int offset;
+};
+
+STRUCT(attention_row) {
+    bool exists; /* one that does not still has addresses that are safe to read */
+    uint batch;
+    uint head;
+    uint query; /* its index in Q */
+    int position;
+};
+
+/* The keys that a group visits, in whole steps from `begin`. */
+STRUCT(key_range) {
+    uint begin;
+    uint end;
+    int plain_begin; /* every row of the tile sees every key from here */
+    int plain_end;   /* to here */
+    uint64_t k_address;
+    uint64_t v_address;
+};
+
+/* Packed sequence b owns the tiles from here on: enough for its length, without a prefix sum. */
+FUNCTION uint first_packed_tile(CONTEXT, uint batch)
+{
+    return load_index(args.views[VIEW_Q_STARTS].address, batch, args.q_len) / args.tile_rows + batch;
+}
+
+FUNCTION uint find_packed_sequence(CONTEXT, uint row_tile)
+{
+    uint low = 0u;
+    uint high = args.batch_count;
+    KEEP_LOOP while (high - low > 1u) {
+        uint middle = (low + high) / 2u;
+        if (first_packed_tile(PASS, middle) <= row_tile)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Where a packed sequence starts, and its length. */
+FUNCTION uint2 packed_span(uint64_t starts, uint batch, uint total)
+{
+    uint start = load_index(starts, batch, total);
+    return make_uint2(start, max(load_index(starts, batch + 1u, total), start) - start);
+}
+
+FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
+{
+    uint head_tiles = args.head_count / args.tile_heads;
+    uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
+    uint row_tile = args.row_tile_count - 1u - tile_index / columns;
+    uint2 queries = make_uint2(0u, args.q_len);
+    uint2 keys = make_uint2(0u, args.kv_len);
+
+    attention_tile tile;
+    tile.first_head = tile_index % head_tiles * args.tile_heads;
+    tile.batch = tile_index % columns / head_tiles;
+    if (CALL_IS(CALL_PACKED)) {
+        tile.batch = find_packed_sequence(PASS, row_tile);
+        row_tile = smaller(row_tile - first_packed_tile(PASS, tile.batch),
+                           args.q_len / args.tile_rows + 1u);
+        queries = packed_span(args.views[VIEW_Q_STARTS].address, tile.batch, args.q_len);
+        keys = packed_span(args.views[VIEW_K_STARTS].address, tile.batch, args.kv_len);
+    }
+    tile.q_start = queries.x;
+    tile.k_start = keys.x;
+    tile.kv_len = keys.y;
+    if (CALL_IS(CALL_HAS_KV_LENS))
+        tile.kv_len = load_index(args.views[VIEW_KV_LENS].address, tile.batch, keys.y);
+    tile.offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(tile.kv_len) - to_int(queries.y);
+
+    uint sequence_rows = queries.y * args.tile_heads;
+    tile.first_row = smaller(row_tile * args.tile_rows, sequence_rows);
+    tile.row_count = smaller(sequence_rows - tile.first_row, args.tile_rows);
+    return tile;
+}
+
+FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
+{
+    uint sequence_row = tile.first_row + index;
+    uint query = args.tile_heads == 1u ? sequence_row : sequence_row / args.tile_heads;
+    attention_row row;
+    row.exists = index < tile.row_count;
+    row.batch = tile.batch;
+    row.head = tile.first_head + (sequence_row - query * args.tile_heads);
+    row.query = row.exists ? tile.q_start + query : 0u;
+    row.position = to_int(query) + tile.offset;
+    return row;
+}
+
+#define ADDRESS_OF_ROW(view, row) row_address(args.views[view], (row).batch, (row).head, (row).query)
+
+/* Skips the steps that no row can see, and shares the rest evenly among the splits. */
+FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint step_keys)
+{
+    int first_position = locate_row(PASS, tile, 0u).position;
+    int last_position = locate_row(PASS, tile, max(tile.row_count, 1u) - 1u).position;
+    int kv_len = tile.row_count == 0u ? 0 : to_int(tile.kv_len);
+    uint begin = to_uint(max(first_position - args.window_left, 0));
+    uint end = to_uint(max(min(last_position + args.window_right + 1, kv_len), 0));
+    begin = begin < end ? begin / step_keys * step_keys : end;
+    uint split_keys = DIVIDE_UP(DIVIDE_UP(end - begin, step_keys), args.split_count) * step_keys;
+
+    key_range keys;
+    keys.begin = smaller(begin + split * split_keys, end);
+    keys.end = smaller(keys.begin + split_keys, end);
+    keys.plain_begin = last_position - args.window_left;
+    keys.plain_end = min(first_position + args.window_right + 1, kv_len);
+
+    uint kv_head = tile.first_head / args.group_size;
+    uint batch = PAGE_SIZE != 0 ? 0u : tile.batch;
+    keys.k_address = row_address(args.views[VIEW_K], batch, kv_head, tile.k_start);
+    keys.v_address = row_address(args.views[VIEW_V], batch, kv_head, tile.k_start);
+    return keys;
+}
+
+FUNCTION bool step_is_plain(key_range keys, uint first_key, uint step_keys)
+{
+    return to_int(first_key) >= keys.plain_begin && to_int(first_key + step_keys) <= keys.plain_end;
+}
+
+/* The row of K or V for a key. Keys past kv_len repeat the last one, so nothing there is read.
+ * The row strides of K and V are within 32 bits. */
+FUNCTION uint64_t key_address(CONTEXT, attention_tile tile, key_range keys, uint view, uint key)
+{
+    uint64_t address = view == VIEW_K ? keys.k_address : keys.v_address;
+    uint row = smaller(key, tile.kv_len - 1u);
+#if PAGE_SIZE
+    uint64_t pages = row_address(args.views[VIEW_PAGE_TABLE], tile.batch, 0u, 0u);
+    uint page = load_index(pages, row / PAGE_SIZE, args.page_count - 1u);
+    address += to_u64(page) * args.views[view].batch_stride;
+    row %= PAGE_SIZE;
+#endif
+    return address + to_u64(row) * to_u64(to_uint(args.views[view].row_stride));
+}
+
+#endif

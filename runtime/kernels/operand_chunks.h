@@ -1,0 +1,69 @@
+/* Reads K and V for the matrix units, in chunks of eight 16-bit operands. Fetching and unpacking
+ * are apart, so that a kernel can compute while its loads are in flight. */
+#ifndef AK_KERNELS_OPERAND_CHUNKS_H
+#define AK_KERNELS_OPERAND_CHUNKS_H
+
+#include "runtime/kernels/tensor_io.h"
+
+#define CHUNK_ELEMENTS 8u
+
+STRUCT(fetched_chunk) {
+    uint4 words; /* two elements each */
+    uint scale_bits;
+};
+
+/* The row holds whole chunks, aligned to 16 bytes unless it is quantised. */
+FUNCTION fetched_chunk fetch_chunk(uint64_t row, uint column, uint dtype)
+{
+    fetched_chunk chunk;
+    if (IS_QUANTISED(dtype)) {
+        uint64_t quants = quant_address(row, column, dtype);
+        chunk.words = make_uint4(load_u16(quants), load_u16(quants + 2u), load_u16(quants + 4u),
+                                 load_u16(quants + 6u));
+        chunk.scale_bits = load_u16(block_address(row, column, dtype));
+    } else {
+        chunk.words = load_u32x4(row + column * 2u);
+        chunk.scale_bits = 0u;
+    }
+    return chunk;
+}
+
+FUNCTION uint dequantise_pair(uint bytes, float scale, uint column, uint dtype, uint operand_dtype)
+{
+    float2 values = unpack_quants(bytes, column, dtype) * scale;
+    if (operand_dtype == DTYPE_F16)
+        return pack_f16x2_quickly(values);
+    return pack_pair(values.x, values.y, operand_dtype);
+}
+
+FUNCTION uint4 unpack_chunk(fetched_chunk chunk, uint column, uint dtype, uint operand_dtype)
+{
+    if (!IS_QUANTISED(dtype))
+        return chunk.words;
+    float scale = unpack_f16x2(chunk.scale_bits).x;
+    return make_uint4(dequantise_pair(chunk.words.x, scale, column, dtype, operand_dtype),
+                      dequantise_pair(chunk.words.y, scale, column, dtype, operand_dtype),
+                      dequantise_pair(chunk.words.z, scale, column, dtype, operand_dtype),
+                      dequantise_pair(chunk.words.w, scale, column, dtype, operand_dtype));
+}
+
+FUNCTION uint gather_pair(uint64_t row, uint column, uint size)
+{
+    uint first = load_u16(row + smaller(column, size - 1u) * 2u);
+    uint second = load_u16(row + smaller(column + 1u, size - 1u) * 2u);
+    return (column < size ? first : 0u) | (column + 1u < size ? second << 16 : 0u);
+}
+
+/* A chunk of a row of any alignment and size, with zeros past its end. */
+FUNCTION uint4 gather_chunk(uint64_t row, uint column, uint size, uint dtype, uint operand_dtype)
+{
+    if (IS_QUANTISED(dtype)) {
+        fetched_chunk chunk = fetch_chunk(row, smaller(column, size - CHUNK_ELEMENTS), dtype);
+        return column < size ? unpack_chunk(chunk, column, dtype, operand_dtype)
+                             : make_uint4(0u, 0u, 0u, 0u);
+    }
+    return make_uint4(gather_pair(row, column, size), gather_pair(row, column + 2u, size),
+                      gather_pair(row, column + 4u, size), gather_pair(row, column + 6u, size));
+}
+
+#endif

@@ -1,0 +1,46 @@
+#include "plan/design.h"
+
+#include <string.h>
+
+#include "kernels/common.h"
+
+_Static_assert(sizeof(tensor_view) == AK_VIEW_BYTES, "backends step through views by this size");
+_Static_assert(DTYPE_F32 == AK_F32 && DTYPE_F16 == AK_F16 && DTYPE_BF16 == AK_BF16 &&
+                   DTYPE_BOOL == AK_BOOL && DTYPE_Q8_0 == AK_Q8_0 && DTYPE_Q4_0 == AK_Q4_0,
+               "kernels take ak_dtype values as they are");
+
+ak_program_spec *ak_design_add_program(ak_design *design, const char *name, const char *file,
+                                       uint32_t view_count, uint32_t args_bytes, uint32_t *index)
+{
+    *index = design->program_count++;
+    ak_program_spec *spec = &design->programs[*index];
+    *spec = (ak_program_spec){
+        .name = name, .file = file, .view_count = view_count, .args_bytes = args_bytes};
+    return spec;
+}
+
+uint32_t ak_design_value(ak_design *design, uint32_t tunable, uint32_t fallback)
+{
+    if (!design->values.at[tunable])
+        design->values.at[tunable] = fallback;
+    return design->values.at[tunable];
+}
+
+bool ak_operand_is_aligned(const ak_operand *operand, uint64_t bytes)
+{
+    const uint64_t *strides = operand->stride_bytes;
+    return (operand->offset_bytes | strides[0] | strides[1] | strides[2]) % bytes == 0;
+}
+
+void ak_step_set_args(ak_step *step, const void *args, size_t args_bytes,
+                      const ak_operand *operands, uint32_t operand_count)
+{
+    memcpy(step->args, args, args_bytes);
+    for (size_t i = 0; i < operand_count; i++) {
+        const ak_operand *operand = &operands[i];
+        const tensor_view view = {operand->offset_bytes, operand->stride_bytes[0],
+                                  operand->stride_bytes[1], operand->stride_bytes[2]};
+        memcpy((char *)step->args + i * sizeof view, &view, sizeof view);
+        step->buffers[i] = operand->buffer;
+    }
+}

@@ -1,0 +1,47 @@
+/* A design is the planner's answer for one variant: the programs to build, and what it needs to
+ * turn later calls into steps. */
+#ifndef AK_PLAN_DESIGN_H
+#define AK_PLAN_DESIGN_H
+
+#include "plan/matrix_layout.h"
+#include "plan/spec.h"
+#include "plan/step.h"
+#include "plan/target.h"
+
+enum {
+    AK_MAX_DESIGN_PROGRAMS = 4
+};
+
+/* Each operation's design starts with this. */
+typedef struct ak_design {
+    const ak_target *target;
+    const ak_variant *variant;
+    ak_tunable_values values; /* in: those that are fixed; out: all that are in use */
+    uint32_t splits;          /* in: ak_plan_options.splits */
+    uint64_t workspace_bytes;
+    uint32_t program_count;
+    ak_program_spec programs[AK_MAX_DESIGN_PROGRAMS];
+} ak_design;
+
+/* A checked tensor, with its outer axes in the order that the kernel expects. */
+typedef struct ak_operand {
+    ak_buffer *buffer; /* NULL when absent */
+    uint64_t offset_bytes;
+    uint64_t stride_bytes[3];
+} ak_operand;
+
+/* Appends a program, and gives its index. */
+ak_program_spec *ak_design_add_program(ak_design *design, const char *name, const char *file,
+                                       uint32_t view_count, uint32_t args_bytes, uint32_t *index);
+
+/* A tunable's value, which becomes `fallback` if it is not fixed. */
+uint32_t ak_design_value(ak_design *design, uint32_t tunable, uint32_t fallback);
+
+/* Whether every row of the operand starts on a multiple of `bytes`. */
+bool ak_operand_is_aligned(const ak_operand *operand, uint64_t bytes);
+
+/* Sets a step's argument block, then its views and buffers from `operands`. */
+void ak_step_set_args(ak_step *step, const void *args, size_t args_bytes,
+                      const ak_operand *operands, uint32_t operand_count);
+
+#endif

@@ -1,0 +1,54 @@
+#include "plan/target.h"
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+
+ak_status ak_target_check_variant(const ak_target *target, const ak_variant *variant)
+{
+    for (uint32_t i = 0; i < ak_variant_count(); i++)
+        if (ak_variant_at(i) == variant && (target->profile.disabled_variants >> i & 1))
+            return ak_fail(AK_ERROR_UNSUPPORTED, "it is disabled");
+    if (variant->api && variant->api != target->facts.api)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it needs %s",
+                       variant->api == AK_API_VULKAN ? "Vulkan" : "OpenCL");
+    return variant->check_device ? variant->check_device(&target->facts) : AK_OK;
+}
+
+uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                               uint32_t size, ak_tunable_values *values)
+{
+    uint32_t preference = 0;
+    for (uint32_t i = 0; i < target->profile.tuning_count; i++) {
+        const ak_tuning *tuning = &target->profile.tunings[i];
+        if (tuning->variant != variant || (tuning->dtype && tuning->dtype != dtype) ||
+            size < tuning->min_size || (tuning->max_size && size > tuning->max_size))
+            continue;
+        for (uint32_t t = 0; t < variant->tunable_count; t++)
+            if (tuning->values.at[t])
+                values->at[t] = tuning->values.at[t];
+        if (tuning->preferred)
+            preference = i + 1;
+    }
+    return preference;
+}
+
+ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes)
+{
+    const ak_device_facts *facts = &target->facts;
+    if (threads > facts->max_group_threads)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "its tiles need %u threads and the device allows %u",
+                       threads, facts->max_group_threads);
+    if (local_bytes > facts->local_memory_bytes)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "its tiles need %u bytes of local memory and the device has %u", local_bytes,
+                       facts->local_memory_bytes);
+    return AK_OK;
+}
+
+double ak_target_estimate_ns(const ak_target *target, bool on_matrix_units, double operations,
+                             double bytes)
+{
+    const ak_profile *profile = &target->profile;
+    return AK_MAX(operations / (on_matrix_units ? profile->matrix_gflops : profile->gflops),
+                  bytes / profile->gigabytes_per_second);
+}

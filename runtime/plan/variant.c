@@ -1,0 +1,132 @@
+#include "plan/variant.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/status.h"
+#include "plan/variant_table.h"
+
+static const char *const operation_names[] = {
+    [AK_OP_ATTENTION] = "attention",
+    [AK_OP_SOFTMAX] = "softmax",
+};
+
+static const ak_variant *const variants[] = {
+    &ak_attention_matrix_variant,
+    &ak_attention_portable_variant,
+    &ak_softmax_subgroup_variant,
+    &ak_softmax_portable_variant,
+};
+
+_Static_assert(AK_COUNT(variants) <= AK_MAX_VARIANTS, "a set of variants has one bit for each");
+
+uint32_t ak_variant_count(void)
+{
+    return AK_COUNT(variants);
+}
+
+const ak_variant *ak_variant_at(uint32_t index)
+{
+    return variants[index];
+}
+
+const ak_variant *ak_variant_find(ak_operation operation, const char *name)
+{
+    for (uint32_t i = 0; i < AK_COUNT(variants); i++)
+        if (variants[i]->operation == operation && strcmp(variants[i]->name, name) == 0)
+            return variants[i];
+    return NULL;
+}
+
+static uint32_t variants_named(const char *name)
+{
+    uint32_t set = 0;
+    for (uint32_t i = 0; i < AK_COUNT(variants); i++)
+        if (strcmp(variants[i]->name, name) == 0)
+            set |= 1u << i;
+    return set;
+}
+
+ak_status ak_variant_set_add(uint32_t *set, const char *name)
+{
+    const uint32_t named = variants_named(name);
+    *set |= named;
+    if (named)
+        return AK_OK;
+    char names[AK_REASON_BYTES] = "";
+    uint32_t listed = 0;
+    for (uint32_t i = 0; i < AK_COUNT(variants); i++) {
+        if (!(listed >> i & 1))
+            ak_append(names, sizeof names, "%s%s", listed ? ", " : "", variants[i]->name);
+        listed |= variants_named(variants[i]->name);
+    }
+    return ak_fail(AK_ERROR_INVALID, "there is no variant \"%s\"; the variants are %s", name, names);
+}
+
+const char *ak_operation_name(ak_operation operation)
+{
+    return (size_t)operation < AK_COUNT(operation_names) ? operation_names[operation] : NULL;
+}
+
+ak_operation ak_operation_find(const char *name)
+{
+    size_t operation = AK_COUNT(operation_names) - 1;
+    while (operation > 0 && strcmp(operation_names[operation], name) != 0)
+        operation--;
+    return (ak_operation)operation;
+}
+
+ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,
+                         int64_t value)
+{
+    char names[AK_REASON_BYTES] = "";
+    for (uint32_t i = 0; i < variant->tunable_count; i++) {
+        const ak_tunable *tunable = &variant->tunables[i];
+        ak_append(names, sizeof names, "%s%s", i ? ", " : "", tunable->name);
+        if (strcmp(tunable->name, name) != 0)
+            continue;
+        if (value < tunable->min || value > tunable->max ||
+            (tunable->power_of_two && (value & (value - 1)) != 0))
+            return ak_fail(AK_ERROR_INVALID, "tunable %s is %" PRId64 "; it must be %s from %u to %u",
+                           name, value, tunable->power_of_two ? "a power of two" : "a whole number",
+                           tunable->min, tunable->max);
+        values->at[i] = (uint32_t)value;
+        return AK_OK;
+    }
+    return ak_fail(AK_ERROR_INVALID, "%s variant %s has no tunable \"%s\"; it has %s",
+                   ak_operation_name(variant->operation), variant->name, name, names);
+}
+
+ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values)
+{
+    for (const char *item = text + strspn(text, ", "); *item; item += strspn(item, ", ")) {
+        char name[64] = "";
+        const size_t name_length = strcspn(item, "=,");
+        char *end = NULL;
+        long long value = 0;
+        errno = 0;
+        if (item[name_length] == '=' && name_length < sizeof name) {
+            memcpy(name, item, name_length);
+            value = strtoll(item + name_length + 1, &end, 10);
+        }
+        if (!end || errno || end == item + name_length + 1 || !strchr(", ", *end))
+            return ak_fail(AK_ERROR_INVALID,
+                           "tunables are \"%s\"; they must be NAME=NUMBER, separated by commas",
+                           text);
+        AK_TRY(ak_tunable_set(variant, values, name, value));
+        item = end;
+    }
+    return AK_OK;
+}
+
+void ak_tunables_format(const ak_variant *variant, const ak_tunable_values *values, char *text,
+                        size_t capacity)
+{
+    text[0] = '\0';
+    for (uint32_t i = 0; i < variant->tunable_count; i++)
+        if (values->at[i])
+            ak_append(text, capacity, "%s%s=%u", text[0] ? "," : "", variant->tunables[i].name,
+                      values->at[i]);
+}

@@ -1,0 +1,12 @@
+/* The rows of the variant table. Each is defined beside the code that designs its kernel. */
+#ifndef AK_PLAN_VARIANT_TABLE_H
+#define AK_PLAN_VARIANT_TABLE_H
+
+#include "plan/variant.h"
+
+extern const ak_variant ak_attention_matrix_variant;
+extern const ak_variant ak_attention_portable_variant;
+extern const ak_variant ak_softmax_subgroup_variant;
+extern const ak_variant ak_softmax_portable_variant;
+
+#endif

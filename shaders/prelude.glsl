@@ -1,0 +1,121 @@
+/* The GLSL side of the language that runtime/kernels/ is written in. cl/prelude.cl is its twin. */
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int32 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#if SUBGROUP_SIZE
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
+#endif
+#ifdef MATRIX_DTYPE
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#if MATRIX_DTYPE == 3
+#extension GL_EXT_bfloat16 : require
+#endif
+#endif
+
+#define STRUCT(name) struct name
+#define FUNCTION
+#define UNROLL [[unroll]]
+#define KEEP_LOOP [[dont_unroll]]
+
+/* A kernel's functions reach `args`, the group's `scratch` and the thread's `self`. Here those are
+ * globals, so the CONTEXT that OpenCL must PASS along is a dummy. */
+#define CONTEXT int context
+#define PASS 0
+#define DECLARE_ARGS(type)                                       \
+    layout(set = 0, binding = 0, std140) uniform argument_block \
+    {                                                            \
+        type args;                                               \
+    }
+#define DECLARE_STATE()          \
+    shared group_memory scratch; \
+    thread_state self
+
+layout(local_size_x = GROUP_THREADS) in;
+layout(push_constant) uniform launch_block
+{
+    uint first_group;
+}
+launch;
+
+#define DEFINE_ENTRY(run_group)                                \
+    void main()                                                \
+    {                                                          \
+        run_group(PASS, launch.first_group + gl_WorkGroupID.x); \
+    }
+
+#define float2 vec2
+#define float4 vec4
+#define uint2 uvec2
+#define uint4 uvec4
+#define make_float2 vec2
+#define make_float4 vec4
+#define make_uint2 uvec2
+#define make_uint4 uvec4
+#define splat4 vec4
+#define to_int int
+#define to_uint uint
+#define to_u64 uint64_t
+#define to_float float
+#define bits_of floatBitsToUint
+#define float_of uintBitsToFloat
+#define fmax max
+#define fmin min
+#define fabs abs
+#define fast_exp2 exp2
+#define group_barrier barrier
+
+#if SUBGROUP_SIZE
+#define thread_index() (gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID)
+#define lane_xor subgroupShuffleXor
+#else
+#define thread_index() gl_LocalInvocationID.x
+#endif
+
+#define DECLARE_POINTER(name, type, bytes)                                   \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) buffer name \
+    {                                                                        \
+        type value;                                                          \
+    }
+DECLARE_POINTER(pointer_u16, uint16_t, 2);
+DECLARE_POINTER(pointer_u32, uint, 4);
+DECLARE_POINTER(pointer_u32x2, uvec2, 8);
+DECLARE_POINTER(pointer_u32x4, uvec4, 16);
+
+#define load_u16(address) uint(pointer_u16(address).value)
+#define load_u32(address) pointer_u32(address).value
+#define load_u32x2(address) pointer_u32x2(address).value
+#define load_u32x4(address) pointer_u32x4(address).value
+#define store_u16(address, bits) pointer_u16(address).value = uint16_t(bits)
+#define store_u32(address, bits) pointer_u32(address).value = (bits)
+#define store_u32x2(address, bits) pointer_u32x2(address).value = (bits)
+#define store_u32x4(address, bits) pointer_u32x4(address).value = (bits)
+
+/* Reads the word around the byte, since 8-bit storage is optional. */
+uint load_u8(uint64_t address)
+{
+    uint byte_index = uint(address) & 3u;
+    return (load_u32(address - byte_index) >> (8u * byte_index)) & 255u;
+}
+
+/* A driver may pack by truncation, so round to the nearest f16 mantissa first. */
+float round_to_f16(float value)
+{
+    uint bits = floatBitsToUint(value);
+    uint rounded = (bits + 0xFFFu + ((bits >> 13) & 1u)) & 0xFFFFE000u;
+    /* Subnormal halves, infinities and NaN are left to the driver. */
+    return (bits & 0x7FFFFFFFu) - 0x38800000u < 0x47000000u ? uintBitsToFloat(rounded) : value;
+}
+
+uint pack_f16x2(vec2 value)
+{
+    return packHalf2x16(vec2(round_to_f16(value.x), round_to_f16(value.y)));
+}
+
+#define unpack_f16x2 unpackHalf2x16
+#define pack_f16x2_quickly packHalf2x16 /* within one unit in the last place */
