@@ -16,6 +16,7 @@ enum {
 typedef struct ak_design {
     const ak_target *target;
     const ak_variant *variant;
+    ak_layout_source layouts; /* used only while designing */
     ak_tunable_values values; /* in: those that are fixed; out: all that are in use */
     uint32_t splits;          /* in: ak_plan_options.splits */
     uint64_t workspace_bytes;
@@ -30,7 +31,7 @@ typedef struct ak_operand {
     uint64_t stride_bytes[3];
 } ak_operand;
 
-/* Appends a program, and gives its index. */
+/* Appends a program, and stores its index. */
 ak_program_spec *ak_design_add_program(ak_design *design, const char *name, const char *file,
                                        uint32_t view_count, uint32_t args_bytes, uint32_t *index);
 

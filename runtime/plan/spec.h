@@ -31,4 +31,11 @@ static inline void ak_spec_define(ak_program_spec *spec, const char *name, uint3
         spec->defines[spec->define_count++] = (ak_define){name, value};
 }
 
+static inline void ak_spec_define_all(ak_program_spec *spec, const ak_define *defines,
+                                      uint32_t count)
+{
+    for (uint32_t i = 0; i < count; i++)
+        ak_spec_define(spec, defines[i].name, defines[i].value);
+}
+
 #endif

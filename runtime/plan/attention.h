@@ -1,0 +1,87 @@
+/* Plans attention: tiles and programs for a problem, then steps for each call. */
+#ifndef AK_PLAN_ATTENTION_H
+#define AK_PLAN_ATTENTION_H
+
+#include "kernels/common.h"
+#include "plan/design.h"
+
+#include "kernels/attention_args.h"
+
+enum {
+    AK_MAX_DECODE_QUERIES = 16,
+    AK_MAX_SPLITS = 1024
+};
+
+typedef enum ak_attention_phase {
+    AK_PREFILL, /* a tile is many queries of one head */
+    AK_DECODE,  /* a tile is few queries of the heads that share a KV head, and keys are split */
+    AK_PHASE_COUNT
+} ak_attention_phase;
+
+/* How one program shares out the work. */
+typedef struct ak_attention_tiling {
+    uint32_t rows; /* 0 when the plan has no program for the phase */
+    uint32_t step_keys;
+    uint32_t slice_count;     /* groups that share a tile, each with part of V's columns */
+    uint32_t step_iterations; /* at most this many loop iterations in one thread for each step */
+    uint32_t groups_per_unit; /* decoding splits the keys until a compute unit has this many */
+    uint32_t max_group_keys;
+    uint32_t program_index;
+} ak_attention_tiling;
+
+typedef struct ak_attention_design {
+    ak_design base;
+    /* Checked, with every default filled in. An unbounded window is UNBOUNDED_WINDOW, and causal
+     * attention has a right window of 0. */
+    ak_attention_desc desc;
+    ak_attention_tiling tilings[AK_PHASE_COUNT];
+    uint32_t merge_program_index;
+} ak_attention_design;
+
+/* What an attention variant's `kernel` points to. */
+typedef struct ak_attention_kernel {
+    const char *name;
+    const char *file;
+    bool on_matrix_units;
+    /* Settles the phase's tunables. Sets the tiling from `rows` to `groups_per_unit`, and adds the
+     * threads and the variant's own defines to the spec. AK_ERROR_UNSUPPORTED says why not. */
+    ak_status (*shape)(ak_attention_design *design, ak_attention_phase phase,
+                       ak_attention_tiling *tiling, ak_program_spec *spec);
+} ak_attention_kernel;
+
+/* A checked call. Strides are by batch, head and row. */
+typedef struct ak_attention_call {
+    ak_operand operands[ATTENTION_VIEW_COUNT];
+    uint32_t batch_count;
+    uint32_t q_len, kv_len; /* packed: all tokens */
+    uint32_t page_count;
+    uint32_t mask_key_step;
+    bool has_offset;
+    int32_t offset;
+} ak_attention_call;
+
+/* Completes a design whose base inputs and `desc` are set. */
+ak_status ak_attention_design_complete(ak_attention_design *design);
+
+/* For kernels on 16-bit matrix units: AK_ERROR_UNSUPPORTED unless Q is f16 or bf16, and K and V
+ * are of its type or quantised. */
+ak_status ak_attention_check_matrix_types(const ak_attention_desc *desc);
+
+/* Whether the kernel's scores are bare dot products, with the scale left for the exponent. */
+bool ak_attention_has_raw_scores(const ak_attention_desc *desc);
+
+/* Whether rows of Q, K, V and the output are made of whole 16-byte chunks. */
+bool ak_attention_has_whole_chunks(const ak_attention_desc *desc);
+
+/* The most keys that one tile can see, given `kv_len` in all. */
+uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,
+                                   uint32_t kv_len);
+
+/* How many ways a call's keys are split. It never falls as `kv_len` rises or `tile_count` falls. */
+uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
+                                  uint32_t kv_len, uint64_t tile_count);
+
+ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
+                                const ak_step_sink *sink);
+
+#endif

@@ -1,0 +1,160 @@
+/* Chooses an attention plan's programs and workspace, whatever the variant. */
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "plan/attention.h"
+
+enum {
+    MERGE_THREADS = 128,
+    MIN_SPLIT_KEYS = 128,     /* below this, a split costs more to merge than it saves */
+    MAX_GROUP_NS = 200000000, /* one group cannot be sliced, so its keys are split instead */
+    SETUP_ITERATIONS = 4096   /* of a thread's loops outside the loop over keys */
+};
+
+bool ak_attention_has_raw_scores(const ak_attention_desc *desc)
+{
+    /* Within these bounds the exponent's factor is finite and still drives hidden keys to 0. */
+    return desc->scale > 1e-20f && desc->scale < 1e20f && desc->softcap == 0 &&
+           !(desc->flags & AK_ATTENTION_ALIBI) && (!desc->mask_dtype || desc->mask_dtype == AK_BOOL);
+}
+
+bool ak_attention_has_whole_chunks(const ak_attention_desc *desc)
+{
+    const bool all_f32 = desc->dtype == AK_F32 && desc->k_dtype == AK_F32 && desc->v_dtype == AK_F32;
+    return (desc->head_size | desc->value_head_size) % (all_f32 ? 4 : 8) == 0;
+}
+
+ak_status ak_attention_check_matrix_types(const ak_attention_desc *desc)
+{
+    if (desc->dtype == AK_F32)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
+    const uint32_t others[] = {desc->k_dtype, desc->v_dtype};
+    for (size_t i = 0; i < AK_COUNT(others); i++)
+        if (others[i] != desc->dtype && others[i] != AK_Q8_0 && others[i] != AK_Q4_0)
+            return ak_fail(AK_ERROR_UNSUPPORTED,
+                           "matrix units need %s of Q's type or quantised; it is %s and Q is %s",
+                           i ? "V" : "K", ak_dtype_name(others[i]), ak_dtype_name(desc->dtype));
+    return AK_OK;
+}
+
+uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,
+                                   uint32_t kv_len)
+{
+    const uint64_t window = (uint64_t)desc->window_left + (uint64_t)desc->window_right + tile_rows;
+    return (uint32_t)AK_MIN(window, kv_len);
+}
+
+static uint32_t wanted_groups(const ak_attention_design *design, ak_attention_phase phase)
+{
+    return design->base.target->profile.compute_units * design->tilings[phase].groups_per_unit;
+}
+
+uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
+                                  uint32_t kv_len, uint64_t tile_count)
+{
+    const ak_attention_tiling *tiling = &design->tilings[phase];
+    const uint32_t keys = ak_attention_visible_keys(&design->desc, tiling->rows, kv_len);
+    uint64_t splits = design->base.splits;
+    if (!splits && phase == AK_DECODE) {
+        const uint64_t to_fill = wanted_groups(design, phase) / (tile_count * tiling->slice_count);
+        splits = AK_MIN(AK_MIN(to_fill, keys / MIN_SPLIT_KEYS), AK_MAX_SPLITS);
+    }
+    const uint64_t needed = ak_divide_up(keys, tiling->max_group_keys);
+    return (uint32_t)AK_MAX(AK_MAX(splits, needed), 1);
+}
+
+static uint32_t max_group_keys(const ak_attention_design *design, const ak_attention_tiling *tiling)
+{
+    const ak_target *target = design->base.target;
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    const double dims = design->desc.head_size + design->desc.value_head_size;
+    const double key_ns = ak_target_estimate_ns(target, kernel->on_matrix_units,
+                                                2 * dims * tiling->rows, 2 * dims);
+    double steps = MAX_GROUP_NS / (key_ns * tiling->step_keys * target->profile.compute_units);
+    if (target->profile.max_loop_iterations)
+        steps = fmin(steps, ((double)target->profile.max_loop_iterations - SETUP_ITERATIONS) /
+                                    tiling->step_iterations - 1);
+    return (uint32_t)fmin(fmax(floor(steps), 1) * tiling->step_keys, AK_MAX_LENGTH);
+}
+
+static void define_output(const ak_attention_desc *desc, ak_program_spec *spec)
+{
+    ak_spec_define(spec, "Q_DTYPE", desc->dtype);
+    ak_spec_define(spec, "VALUE_SIZE", desc->value_head_size);
+}
+
+static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    ak_attention_tiling *tiling = &design->tilings[phase];
+    ak_program_spec *spec =
+        ak_design_add_program(&design->base, kernel->name, kernel->file, ATTENTION_VIEW_COUNT,
+                              sizeof(attention_args), &tiling->program_index);
+    const ak_define defines[] = {
+        {"HEAD_SIZE", desc->head_size},
+        {"K_DTYPE", desc->k_dtype},
+        {"V_DTYPE", desc->v_dtype},
+        {"MASK_DTYPE", desc->mask_dtype},
+        {"PAGE_SIZE", desc->page_size},
+        {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
+        {"HAS_SOFTCAP", desc->softcap != 0},
+        {"RAW_SCORES", ak_attention_has_raw_scores(desc)},
+        {"WHOLE_CHUNKS", ak_attention_has_whole_chunks(desc)},
+    };
+    define_output(desc, spec);
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    AK_TRY(kernel->shape(design, phase, tiling, spec));
+    tiling->max_group_keys = max_group_keys(design, tiling);
+    return AK_OK;
+}
+
+static void add_merge(ak_attention_design *design)
+{
+    ak_program_spec *spec = ak_design_add_program(
+        &design->base, "attention-merge", "runtime/kernels/attention_merge.h", ATTENTION_VIEW_COUNT,
+        sizeof(attention_args), &design->merge_program_index);
+    spec->group_threads = AK_MIN(MERGE_THREADS, design->base.target->facts.max_group_threads / 8 * 8);
+    define_output(&design->desc, spec);
+    /* The merge never sees a key, so every feature shares one program. */
+    const ak_define features[] = {{"MASK_DTYPE", 0}, {"PAGE_SIZE", 0}, {"HAS_ALIBI", 0},
+                                  {"HAS_SOFTCAP", 0}, {"RAW_SCORES", 1}};
+    ak_spec_define_all(spec, features, AK_COUNT(features));
+}
+
+/* Room for the splits of one tile at least, and of enough tiles to fill the device. A call with
+ * more tiles uses it again and again, so it does not grow with the batch or the queries. */
+static uint64_t workspace_bytes(const ak_attention_design *design, ak_attention_phase phase)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_tiling *tiling = &design->tilings[phase];
+    const uint32_t splits = ak_attention_split_count(design, phase, desc->max_kv_len, 1);
+    if (splits == 1)
+        return 0;
+    uint64_t rows = tiling->rows;
+    if (!(desc->flags & AK_ATTENTION_PACKED)) {
+        const uint32_t heads = phase == AK_DECODE ? desc->head_count / desc->kv_head_count : 1;
+        rows = AK_MIN(rows, (uint64_t)desc->max_q_len * heads);
+    }
+    return AK_MAX(splits, wanted_groups(design, phase)) * rows * PARTIAL_BYTES(desc->value_head_size);
+}
+
+ak_status ak_attention_design_complete(ak_attention_design *design)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const bool packed = desc->flags & AK_ATTENTION_PACKED;
+    const bool needed[AK_PHASE_COUNT] = {
+        [AK_PREFILL] = packed || desc->max_q_len > AK_MAX_DECODE_QUERIES,
+        [AK_DECODE] = !packed && desc->min_q_len <= AK_MAX_DECODE_QUERIES,
+    };
+    for (ak_attention_phase phase = AK_PREFILL; phase < AK_PHASE_COUNT; phase++) {
+        if (!needed[phase])
+            continue;
+        AK_TRY(add_phase(design, phase));
+        const uint64_t bytes = workspace_bytes(design, phase);
+        design->base.workspace_bytes = AK_MAX(design->base.workspace_bytes, bytes);
+    }
+    if (design->base.workspace_bytes)
+        add_merge(design);
+    return AK_OK;
+}

@@ -1,0 +1,133 @@
+/* Tile sizes for kernels/attention_portable.h. */
+#include "base/arithmetic.h"
+#include "plan/attention.h"
+#include "plan/variant_table.h"
+
+/* Each phase has these, in this order. */
+enum {
+    ROW_THREADS,
+    KEY_THREADS,
+    THREAD_ROWS,
+    THREAD_KEYS,
+    STAGED_DIMS,
+    PHASE_TUNABLES,
+    GROUPS_PER_UNIT = 2 * PHASE_TUNABLES
+};
+
+static const ak_tunable tunables[] = {
+    {"row_threads", 1, 64, true},
+    {"key_threads", 1, 128, true},
+    {"thread_rows", 4, 16, true},
+    {"thread_keys", 1, 8, true},
+    {"staged_dims", 4, 128, true},
+    {"decode_row_threads", 1, 64, true},
+    {"decode_key_threads", 1, 128, true},
+    {"decode_thread_rows", 4, 16, true},
+    {"decode_thread_keys", 1, 8, true},
+    {"decode_staged_dims", 4, 128, true},
+    {"decode_groups_per_unit", 1, 64, false},
+};
+
+enum {
+    MAX_DEFAULT_TOTALS = 80, /* accumulators in one thread */
+    MAX_TOTALS = 320
+};
+
+/* Defaults, largest first. The last of each phase fits any head size in 128 threads and 16 KiB. */
+static const uint32_t prefill_ladder[][PHASE_TUNABLES] = {
+    {8, 16, 8, 4, 32}, {8, 16, 4, 2, 32}, {4, 32, 4, 2, 32}, {4, 32, 4, 1, 16}, {1, 32, 4, 1, 16}};
+static const uint32_t decode_ladder[][PHASE_TUNABLES] = {{1, 64, 4, 1, 32}, {1, 32, 4, 1, 32}};
+
+typedef struct tiles {
+    uint32_t at[PHASE_TUNABLES];
+    uint32_t staged_keys;
+    uint32_t out_vectors;
+} tiles;
+
+/* Mirrors `group_memory` in the kernel. */
+static uint32_t local_bytes(const tiles *t)
+{
+    const uint32_t rows = t->at[ROW_THREADS] * t->at[THREAD_ROWS];
+    const uint32_t keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
+    const uint32_t scoring = (rows + keys) * (t->at[STAGED_DIMS] / 4 | 1);
+    const uint32_t summing = keys * (rows / 4 | 1) + t->staged_keys * t->out_vectors * t->at[KEY_THREADS];
+    return 16 * (AK_MAX(scoring, summing) + rows / 4 * t->at[KEY_THREADS]) + 8 * rows;
+}
+
+/* Stages as many rows of V at once as leave room for a second group, if the rest does. */
+static ak_status fit_tiles(const ak_attention_design *design, uint32_t max_totals, tiles *t)
+{
+    const ak_target *target = design->base.target;
+    t->out_vectors = (uint32_t)ak_divide_up(design->desc.value_head_size, 4ull * t->at[KEY_THREADS]);
+    const uint32_t totals = 4 * t->out_vectors * t->at[THREAD_ROWS];
+    if (totals > max_totals)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "its tiles need %u accumulators in a thread, over %u",
+                       totals, max_totals);
+    t->staged_keys = 1;
+    const uint32_t budget = AK_MIN(target->facts.local_memory_bytes, local_bytes(t) + 8192);
+    t->staged_keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
+    while (t->staged_keys > 1 && local_bytes(t) > budget)
+        t->staged_keys /= 2;
+    return ak_target_check_group(target, t->at[ROW_THREADS] * t->at[KEY_THREADS], local_bytes(t));
+}
+
+/* Takes the first rung that fits, with the fixed values in place of its own. */
+static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase phase, tiles *t)
+{
+    const uint32_t(*ladder)[PHASE_TUNABLES] = phase == AK_DECODE ? decode_ladder : prefill_ladder;
+    const size_t rung_count = phase == AK_DECODE ? AK_COUNT(decode_ladder) : AK_COUNT(prefill_ladder);
+    uint32_t *fixed = &design->base.values.at[(size_t)phase * PHASE_TUNABLES];
+    const uint32_t most_dims = AK_MAX(ak_next_power_of_two(design->desc.head_size), 4);
+    ak_status status = AK_ERROR_UNSUPPORTED;
+    for (size_t rung = 0; rung < rung_count && status != AK_OK; rung++) {
+        for (size_t i = 0; i < PHASE_TUNABLES; i++)
+            t->at[i] = fixed[i] ? fixed[i] : ladder[rung][i];
+        t->at[STAGED_DIMS] = AK_MIN(t->at[STAGED_DIMS], most_dims);
+        status = fit_tiles(design, rung + 1 < rung_count ? MAX_DEFAULT_TOTALS : MAX_TOTALS, t);
+    }
+    for (size_t i = 0; i < PHASE_TUNABLES; i++)
+        fixed[i] = t->at[i];
+    return status;
+}
+
+static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
+                       ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    tiles t = {0};
+    AK_TRY(choose_tiles(design, phase, &t));
+    const ak_define defines[] = {
+        {"ROW_THREADS", t.at[ROW_THREADS]}, {"KEY_THREADS", t.at[KEY_THREADS]},
+        {"THREAD_ROWS", t.at[THREAD_ROWS]}, {"THREAD_KEYS", t.at[THREAD_KEYS]},
+        {"STAGED_DIMS", t.at[STAGED_DIMS]}, {"STAGED_KEYS", t.staged_keys},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    spec->group_threads = t.at[ROW_THREADS] * t.at[KEY_THREADS];
+
+    tiling->rows = t.at[ROW_THREADS] * t.at[THREAD_ROWS];
+    tiling->step_keys = t.at[KEY_THREADS] * t.at[THREAD_KEYS];
+    tiling->slice_count = 1;
+    tiling->groups_per_unit = phase == AK_DECODE ? ak_design_value(&design->base, GROUPS_PER_UNIT, 8) : 2;
+
+    /* The loops that the kernel keeps, with a few iterations more for entering each; then twice that. */
+    const uint32_t dim_vectors = t.at[STAGED_DIMS] / 4;
+    const uint32_t per_dims = (tiling->rows + tiling->step_keys) * dim_vectors / spec->group_threads + dim_vectors + 6;
+    const uint32_t per_keys = t.staged_keys * t.out_vectors / t.at[ROW_THREADS] + t.staged_keys + 4;
+    tiling->step_iterations =
+        2 * ((uint32_t)ak_divide_up(design->desc.head_size, t.at[STAGED_DIMS]) * per_dims +
+             tiling->step_keys / t.staged_keys * per_keys + t.at[THREAD_ROWS] / 4 * t.at[KEY_THREADS]);
+    return AK_OK;
+}
+
+static const ak_attention_kernel kernel = {
+    .name = "attention-portable",
+    .file = "runtime/kernels/attention_portable.h",
+    .shape = shape,
+};
+
+const ak_variant ak_attention_portable_variant = {
+    .operation = AK_OP_ATTENTION,
+    .name = "portable",
+    .tunables = tunables,
+    .tunable_count = AK_COUNT(tunables),
+    .kernel = &kernel,
+};

@@ -1,0 +1,159 @@
+/* Turns an attention call into steps. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/arithmetic.h"
+#include "plan/attention.h"
+
+_Static_assert(sizeof(attention_args) <= AK_MAX_ARGS_BYTES && sizeof(attention_args) % 16 == 0,
+               "the block must fit a step, and be laid out as std140 would");
+
+#define LOG2_E 1.44269504088896341f
+
+/* A weight may reach 2 to this power before its row's maximum moves. f16 holds 2^15. */
+#define MAX_LOG2_WEIGHT 6.0f
+
+static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_call *call)
+{
+    const uint32_t dtypes[] = {[VIEW_Q] = desc->dtype, [VIEW_K] = desc->k_dtype,
+                               [VIEW_V] = desc->v_dtype, [VIEW_OUT] = desc->dtype};
+    for (size_t view = 0; view < AK_COUNT(dtypes); view++) {
+        const bool quantised = dtypes[view] == AK_Q8_0 || dtypes[view] == AK_Q4_0;
+        if (!quantised && !ak_operand_is_aligned(&call->operands[view], 16))
+            return false;
+    }
+    return ak_attention_has_whole_chunks(desc);
+}
+
+static attention_args describe_call(const ak_attention_desc *desc, const ak_attention_call *call)
+{
+    const float score_unit = ak_attention_has_raw_scores(desc) ? desc->scale : 1;
+    return (attention_args){
+        .flags = (rows_are_aligned(desc, call) ? CALL_ALIGNED : 0) |
+                 (call->operands[VIEW_LSE].buffer ? CALL_HAS_LSE : 0) |
+                 (call->operands[VIEW_KV_LENS].buffer ? CALL_HAS_KV_LENS : 0) |
+                 (call->operands[VIEW_SINKS].buffer ? CALL_HAS_SINKS : 0) |
+                 (call->has_offset ? CALL_HAS_OFFSET : 0) |
+                 (desc->flags & AK_ATTENTION_PACKED ? CALL_PACKED : 0),
+        .batch_count = call->batch_count,
+        .head_count = desc->head_count,
+        .group_size = desc->head_count / desc->kv_head_count,
+        .q_len = call->q_len,
+        .kv_len = call->kv_len,
+        .offset = call->offset,
+        .page_count = call->page_count,
+        .window_left = desc->window_left,
+        .window_right = desc->window_right,
+        .mask_key_step = call->mask_key_step,
+        .dot_scale = desc->softcap != 0 ? desc->scale / desc->softcap : desc->scale,
+        .softcap = desc->softcap,
+        .score_unit = score_unit,
+        .log2_scale = score_unit * LOG2_E,
+        .max_slack = MAX_LOG2_WEIGHT / (score_unit * LOG2_E),
+    };
+}
+
+/* A call as it is cut into tiles. */
+typedef struct tiled_call {
+    const ak_attention_design *design;
+    const ak_attention_tiling *tiling;
+    const ak_attention_call *call;
+    attention_args args;
+    uint32_t longest_kv_len;
+    uint64_t tile_count;
+    bool lengths_on_device;
+} tiled_call;
+
+/* An upper bound on the keys of a tile, which falls along the tiles when attention is causal. */
+static double tile_keys(const tiled_call *tiled, uint64_t tile)
+{
+    const attention_args *args = &tiled->args;
+    double keys = ak_attention_visible_keys(&tiled->design->desc, args->tile_rows, tiled->longest_kv_len);
+    if (!tiled->lengths_on_device && args->window_left == UNBOUNDED_WINDOW) {
+        const double offset = tiled->call->has_offset ? args->offset : (double)args->kv_len - args->q_len;
+        const double share = 1 - (double)tile / (double)tiled->tile_count;
+        keys = fmin(keys, fmax(share * args->q_len + offset + args->window_right, 0) + args->tile_rows);
+    }
+    return keys;
+}
+
+static double group_ns(const tiled_call *tiled, uint64_t tile)
+{
+    const ak_attention_desc *desc = &tiled->design->desc;
+    const ak_attention_tiling *tiling = tiled->tiling;
+    const ak_attention_kernel *kernel = tiled->design->base.variant->kernel;
+    const double keys = tile_keys(tiled, tile) / tiled->args.split_count + tiling->step_keys;
+    const double dims = desc->head_size + (double)desc->value_head_size / tiling->slice_count;
+    const double key_bytes = (double)(ak_dtype_bytes(desc->k_dtype, desc->head_size) +
+                                      ak_dtype_bytes(desc->v_dtype, desc->value_head_size));
+    /* The row tiles of a sequence find its keys in cache. */
+    return ak_target_estimate_ns(tiled->design->base.target, kernel->on_matrix_units,
+                                 2 * dims * keys * tiling->rows, keys * key_bytes / tiled->args.row_tile_count);
+}
+
+static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, const ak_step_sink *sink)
+{
+    const ak_attention_design *design = tiled->design;
+    const uint32_t splits = tiled->args.split_count;
+    ak_step step = {
+        .program_index = tiled->tiling->program_index,
+        .group_count = (uint32_t)(count * splits * tiled->tiling->slice_count),
+        .first_group_ns = group_ns(tiled, first),
+        .last_group_ns = group_ns(tiled, first + count - 1),
+        .is_upper_bound = tiled->lengths_on_device,
+    };
+    tiled->args.first_tile = (uint32_t)first;
+    ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands, ATTENTION_VIEW_COUNT);
+    AK_TRY(sink->take(sink->user, &step));
+    if (splits == 1)
+        return AK_OK;
+
+    step.program_index = design->merge_program_index;
+    step.group_count = (uint32_t)(count * tiled->args.partial_rows *
+                                  ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
+    const double merged = (double)MERGE_COLUMNS * AK_MAX(splits, 64);
+    step.first_group_ns = ak_target_estimate_ns(design->base.target, false, 16 * merged, 4 * merged);
+    step.last_group_ns = step.first_group_ns;
+    return sink->take(sink->user, &step);
+}
+
+ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
+                                const ak_step_sink *sink)
+{
+    if (call->batch_count == 0 || call->q_len == 0)
+        return AK_OK;
+    const ak_attention_desc *desc = &design->desc;
+    const bool packed = desc->flags & AK_ATTENTION_PACKED;
+    const ak_attention_phase phase =
+        design->tilings[AK_DECODE].rows && call->q_len <= AK_MAX_DECODE_QUERIES ? AK_DECODE : AK_PREFILL;
+    tiled_call tiled = {
+        .design = design,
+        .tiling = &design->tilings[phase],
+        .call = call,
+        .args = describe_call(desc, call),
+        .longest_kv_len = AK_MIN(call->kv_len, desc->max_kv_len),
+        .lengths_on_device = packed || call->operands[VIEW_KV_LENS].buffer,
+    };
+    attention_args *args = &tiled.args;
+    args->tile_rows = tiled.tiling->rows;
+    args->tile_heads = phase == AK_DECODE ? args->group_size : 1;
+    const uint32_t rows = call->q_len * args->tile_heads;
+    args->partial_rows = AK_MIN(rows, args->tile_rows);
+    args->row_tile_count = packed ? rows / args->tile_rows + call->batch_count
+                                  : (uint32_t)ak_divide_up(rows, args->tile_rows);
+    tiled.tile_count = ak_saturating_multiply(
+        (uint64_t)args->row_tile_count * (desc->head_count / args->tile_heads), packed ? 1 : call->batch_count);
+    if (tiled.tile_count > INT32_MAX / tiled.tiling->slice_count)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch",
+                       tiled.tile_count);
+    args->split_count = ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
+
+    uint64_t batch_tiles = tiled.tile_count;
+    if (args->split_count > 1)
+        batch_tiles = design->base.workspace_bytes / PARTIAL_BYTES(desc->value_head_size) /
+                      args->partial_rows / args->split_count;
+    for (uint64_t first = 0; first < tiled.tile_count; first += batch_tiles)
+        AK_TRY(emit_tiles(&tiled, first, AK_MIN(batch_tiles, tiled.tile_count - first), sink));
+    return AK_OK;
+}

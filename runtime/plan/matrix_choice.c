@@ -1,0 +1,62 @@
+#include "plan/matrix_choice.h"
+
+#include "base/arithmetic.h"
+#include "kernels/common.h"
+
+#include "kernels/matrix_probe_args.h"
+
+ak_status ak_matrix_check_device(const ak_device_facts *facts)
+{
+    if (facts->matrix_shape_count == 0)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "%s", facts->no_matrix_reason);
+    if (facts->subgroup_size == 0 || facts->subgroup_size > PROBE_MAX_LANES)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the device cannot promise full subgroups of up to %d lanes with shuffles",
+                       PROBE_MAX_LANES);
+    return AK_OK;
+}
+
+static bool side_suits(uint32_t side, uint32_t fixed)
+{
+    return fixed ? side == fixed : side == 8 || side == 16 || side == 32;
+}
+
+/* The largest shape up to 16 a side wastes the least on ragged tiles without more instructions. */
+static uint32_t merit_of(const ak_matrix_shape *shape)
+{
+    return AK_MAX(AK_MAX(shape->m, shape->n), shape->k) > 16 ? 1 : shape->m * shape->n * shape->k;
+}
+
+ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use)
+{
+    const ak_device_facts *facts = &design->target->facts;
+    uint32_t *values = design->values.at;
+    const ak_matrix_shape *best = NULL;
+    bool has_dtype = false;
+    for (uint32_t i = 0; i < facts->matrix_shape_count; i++) {
+        const ak_matrix_shape *shape = &facts->matrix_shapes[i];
+        has_dtype |= shape->dtype == dtype;
+        if (shape->dtype == dtype && side_suits(shape->m, values[AK_MATRIX_M]) &&
+            side_suits(shape->n, values[AK_MATRIX_N]) && side_suits(shape->k, values[AK_MATRIX_K]) &&
+            (!best || merit_of(shape) > merit_of(best)))
+            best = shape;
+    }
+    if (!has_dtype)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "the driver or the linked glslang has no %s matrices",
+                       ak_dtype_name(dtype));
+    if (!best)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "the device has no %s matrices of a suitable shape",
+                       ak_dtype_name(dtype));
+
+    ak_matrix_layout layout = {0};
+    if (values[AK_MATRIX_ELEMENTS] != AK_ELEMENTS_SHARED)
+        AK_TRY(design->layouts.measure(design->layouts.user, best, &layout));
+    AK_TRY(ak_matrix_choose_use(best, facts->subgroup_size, &layout, values[AK_MATRIX_ORIENTATION],
+                                values[AK_MATRIX_ELEMENTS], use));
+    values[AK_MATRIX_M] = best->m;
+    values[AK_MATRIX_N] = best->n;
+    values[AK_MATRIX_K] = best->k;
+    values[AK_MATRIX_ORIENTATION] = use->orientation;
+    values[AK_MATRIX_ELEMENTS] = use->elements;
+    return AK_OK;
+}

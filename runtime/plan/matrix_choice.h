@@ -1,0 +1,27 @@
+/* The tunables that every cooperative-matrix variant starts with, and the choice they steer. */
+#ifndef AK_PLAN_MATRIX_CHOICE_H
+#define AK_PLAN_MATRIX_CHOICE_H
+
+#include "plan/design.h"
+
+enum {
+    AK_MATRIX_M,
+    AK_MATRIX_N,
+    AK_MATRIX_K,
+    AK_MATRIX_ORIENTATION,
+    AK_MATRIX_ELEMENTS,
+    AK_MATRIX_TUNABLE_COUNT
+};
+
+#define AK_MATRIX_TUNABLES                                                                   \
+    {"matrix_m", 8, 32, true}, {"matrix_n", 8, 32, true}, {"matrix_k", 8, 32, true},        \
+        {"orientation", AK_ORIENTATION_PLAIN, AK_ORIENTATION_TRANSPOSED, false},             \
+        {"elements", AK_ELEMENTS_IN_PLACE, AK_ELEMENTS_SHARED, false}
+
+/* A variant's check_device. */
+ak_status ak_matrix_check_device(const ak_device_facts *facts);
+
+/* Picks a shape for operands of `dtype`, has its layout measured, and settles the tunables above. */
+ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use);
+
+#endif
