@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "plan/attention.h"
 
 enum {
@@ -30,7 +31,7 @@ ak_status ak_attention_check_matrix_types(const ak_attention_desc *desc)
         return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
     const uint32_t others[] = {desc->k_dtype, desc->v_dtype};
     for (size_t i = 0; i < AK_COUNT(others); i++)
-        if (others[i] != desc->dtype && others[i] != AK_Q8_0 && others[i] != AK_Q4_0)
+        if (others[i] != desc->dtype && !ak_dtype_is_quantised(others[i]))
             return ak_fail(AK_ERROR_UNSUPPORTED,
                            "matrix units need %s of Q's type or quantised; it is %s and Q is %s",
                            i ? "V" : "K", ak_dtype_name(others[i]), ak_dtype_name(desc->dtype));

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "plan/attention.h"
 
 _Static_assert(sizeof(attention_args) <= AK_MAX_ARGS_BYTES && sizeof(attention_args) % 16 == 0,
@@ -18,8 +19,7 @@ static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_c
     const uint32_t dtypes[] = {[VIEW_Q] = desc->dtype, [VIEW_K] = desc->k_dtype,
                                [VIEW_V] = desc->v_dtype, [VIEW_OUT] = desc->dtype};
     for (size_t view = 0; view < AK_COUNT(dtypes); view++) {
-        const bool quantised = dtypes[view] == AK_Q8_0 || dtypes[view] == AK_Q4_0;
-        if (!quantised && !ak_operand_is_aligned(&call->operands[view], 16))
+        if (!ak_dtype_is_quantised(dtypes[view]) && !ak_operand_is_aligned(&call->operands[view], 16))
             return false;
     }
     return ak_attention_has_whole_chunks(desc);

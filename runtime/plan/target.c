@@ -32,6 +32,35 @@ uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *varian
     return preference;
 }
 
+uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation, uint32_t dtype,
+                                 uint32_t size, const ak_variant *order[AK_MAX_VARIANTS],
+                                 bool *is_preferred)
+{
+    uint32_t count = 0;
+    uint32_t favourite = 0;
+    uint32_t best_preference = 0;
+    for (uint32_t i = 0; i < ak_variant_count(); i++) {
+        const ak_variant *variant = ak_variant_at(i);
+        if (variant->operation != operation || variant->manual ||
+            (variant->api && variant->api != target->facts.api))
+            continue;
+        ak_tunable_values unused = {{0}};
+        const uint32_t preference = ak_target_find_tuning(target, variant, dtype, size, &unused);
+        if (preference > best_preference) {
+            best_preference = preference;
+            favourite = count;
+        }
+        order[count++] = variant;
+    }
+    *is_preferred = favourite > 0;
+    for (; favourite > 0; favourite--) {
+        const ak_variant *moved = order[favourite];
+        order[favourite] = order[favourite - 1];
+        order[favourite - 1] = moved;
+    }
+    return count;
+}
+
 ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes)
 {
     const ak_device_facts *facts = &target->facts;

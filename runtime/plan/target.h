@@ -42,6 +42,12 @@ ak_status ak_target_check_variant(const ak_target *target, const ak_variant *var
 uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
                                uint32_t size, ak_tunable_values *values);
 
+/* The variants that may be chosen automatically, in the order to try them: the table's, but with
+ * one that a tuning prefers first. `*is_preferred` tells whether that changed the order. */
+uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation, uint32_t dtype,
+                                 uint32_t size, const ak_variant *order[AK_MAX_VARIANTS],
+                                 bool *is_preferred);
+
 /* AK_ERROR_UNSUPPORTED and why, when a group is too large for the device. */
 ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes);
 

@@ -1,3 +1,5 @@
+#include "base/dtype.h"
+
 #include "base/arithmetic.h"
 #include "base/status.h"
 

@@ -1,0 +1,14 @@
+/* Checks of attention's description and arguments. */
+#ifndef AK_API_ATTENTION_H
+#define AK_API_ATTENTION_H
+
+#include "api/plan.h"
+#include "plan/attention.h"
+
+/* Gives the description as ak_attention_design holds it. */
+ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_desc *desc);
+
+ak_status ak_attention_read_args(const ak_device *device, const ak_attention_design *design,
+                                 const ak_attention_args *given, ak_attention_call *call);
+
+#endif

@@ -1,0 +1,54 @@
+/* What every operation's plan shares: choosing a variant, building it and proving it. */
+#ifndef AK_API_PLAN_H
+#define AK_API_PLAN_H
+
+#include "api/handles.h"
+#include "plan/design.h"
+
+struct ak_plan {
+    ak_device *device;
+    ak_design *design; /* the start of the operation's own design */
+    ak_program *programs[AK_MAX_DESIGN_PROGRAMS];
+    uint32_t compiled_count;
+    char tunables[AK_REASON_BYTES];
+    char passed_over[AK_MESSAGE_BYTES];
+};
+
+typedef struct ak_plan_request {
+    ak_operation operation;
+    /* The operation's design with only its problem filled in. Each variant starts from a copy. */
+    const ak_design *blank;
+    size_t design_bytes;
+    uint32_t dtype, size; /* which tunings apply */
+    ak_status (*complete)(ak_design *design);
+    /* Runs one program on a known answer. AK_ERROR_COMPILE means that it got it wrong. */
+    ak_status (*self_test)(const ak_plan *plan, uint32_t program_index);
+} ak_plan_request;
+
+ak_status ak_plan_create(ak_device *device, const ak_plan_request *request,
+                         const ak_plan_options *options, ak_plan **plan);
+
+/* Checks that the plan is for `operation` and on the stream's device. */
+ak_status ak_plan_check_call(const ak_stream *stream, const ak_plan *plan, ak_operation operation);
+
+/* A sink that records steps on a stream. It points to its `recorder`. */
+typedef struct ak_recorder {
+    ak_stream *stream;
+    ak_program *const *programs;
+} ak_recorder;
+
+ak_step_sink ak_recorder_sink(ak_recorder *recorder);
+
+/* For the fields of descriptions. `allowed` is a set with one bit for each ak_dtype. */
+enum {
+    AK_FLOAT_DTYPES = 1 << AK_F32 | 1 << AK_F16 | 1 << AK_BF16,
+    AK_MASK_DTYPES = AK_FLOAT_DTYPES | 1 << AK_BOOL,
+    AK_CACHE_DTYPES = AK_FLOAT_DTYPES | 1 << AK_Q8_0 | 1 << AK_Q4_0
+};
+
+ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed);
+ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int64_t max);
+ak_status ak_field_check_flags(const char *name, uint32_t flags, uint32_t known);
+ak_status ak_field_check_finite(const char *name, float value);
+
+#endif
