@@ -130,6 +130,19 @@ static void a_disabled_variant_says_so(void **state)
                  AK_ERROR_INVALID, "variant_index");
 }
 
+static ak_device_info open_and_close(const char *selector)
+{
+    static char choice_reason[AK_MESSAGE_BYTES];
+    ak_device *device;
+    ak_device_info info = {.struct_size = sizeof info};
+    expect_ok(ak_device_open(context, selector, &device));
+    expect_ok(ak_device_get_info(device, &info));
+    snprintf(choice_reason, sizeof choice_reason, "%s", info.choice_reason);
+    info.choice_reason = choice_reason;
+    ak_device_close(device);
+    return info;
+}
+
 static ak_status refuse_to_open(ak_backend_instance *instance, uint32_t index,
                                 ak_backend_device **device)
 {
@@ -149,14 +162,35 @@ static void opening_walks_down_the_ranking(void **state)
     driver->backend = &wedged;
 
     ak_device *device;
-    ak_device_info info = {.struct_size = sizeof info};
     expect_error(ak_device_open(context, best.id, &device), AK_ERROR_DEVICE_LOST, "wedged");
-    expect_ok(ak_device_open(context, NULL, &device));
-    expect_ok(ak_device_get_info(device, &info));
+    const ak_device_info info = open_and_close(NULL);
     assert_int_not_equal(info.api, best.api);
     expect_text(info.choice_reason, best.id);
     expect_text(info.choice_reason, "the driver is wedged");
-    ak_device_close(device);
+}
+
+static ak_status read_nan(ak_backend_buffer *buffer, uint64_t offset_bytes, void *data,
+                          uint64_t size_bytes)
+{
+    (void)buffer, (void)offset_bytes;
+    memset(data, 0xff, size_bytes);
+    return AK_OK;
+}
+
+static void a_preferred_runtime_must_pass_its_self_test(void **state)
+{
+    static ak_backend faulty;
+    const char *path = scratch_write(
+        *state, "my.json",
+        "{\"schema\":1,\"entries\":[{\"name\":\"mine\",\"preferred_api\":\"opencl\"}]}");
+    expect_ok(create((ak_context_params){.devices_file = path}));
+    faulty = ak_opencl_backend;
+    context->drivers[1].backend = &faulty;
+    assert_int_equal(open_and_close(NULL).api, AK_API_OPENCL);
+    faulty.buffer_read = read_nan;
+    const ak_device_info info = open_and_close(NULL);
+    assert_int_equal(info.api, AK_API_VULKAN);
+    expect_text(info.choice_reason, "it failed its self-test");
 }
 
 int main(void)
@@ -169,6 +203,7 @@ int main(void)
         context_test(a_selector_loads_only_its_api),
         context_test(a_disabled_variant_says_so),
         context_test(opening_walks_down_the_ranking),
+        context_test(a_preferred_runtime_must_pass_its_self_test),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -51,6 +51,9 @@ ak_status ak_context_check_index(ak_context *context, uint32_t index);
 ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
                                      const char *choice_reason, ak_device_info *info);
 
+/* Runs a known answer on a device that has just been opened. */
+ak_status ak_device_try_out(ak_device *device);
+
 void ak_context_unload_drivers(ak_context *context);
 
 /* Returns AK_ERROR_INVALID from the calling function when an argument is NULL. */

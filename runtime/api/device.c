@@ -10,7 +10,8 @@ static ak_status connect_device(ak_device *device, const ak_listing *listing)
                                    &device->programs);
 }
 
-static ak_status open_listed(ak_context *context, uint32_t index, ak_device **device)
+static ak_status open_listed(ak_context *context, uint32_t index, bool has_fallback,
+                             ak_device **device)
 {
     ak_device *made = ak_allocate(1, sizeof *made);
     if (!made)
@@ -20,7 +21,11 @@ static ak_status open_listed(ak_context *context, uint32_t index, ak_device **de
     made->backend = context->listings[index].driver->backend;
     made->target = context->candidates.at[index].target;
     made->index = index;
-    const ak_status status = connect_device(made, &context->listings[index]);
+    ak_status status = connect_device(made, &context->listings[index]);
+    /* A runtime that a profile lifts above Vulkan must first show that it works. */
+    if (status == AK_OK && has_fallback && made->backend->api != AK_API_VULKAN &&
+        made->target.profile.preferred_api == made->backend->api)
+        status = ak_device_try_out(made);
     if (status == AK_OK)
         *device = made;
     else
@@ -55,7 +60,7 @@ ak_status ak_device_open(ak_context *context, const char *selector, ak_device **
     ak_status status = AK_ERROR_NO_DEVICE;
     for (uint32_t place = 0; place < ranking.count; place++) {
         const char *id = context->candidates.at[ranking.indices[place]].id;
-        status = open_listed(context, ranking.indices[place], device);
+        status = open_listed(context, ranking.indices[place], place + 1 < ranking.count, device);
         if (status == AK_OK) {
             record_choice(*device, selector, &ranking, place, failures);
             return AK_OK;
