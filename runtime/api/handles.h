@@ -44,6 +44,7 @@ ak_status ak_struct_write(const char *name, void *given, size_t first_size, cons
 #define AK_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)NULL)->field))
 
 ak_device *ak_stream_device(const ak_stream *stream);
+ak_backend_queue *ak_stream_queue(const ak_stream *stream);
 
 /* Records a step, cutting it into slices, and submitting and waiting as needed. */
 ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_step *step);

@@ -156,6 +156,11 @@ ak_device *ak_stream_device(const ak_stream *stream)
     return stream->device;
 }
 
+ak_backend_queue *ak_stream_queue(const ak_stream *stream)
+{
+    return stream->queue;
+}
+
 ak_status ak_stream_create(ak_device *device, const ak_stream_params *params, ak_stream **stream)
 {
     AK_REQUIRE(stream);

@@ -46,6 +46,8 @@ struct ak_backend_program {
 /* Waits for the abandoned queues and frees them. */
 void ak_opencl_finish_abandoned(ak_backend_device *device);
 
+cl_command_queue ak_opencl_queue_handle(const ak_backend_queue *queue);
+
 /* The rows of ak_opencl_backend; backend/backend.h has their contracts. */
 ak_status ak_opencl_instance_create(const ak_logger *logger, ak_backend_instance **result);
 void ak_opencl_instance_destroy(ak_backend_instance *instance);

@@ -53,6 +53,11 @@ ak_status ak_opencl_queue_create(ak_backend_device *device, ak_backend_queue **r
     return ak_opencl_check(error, "create an OpenCL queue");
 }
 
+cl_command_queue ak_opencl_queue_handle(const ak_backend_queue *queue)
+{
+    return queue->handle;
+}
+
 static void release_events(const ak_opencl_functions *cl, event_list *events)
 {
     while (events->count > 0)
