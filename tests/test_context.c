@@ -15,6 +15,15 @@ static ak_status create(ak_context_params params)
     return ak_context_create(&params, &context);
 }
 
+/* PoCL fixes its cache directory when it loads, and a scratch one would vanish under it. */
+static int load_drivers(void **state)
+{
+    (void)state;
+    uint32_t count;
+    expect_ok(create((ak_context_params){.flags = AK_CONTEXT_NO_TUNING_FILE}));
+    return (int)ak_context_count_devices(context, &count);
+}
+
 static int set_up(void **state)
 {
     static const char *const variables[] = {"ATTNKIT_CACHE_DIR", "ATTNKIT_TUNING_FILE", "HOME",
@@ -205,5 +214,5 @@ int main(void)
         context_test(opening_walks_down_the_ranking),
         context_test(a_preferred_runtime_must_pass_its_self_test),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, load_drivers, NULL);
 }
