@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <string.h>
 
 #include "backend/opencl/objects.h"
 
@@ -103,6 +104,14 @@ static ak_status read_binary(const ak_backend_program *program, ak_bytes *binary
     return AK_OK;
 }
 
+/* Oclgrind's programs share one LLVM context, and it crashes when two threads use that at once. */
+static void guard_compiler(const ak_backend_device *device, void (*lock_or_unlock)(ak_mutex *))
+{
+    static ak_mutex lock = AK_MUTEX_INITIALIZER;
+    if (strcmp(device->adapter.facts.driver_name, "Oclgrind") == 0)
+        lock_or_unlock(&lock);
+}
+
 ak_status ak_opencl_program_load(ak_backend_device *device, const ak_program_source *source,
                                  const ak_bytes *binary, ak_backend_program **result)
 {
@@ -114,7 +123,9 @@ ak_status ak_opencl_program_load(ak_backend_device *device, const ak_program_sou
     program->group_threads = source->group_threads;
     program->view_count = source->view_count;
     program->args_bytes = source->args_bytes;
+    guard_compiler(device, ak_mutex_lock);
     const ak_status status = create_kernel(program, source, binary);
+    guard_compiler(device, ak_mutex_unlock);
     if (status == AK_OK)
         *result = program;
     else
@@ -127,7 +138,9 @@ ak_status ak_opencl_program_build(ak_backend_device *device, const ak_program_so
 {
     ak_backend_program *program = NULL;
     AK_TRY(ak_opencl_program_load(device, source, NULL, &program));
+    guard_compiler(device, ak_mutex_lock);
     const ak_status status = read_binary(program, binary);
+    guard_compiler(device, ak_mutex_unlock);
     if (status == AK_OK)
         *result = program;
     else
