@@ -26,7 +26,7 @@ static void append_case(cJSON *list, const check_report *report, const case_resu
     json_add_text(object, "name", item->which->name);
     json_add_text(object, "backend", device_backend(device));
     json_add_text(object, "device", device->name);
-    json_add_text(object, "device_id", device->id);
+    json_add_text(object, "selector", device->id);
     cJSON_AddBoolToObject(object, "software", device_is_software(device));
     json_add_text(object, "variant", item->where->variant);
     json_add_text(object, "tunables", or_null(result->tunables));

@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# The command line: exit statuses, messages and reports.
+set -euo pipefail
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+# expect STATUS TEXT ARGUMENTS...: attnkit exits with STATUS, and prints TEXT.
+expect() {
+    local wanted=$1 text=$2 status=0
+    shift 2
+    "$ATTNKIT" "$@" >printed 2>&1 || status=$?
+    if [[ $status != "$wanted" ]] || ! grep -qF -- "$text" printed; then
+        echo "attnkit $*: wanted status $wanted and \"$text\", got status $status and:"
+        cat printed
+        exit 1
+    fi
+}
+
+expect 0 "attnkit 0." --version
+expect 0 "compute" --help
+expect 0 "--junit FILE" check --help
+expect 2 "Usage"
+expect 2 'no command "chekc"' chekc
+expect 2 "devices takes no option --seed" devices --seed 1
+expect 2 'argument "extra"' check extra
+expect 2 "--json needs a value" check --json --full
+expect 2 '--seed takes a whole number' check --seed -1
+expect 2 "--seed is given twice" check --seed 1 --seed 2
+expect 2 "--full takes no value" check --full=no
+expect 2 "--shape takes 4 whole numbers" check --shape 1,2,3
+expect 2 "577" check --shape 1,1,8,577
+expect 2 "not a multiple" check --shape 1,4,8,8 --kv-heads 3
+expect 2 "needs --shape" check --causal
+expect 2 "--scale takes a finite number" check --shape 1,1,8,8 --scale nan
+expect 2 "needs --variant" check --tunables keys=8
+expect 2 "the suites are forward" check --suite forward,nope
+expect 2 'variant "nope"' check --variant nope
+expect 2 "cannot write absent/report.json" check --json absent/report.json
+expect 2 "both go to -" check --json - --junit -
+expect 2 "absent.json" devices --devices absent.json
+expect 3 "no case matches" check --filter nope
+expect 3 "no such chip" check --device "no such chip"
+expect 0 "forward/bf16-1x2x1024x128-causal" check --suite forward --list
+
+echo "not tensors at all" >junk.safetensors
+echo "kept" >result
+expect 2 "absent.safetensors: No such file" compute attention absent.safetensors --out result
+expect 2 "junk.safetensors: it claims a header" compute attention junk.safetensors --out result
+expect 2 "it is a directory" compute softmax . --out result
+expect 2 "softmax takes no option --causal" compute softmax junk.safetensors --out result --causal
+expect 2 'no operation "relu"' compute relu junk.safetensors --out result
+expect 2 "--out" compute attention junk.safetensors
+expect 2 "replace the input" compute attention junk.safetensors --out ./junk.safetensors
+[[ $(cat result) == kept ]]
+
+(
+    mkdir no-drivers
+    export VK_ICD_FILENAMES=$work/none VK_DRIVER_FILES=$work/none OCL_ICD_VENDORS=$work/no-drivers
+    unset VK_ADD_DRIVER_FILES OCL_ICD_FILENAMES
+    expect 3 "nstall" check
+    expect 3 "nstall" devices
+)
+
+expect 0 "Choice: " devices
+one_case=(check --device auto --variant portable --filter softmax/vector --cache-dir "my cache")
+expect 0 "PASS" "${one_case[@]}" --junit report.xml
+grep -qF 'tests="1" failures="0"' report.xml
+"$ATTNKIT" "${one_case[@]}" --json - 2>/dev/null |
+    jq -e '.schema == 1 and .cache.compiled == 0 and .cache.hits > 0 and .cases[0].status == "pass"'
+expect 2 "nope" "${one_case[@]}" --tunables nope=1
+expect 0 "own/f16-2x4x40x64" check --device auto --shape 2,4,40,64 --kv-heads 2 --kv-len 70 --causal
+expect 0 "my cache: 0 entries" cache clear --cache-dir "my cache"
+expect 2 "info or clear" cache purge
+[[ -z $(find . -name '*.part') ]]

@@ -1,0 +1,123 @@
+/* `attnkit compute`, from file to file, on the reference and on every driver. */
+#include "cases/tables.h"
+#include "files/problem_file.h"
+#include "files/safetensors.h"
+#include "operation/trial.h"
+#include "suite/compare.h"
+#include "suite/fleet.h"
+#include "suite/prepared.h"
+#include "support/scratch.h"
+#include "support/text.h"
+
+#include <stdlib.h>
+
+/* Reads the results through an operation whose inputs are the real one's outputs. */
+static void expect_right_results(const char *path, const prepared_case *prepared)
+{
+    operation mirror = *prepared->subject.operation;
+    slot_spec slots[MAX_SLOTS];
+    for (int slot = 0; slot < mirror.slot_count; slot++) {
+        slots[slot] = mirror.slots[slot];
+        slots[slot].flags ^= SLOT_OUTPUT;
+    }
+    mirror.slots = slots;
+    problem results = {.operation = &mirror};
+    assert_true(safetensors_read(path, &results));
+    for (int slot = 0; slot < mirror.slot_count; slot++) {
+        array *stored = &results.tensors[slot];
+        if (prepared->subject.options.layout == LAYOUT_BSHD && stored->rank == 4) {
+            array_swap_axes(stored, 1, 2);
+        }
+        if (problem_has_output(&prepared->subject, slot)) {
+            assert_int_equal(stored->dtype, prepared->subject.tensors[slot].dtype);
+            assert_memory_equal(stored->sizes, prepared->subject.tensors[slot].sizes,
+                                sizeof stored->sizes);
+        }
+    }
+    comparison found = compare_outputs(&prepared->subject, &prepared->expected, results.tensors);
+    assert_true(found.compared_count > 0);
+    assert_int_equal(found.wrong_count, 0);
+    problem_free(&results);
+}
+
+static void compute_on(scratch *place, const prepared_case *prepared, const char *device,
+                       const char *options)
+{
+    text command = {0};
+    text_add(&command, "\"$ATTNKIT\" compute %s --device %s %s", prepared->subject.operation->name,
+             device, options);
+    text_add_shell_word(&command, scratch_path(place, "in put"));
+    text_add(&command, " --out");
+    text_add_shell_word(&command, scratch_path(place, "out put"));
+    assert_int_equal(system(text_string(&command)), 0);
+    text_free(&command);
+    expect_right_results(scratch_path(place, "out put"), prepared);
+    assert_int_equal(remove(scratch_path(place, "out put")), 0);
+}
+
+static void compute_everywhere(scratch *place, const test_case *row, const char *options)
+{
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, row, 0));
+    array inputs[MAX_SLOTS] = {0};
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        if (prepared.subject.tensors[slot].data) {
+            inputs[slot] = prepared.subject.tensors[slot];
+        }
+    }
+    assert_true(problem_write_outputs(scratch_path(place, "in put"), &prepared.subject, inputs));
+    compute_on(place, &prepared, "cpu", options);
+
+    ak_context *context = NULL;
+    ak_context_params params = {.struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE};
+    fleet group;
+    expect_ok(ak_context_create(&params, &context));
+    assert_int_equal(fleet_create(&group, context, "all", NULL), EXIT_PASSED);
+    for (size_t index = 0; index < group.device_count; index++) {
+        compute_on(place, &prepared, group.devices[index].info.id, options);
+    }
+    fleet_free(&group);
+    ak_context_destroy(context);
+    prepared_free(&prepared);
+}
+
+static void attends_to_thousands_of_keys(void **state)
+{
+    const test_case row = ATTENTION("long", SHAPE(1, 2, 1, 21, 5000, 64), NEEDLES, CAUSAL);
+    compute_everywhere(*state, &row, "--causal");
+}
+
+static void takes_every_option(void **state)
+{
+    const test_case row = ATTENTION("options", SHAPE(2, 4, 2, 20, 50, 40), .value_head_size = 24,
+                                    .dtype = AK_F32, BSHD, .mask_dtype = AK_F32, .mask_axes = "hqk",
+                                    .kv_lens = LENGTHS(50, 31), OFFSET(-2), WINDOW(9, 20),
+                                    SCALE(0.5F), SOFTCAP(4), .flags = CASE_ALIBI | CASE_SINKS);
+    compute_everywhere(*state, &row,
+                       "--layout bshd --offset -2 --window 9,20 --scale=0.5 --softcap 4");
+}
+
+static void takes_packed_sequences(void **state)
+{
+    const test_case row = ATTENTION("packed", PACKED(2, 1, 64), .q_lens = LENGTHS(3, 0, 20),
+                                    .kv_lens = LENGTHS(9, 2, 20));
+    compute_everywhere(*state, &row, "--layout thd");
+}
+
+static void computes_log_softmax(void **state)
+{
+    const test_case row =
+        LOG_SOFTMAX("log", MATRIX(13, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(2));
+    compute_everywhere(*state, &row, "--scale 2");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        scratch_test(attends_to_thousands_of_keys),
+        scratch_test(takes_every_option),
+        scratch_test(takes_packed_sequences),
+        scratch_test(computes_log_softmax),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
