@@ -17,6 +17,18 @@ static bool enter_comma_locale(void)
     return false;
 }
 
+/* A failure to plan is met again, and reported, in the other locale. */
+static void cache_in_c_locale(const prepared_case *prepared, const target *where,
+                              const run_settings *settings)
+{
+    const problem *subject = &prepared->subject;
+    ak_plan_options options = plan_options_for(prepared->row, where, settings);
+    ak_plan *plan = NULL;
+    if (subject->operation->plan(subject, where->on->device, &options, &plan) == AK_OK) {
+        ak_plan_destroy(plan);
+    }
+}
+
 /* Also fails when there is a disk cache and it did not serve the plan. */
 static outcome run_in_new_context(const prepared_case *prepared, const target *where,
                                   const run_settings *settings, uint32_t more_flags)
@@ -50,6 +62,7 @@ outcome run_in_comma_locale(const prepared_case *prepared, const target *where,
                             const run_settings *settings)
 {
     outcome result = {0};
+    cache_in_c_locale(prepared, where, settings);
     if (enter_comma_locale()) {
         result = run_in_new_context(prepared, where, settings, AK_CONTEXT_NO_CACHE);
     } else {
