@@ -74,6 +74,7 @@ static const ak_backend backend = {.queue_create = create,
                                    .queue_wait = await};
 static ak_device device = {
     .backend = &backend,
+    .timeout_ms = AK_DEFAULT_TIMEOUT_MS,
     .target = {.facts = {.name = "simulated", .max_group_count = 65535, .has_timestamps = true},
                .profile = {.compute_units = COMPUTE_UNITS}}};
 

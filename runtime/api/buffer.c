@@ -75,12 +75,26 @@ ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params, ak
     return status;
 }
 
+ak_status ak_buffer_adopt(ak_device *device, ak_backend_buffer *handle, uint64_t size_bytes,
+                          ak_buffer **buffer)
+{
+    *buffer = ak_allocate(1, sizeof **buffer);
+    if (!*buffer) {
+        device->backend->buffer_destroy(handle);
+        return AK_ERROR_OUT_OF_MEMORY;
+    }
+    **buffer = (ak_buffer){
+        .device = device, .handle = handle, .size_bytes = size_bytes, .is_wrapped = true};
+    return AK_OK;
+}
+
 void ak_buffer_destroy(ak_buffer *buffer)
 {
     if (!buffer)
         return;
     buffer->device->backend->buffer_destroy(buffer->handle);
-    atomic_fetch_sub(&buffer->device->allocated_bytes, buffer->size_bytes);
+    if (!buffer->is_wrapped)
+        atomic_fetch_sub(&buffer->device->allocated_bytes, buffer->size_bytes);
     ak_free(buffer);
 }
 

@@ -22,6 +22,9 @@ static ak_status read_params(const ak_context_params *given, ak_context_params *
         return ak_fail(AK_ERROR_INVALID, "params.cache_dir is empty; name a directory");
     if (params->devices_file && !params->devices_file[0])
         return ak_fail(AK_ERROR_INVALID, "params.devices_file is empty; name a file");
+    if (params->timeout_ms > UINT32_MAX)
+        return ak_fail(AK_ERROR_INVALID, "params.timeout_ms is %" PRIu64 "; it must be below 2^32",
+                       params->timeout_ms);
     return AK_OK;
 }
 
@@ -81,6 +84,7 @@ static ak_status set_up(ak_context *context, const ak_context_params *params)
 {
     context->logger = (ak_logger){params->log, params->log_user};
     context->allow_software = params->flags & AK_CONTEXT_ALLOW_SOFTWARE;
+    context->timeout_ms = params->timeout_ms ? (uint32_t)params->timeout_ms : AK_DEFAULT_TIMEOUT_MS;
     context->drivers[0].backend = &ak_vulkan_backend;
     context->drivers[1].backend = &ak_opencl_backend;
     AK_TRY(read_disabled_variants(params->disabled_variants, &context->disabled_variants));

@@ -29,6 +29,8 @@ typedef struct ak_listing {
 struct ak_context {
     ak_logger logger;
     bool allow_software;
+    uint32_t timeout_ms;
+    _Atomic bool has_stuck_device; /* which still needs its driver */
     uint32_t disabled_variants;
     ak_cache *cache;
     ak_profile_set *profiles;
@@ -47,9 +49,15 @@ ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_
 /* Checks a caller's device index, loading more APIs if it lies beyond those loaded. */
 ak_status ak_context_check_index(ak_context *context, uint32_t index);
 
-/* Fills a caller's ak_device_info for a listed device. */
+/* Fills a caller's ak_device_info. `known` has what the target does not tell: the id, the driver,
+ * the physical index and the reason for the choice. */
+ak_status ak_target_describe(const ak_target *target, const ak_device_info *known,
+                             ak_device_info *info);
 ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
                                      const char *choice_reason, ak_device_info *info);
+
+/* The driver's name and version. */
+void ak_facts_name_driver(const ak_device_facts *facts, char *text, size_t capacity);
 
 /* Runs a known answer on a device that has just been opened. */
 ak_status ak_device_try_out(ak_device *device);

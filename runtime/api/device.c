@@ -1,13 +1,22 @@
 /* Opening and closing devices. */
 #include "api/context.h"
 
+/* For a device whose context, backend and handle are set. */
+static ak_status equip(ak_device *device)
+{
+    device->logger = &device->context->logger;
+    device->timeout_ms = device->context->timeout_ms;
+    device->backend->device_set_timeout(device->handle, device->timeout_ms * UINT64_C(1000000));
+    return ak_program_store_create(device->backend, device->handle, device->context->cache,
+                                   device->logger, &device->programs);
+}
+
 static ak_status connect_device(ak_device *device, const ak_listing *listing)
 {
     ak_backend_device *handle = NULL;
     AK_TRY(device->backend->device_open(listing->driver->instance, listing->driver_index, &handle));
     device->handle = handle;
-    return ak_program_store_create(device->backend, handle, device->context->cache, device->logger,
-                                   &device->programs);
+    return equip(device);
 }
 
 static ak_status open_listed(ak_context *context, uint32_t index, bool has_fallback,
@@ -17,7 +26,6 @@ static ak_status open_listed(ak_context *context, uint32_t index, bool has_fallb
     if (!made)
         return AK_ERROR_OUT_OF_MEMORY;
     made->context = context;
-    made->logger = &context->logger;
     made->backend = context->listings[index].driver->backend;
     made->target = context->candidates.at[index].target;
     made->index = index;
@@ -71,18 +79,66 @@ ak_status ak_device_open(ak_context *context, const char *selector, ak_device **
     return ak_fail(status, "cannot open %s", failures);
 }
 
+ak_status ak_device_adopt(ak_context *context, const ak_backend *backend, ak_backend_device *handle,
+                          const ak_device_facts *facts, ak_device **device)
+{
+    ak_device *made = ak_allocate(1, sizeof *made);
+    if (!made) {
+        (void)backend->device_close(handle);
+        return AK_ERROR_OUT_OF_MEMORY;
+    }
+    made->context = context;
+    made->backend = backend;
+    made->handle = handle;
+    made->target.facts = *facts;
+    made->is_imported = true;
+    ak_facts_name_driver(facts, made->driver_text, sizeof made->driver_text);
+    ak_preference unused = {0};
+    ak_status status = equip(made);
+    if (status == AK_OK)
+        status = ak_profile_resolve(context->profiles, facts, &made->target.profile, &unused);
+    made->target.profile.disabled_variants |= context->disabled_variants;
+    if (status == AK_OK)
+        *device = made;
+    else
+        ak_device_close(made);
+    return status;
+}
+
+ak_status ak_device_check_api(const char *name, const ak_device *device, const ak_backend *backend)
+{
+    if (device->backend != backend)
+        return ak_fail(AK_ERROR_INVALID, "%s belongs to %s, not to %s", name, device->backend->name,
+                       backend->name);
+    return AK_OK;
+}
+
 void ak_device_close(ak_device *device)
 {
     if (!device)
         return;
     ak_program_store_destroy(device->programs);
-    if (device->handle)
-        device->backend->device_close(device->handle);
+    if (device->handle && !device->backend->device_close(device->handle)) {
+        device->context->has_stuck_device = true;
+        ak_log(device->logger, AK_LOG_WARNING,
+               "%s is still running work after the timeout_ms of %u; it and its memory stay with "
+               "the driver",
+               device->target.facts.name, device->timeout_ms);
+    }
+    if (device->is_imported)
+        ak_profile_release(&device->target.profile);
     ak_free(device);
 }
 
 ak_status ak_device_get_info(const ak_device *device, ak_device_info *info)
 {
     AK_REQUIRE(device);
-    return ak_context_describe_device(device->context, device->index, device->choice_reason, info);
+    if (!device->is_imported)
+        return ak_context_describe_device(device->context, device->index, device->choice_reason,
+                                          info);
+    const ak_device_info known = {.physical_index = UINT32_MAX,
+                                  .id = device->backend->name,
+                                  .driver = device->driver_text,
+                                  .choice_reason = "the application imported it"};
+    return ak_target_describe(&device->target, &known, info);
 }

@@ -6,6 +6,12 @@
 
 /* ---- Loading ---- */
 
+void ak_facts_name_driver(const ak_device_facts *facts, char *text, size_t capacity)
+{
+    snprintf(text, capacity, "%s%s%s", facts->driver_name,
+             facts->driver_name[0] && facts->driver_version[0] ? " " : "", facts->driver_version);
+}
+
 static ak_status list_device(ak_context *context, const ak_driver *driver, uint32_t driver_index)
 {
     const uint32_t index = context->candidates.count++;
@@ -16,8 +22,7 @@ static ak_status list_device(ak_context *context, const ak_driver *driver, uint3
     *listing = (ak_listing){.driver = driver, .driver_index = driver_index};
     snprintf(candidate->id, sizeof candidate->id, "%s:%" PRIu32, driver->backend->name,
              driver_index);
-    snprintf(listing->driver_text, sizeof listing->driver_text, "%s%s%s", facts->driver_name,
-             facts->driver_name[0] && facts->driver_version[0] ? " " : "", facts->driver_version);
+    ak_facts_name_driver(facts, listing->driver_text, sizeof listing->driver_text);
 
     ak_target *target = &candidate->target;
     AK_TRY(ak_profile_resolve(context->profiles, facts, &target->profile, &candidate->preference));
@@ -98,7 +103,7 @@ void ak_context_unload_drivers(ak_context *context)
     unlist_devices(context, 0);
     for (ak_driver *driver = context->drivers; driver < context->drivers + AK_DRIVER_COUNT;
          driver++)
-        if (driver->instance)
+        if (driver->instance && !context->has_stuck_device)
             driver->backend->instance_destroy(driver->instance);
 }
 
@@ -130,12 +135,11 @@ ak_status ak_context_check_index(ak_context *context, uint32_t index)
     return AK_OK;
 }
 
-ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
-                                     const char *choice_reason, ak_device_info *info)
+ak_status ak_target_describe(const ak_target *target, const ak_device_info *known,
+                             ak_device_info *info)
 {
-    const ak_candidate *candidate = &context->candidates.at[index];
-    const ak_device_facts *facts = &candidate->target.facts;
-    const ak_profile *profile = &candidate->target.profile;
+    const ak_device_facts *facts = &target->facts;
+    const ak_profile *profile = &target->profile;
     const ak_device_info own = {
         .flags = (facts->unified_memory ? AK_DEVICE_UNIFIED_MEMORY : 0) |
                  (profile->measured ? AK_DEVICE_PROFILE_MEASURED : 0),
@@ -143,22 +147,33 @@ ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
         .kind = facts->kind,
         .vendor_id = facts->vendor_id,
         .device_id = facts->device_id,
-        .physical_index = candidate->physical_index,
+        .physical_index = known->physical_index,
         .compute_units = profile->compute_units,
         .subgroup_size = facts->subgroup_size,
         .max_group_threads = facts->max_group_threads,
         .local_memory_bytes = facts->local_memory_bytes,
         .memory_bytes = facts->memory_bytes,
         .max_allocation_bytes = facts->max_allocation_bytes,
-        .id = candidate->id,
+        .id = known->id,
         .name = facts->name,
-        .driver = context->listings[index].driver_text,
+        .driver = known->driver,
         .profile = profile->name,
         .unusable_reason = facts->unusable_reason[0] ? facts->unusable_reason : NULL,
-        .choice_reason = choice_reason,
+        .choice_reason = known->choice_reason,
     };
     return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_device_info, choice_reason), &own,
                            sizeof own);
+}
+
+ak_status ak_context_describe_device(const ak_context *context, uint32_t index,
+                                     const char *choice_reason, ak_device_info *info)
+{
+    const ak_candidate *candidate = &context->candidates.at[index];
+    const ak_device_info known = {.physical_index = candidate->physical_index,
+                                  .id = candidate->id,
+                                  .driver = context->listings[index].driver_text,
+                                  .choice_reason = choice_reason};
+    return ak_target_describe(&candidate->target, &known, info);
 }
 
 ak_status ak_context_get_device_info(ak_context *context, uint32_t index, ak_device_info *info)

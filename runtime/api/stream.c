@@ -1,35 +1,16 @@
 /* A stream drives a backend queue by the rules of plan/slice.h. */
+#include "api/stream.h"
+
 #include <stdatomic.h>
 
 #include "api/context.h"
-#include "api/handles.h"
 #include "base/arithmetic.h"
-#include "plan/slice.h"
 
 enum {
-    DEFAULT_TIMEOUT_MS = 60000,
     DEFAULT_SLICE_US = 50000
 };
 
-struct ak_stream {
-    ak_device *device;
-    ak_backend_queue *queue;
-    uint32_t timeout_ms;
-    ak_slice_limits limits;
-
-    ak_slice_tally recording;
-    ak_slice_tally unfinished[AK_MAX_SUBMISSIONS]; /* a ring */
-    uint32_t oldest;
-    uint32_t unfinished_count;
-
-    ak_stream_stats stats;
-    _Atomic bool is_cancelled;
-    /* When the driver fails, calls that have already succeeded are lost, so the failure stays. */
-    ak_status failure;
-    char failure_message[AK_MESSAGE_BYTES];
-};
-
-static ak_status keep_failure(ak_stream *stream, ak_status status)
+ak_status ak_stream_keep_failure(ak_stream *stream, ak_status status)
 {
     if (status != AK_OK && stream->failure == AK_OK) {
         stream->failure = status;
@@ -46,19 +27,25 @@ static ak_status check_not_failed(const ak_stream *stream)
                    stream->failure_message);
 }
 
-static ak_status report_cancelled(void)
+static ak_status report_cancelled(const ak_stream *stream)
 {
-    return ak_fail(AK_ERROR_CANCELLED,
-                   "the stream was cancelled; it takes calls again after ak_stream_finish");
+    return ak_fail(AK_ERROR_CANCELLED, "the stream was cancelled; it takes calls again after %s",
+                   stream->guest && !stream->guest->finish ? "ak_vulkan_stream_end"
+                                                           : "ak_stream_finish");
 }
 
-static ak_status check_running(ak_stream *stream)
+ak_status ak_stream_check_running(ak_stream *stream)
 {
     AK_TRY(check_not_failed(stream));
-    return atomic_load(&stream->is_cancelled) ? report_cancelled() : AK_OK;
+    return atomic_load(&stream->is_cancelled) ? report_cancelled(stream) : AK_OK;
 }
 
-static void learn(const ak_slice_tally *tally, uint64_t device_ns)
+ak_status ak_stream_take_cancellation(ak_stream *stream)
+{
+    return atomic_exchange(&stream->is_cancelled, false) ? report_cancelled(stream) : AK_OK;
+}
+
+void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns)
 {
     const ak_slice_share *dominant = ak_slice_dominant(tally);
     if (!dominant)
@@ -79,8 +66,8 @@ static ak_status wait_for_oldest(ak_stream *stream)
         return ak_fail(status,
                        "a submission on %s did not finish within the stream's timeout_ms of %u",
                        stream->device->target.facts.name, stream->timeout_ms);
-    AK_TRY(keep_failure(stream, status));
-    learn(&stream->unfinished[stream->oldest], device_ns);
+    AK_TRY(ak_stream_keep_failure(stream, status));
+    ak_stream_learn(&stream->unfinished[stream->oldest], device_ns);
     stream->oldest = (stream->oldest + 1) % AK_MAX_SUBMISSIONS;
     stream->unfinished_count--;
     stream->stats.device_ns += device_ns;
@@ -99,7 +86,7 @@ static ak_status submit_recording(ak_stream *stream)
 {
     if (stream->recording.dispatch_count == 0)
         return AK_OK;
-    AK_TRY(keep_failure(stream, stream->device->backend->queue_submit(stream->queue)));
+    AK_TRY(ak_stream_keep_failure(stream, stream->device->backend->queue_submit(stream->queue)));
     stream->unfinished[(stream->oldest + stream->unfinished_count++) % AK_MAX_SUBMISSIONS] =
         stream->recording;
     stream->recording = (ak_slice_tally){0};
@@ -107,20 +94,27 @@ static ak_status submit_recording(ak_stream *stream)
     return AK_OK;
 }
 
-static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t group_count)
+ak_dispatch ak_stream_dispatch_of(const ak_slice_work *work, uint32_t group_count,
+                                  ak_backend_buffer *buffers[AK_MAX_VIEWS])
 {
     const ak_step *step = work->step;
     const ak_program *program = work->program;
-    ak_backend_buffer *buffers[AK_MAX_VIEWS];
     for (size_t view = 0; view < AK_MAX_VIEWS; view++)
         buffers[view] = step->buffers[view] ? step->buffers[view]->handle : NULL;
-    const ak_dispatch dispatch = {.program = program->handle,
-                                  .args = step->args,
-                                  .buffers = buffers,
-                                  .first_group = work->first_group,
-                                  .group_count = group_count,
-                                  .independent = work->first_group > 0};
-    AK_TRY(keep_failure(stream, stream->device->backend->queue_record(stream->queue, &dispatch)));
+    return (ak_dispatch){.program = program->handle,
+                         .args = step->args,
+                         .buffers = buffers,
+                         .first_group = work->first_group,
+                         .group_count = group_count,
+                         .independent = work->first_group > 0};
+}
+
+static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t group_count)
+{
+    ak_backend_buffer *buffers[AK_MAX_VIEWS];
+    const ak_dispatch dispatch = ak_stream_dispatch_of(work, group_count, buffers);
+    AK_TRY(ak_stream_keep_failure(stream,
+                                  stream->device->backend->queue_record(stream->queue, &dispatch)));
     ak_slice_add(&stream->limits, &stream->recording, work, group_count);
     stream->stats.dispatch_count++;
     return AK_OK;
@@ -128,13 +122,15 @@ static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t g
 
 ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_step *step)
 {
-    AK_TRY(check_running(stream));
+    AK_TRY(ak_stream_check_running(stream));
+    if (stream->guest)
+        return ak_guest_run_step(stream, program, step);
     ak_slice_work work = {.step = step, .program = program};
     /* The first slice of a program that has never been timed is awaited, and sizes the rest. */
     bool needs_timing = atomic_load(&program->time_factor) == 1.0f && stream->stats.has_device_time;
     while (work.first_group < step->group_count) {
         AK_TRY(wait_until_at_most(stream, AK_MAX_SUBMISSIONS - 1));
-        AK_TRY(check_running(stream));
+        AK_TRY(ak_stream_check_running(stream));
         work.time_factor = atomic_load(&program->time_factor);
         const uint32_t group_count = ak_slice_next(&stream->limits, &stream->recording, &work);
         if (group_count > 0) {
@@ -156,9 +152,14 @@ ak_device *ak_stream_device(const ak_stream *stream)
     return stream->device;
 }
 
-ak_backend_queue *ak_stream_queue(const ak_stream *stream)
+void ak_stream_init(ak_stream *stream, ak_device *device, uint32_t timeout_ms, uint64_t slice_us)
 {
-    return stream->queue;
+    stream->device = device;
+    stream->timeout_ms = timeout_ms ? timeout_ms : device->timeout_ms;
+    stream->limits =
+        (ak_slice_limits){.slice_ns = 1e3 * (double)(slice_us ? slice_us : DEFAULT_SLICE_US),
+                          .compute_units = device->target.profile.compute_units,
+                          .max_group_count = device->target.facts.max_group_count};
 }
 
 ak_status ak_stream_create(ak_device *device, const ak_stream_params *params, ak_stream **stream)
@@ -174,15 +175,8 @@ ak_status ak_stream_create(ak_device *device, const ak_stream_params *params, ak
     ak_stream *created = ak_allocate(1, sizeof *created);
     if (!created)
         return AK_ERROR_OUT_OF_MEMORY;
-    const ak_target *target = &device->target;
-    created->device = device;
-    created->timeout_ms = own.timeout_ms ? own.timeout_ms : DEFAULT_TIMEOUT_MS;
-    created->limits = (ak_slice_limits){
-        .slice_ns = 1e3 * (double)(own.slice_us ? own.slice_us : DEFAULT_SLICE_US),
-        .compute_units = target->profile.compute_units,
-        .max_group_count = target->facts.max_group_count};
-    created->stats = (ak_stream_stats){.struct_size = sizeof created->stats,
-                                       .has_device_time = target->facts.has_timestamps};
+    ak_stream_init(created, device, own.timeout_ms, own.slice_us);
+    created->stats.has_device_time = device->target.facts.has_timestamps;
     const ak_status status = device->backend->queue_create(device->handle, &created->queue);
     if (status != AK_OK) {
         ak_free(created);
@@ -197,6 +191,10 @@ void ak_stream_destroy(ak_stream *stream)
 {
     if (!stream)
         return;
+    if (stream->guest) {
+        stream->guest->destroy(stream);
+        return;
+    }
     /* Destroying often follows a failure whose message the caller has yet to read. */
     char message[AK_MESSAGE_BYTES] = "";
     ak_append(message, sizeof message, "%s", ak_last_error());
@@ -209,24 +207,35 @@ void ak_stream_destroy(ak_stream *stream)
     ak_free(stream);
 }
 
+static ak_status call_guest(ak_stream *stream, ak_status (*action)(ak_stream *stream))
+{
+    if (action)
+        return action(stream);
+    return ak_fail(AK_ERROR_INVALID,
+                   "stream records into the application's command buffers, which the "
+                   "application submits and waits for; see ak_vulkan_stream_end");
+}
+
 ak_status ak_stream_submit(ak_stream *stream)
 {
     AK_REQUIRE(stream);
-    AK_TRY(check_running(stream));
-    return submit_recording(stream);
+    AK_TRY(ak_stream_check_running(stream));
+    return stream->guest ? call_guest(stream, stream->guest->submit) : submit_recording(stream);
 }
 
 ak_status ak_stream_finish(ak_stream *stream)
 {
     AK_REQUIRE(stream);
     AK_TRY(check_not_failed(stream));
+    if (stream->guest)
+        return call_guest(stream, stream->guest->finish);
     if (atomic_load(&stream->is_cancelled)) {
         stream->device->backend->queue_discard(stream->queue);
         stream->recording = (ak_slice_tally){0};
     }
     AK_TRY(submit_recording(stream));
     AK_TRY(wait_until_at_most(stream, 0));
-    return atomic_exchange(&stream->is_cancelled, false) ? report_cancelled() : AK_OK;
+    return ak_stream_take_cancellation(stream);
 }
 
 ak_status ak_stream_cancel(ak_stream *stream)

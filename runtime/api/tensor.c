@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/dtype.h"
 
-static ak_status check_buffer(const ak_device *device, const char *name, const ak_buffer *buffer)
+static ak_status check_buffer(const ak_device *device, const char *name, const ak_buffer *buffer, bool is_output)
 {
     if (!buffer)
         return ak_fail(AK_ERROR_INVALID, "%s has no buffer", name);
@@ -13,6 +13,9 @@ static ak_status check_buffer(const ak_device *device, const char *name, const a
         return ak_fail(AK_ERROR_INVALID, "%s's buffer belongs to another device than the plan", name);
     if (buffer->is_mapped)
         return ak_fail(AK_ERROR_INVALID, "%s's buffer is mapped; unmap it before the call", name);
+    if (is_output ? buffer->is_read_only : buffer->is_write_only)
+        return ak_fail(AK_ERROR_INVALID, "%s's buffer is CL_MEM_%s_ONLY, but the call %s it", name,
+                       is_output ? "READ" : "WRITE", is_output ? "writes" : "reads");
     return AK_OK;
 }
 
@@ -110,7 +113,7 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
     ak_tensor *tensor = &checked->tensor;
     checked->name = rule->name;
     AK_TRY(ak_struct_read(rule->name, given, AK_SIZE_THROUGH(ak_tensor, strides), tensor, sizeof *tensor));
-    AK_TRY(check_buffer(device, rule->name, tensor->buffer));
+    AK_TRY(check_buffer(device, rule->name, tensor->buffer, rule->is_output));
     AK_TRY(check_type_and_rank(rule, tensor));
     AK_TRY(settle_strides(rule, tensor));
 
@@ -198,7 +201,8 @@ ak_status ak_workspace_check(const ak_device *device, ak_buffer *buffer, uint64_
         return AK_OK;
     if (!buffer)
         return ak_fail(AK_ERROR_INVALID, "workspace is NULL; the plan needs one of %" PRIu64 " bytes", size_bytes);
-    AK_TRY(check_buffer(device, checked->name, buffer));
+    AK_TRY(check_buffer(device, checked->name, buffer, true));
+    AK_TRY(check_buffer(device, checked->name, buffer, false));
     if (offset_bytes % 16)
         return ak_fail(AK_ERROR_INVALID, "workspace_offset_bytes is %" PRIu64 "; it must be a multiple of 16",
                        offset_bytes);

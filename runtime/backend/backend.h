@@ -14,6 +14,7 @@ typedef struct ak_backend_program ak_backend_program;
 typedef struct ak_backend_queue ak_backend_queue;
 
 enum {
+    AK_DEFAULT_TIMEOUT_MS = 60000,
     AK_MAX_VIEWS = 20,
     AK_VIEW_BYTES = 32,
     AK_MAX_ARGS_BYTES = 768,
@@ -62,7 +63,10 @@ typedef struct ak_backend {
 
     ak_status (*device_open)(ak_backend_instance *instance, uint32_t index,
                              ak_backend_device **device);
-    void (*device_close)(ak_backend_device *device);
+    /* False when work outlasted the timeout. What it may be using is then never freed. */
+    bool (*device_close)(ak_backend_device *device);
+    /* The longest wait of a copy, of mapping and of closing; at first AK_DEFAULT_TIMEOUT_MS. */
+    void (*device_set_timeout)(ak_backend_device *device, uint64_t timeout_ns);
     /* Everything besides the source that a binary depends on: compiler, device, driver, pointer
      * size, build options and environment. Owned by the device. */
     const char *(*device_identity)(const ak_backend_device *device);
@@ -88,7 +92,8 @@ typedef struct ak_backend {
 
     /* Recording and submitting never allocate device memory. Record only while fewer than
      * AK_MAX_SUBMISSIONS are unfinished, and submit only what is not empty. Nothing runs before it
-     * is submitted. A queue destroyed with unfinished work lives on until that has ended. */
+     * is submitted. A queue destroyed with unfinished work lives on until that has ended, and so do
+     * the buffers and programs that are destroyed after it. Destroying never waits. */
     ak_status (*queue_create)(ak_backend_device *device, ak_backend_queue **queue);
     void (*queue_destroy)(ak_backend_queue *queue);
     ak_status (*queue_record)(ak_backend_queue *queue, const ak_dispatch *dispatch);

@@ -15,6 +15,11 @@ static const char *device_identity(const ak_backend_device *device)
     return device->identity;
 }
 
+static void device_set_timeout(ak_backend_device *device, uint64_t timeout_ns)
+{
+    device->timeout_ns = timeout_ns;
+}
+
 const ak_backend ak_opencl_backend = {
     .api = AK_API_OPENCL,
     .name = "opencl",
@@ -24,6 +29,7 @@ const ak_backend ak_opencl_backend = {
     .device_facts = device_facts,
     .device_open = ak_opencl_device_open,
     .device_close = ak_opencl_device_close,
+    .device_set_timeout = device_set_timeout,
     .device_identity = device_identity,
     .buffer_create = ak_opencl_buffer_create,
     .buffer_destroy = ak_opencl_buffer_destroy,

@@ -33,52 +33,78 @@ static ak_status write_identity(ak_backend_device *device)
     return AK_OK;
 }
 
-/* Readies a context for use, whoever created it. */
-static ak_status adopt(ak_backend_device *device, cl_context context)
+/* Takes a reference to `context`, or creates one when that is NULL. */
+static ak_status connect_to(ak_backend_device *device, cl_context context)
 {
-    device->context = context;
+    const ak_opencl_functions *cl = device->cl;
+    const ak_status otherwise = context ? AK_ERROR_INVALID : AK_ERROR_NO_DEVICE;
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
+                                                (cl_context_properties)device->adapter.platform, 0};
     cl_int error = CL_SUCCESS;
-    device->transfers =
-        device->cl->clCreateCommandQueue(context, device->adapter.handle, 0, &error);
-    AK_TRY(ak_opencl_check_as(AK_ERROR_NO_DEVICE, error, "create an OpenCL queue"));
+    if (context)
+        error = cl->clRetainContext(context);
+    else
+        context = cl->clCreateContext(properties, 1, &device->adapter.handle, NULL, NULL, &error);
+    AK_TRY(ak_opencl_check_as(otherwise, error, "open the OpenCL device"));
+    device->context = context;
+    device->transfers = cl->clCreateCommandQueue(context, device->adapter.handle, 0, &error);
+    AK_TRY(ak_opencl_check_as(otherwise, error, "create an OpenCL queue"));
     return write_identity(device);
+}
+
+static ak_status create_device(const ak_opencl_functions *cl, const ak_opencl_adapter *adapter,
+                               cl_context context, ak_backend_device **result)
+{
+    ak_backend_device *device = ak_allocate(1, sizeof *device);
+    if (!device)
+        return AK_ERROR_OUT_OF_MEMORY;
+    ak_mutex_init(&device->remnants.lock);
+    device->functions = *cl;
+    device->cl = &device->functions;
+    device->adapter = *adapter;
+    device->timeout_ns = AK_DEFAULT_TIMEOUT_MS * UINT64_C(1000000);
+    const ak_status status = connect_to(device, context);
+    if (status == AK_OK)
+        *result = device;
+    else
+        (void)ak_opencl_device_close(device);
+    return status;
 }
 
 ak_status ak_opencl_device_open(ak_backend_instance *instance, uint32_t index,
                                 ak_backend_device **result)
 {
-    ak_backend_device *device = ak_allocate(1, sizeof *device);
-    if (!device)
-        return AK_ERROR_OUT_OF_MEMORY;
-    ak_mutex_init(&device->abandoned_lock);
-    device->cl = &instance->cl;
-    device->adapter = instance->adapters[index];
-
-    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
-                                                (cl_context_properties)device->adapter.platform, 0};
-    cl_int error = CL_SUCCESS;
-    cl_context context =
-        device->cl->clCreateContext(properties, 1, &device->adapter.handle, NULL, NULL, &error);
-    ak_status status = ak_opencl_check_as(AK_ERROR_NO_DEVICE, error, "open the OpenCL device");
-    if (status == AK_OK)
-        status = adopt(device, context);
-    if (status == AK_OK)
-        *result = device;
-    else
-        ak_opencl_device_close(device);
-    return status;
+    return create_device(&instance->cl, &instance->adapters[index], NULL, result);
 }
 
-void ak_opencl_device_close(ak_backend_device *device)
+ak_status ak_opencl_import(cl_context context, cl_device_id handle, ak_backend_device **result)
+{
+    ak_opencl_functions cl = {0};
+    ak_opencl_adapter adapter = {.handle = handle};
+    AK_TRY(ak_opencl_load(&cl));
+    AK_TRY(ak_opencl_check_as(AK_ERROR_INVALID,
+                              cl.clGetDeviceInfo(handle, CL_DEVICE_PLATFORM, sizeof(cl_platform_id),
+                                                 (void *)&adapter.platform, NULL),
+                              "examine the cl_device_id"));
+    AK_TRY(ak_opencl_describe(&cl, &adapter));
+    if (adapter.facts.unusable_reason[0])
+        return ak_fail(AK_ERROR_UNSUPPORTED, "cannot use %s: %s", adapter.facts.name,
+                       adapter.facts.unusable_reason);
+    return create_device(&cl, &adapter, context, result);
+}
+
+bool ak_opencl_device_close(ak_backend_device *device)
 {
     if (!device)
-        return;
-    ak_opencl_finish_abandoned(device);
+        return true;
+    if (!ak_remnant_collect(&device->remnants, device->timeout_ns))
+        return false;
     if (device->transfers)
         (void)device->cl->clReleaseCommandQueue(device->transfers);
     if (device->context)
         (void)device->cl->clReleaseContext(device->context);
-    ak_mutex_destroy(&device->abandoned_lock);
+    ak_mutex_destroy(&device->remnants.lock);
     ak_free(device->identity);
     ak_free(device);
+    return true;
 }

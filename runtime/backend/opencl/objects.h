@@ -4,7 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/opencl/facts.h"
-#include "base/os.h"
+#include "backend/remnant.h"
 
 struct ak_backend_instance {
     ak_opencl_functions cl;
@@ -13,17 +13,19 @@ struct ak_backend_instance {
 };
 
 struct ak_backend_device {
-    const ak_opencl_functions *cl;
+    ak_opencl_functions functions;
+    const ak_opencl_functions *cl; /* those */
     ak_opencl_adapter adapter;
     cl_context context;
     cl_command_queue transfers;
     char *identity;
 
-    ak_mutex abandoned_lock;
-    ak_backend_queue *abandoned; /* destroyed while their work was still running */
+    uint64_t timeout_ns;
+    ak_remnant_list remnants;
 };
 
 struct ak_backend_buffer {
+    ak_remnant remnant;
     ak_backend_device *device;
     cl_mem memory;
     size_t size_bytes; /* as allocated: never 0 */
@@ -31,6 +33,7 @@ struct ak_backend_buffer {
 };
 
 struct ak_backend_program {
+    ak_remnant remnant;
     ak_backend_device *device;
     cl_program handle;
     cl_kernel kernel;
@@ -43,17 +46,29 @@ struct ak_backend_program {
 /* -w keeps drivers from printing a count of warnings. */
 #define AK_OPENCL_QUIET_BUILD_OPTIONS AK_OPENCL_BUILD_OPTIONS " -w"
 
-/* Waits for the abandoned queues and frees them. */
-void ak_opencl_finish_abandoned(ak_backend_device *device);
+/* Waits for an event of a flushed queue. */
+ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns,
+                          const char *action);
+/* Whether the event's command has ended, well or badly, within the time. */
+bool ak_opencl_ends_within(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns);
+/* The device time of a command that has ended; 0 when the driver does not tell. */
+uint64_t ak_opencl_event_ns(const ak_opencl_functions *cl, cl_event event);
 
 cl_command_queue ak_opencl_queue_handle(const ak_backend_queue *queue);
+/* `event` may be NULL. */
+ak_status ak_opencl_enqueue(cl_command_queue queue, const ak_dispatch *dispatch, cl_event *event);
+
+/* What attnkit/opencl.h offers. The results retain the application's objects. */
+ak_status ak_opencl_import(cl_context context, cl_device_id handle, ak_backend_device **result);
+ak_status ak_opencl_wrap(ak_backend_device *device, cl_mem memory, cl_mem_flags *flags,
+                         ak_backend_buffer **result);
 
 /* The rows of ak_opencl_backend; backend/backend.h has their contracts. */
 ak_status ak_opencl_instance_create(const ak_logger *logger, ak_backend_instance **result);
 void ak_opencl_instance_destroy(ak_backend_instance *instance);
 ak_status ak_opencl_device_open(ak_backend_instance *instance, uint32_t index,
                                 ak_backend_device **result);
-void ak_opencl_device_close(ak_backend_device *device);
+bool ak_opencl_device_close(ak_backend_device *device);
 ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes, bool mappable,
                                   ak_backend_buffer **result);
 void ak_opencl_buffer_destroy(ak_backend_buffer *buffer);

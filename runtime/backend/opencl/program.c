@@ -83,24 +83,38 @@ static ak_status create_kernel(ak_backend_program *program, const ak_program_sou
     return check_resources(program, source);
 }
 
-/* The context has one device, so there is one binary. It stays empty if the driver gives none. */
+/* A program has a binary for each device of its context, and an application's may have several.
+ * Ours stays empty if the driver gives none. */
 static ak_status read_binary(const ak_backend_program *program, ak_bytes *binary)
 {
+    enum {
+        MAX_DEVICES = 64
+    };
     const ak_opencl_functions *cl = program->device->cl;
+    cl_device_id devices[MAX_DEVICES];
+    size_t sizes[MAX_DEVICES] = {0};
+    size_t list_bytes = 0;
     *binary = (ak_bytes){0};
-    size_t size_bytes = 0;
-    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARY_SIZES, sizeof size_bytes,
-                             &size_bytes, NULL) != CL_SUCCESS ||
-        size_bytes == 0)
+    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_DEVICES, sizeof devices, (void *)devices,
+                             &list_bytes) != CL_SUCCESS ||
+        cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL) !=
+            CL_SUCCESS)
         return AK_OK;
-    void *data = ak_allocate(size_bytes, 1);
-    if (!data)
+    const size_t count = list_bytes / sizeof(cl_device_id);
+    size_t index = 0;
+    while (index < count && devices[index] != program->device->adapter.handle)
+        index++;
+    if (index == count || sizes[index] == 0)
+        return AK_OK;
+    void *data[MAX_DEVICES] = {NULL};
+    data[index] = ak_allocate(sizes[index], 1);
+    if (!data[index])
         return AK_ERROR_OUT_OF_MEMORY;
-    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARIES, sizeof data, (void *)&data,
-                             NULL) == CL_SUCCESS)
-        *binary = (ak_bytes){data, size_bytes};
+    if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARIES, count * sizeof *data,
+                             (void *)data, NULL) == CL_SUCCESS)
+        *binary = (ak_bytes){data[index], sizes[index]};
     else
-        ak_free(data);
+        ak_free(data[index]);
     return AK_OK;
 }
 
@@ -148,10 +162,9 @@ ak_status ak_opencl_program_build(ak_backend_device *device, const ak_program_so
     return status;
 }
 
-void ak_opencl_program_destroy(ak_backend_program *program)
+static void release(ak_remnant *remnant)
 {
-    if (!program)
-        return;
+    ak_backend_program *program = (ak_backend_program *)remnant;
     const ak_opencl_functions *cl = program->device->cl;
     if (program->kernel)
         (void)cl->clReleaseKernel(program->kernel);
@@ -159,4 +172,12 @@ void ak_opencl_program_destroy(ak_backend_program *program)
         (void)cl->clReleaseProgram(program->handle);
     ak_mutex_destroy(&program->lock);
     ak_free(program);
+}
+
+void ak_opencl_program_destroy(ak_backend_program *program)
+{
+    if (!program)
+        return;
+    program->remnant.release = release;
+    ak_remnant_dispose(&program->device->remnants, &program->remnant);
 }

@@ -3,21 +3,10 @@
 #include <string.h>
 
 #include "backend/opencl/objects.h"
-#include "base/arithmetic.h"
-
-/* OpenCL's own wait has no timeout, so waits poll. Short kernels are caught by spinning; after that
- * each sleep is a small share of the time already waited. */
-enum {
-    SPIN_NS = 200000,
-    SLEEP_SHARE = 32,
-    MAX_SLEEP_US = 1000
-};
 
 typedef struct recorded_dispatch {
-    ak_backend_program *program;
-    uint32_t first_group;
-    uint32_t group_count;
-    cl_mem buffers[AK_MAX_VIEWS];
+    ak_dispatch dispatch; /* which points to the rest */
+    ak_backend_buffer *buffers[AK_MAX_VIEWS];
     uint64_t args[AK_MAX_ARGS_BYTES / sizeof(uint64_t)];
 } recorded_dispatch;
 
@@ -27,6 +16,7 @@ typedef struct event_list {
 } event_list;
 
 struct ak_backend_queue {
+    ak_remnant remnant;
     ak_backend_device *device;
     cl_command_queue handle;
     recorded_dispatch recorded[AK_MAX_SUBMISSION_DISPATCHES];
@@ -34,7 +24,6 @@ struct ak_backend_queue {
     event_list submissions[AK_MAX_SUBMISSIONS];
     uint32_t oldest;
     uint32_t unfinished_count;
-    ak_backend_queue *next_abandoned;
 };
 
 ak_status ak_opencl_queue_create(ak_backend_device *device, ak_backend_queue **result)
@@ -64,10 +53,20 @@ static void release_events(const ak_opencl_functions *cl, event_list *events)
         (void)cl->clReleaseEvent(events->at[--events->count]);
 }
 
-static void release(ak_backend_queue *queue)
+static bool ends_within(ak_remnant *remnant, uint64_t timeout_ns)
 {
+    const ak_backend_queue *queue = (ak_backend_queue *)remnant;
+    if (queue->unfinished_count == 0)
+        return true;
+    const event_list *newest =
+        &queue->submissions[(queue->oldest + queue->unfinished_count - 1) % AK_MAX_SUBMISSIONS];
+    return ak_opencl_ends_within(queue->device->cl, newest->at[newest->count - 1], timeout_ns);
+}
+
+static void release(ak_remnant *remnant)
+{
+    ak_backend_queue *queue = (ak_backend_queue *)remnant;
     const ak_opencl_functions *cl = queue->device->cl;
-    (void)cl->clFinish(queue->handle);
     for (size_t i = 0; i < AK_MAX_SUBMISSIONS; i++)
         release_events(cl, &queue->submissions[i]);
     (void)cl->clReleaseCommandQueue(queue->handle);
@@ -76,34 +75,20 @@ static void release(ak_backend_queue *queue)
 
 void ak_opencl_queue_destroy(ak_backend_queue *queue)
 {
-    if (queue && queue->unfinished_count > 0) {
-        ak_backend_device *device = queue->device;
-        ak_mutex_lock(&device->abandoned_lock);
-        queue->next_abandoned = device->abandoned;
-        device->abandoned = queue;
-        ak_mutex_unlock(&device->abandoned_lock);
-    } else if (queue) {
-        release(queue);
-    }
-}
-
-void ak_opencl_finish_abandoned(ak_backend_device *device)
-{
-    while (device->abandoned) {
-        ak_backend_queue *queue = device->abandoned;
-        device->abandoned = queue->next_abandoned;
-        release(queue);
-    }
+    if (!queue)
+        return;
+    queue->remnant = (ak_remnant){.ends_within = ends_within, .release = release};
+    ak_remnant_dispose(&queue->device->remnants, &queue->remnant);
 }
 
 ak_status ak_opencl_queue_record(ak_backend_queue *queue, const ak_dispatch *dispatch)
 {
     recorded_dispatch *recorded = &queue->recorded[queue->recorded_count++];
-    recorded->program = dispatch->program;
-    recorded->first_group = dispatch->first_group;
-    recorded->group_count = dispatch->group_count;
+    recorded->dispatch = *dispatch;
+    recorded->dispatch.buffers = recorded->buffers;
+    recorded->dispatch.args = recorded->args;
     for (uint32_t view = 0; view < dispatch->program->view_count; view++)
-        recorded->buffers[view] = dispatch->buffers[view] ? dispatch->buffers[view]->memory : NULL;
+        recorded->buffers[view] = dispatch->buffers[view];
     memcpy(recorded->args, dispatch->args, dispatch->program->args_bytes);
     return AK_OK;
 }
@@ -113,10 +98,9 @@ void ak_opencl_queue_discard(ak_backend_queue *queue)
     queue->recorded_count = 0;
 }
 
-static cl_int enqueue(const ak_backend_queue *queue, const recorded_dispatch *dispatch,
-                      cl_event *event)
+ak_status ak_opencl_enqueue(cl_command_queue queue, const ak_dispatch *dispatch, cl_event *event)
 {
-    const ak_opencl_functions *cl = queue->device->cl;
+    const ak_opencl_functions *cl = dispatch->program->device->cl;
     ak_backend_program *program = dispatch->program;
     const size_t group_threads = program->group_threads;
     const size_t threads = group_threads * dispatch->group_count;
@@ -125,62 +109,32 @@ static cl_int enqueue(const ak_backend_queue *queue, const recorded_dispatch *di
     cl_int error = cl->clSetKernelArg(program->kernel, 0, program->args_bytes, dispatch->args);
     if (error == CL_SUCCESS)
         error = cl->clSetKernelArg(program->kernel, 1, sizeof(cl_uint), &dispatch->first_group);
-    for (cl_uint view = 0; error == CL_SUCCESS && view < program->view_count; view++)
-        error = cl->clSetKernelArg(program->kernel, 2 + view, sizeof(cl_mem),
-                                   (const void *)&dispatch->buffers[view]);
+    for (cl_uint view = 0; error == CL_SUCCESS && view < program->view_count; view++) {
+        cl_mem memory = dispatch->buffers[view] ? dispatch->buffers[view]->memory : NULL;
+        error =
+            cl->clSetKernelArg(program->kernel, 2 + view, sizeof(cl_mem), (const void *)&memory);
+    }
     if (error == CL_SUCCESS)
-        error = cl->clEnqueueNDRangeKernel(queue->handle, program->kernel, 1, NULL, &threads,
+        error = cl->clEnqueueNDRangeKernel(queue, program->kernel, 1, NULL, &threads,
                                            &group_threads, 0, NULL, event);
     ak_mutex_unlock(&program->lock);
-    return error;
+    return ak_opencl_check(error, "submit work");
 }
 
 ak_status ak_opencl_queue_submit(ak_backend_queue *queue)
 {
     event_list *events =
         &queue->submissions[(queue->oldest + queue->unfinished_count) % AK_MAX_SUBMISSIONS];
-    cl_int error = CL_SUCCESS;
-    for (uint32_t i = 0; error == CL_SUCCESS && i < queue->recorded_count; i++) {
-        error = enqueue(queue, &queue->recorded[i], &events->at[i]);
-        events->count += error == CL_SUCCESS;
+    ak_status status = AK_OK;
+    for (uint32_t i = 0; status == AK_OK && i < queue->recorded_count; i++) {
+        status = ak_opencl_enqueue(queue->handle, &queue->recorded[i].dispatch, &events->at[i]);
+        events->count += status == AK_OK;
     }
     queue->recorded_count = 0;
     /* Kernels enqueued before a failure run all the same. */
     queue->unfinished_count += events->count > 0;
-    if (error == CL_SUCCESS)
-        error = queue->device->cl->clFlush(queue->handle);
-    return ak_opencl_check(error, "submit work");
-}
-
-static ak_status await(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns)
-{
-    const char *action = "finish a submission";
-    const uint64_t start_ns = ak_now_ns();
-    for (;;) {
-        cl_int state = CL_QUEUED;
-        AK_TRY(ak_opencl_check(cl->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS,
-                                                  sizeof state, &state, NULL),
-                               action));
-        if (state <= CL_COMPLETE) /* a negative state is the kernel's error */
-            return ak_opencl_check(state, action);
-        const uint64_t waited_ns = ak_now_ns() - start_ns;
-        if (waited_ns >= timeout_ns)
-            return ak_fail(AK_ERROR_TIMEOUT, "cannot %s: the time ran out", action);
-        if (waited_ns > SPIN_NS)
-            ak_sleep_us((uint32_t)AK_MIN(waited_ns / SLEEP_SHARE / 1000, MAX_SLEEP_US));
-    }
-}
-
-/* 0 when the driver does not tell. */
-static uint64_t kernel_ns(const ak_opencl_functions *cl, cl_event event)
-{
-    cl_ulong start = 0, end = 0;
-    if (cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start,
-                                    NULL) != CL_SUCCESS ||
-        cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) !=
-            CL_SUCCESS)
-        return 0;
-    return end > start ? end - start : 0;
+    const cl_int error = queue->device->cl->clFlush(queue->handle);
+    return status == AK_OK ? ak_opencl_check(error, "submit work") : status;
 }
 
 ak_status ak_opencl_queue_wait(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *device_ns)
@@ -188,12 +142,11 @@ ak_status ak_opencl_queue_wait(ak_backend_queue *queue, uint64_t timeout_ns, uin
     const ak_opencl_functions *cl = queue->device->cl;
     event_list *events = &queue->submissions[queue->oldest];
     *device_ns = 0;
-    AK_TRY(await(cl, events->at[events->count - 1], timeout_ns));
-    /* This returns at once. Unlike polling it synchronises memory, and finds any kernel's failure.
-     */
+    AK_TRY(ak_opencl_await(cl, events->at[events->count - 1], timeout_ns, "finish a submission"));
+    /* This returns at once, and finds any kernel's failure. */
     AK_TRY(ak_opencl_check(cl->clWaitForEvents(events->count, events->at), "run a kernel"));
     for (uint32_t i = 0; i < events->count; i++)
-        *device_ns += kernel_ns(cl, events->at[i]);
+        *device_ns += ak_opencl_event_ns(cl, events->at[i]);
     release_events(cl, events);
     queue->oldest = (queue->oldest + 1) % AK_MAX_SUBMISSIONS;
     queue->unfinished_count--;

@@ -15,6 +15,11 @@ static const char *device_identity(const ak_backend_device *device)
     return device->identity;
 }
 
+static void device_set_timeout(ak_backend_device *device, uint64_t timeout_ns)
+{
+    device->timeout_ns = timeout_ns;
+}
+
 const ak_backend ak_vulkan_backend = {
     .api = AK_API_VULKAN,
     .name = "vulkan",
@@ -24,6 +29,7 @@ const ak_backend ak_vulkan_backend = {
     .device_facts = device_facts,
     .device_open = ak_vulkan_device_open,
     .device_close = ak_vulkan_device_close,
+    .device_set_timeout = device_set_timeout,
     .device_identity = device_identity,
     .buffer_create = ak_vulkan_buffer_create,
     .buffer_destroy = ak_vulkan_buffer_destroy,

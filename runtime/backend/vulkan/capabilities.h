@@ -34,6 +34,15 @@ ak_status ak_vulkan_query_capabilities(const ak_vulkan_instance_functions *vk,
                                        VkPhysicalDevice physical,
                                        ak_vulkan_capabilities *capabilities);
 
+/* Clears the extensions that need enabling and that `info` does not enable. */
+void ak_vulkan_extensions_keep_enabled(const VkDeviceCreateInfo *info,
+                                       ak_vulkan_capabilities *capabilities);
+
+/* Enables the extensions of `capabilities` in `info`. `names` becomes its list, and needs room for
+ * AK_VULKAN_EXTENSION_COUNT more than it has. */
+void ak_vulkan_extensions_add(const ak_vulkan_capabilities *capabilities, const char **names,
+                              VkDeviceCreateInfo *info);
+
 /* Creates a device with all of `capabilities` enabled, and one queue. */
 ak_status ak_vulkan_create_device(const ak_vulkan_instance_functions *vk, VkPhysicalDevice physical,
                                   const ak_vulkan_capabilities *capabilities, uint32_t queue_family,

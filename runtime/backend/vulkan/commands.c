@@ -65,9 +65,14 @@ ak_status ak_vulkan_commands_submit(ak_backend_device *device, ak_vulkan_command
     const VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                                .commandBufferCount = 1,
                                .pCommandBuffers = &commands->buffer};
+    /* The application's lock comes first, since a thread may hold it when it calls the library. */
+    if (device->lock_queue)
+        device->lock_queue(device->lock_user);
     ak_mutex_lock(&device->queue_lock);
     const VkResult result = vk->QueueSubmit(device->queue, 1, &info, commands->fence);
     ak_mutex_unlock(&device->queue_lock);
+    if (device->unlock_queue)
+        device->unlock_queue(device->lock_user);
     return ak_vulkan_check(result, action);
 }
 
@@ -77,4 +82,14 @@ ak_status ak_vulkan_commands_wait(ak_backend_device *device, ak_vulkan_commands 
     return ak_vulkan_check(
         device->vk.WaitForFences(device->handle, 1, &commands->fence, VK_TRUE, timeout_ns),
         "finish a submission");
+}
+
+bool ak_vulkan_fences_end_within(const ak_backend_device *device, const VkFence *fences,
+                                 uint32_t count, uint64_t timeout_ns)
+{
+    if (count == 0)
+        return true;
+    const VkResult result =
+        device->vk.WaitForFences(device->handle, count, fences, VK_TRUE, timeout_ns);
+    return result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST;
 }

@@ -52,60 +52,79 @@ static ak_status create_layouts(ak_backend_device *device)
         "create a pipeline layout");
 }
 
-/* Readies a VkDevice for use, whoever created it. */
-static ak_status adopt(ak_backend_device *device, VkDevice handle, PFN_vkGetDeviceProcAddr find)
+static ak_status connect_to(ak_backend_device *device, const ak_vulkan_instance_functions *vk,
+                            const ak_vulkan_device_params *imported)
 {
+    ak_vulkan_adapter *adapter = &device->adapter;
+    adapter->capabilities.statistics &= wants_statistics(device->logger);
+    adapter->capabilities.extensions[AK_VULKAN_STATISTICS] = adapter->capabilities.statistics;
+    VkDevice handle = VK_NULL_HANDLE;
+    if (imported) {
+        handle = imported->device;
+        device->lock_queue = imported->lock_queue;
+        device->unlock_queue = imported->unlock_queue;
+        device->lock_user = imported->user;
+    } else {
+        AK_TRY(ak_vulkan_create_device(vk, adapter->handle, &adapter->capabilities,
+                                       adapter->queue_family, &handle));
+    }
     device->handle = handle;
-    ak_vulkan_load_device(&device->vk, find, handle);
-    device->vk.GetDeviceQueue(handle, device->adapter.queue_family, 0, &device->queue);
+    ak_vulkan_load_device(&device->vk, vk->GetDeviceProcAddr, handle);
+    if (!device->vk.GetBufferDeviceAddress)
+        return ak_fail(AK_ERROR_INVALID, "the VkDevice lacks vkGetBufferDeviceAddress; its "
+                                         "instance needs an apiVersion of 1.2 or later");
+    device->vk.GetDeviceQueue(handle, adapter->queue_family, imported ? imported->queue_index : 0,
+                              &device->queue);
     write_identity(device);
-    AK_TRY(create_layouts(device));
-    return ak_vulkan_commands_create(device, &device->staging_commands);
+    return create_layouts(device);
 }
 
-ak_status ak_vulkan_device_open(ak_backend_instance *instance, uint32_t index,
-                                ak_backend_device **result)
+ak_status ak_vulkan_device_create(const ak_logger *logger, const ak_vulkan_instance_functions *vk,
+                                  const ak_vulkan_adapter *adapter,
+                                  const ak_vulkan_device_params *imported,
+                                  ak_backend_device **result)
 {
     ak_backend_device *device = ak_allocate(1, sizeof *device);
     if (!device)
         return AK_ERROR_OUT_OF_MEMORY;
     ak_mutex_init(&device->queue_lock);
     ak_mutex_init(&device->staging_lock);
-    ak_mutex_init(&device->abandoned_lock);
-    device->logger = instance->logger;
-    device->adapter = instance->adapters[index];
-
-    ak_vulkan_adapter *adapter = &device->adapter;
-    adapter->capabilities.statistics &= wants_statistics(device->logger);
-    adapter->capabilities.extensions[AK_VULKAN_STATISTICS] = adapter->capabilities.statistics;
-    VkDevice handle = VK_NULL_HANDLE;
-    ak_status status = ak_vulkan_create_device(
-        &instance->vk, adapter->handle, &adapter->capabilities, adapter->queue_family, &handle);
-    if (status == AK_OK)
-        status = adopt(device, handle, instance->vk.GetDeviceProcAddr);
+    ak_mutex_init(&device->remnants.lock);
+    device->logger = logger;
+    device->adapter = *adapter;
+    device->timeout_ns = AK_DEFAULT_TIMEOUT_MS * UINT64_C(1000000);
+    const ak_status status = connect_to(device, vk, imported);
     if (status == AK_OK)
         *result = device;
     else
-        ak_vulkan_device_close(device);
+        (void)ak_vulkan_device_close(device);
     return status;
 }
 
-void ak_vulkan_device_close(ak_backend_device *device)
+ak_status ak_vulkan_device_open(ak_backend_instance *instance, uint32_t index,
+                                ak_backend_device **result)
+{
+    return ak_vulkan_device_create(instance->logger, &instance->vk, &instance->adapters[index],
+                                   NULL, result);
+}
+
+bool ak_vulkan_device_close(ak_backend_device *device)
 {
     if (!device)
-        return;
+        return true;
+    ak_vulkan_staging_dispose(device);
+    if (!ak_remnant_collect(&device->remnants, device->timeout_ns))
+        return false;
     if (device->handle) {
         const ak_vulkan_device_functions *vk = &device->vk;
-        (void)vk->DeviceWaitIdle(device->handle);
-        ak_vulkan_finish_abandoned(device);
-        ak_vulkan_commands_destroy(device, &device->staging_commands);
-        ak_vulkan_memory_destroy(device, &device->staging);
         vk->DestroyPipelineLayout(device->handle, device->pipeline_layout, NULL);
         vk->DestroyDescriptorSetLayout(device->handle, device->set_layout, NULL);
-        vk->DestroyDevice(device->handle, NULL);
+        if (!device->adapter.is_imported)
+            vk->DestroyDevice(device->handle, NULL);
     }
     ak_mutex_destroy(&device->queue_lock);
     ak_mutex_destroy(&device->staging_lock);
-    ak_mutex_destroy(&device->abandoned_lock);
+    ak_mutex_destroy(&device->remnants.lock);
     ak_free(device);
+    return true;
 }

@@ -147,7 +147,8 @@ static bool choose_queue_family(const ak_vulkan_instance_functions *vk, ak_vulka
         const VkQueueFlags flags = families[i].queueFlags;
         const int score =
             1 + 2 * (families[i].timestampValidBits != 0) + !(flags & VK_QUEUE_GRAPHICS_BIT);
-        if (!(flags & VK_QUEUE_COMPUTE_BIT) || score <= best)
+        if (!(flags & VK_QUEUE_COMPUTE_BIT) || score <= best ||
+            (adapter->is_imported && i != adapter->queue_family))
             continue;
         best = score;
         adapter->queue_family = i;
@@ -164,7 +165,8 @@ static void describe_needs(ak_vulkan_adapter *adapter, bool has_queue)
         bool met;
         const char *name;
     } needs[] = {
-        {has_queue, "a compute queue"},
+        {has_queue,
+         adapter->is_imported ? "a compute queue in the given family" : "a compute queue"},
         {capabilities->device_address, "bufferDeviceAddress"},
         {capabilities->int64, "shaderInt64"},
         {capabilities->storage16, "storageBuffer16BitAccess"},
@@ -172,8 +174,8 @@ static void describe_needs(ak_vulkan_adapter *adapter, bool has_queue)
     char *reason = adapter->facts.unusable_reason;
     for (size_t i = 0; i < AK_COUNT(needs); i++)
         if (!needs[i].met)
-            ak_append(reason, sizeof adapter->facts.unusable_reason, "%s%s",
-                      *reason ? ", " : "the driver lacks ", needs[i].name);
+            ak_append(reason, sizeof adapter->facts.unusable_reason, "%s %s",
+                      *reason ? "," : ak_vulkan_lacks(adapter), needs[i].name);
 }
 
 ak_status ak_vulkan_describe(const ak_vulkan_instance_functions *vk, ak_vulkan_adapter *adapter)

@@ -2,7 +2,9 @@
 #ifndef AK_BACKEND_VULKAN_LOADER_H
 #define AK_BACKEND_VULKAN_LOADER_H
 
+#ifndef VK_NO_PROTOTYPES
 #define VK_NO_PROTOTYPES
+#endif
 #include <vulkan/vulkan_core.h>
 
 #include "base/status.h"
@@ -66,7 +68,6 @@
     X(DestroyPipelineLayout)              \
     X(DestroyQueryPool)                   \
     X(DestroyShaderModule)                \
-    X(DeviceWaitIdle)                     \
     X(EndCommandBuffer)                   \
     X(FreeMemory)                         \
     X(GetBufferDeviceAddress)             \

@@ -65,8 +65,10 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
     for (size_t i = 0; i < AK_COUNT(needs); i++) {
         if (needs[i].met)
             continue;
-        AK_DESCRIBE(facts->no_matrix_reason, "the driver lacks %s; a newer driver may have it",
-                    needs[i].name);
+        AK_DESCRIBE(facts->no_matrix_reason, "%s %s; %s", ak_vulkan_lacks(adapter), needs[i].name,
+                    adapter->is_imported
+                        ? "ak_vulkan_features_enable adds it where the driver has it"
+                        : "a newer driver may have it");
         return AK_OK;
     }
     AK_TRY(list_shapes(vk, adapter));

@@ -99,6 +99,7 @@ ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes
     AK_TRY(ak_vulkan_check(device->vk.CreateBuffer(device->handle, &info, NULL, &buffer),
                            "create a buffer"));
     memory->buffer = buffer;
+    memory->usage = info.usage;
     const ak_status status = allocate(device, &policies[use], memory);
     if (status != AK_OK)
         ak_vulkan_memory_destroy(device, memory);

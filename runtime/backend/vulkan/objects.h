@@ -3,8 +3,10 @@
 #define AK_BACKEND_VULKAN_OBJECTS_H
 
 #include "backend/backend.h"
+#include "backend/remnant.h"
 #include "backend/vulkan/capabilities.h"
-#include "base/os.h"
+
+#include <attnkit/vulkan.h>
 
 /* All that is known of a device before it is opened. */
 typedef struct ak_vulkan_adapter {
@@ -12,6 +14,7 @@ typedef struct ak_vulkan_adapter {
     ak_vulkan_capabilities capabilities;
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
+    bool is_imported; /* the application chose the capabilities and the queue family */
     uint32_t max_group_subgroups;
     uint32_t queue_family;
     uint32_t timestamp_bits;
@@ -34,12 +37,13 @@ typedef enum ak_vulkan_memory_use {
     AK_VULKAN_MEMORY_ARGUMENTS /* written by the host, read by kernels */
 } ak_vulkan_memory_use;
 
-/* A VkBuffer with memory of its own. */
+/* A VkBuffer and its memory. */
 typedef struct ak_vulkan_memory {
     VkBuffer buffer;
-    VkDeviceMemory memory;
-    unsigned char *host; /* a coherent mapping, or NULL */
-    bool is_cached;      /* otherwise reading `host` is very slow */
+    VkBufferUsageFlags usage;
+    VkDeviceMemory memory; /* null when the buffer is the application's */
+    unsigned char *host;   /* a coherent mapping, or NULL */
+    bool is_cached;        /* otherwise reading `host` is very slow */
 } ak_vulkan_memory;
 
 /* A command buffer, and the fence that its submission signals. */
@@ -48,6 +52,15 @@ typedef struct ak_vulkan_commands {
     VkCommandBuffer buffer;
     VkFence fence;
 } ak_vulkan_commands;
+
+/* Argument blocks, and the descriptor through which a dispatch sees one. */
+typedef struct ak_vulkan_arguments {
+    ak_vulkan_memory blocks;
+    VkDescriptorPool pool;
+    VkDescriptorSet set;
+} ak_vulkan_arguments;
+
+typedef struct ak_vulkan_staging ak_vulkan_staging;
 
 struct ak_backend_device {
     const ak_logger *logger;
@@ -60,29 +73,40 @@ struct ak_backend_device {
 
     ak_mutex queue_lock;
     VkQueue queue;
+    void (*lock_queue)(void *user); /* the application's, or NULL */
+    void (*unlock_queue)(void *user);
+    void *lock_user;
 
     ak_mutex staging_lock;
-    ak_vulkan_memory staging; /* made on first use */
-    ak_vulkan_commands staging_commands;
+    ak_vulkan_staging *staging; /* made on first use */
 
-    ak_mutex abandoned_lock;
-    ak_backend_queue *abandoned; /* destroyed while their work was still running */
+    uint64_t timeout_ns;
+    ak_remnant_list remnants;
 };
 
 struct ak_backend_buffer {
+    ak_remnant remnant;
     ak_backend_device *device;
     ak_vulkan_memory memory;
+    uint64_t offset_bytes; /* in the VkBuffer */
     uint64_t address;
     uint64_t size_bytes;
     void *mapped_copy; /* stands in for memory that the host cannot map */
 };
 
 struct ak_backend_program {
+    ak_remnant remnant;
     ak_backend_device *device;
     VkPipeline pipeline;
     uint32_t view_count;
     uint32_t args_bytes;
 };
+
+/* How a message about a missing feature starts. */
+static inline const char *ak_vulkan_lacks(const ak_vulkan_adapter *adapter)
+{
+    return adapter->is_imported ? "the VkDevice was created without" : "the driver lacks";
+}
 
 /* Fills in an adapter whose handle, properties and capabilities are set. */
 ak_status ak_vulkan_describe(const ak_vulkan_instance_functions *vk, ak_vulkan_adapter *adapter);
@@ -104,15 +128,53 @@ ak_status ak_vulkan_commands_submit(ak_backend_device *device, ak_vulkan_command
 ak_status ak_vulkan_commands_wait(ak_backend_device *device, ak_vulkan_commands *commands,
                                   uint64_t timeout_ns);
 
-/* Waits for the abandoned queues and frees them. Precedes freeing anything that they may use. */
-void ak_vulkan_finish_abandoned(ak_backend_device *device);
+/* A lost device's work has ended too. */
+bool ak_vulkan_fences_end_within(const ak_backend_device *device, const VkFence *fences,
+                                 uint32_t count, uint64_t timeout_ns);
+
+/* After a failure the arguments must still be destroyed. */
+ak_status ak_vulkan_arguments_create(ak_backend_device *device, uint32_t block_count,
+                                     ak_vulkan_arguments *arguments);
+void ak_vulkan_arguments_destroy(ak_backend_device *device, ak_vulkan_arguments *arguments);
+/* Orders the next dispatch after all earlier ones. */
+void ak_vulkan_record_barrier(const ak_backend_device *device, VkCommandBuffer buffer);
+void ak_vulkan_record_dispatch(const ak_vulkan_arguments *arguments, uint32_t block_index,
+                               VkCommandBuffer buffer, const ak_dispatch *dispatch);
+
+/* On a device without timestamps a timer stays null, records nothing and reads 0. */
+ak_status ak_vulkan_timer_create(const ak_backend_device *device, VkQueryPool *timer);
+void ak_vulkan_timer_start(const ak_backend_device *device, VkQueryPool timer,
+                           VkCommandBuffer buffer);
+void ak_vulkan_timer_stop(const ak_backend_device *device, VkQueryPool timer,
+                          VkCommandBuffer buffer);
+ak_status ak_vulkan_timer_read(const ak_backend_device *device, VkQueryPool timer,
+                               uint64_t *device_ns);
+
+/* Copies `from` the host or `to` it, whichever is not NULL, through the queue. */
+ak_status ak_vulkan_stage(const ak_backend_buffer *buffer, uint64_t offset_bytes, const void *from,
+                          void *to, uint64_t size_bytes);
+void ak_vulkan_staging_dispose(ak_backend_device *device);
+
+/* Takes the VkDevice of `imported`, or creates one when that is NULL. */
+ak_status ak_vulkan_device_create(const ak_logger *logger, const ak_vulkan_instance_functions *vk,
+                                  const ak_vulkan_adapter *adapter,
+                                  const ak_vulkan_device_params *imported,
+                                  ak_backend_device **result);
+
+/* What attnkit/vulkan.h offers, once the fields that need no driver have been checked. */
+ak_status ak_vulkan_amend_create_info(const ak_vulkan_device_params *params, bool required_only,
+                                      VkDeviceCreateInfo *info, ak_vulkan_features **result);
+ak_status ak_vulkan_import(const ak_logger *logger, const ak_vulkan_device_params *params,
+                           ak_backend_device **result);
+ak_status ak_vulkan_wrap(ak_backend_device *device, const ak_vulkan_buffer_params *params,
+                         ak_backend_buffer **result);
 
 /* The rows of ak_vulkan_backend; backend/backend.h has their contracts. */
 ak_status ak_vulkan_instance_create(const ak_logger *logger, ak_backend_instance **result);
 void ak_vulkan_instance_destroy(ak_backend_instance *instance);
 ak_status ak_vulkan_device_open(ak_backend_instance *instance, uint32_t index,
                                 ak_backend_device **result);
-void ak_vulkan_device_close(ak_backend_device *device);
+bool ak_vulkan_device_close(ak_backend_device *device);
 ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes, bool mappable,
                                   ak_backend_buffer **result);
 void ak_vulkan_buffer_destroy(ak_backend_buffer *buffer);

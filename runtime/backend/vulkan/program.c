@@ -199,12 +199,17 @@ ak_status ak_vulkan_program_load(ak_backend_device *device, const ak_program_sou
     return status;
 }
 
+static void release(ak_remnant *remnant)
+{
+    ak_backend_program *program = (ak_backend_program *)remnant;
+    program->device->vk.DestroyPipeline(program->device->handle, program->pipeline, NULL);
+    ak_free(program);
+}
+
 void ak_vulkan_program_destroy(ak_backend_program *program)
 {
     if (!program)
         return;
-    ak_backend_device *device = program->device;
-    ak_vulkan_finish_abandoned(device);
-    device->vk.DestroyPipeline(device->handle, program->pipeline, NULL);
-    ak_free(program);
+    program->remnant.release = release;
+    ak_remnant_dispose(&program->device->remnants, &program->remnant);
 }

@@ -93,6 +93,9 @@ typedef struct ak_context_params {
     const char *disabled_variants; /* comma-separated names; no plan will use these */
     ak_log_callback log;           /* receives every level; default: no log */
     void *log_user;
+    /* The longest wait for a copy, a mapping, a self-test or a closing device, and the default of
+     * streams; default: 60,000. Below 2^32. */
+    uint64_t timeout_ms;
 } ak_context_params;
 
 /* `params` may be NULL. Succeeds on a machine with no driver. Drivers are loaded when devices are
@@ -143,7 +146,8 @@ typedef struct ak_device_info {
     uint32_t kind;  /* ak_device_kind */
     uint32_t vendor_id;
     uint32_t device_id;      /* 0 when the API does not tell */
-    uint32_t physical_index; /* equal for one GPU seen through several APIs or drivers */
+    uint32_t physical_index; /* equal for one GPU seen through several APIs or drivers; UINT32_MAX
+                                for an imported device */
     uint32_t compute_units;  /* reported, else from the profile */
     uint32_t subgroup_size;  /* 0 when there is none to rely on */
     uint32_t max_group_threads;
@@ -173,6 +177,9 @@ AK_API ak_status ak_context_select_devices(ak_context *context, const char *sele
 
 /* Opens the best device that matches `selector`; see ak_device_info.choice_reason. */
 AK_API ak_status ak_device_open(ak_context *context, const char *selector, ak_device **device);
+
+/* Work that timed out earlier gets one more timeout to end. If it does not, the device and the
+ * memory that it may be using are left to the driver, with a warning in the log. */
 AK_API void ak_device_close(ak_device *device);
 AK_API ak_status ak_device_get_info(const ak_device *device, ak_device_info *info);
 
@@ -204,7 +211,8 @@ typedef struct ak_buffer_params {
 AK_API ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params,
                                   ak_buffer **buffer);
 
-/* Finish the streams that use a buffer before destroying it. */
+/* Finish or destroy the streams that use a buffer before destroying it. This never waits: if their
+ * work is still running after a timeout, the memory is freed once it has ended. */
 AK_API void ak_buffer_destroy(ak_buffer *buffer);
 
 /* These copy and wait. They are not ordered with streams: finish those that use the range first. */
@@ -258,7 +266,7 @@ typedef struct ak_tensor {
 
 typedef struct ak_stream_params {
     uint32_t struct_size;
-    uint32_t timeout_ms; /* the longest wait for one submission; default: 60,000 */
+    uint32_t timeout_ms; /* the longest wait for one submission; default: the context's */
     uint64_t slice_us;   /* device time to aim at for one submission; default: 50,000 */
 } ak_stream_params;
 

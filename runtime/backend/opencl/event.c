@@ -1,0 +1,56 @@
+/* Waits with a timeout. OpenCL's own have none, so these poll. */
+#include "backend/opencl/objects.h"
+#include "base/arithmetic.h"
+
+/* Short kernels are caught by spinning; after that each sleep is a small share of the time already
+ * waited. */
+enum {
+    SPIN_NS = 200000,
+    SLEEP_SHARE = 32,
+    MAX_SLEEP_US = 1000
+};
+
+/* CL_COMPLETE, a negative error, or a positive state when the time ran out. */
+static cl_int poll_state(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns)
+{
+    const uint64_t start_ns = ak_now_ns();
+    for (;;) {
+        cl_int state = CL_QUEUED;
+        const cl_int error = cl->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                                                sizeof state, &state, NULL);
+        if (error != CL_SUCCESS)
+            return error;
+        const uint64_t waited_ns = ak_now_ns() - start_ns;
+        if (state <= CL_COMPLETE || waited_ns >= timeout_ns)
+            return state;
+        if (waited_ns > SPIN_NS)
+            ak_sleep_us((uint32_t)AK_MIN(waited_ns / SLEEP_SHARE / 1000, MAX_SLEEP_US));
+    }
+}
+
+bool ak_opencl_ends_within(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns)
+{
+    return poll_state(cl, event, timeout_ns) <= CL_COMPLETE;
+}
+
+ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns,
+                          const char *action)
+{
+    const cl_int state = poll_state(cl, event, timeout_ns);
+    if (state > CL_COMPLETE)
+        return ak_fail(AK_ERROR_TIMEOUT, "cannot %s: the time ran out", action);
+    AK_TRY(ak_opencl_check(state, action));
+    /* This returns at once. Unlike polling it synchronises memory. */
+    return ak_opencl_check(cl->clWaitForEvents(1, &event), action);
+}
+
+uint64_t ak_opencl_event_ns(const ak_opencl_functions *cl, cl_event event)
+{
+    cl_ulong start = 0, end = 0;
+    if (cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start,
+                                    NULL) != CL_SUCCESS ||
+        cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) !=
+            CL_SUCCESS)
+        return 0;
+    return end > start ? end - start : 0;
+}
