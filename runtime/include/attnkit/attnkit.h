@@ -308,7 +308,8 @@ AK_API ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *s
 
 typedef enum ak_operation {
     AK_OP_ATTENTION = 1,
-    AK_OP_SOFTMAX = 2
+    AK_OP_SOFTMAX = 2,
+    AK_OP_ATTENTION_BACKWARD = 3
 } ak_operation;
 
 enum {
@@ -359,6 +360,7 @@ AK_API void ak_plan_destroy(ak_plan *plan);
  */
 
 #define AK_MAX_HEAD_SIZE 576
+#define AK_STATS_SIZE 4
 #define AK_MAX_LENGTH (1 << 28)
 
 enum {
@@ -390,6 +392,7 @@ typedef struct ak_attention_desc {
     int32_t window_right;     /* and after it */
     float scale;              /* default: 1 / sqrt(head_size) */
     float softcap;            /* default: none */
+    uint64_t max_query_count; /* backward only: the most B * Sq, or T; default: `max_q_len` */
 } ak_attention_desc;
 
 enum {
@@ -420,6 +423,10 @@ typedef struct ak_attention_args {
     uint64_t workspace_offset_bytes; /* a multiple of 16 */
     int32_t offset;  /* query i is at position i + offset; default: kv_len - q_len, per sequence */
     uint32_t kv_len; /* keys in use, when K and V have room for more; default: Sk */
+    /* Optional output for the backward pass: f32 (B, H, Sq, AK_STATS_SIZE); packed: (H, T,
+     * AK_STATS_SIZE), with rows on 16-byte boundaries. It keeps each row's maximum and sum apart,
+     * in a form that only this version of the library can read. */
+    const ak_tensor *stats;
 } ak_attention_args;
 
 AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
@@ -429,6 +436,34 @@ AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *d
  * has finished. */
 AK_API ak_status ak_attention_run(ak_stream *stream, const ak_plan *plan,
                                   const ak_attention_args *args);
+
+/* ---- Attention backward -----------------------------------------------------------------------
+ */
+
+/* Gradients have the sizes and the type of their tensors, with strides of their own. They are
+ * overwritten, with zeros for keys that no query sees. */
+typedef struct ak_attention_backward_args {
+    uint32_t struct_size;
+    uint32_t flags; /* none is defined */
+    /* The forward call, with the `out` and `stats` that it wrote. Its `lse` and its workspace are
+     * not used. Any variant may have run it. */
+    const ak_attention_args *forward;
+    const ak_tensor *dout;
+    const ak_tensor *dq;
+    const ak_tensor *dk;
+    const ak_tensor *dv;
+    const ak_tensor *dsinks; /* optional, f32 (H) */
+    const ak_tensor *dmask;  /* must be NULL: asking for it is refused as unsupported */
+    ak_buffer *workspace;    /* of the backward plan */
+    uint64_t workspace_offset_bytes;
+} ak_attention_backward_args;
+
+/* `desc` is the forward plan's, with `max_query_count` set. A paged cache, and K or V of another
+ * type than Q, are refused as unsupported. */
+AK_API ak_status ak_attention_backward_plan(ak_device *device, const ak_attention_desc *desc,
+                                            const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
+                                           const ak_attention_backward_args *args);
 
 /* ---- Softmax and log-softmax ------------------------------------------------------------------
  */
