@@ -115,3 +115,25 @@ FUNCTION uint pack_f16x2(float2 value)
 }
 
 #define pack_f16x2_quickly pack_f16x2
+
+/* Only AMD's compiler is given subgroups. The pattern keeps all five bits of a lane's number and
+ * flips one. It must be a literal. */
+#if SUBGROUP_SIZE && defined(__AMDGCN__)
+#define SWIZZLE(value, bit) as_float(__builtin_amdgcn_ds_swizzle(as_int(value), (bit) << 10 | 31))
+
+FUNCTION float lane_xor(float value, uint bit)
+{
+    switch (bit) {
+    case 1u:
+        return SWIZZLE(value, 1);
+    case 2u:
+        return SWIZZLE(value, 2);
+    case 4u:
+        return SWIZZLE(value, 4);
+    case 8u:
+        return SWIZZLE(value, 8);
+    default:
+        return SWIZZLE(value, 16);
+    }
+}
+#endif

@@ -21,9 +21,17 @@ enum {
     BATCH_SEGMENTS = 8192
 };
 
+/* OpenCL has shuffles only on AMD's runtime, among 32 lanes whatever the wave's size. */
+static uint32_t shuffled_lanes(const ak_device_facts *facts)
+{
+    if (facts->api == AK_API_VULKAN)
+        return facts->subgroup_size;
+    return facts->amdgcn_builtins && facts->subgroup_size >= 32 ? 32 : 0;
+}
+
 static ak_status check_subgroups(const ak_device_facts *facts)
 {
-    if (facts->subgroup_size == 0 || facts->api != AK_API_VULKAN)
+    if (shuffled_lanes(facts) == 0)
         return ak_fail(AK_ERROR_UNSUPPORTED, "the device cannot promise full subgroups with shuffles");
     return AK_OK;
 }
@@ -49,7 +57,7 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
     ak_design *base = &design->base;
     const ak_softmax_desc *desc = &design->desc;
     const ak_device_facts *facts = &base->target->facts;
-    const uint32_t lanes = base->variant == &ak_softmax_subgroup_variant ? facts->subgroup_size : 0;
+    const uint32_t lanes = base->variant == &ak_softmax_subgroup_variant ? shuffled_lanes(facts) : 0;
     const uint32_t most_threads = ak_next_power_of_two(facts->max_group_threads + 1) / 2;
     const uint32_t threads = AK_MAX(ak_design_value(base, THREADS, AK_MIN(128, most_threads)), lanes);
     AK_TRY(ak_target_check_group(base->target, threads, 8 * threads));

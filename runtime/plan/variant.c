@@ -15,7 +15,9 @@ static const char *const operation_names[] = {
 
 static const ak_variant *const variants[] = {
     &ak_attention_matrix_variant,
+    &ak_attention_wmma_variant,
     &ak_attention_portable_variant,
+    &ak_attention_wmma_emulated_variant,
     &ak_softmax_subgroup_variant,
     &ak_softmax_portable_variant,
 };

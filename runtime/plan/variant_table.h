@@ -5,7 +5,9 @@
 #include "plan/variant.h"
 
 extern const ak_variant ak_attention_matrix_variant;
+extern const ak_variant ak_attention_wmma_variant;
 extern const ak_variant ak_attention_portable_variant;
+extern const ak_variant ak_attention_wmma_emulated_variant;
 extern const ak_variant ak_softmax_subgroup_variant;
 extern const ak_variant ak_softmax_portable_variant;
 
