@@ -20,9 +20,10 @@ static void build_machine(const ak_device_facts *const *devices)
     for (; *devices; devices++) {
         ak_candidate *added = &machine.at[machine.count++];
         const ak_api api = (*devices)->api;
-        added->target.facts = **devices;
+        *added = (ak_candidate){.target.facts = **devices};
         snprintf(added->id, sizeof added->id, "%s:%u", ak_api_word(api), counts[api]++);
         expect_ok(ak_profile_resolve(set, *devices, &added->target.profile, &added->preference));
+        ak_choice_check_preference(added);
     }
     ak_choice_find_physical(&machine, 0);
 }
@@ -78,10 +79,11 @@ static void gfx1151_prefers_only_amds_opencl(void **state)
     (void)state;
     MACHINE(&gfx1151_radv_identity, &gfx1151_amd_identity);
     assert_string_equal(rank("auto", false), "opencl:0 vulkan:0");
-    expect_text(reason, "the profile \"gfx1151-amd-opencl\" prefers opencl");
+    expect_text(reason, "the profile \"gfx1151-opencl\" prefers opencl");
 
     MACHINE(&gfx1151_radv_identity, &gfx1151_rusticl_identity);
     assert_string_equal(rank("auto", false), "vulkan:0 opencl:0");
+    expect_text(reason, "opencl:0 is preferred only with wmma: it needs AMD's own OpenCL runtime");
     MACHINE(&gfx1151_radv_identity, &gfx1151_rusticl_identity, &gfx1151_amd_identity);
     assert_string_equal(rank("auto", false), "opencl:1 vulkan:0 opencl:0");
 

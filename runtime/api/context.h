@@ -35,7 +35,8 @@ struct ak_context {
     ak_cache *cache;
     ak_profile_set *profiles;
 
-    /* The lock guards the rest. Devices are only appended, and a listed one never changes. */
+    /* The lock guards the rest. Devices are only appended, and only the verdict on a listed
+     * one's preference ever changes. */
     ak_mutex lock;
     ak_driver drivers[AK_DRIVER_COUNT];
     ak_candidates candidates;
@@ -45,6 +46,10 @@ struct ak_context {
 /* Ranks the devices for a selector, loading only the APIs that it needs. With none to rank:
  * AK_ERROR_NO_DEVICE, saying what there is and what to install. */
 ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_ranking *ranking);
+
+/* Tries, once, the variant that each ranked device's preference needs. The caller holds the lock,
+ * which is let go meanwhile, and ranks again afterwards. */
+void ak_context_prove_preferences(ak_context *context, const ak_ranking *ranking);
 
 /* Checks a caller's device index, loading more APIs if it lies beyond those loaded. */
 ak_status ak_context_check_index(ak_context *context, uint32_t index);

@@ -27,6 +27,7 @@ static ak_status list_device(ak_context *context, const ak_driver *driver, uint3
     ak_target *target = &candidate->target;
     AK_TRY(ak_profile_resolve(context->profiles, facts, &target->profile, &candidate->preference));
     target->profile.disabled_variants |= context->disabled_variants;
+    ak_choice_check_preference(candidate);
     for (uint32_t variant = 0; variant < ak_variant_count(); variant++) {
         const char *reason = facts->unusable_reason;
         if (!reason[0] && ak_target_check_variant(target, ak_variant_at(variant)) != AK_OK)
@@ -216,6 +217,11 @@ ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_
     ak_mutex_lock(&context->lock);
     ak_status status = load_drivers(context, ak_choice_selector_api(selector));
     ak_choice_rank(&context->candidates, selector, context->allow_software, ranking);
+    /* Whoever names an API or an id leaves no preference to decide anything. */
+    if (status == AK_OK && !ak_choice_selector_api(selector)) {
+        ak_context_prove_preferences(context, ranking);
+        ak_choice_rank(&context->candidates, selector, context->allow_software, ranking);
+    }
     if (status == AK_OK && ranking->count == 0)
         status = fail_without_device(context, selector);
     ak_mutex_unlock(&context->lock);

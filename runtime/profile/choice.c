@@ -51,6 +51,34 @@ static const char *obstacle(const ak_candidate *candidate, bool allow_software)
     return NULL;
 }
 
+/* ---- Preferences ---- */
+
+void ak_choice_drop_preference(ak_candidate *candidate, const char *reason)
+{
+    candidate->lapse[0] = '\0';
+    ak_append(candidate->lapse, sizeof candidate->lapse, "%s", reason);
+    /* A compiler's log has many lines. */
+    for (char *end = candidate->lapse; (end = strchr(end, '\n'));)
+        *end = ' ';
+}
+
+void ak_choice_check_preference(ak_candidate *candidate)
+{
+    const ak_variant *needed = candidate->preference.needed_variant;
+    if (needed && ak_target_check_variant(&candidate->target, needed) != AK_OK)
+        ak_choice_drop_preference(candidate, ak_last_error());
+}
+
+static uint32_t precedence_of(const ak_candidate *view)
+{
+    return view->lapse[0] ? 0 : view->preference.precedence;
+}
+
+static ak_api preferred_api_of(const ak_candidate *view)
+{
+    return view->lapse[0] ? AK_API_VULKAN : view->target.profile.preferred_api;
+}
+
 /* ---- Ranking ---- */
 
 /* What two devices are compared by, in this order. The higher score wins. */
@@ -83,29 +111,29 @@ static const ak_candidate *deciding_view(const ak_candidates *candidates, const 
     for (uint32_t index = 0; index < candidates->count; index++) {
         const ak_candidate *other = &candidates->at[index];
         if (other->physical_index == view->physical_index && !obstacle(other, true) &&
-            other->preference.precedence > view->preference.precedence)
+            precedence_of(other) > precedence_of(view))
             view = other;
     }
     return view;
 }
 
 /* An entry about one driver of an API does not speak for that API's other drivers. */
-static bool is_preferred_view(const ak_target *view, const ak_target *decider)
+static bool is_preferred_view(const ak_candidate *view, const ak_candidate *decider)
 {
-    const ak_target *speaker = decider->facts.api == view->facts.api ? view : decider;
-    return speaker->profile.preferred_api == view->facts.api;
+    const ak_api api = view->target.facts.api;
+    return preferred_api_of(decider->target.facts.api == api ? view : decider) == api;
 }
 
 static uint64_t score(const ak_candidates *candidates, uint32_t index, criterion by)
 {
     const ak_device_facts *facts = &candidates->at[index].target.facts;
     const ak_candidate *decider = deciding_view(candidates, &candidates->at[index]);
-    const bool is_preferred = is_preferred_view(&candidates->at[index].target, &decider->target);
+    const bool is_preferred = is_preferred_view(&candidates->at[index], decider);
     const uint64_t scores[CRITERION_COUNT] = {
         [IS_GPU] = facts->kind != AK_DEVICE_SOFTWARE,
         [IS_PREFERRED_API] = is_preferred,
         [KIND] = AK_DEVICE_OTHER - (uint64_t)facts->kind,
-        [PREFERENCE_PRECEDENCE] = is_preferred ? decider->preference.precedence : 0,
+        [PREFERENCE_PRECEDENCE] = is_preferred ? precedence_of(decider) : 0,
         [IS_VULKAN] = facts->api == AK_API_VULKAN,
         [HAS_MATRICES] = facts->matrix_shape_count > 0,
         [MEMORY] = facts->memory_bytes,
@@ -170,6 +198,9 @@ void ak_choice_explain(const ak_candidates *candidates, const char *selector,
         explain_lead(candidates, chosen, ranking->indices[place + 1], text, capacity);
     else if (!is_named)
         ak_append(text, capacity, "the only usable device%s", place > 0 ? " left" : "");
+    if (candidates->at[chosen].is_proven)
+        ak_append(text, capacity, "; %s passed its self-test",
+                  candidates->at[chosen].preference.needed_variant->name);
     if (!is_named && candidates->at[chosen].target.facts.kind == AK_DEVICE_SOFTWARE)
         ak_append(text, capacity, "; it runs on the CPU, since no GPU is usable");
 
@@ -177,6 +208,9 @@ void ak_choice_explain(const ak_candidates *candidates, const char *selector,
         const ak_candidate *other = &candidates->at[index];
         if (is_selected(other, selector) && obstacle(other, true))
             ak_append(text, capacity, "; passed over %s: %s", other->id, obstacle(other, true));
+        else if (is_selected(other, selector) && other->lapse[0])
+            ak_append(text, capacity, "; %s is preferred only with %s: %s", other->id,
+                      other->preference.needed_variant->name, other->lapse);
     }
 }
 

@@ -14,7 +14,17 @@ typedef struct ak_candidate {
     ak_preference preference;
     char id[24]; /* such as "vulkan:1" */
     uint32_t physical_index;
+    /* Of a preference that needs a variant: that it has passed its self-test, or why the
+     * preference does not hold. */
+    bool is_proven;
+    char lapse[384];
 } ak_candidate;
+
+/* Drops a preference whose variant the facts or the profile rule out. */
+void ak_choice_check_preference(ak_candidate *candidate);
+
+/* From now on the candidate ranks as if no entry preferred an API. */
+void ak_choice_drop_preference(ak_candidate *candidate, const char *reason);
 
 typedef struct ak_candidates {
     ak_candidate at[AK_MAX_DEVICES];

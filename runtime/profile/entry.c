@@ -104,6 +104,17 @@ static ak_status read_source(const cJSON *value, void *target)
     return ak_json_read_word(value, words, AK_COUNT(words), target);
 }
 
+static ak_status read_needed_variant(const cJSON *value, void *target)
+{
+    ak_profile_entry *entry = target;
+    tuning_draft draft = {.operation = AK_OP_ATTENTION};
+    if (!entry->preferred_api)
+        return ak_fail(AK_ERROR_INVALID, "needs preferred_api in the same entry");
+    AK_TRY(read_variant(value, &draft));
+    entry->needed_variant = draft.tuning.variant;
+    return AK_OK;
+}
+
 static ak_status read_setting(const cJSON *value, void *target)
 {
     ak_setting *setting = target;
@@ -141,6 +152,7 @@ ak_status ak_profile_entry_read(const cJSON *value, ak_profile_entry *entry)
         {"note", ak_json_read_note, 0, false},
         {"match", ak_match_read, AT(match), false},
         {"preferred_api", ak_match_read_api, AT(preferred_api), false},
+        {"preference_needs", read_needed_variant, 0, false},
         {"compute_units", read_positive, AT(compute_units), false},
         {"gflops", read_positive, AT(gflops), false},
         {"matrix_gflops", read_positive, AT(matrix_gflops), false},

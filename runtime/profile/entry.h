@@ -17,6 +17,7 @@ typedef struct ak_profile_entry {
     uint32_t measured;
     ak_match match;
     uint32_t preferred_api;
+    const ak_variant *needed_variant;
     uint32_t compute_units;
     uint32_t gflops, matrix_gflops, gigabytes_per_second;
     ak_setting max_loop_iterations;

@@ -172,7 +172,7 @@ static ak_status apply(const ranked_entry *ranked, ak_profile *profile, ak_prefe
     profile->measured = entry->measured;
     if (entry->preferred_api) {
         profile->preferred_api = (ak_api)entry->preferred_api;
-        *preference = (ak_preference){entry->name, ranked->precedence};
+        *preference = (ak_preference){entry->name, ranked->precedence, entry->needed_variant};
     }
     override(&profile->compute_units, entry->compute_units);
     override(&profile->gflops, entry->gflops);

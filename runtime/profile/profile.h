@@ -20,6 +20,7 @@ ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path);
 typedef struct ak_preference {
     const char *entry_name;
     uint32_t precedence; /* 0 for the built-in default; higher for a narrower or later entry */
+    const ak_variant *needed_variant; /* it holds only where this works; NULL: always */
 } ak_preference;
 
 /* Applies every entry that matches. The results point into the set, and need ak_profile_release. */

@@ -26,10 +26,10 @@ const ak_device_facts gfx1151_radv_identity = {
     IDENTITY(VULKAN, INTEGRATED, 0x1002, "AMD Radeon Graphics (RADV GFX1151)", "radv",
              "Mesa 25.2.0"),
     .architecture = "gfx1151", .location = "0000:c5:00.0"};
-const ak_device_facts gfx1151_amd_identity = {IDENTITY(OPENCL, INTEGRATED, 0x1002, "gfx1151",
-                                                       "AMD Accelerated Parallel Processing",
-                                                       "3649.0 (HSA1.1,LC)"),
-                                              .architecture = "gfx1151"};
+const ak_device_facts gfx1151_amd_identity = {
+    IDENTITY(OPENCL, INTEGRATED, 0x1002, "gfx1151", "AMD Accelerated Parallel Processing",
+             "3649.0 (HSA1.1,LC)"),
+    .architecture = "gfx1151", .amdgcn_builtins = true, .subgroup_size = 32};
 const ak_device_facts gfx1151_rusticl_identity = {
     IDENTITY(OPENCL, INTEGRATED, 0x1002, "AMD Radeon Graphics (radeonsi, gfx1151)", "rusticl",
              "25.2.0"),
