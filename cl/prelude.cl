@@ -8,7 +8,11 @@
     typedef struct name name; \
     struct name
 #define FUNCTION static inline __attribute__((always_inline, unused))
+#if defined(__x86_64__) || defined(__aarch64__)
+#define UNROLL /* a CPU keeps each thread's state in memory anyway, and compiles much faster so */
+#else
 #define UNROLL _Pragma("unroll")
+#endif
 #define KEEP_LOOP _Pragma("unroll 1")
 
 /* OpenCL 1.2 has no globals, so every function takes the CONTEXT and must PASS it on to reach
@@ -74,6 +78,7 @@ struct thread_state;
 #define bits_of(x) as_uint(x)
 #define float_of(x) as_float(x)
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
+#define global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define thread_index() ((uint)get_local_id(0))
 
 /* native_exp2 has no promised accuracy or range, so it serves only where the hardware is known. */

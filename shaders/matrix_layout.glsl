@@ -9,6 +9,7 @@
  * element index supplies, or 0. Without LAYOUT_KNOWN the codes describe a layout of our own, and
  * elements pass through shared memory. */
 #include "runtime/kernels/tensor_io.h"
+#include "shaders/repeat.glsl"
 
 #if MATRIX_DTYPE == DTYPE_BF16
 #define operand_element bfloat16_t
@@ -40,10 +41,10 @@
 #endif
 #define DEPTH_OUTER ROWS_OUTER /* of a memory operand */
 #define BLOCK_DEPTH MATRIX_K
+#define DEPTH_CHUNKS (BLOCK_DEPTH / 8) /* of 16 bytes */
 
-/* This many accumulators, side by side, become one register operand. */
+/* This many accumulators, side by side, become one register operand: HANDED_ELEMENTS a lane. */
 #define SUMS_PER_OPERAND (BLOCK_DEPTH / BLOCK_COLUMNS)
-#define HANDED_ELEMENTS (SUMS_PER_OPERAND * SUM_ELEMENTS)
 
 #define LANE gl_SubgroupInvocationID
 #define WEIGHT_OF(code, bit) ((1u << ((uint(code) >> (4u * (bit))) & 15u)) >> 1)
@@ -67,40 +68,51 @@
 
 /* Whether elements 2i and 2i + 1 are neighbours in memory. */
 #define SUM_HAS_PAIRS ((SUM_COLUMN_OF_ELEMENT & 15) == 1)
-#define OPERAND_HAS_PAIRS ((OPERAND_COLUMN_OF_ELEMENT & 15) == 1)
+
+/* A function, because the commas in the type's name cannot pass through REPEAT. */
+accumulator zero_sums()
+{
+    return accumulator(0.0);
+}
+
+float combine_lanes(float value, uint bit, bool adds)
+{
+    float other = subgroupShuffleXor(value, 1u << bit);
+    return adds ? value + other : max(value, other);
+}
 
 /* The sum or maximum over the lanes that share a row. */
 float combine_row(float value, bool adds)
 {
-    UNROLL for (uint bit = 0u; bit < 6u; bit++) {
-        if (WEIGHT_OF(SUM_COLUMN_OF_LANE, bit) != 0u) {
-            float other = subgroupShuffleXor(value, 1u << bit);
-            value = adds ? value + other : max(value, other);
-        }
-    }
+    REPEAT(6, bit, if (WEIGHT_OF(SUM_COLUMN_OF_LANE, bit) != 0u) value = combine_lanes(value, bit, adds));
     return value;
 }
+
+/* NVIDIA truncates to bf16 whatever the rounding mode, so round first. A computed NaN may wrap to
+ * zero here, and reaches the result through its row's sum. */
+#if MATRIX_DTYPE == DTYPE_BF16
+#define narrow(value) bfloat16_t(float_of((bits_of(value) + 0x8000u) & 0xFFFF0000u))
+#else
+#define narrow(value) operand_element(value)
+#endif
 
 #if LAYOUT_KNOWN
 
 void read_sums(accumulator sums, out float values[SUM_ELEMENTS])
 {
-    UNROLL for (uint i = 0u; i < SUM_ELEMENTS; i++)
-        values[i] = sums[i];
+    REPEAT(SUM_ELEMENTS, i, values[i] = sums[i]);
 }
 
 accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
 {
-    UNROLL for (uint i = 0u; i < SUM_ELEMENTS; i++)
-        sums[i] *= factors[slot_of(i)];
+    REPEAT(SUM_ELEMENTS, i, sums[i] *= factors[slot_of(i)]);
     return sums;
 }
 
 register_operand make_operand(float values[OPERAND_ELEMENTS])
 {
     register_operand result;
-    UNROLL for (uint i = 0u; i < OPERAND_ELEMENTS; i++)
-        result[i] = operand_element(values[i]);
+    REPEAT(OPERAND_ELEMENTS, i, result[i] = narrow(values[i]));
     return result;
 }
 
@@ -110,6 +122,7 @@ register_operand make_operand(float values[OPERAND_ELEMENTS])
 #define SUM_START (gl_SubgroupID * BLOCK_ROWS * BLOCK_COLUMNS)
 #define OPERAND_START (gl_SubgroupID * BLOCK_ROWS * BLOCK_DEPTH)
 #define SUM_PLACE(i) sum_exchange[SUM_START + slot_row(slot_of(i)) * BLOCK_COLUMNS + sum_column(i)]
+#define OPERAND_PLACE(i) operand_exchange[OPERAND_START + operand_row(i) * BLOCK_DEPTH + operand_column(i)]
 
 shared float sum_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_COLUMNS];
 shared operand_element operand_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_DEPTH];
@@ -124,15 +137,13 @@ void read_sums(accumulator sums, out float values[SUM_ELEMENTS])
 {
     coopMatStore(sums, sum_exchange, SUM_START, BLOCK_COLUMNS, ROWS_OUTER);
     subgroup_barrier();
-    UNROLL for (uint i = 0u; i < SUM_ELEMENTS; i++)
-        values[i] = SUM_PLACE(i);
+    REPEAT(SUM_ELEMENTS, i, values[i] = SUM_PLACE(i));
     subgroup_barrier();
 }
 
 accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
 {
-    UNROLL for (uint i = 0u; i < SUM_ELEMENTS; i++)
-        SUM_PLACE(i) = factors[slot_of(i)];
+    REPEAT(SUM_ELEMENTS, i, SUM_PLACE(i) = factors[slot_of(i)]);
     subgroup_barrier();
     accumulator spread;
     coopMatLoad(spread, sum_exchange, SUM_START, BLOCK_COLUMNS, ROWS_OUTER);
@@ -142,9 +153,7 @@ accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
 
 register_operand make_operand(float values[OPERAND_ELEMENTS])
 {
-    UNROLL for (uint i = 0u; i < OPERAND_ELEMENTS; i++)
-        operand_exchange[OPERAND_START + operand_row(i) * BLOCK_DEPTH + operand_column(i)] =
-            operand_element(values[i]);
+    REPEAT(OPERAND_ELEMENTS, i, OPERAND_PLACE(i) = narrow(values[i]));
     subgroup_barrier();
     register_operand result;
     coopMatLoad(result, operand_exchange, OPERAND_START, BLOCK_DEPTH, ROWS_OUTER);
@@ -155,35 +164,36 @@ register_operand make_operand(float values[OPERAND_ELEMENTS])
 #endif
 
 /* Which of a lane's HANDED_ELEMENTS holds a position. It is linear in the position's bits. */
-uint handed_index(uint row, uint column)
+#define handed_index(row, column)                                              \
+    ((column) / BLOCK_COLUMNS * SUM_ELEMENTS + gather(SUM_ROW_OF_ELEMENT, row) + \
+     gather(SUM_COLUMN_OF_ELEMENT, column))
+
+/* Fetches an operand's element from the lane that has it as an accumulator. If lanes want different
+ * elements of their source, every candidate is shuffled and each lane keeps its own. */
+float fetch_element(float values[HANDED_ELEMENTS], uint row, uint column, uint index)
 {
-    return column / BLOCK_COLUMNS * SUM_ELEMENTS + gather(SUM_ROW_OF_ELEMENT, row) +
-           gather(SUM_COLUMN_OF_ELEMENT, column);
+    uint lane_row = scatter(OPERAND_ROW_OF_LANE, LANE);
+    uint lane_column = scatter(OPERAND_COLUMN_OF_LANE, LANE);
+    uint source = gather(SUM_ROW_OF_LANE, row + lane_row) + gather(SUM_COLUMN_OF_LANE, column + lane_column);
+    uint wanted = handed_index(lane_row, lane_column);
+    float result = 0.0;
+    REPEAT(HANDOVER_CANDIDATES, n, {
+        const uint candidate = scatter(HANDOVER_INDEX_OF_CANDIDATE, n);
+        float fetched = subgroupShuffle(values[index + candidate], source);
+        result = wanted == candidate ? fetched : result;
+    });
+    return result;
 }
 
-/* Turns values laid out as accumulators into the operand of the next multiply. Where the two
- * layouts differ, each element is fetched from the lane that has it. If lanes want different
- * elements of their source, every candidate is shuffled and each lane keeps its own. */
+/* Turns values laid out as accumulators into the operand of the next multiply. */
 register_operand hand_over(float values[HANDED_ELEMENTS])
 {
     float placed[OPERAND_ELEMENTS];
-    UNROLL for (uint i = 0u; i < OPERAND_ELEMENTS; i++) {
-        uint index = handed_index(scatter(OPERAND_ROW_OF_ELEMENT, i),
-                                  scatter(OPERAND_COLUMN_OF_ELEMENT, i));
-#if DIRECT_HANDOVER
-        placed[i] = values[index];
-#else
-        uint source = gather(SUM_ROW_OF_LANE, operand_row(i)) +
-                      gather(SUM_COLUMN_OF_LANE, operand_column(i));
-        uint wanted = handed_index(operand_row(0u), operand_column(0u));
-        placed[i] = 0.0;
-        UNROLL for (uint candidate = 0u; candidate <= HANDOVER_CANDIDATE_BITS; candidate++) {
-            if ((candidate & ~uint(HANDOVER_CANDIDATE_BITS)) == 0u) {
-                float fetched = subgroupShuffle(values[index | candidate], source);
-                placed[i] = wanted == candidate ? fetched : placed[i];
-            }
-        }
-#endif
-    }
+    REPEAT(OPERAND_ELEMENTS, i, {
+        const uint row = scatter(OPERAND_ROW_OF_ELEMENT, i);
+        const uint column = scatter(OPERAND_COLUMN_OF_ELEMENT, i);
+        const uint index = handed_index(row, column);
+        placed[i] = DIRECT_HANDOVER != 0 ? values[index] : fetch_element(values, row, column, index);
+    });
     return make_operand(placed);
 }

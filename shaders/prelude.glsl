@@ -13,9 +13,16 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_spirv_intrinsics : require
 #if MATRIX_DTYPE == 3
 #extension GL_EXT_bfloat16 : require
 #endif
+#endif
+
+#ifdef MATRIX_DTYPE
+/* RoundingModeRTE, or conversions may truncate. Some drivers want the same mode at each width. */
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 32);
 #endif
 
 #define STRUCT(name) struct name
@@ -69,6 +76,7 @@ launch;
 #define fabs abs
 #define fast_exp2 exp2
 #define group_barrier barrier
+#define global_barrier barrier /* also orders reads of buffers before later writes */
 
 #if SUBGROUP_SIZE
 #define thread_index() (gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID)
@@ -77,24 +85,28 @@ launch;
 #define thread_index() gl_LocalInvocationID.x
 #endif
 
-#define DECLARE_POINTER(name, type, bytes)                                   \
-    layout(buffer_reference, std430, buffer_reference_align = bytes) buffer name \
+#define DECLARE_POINTERS(source, target, type, bytes)                                     \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) readonly buffer source \
+    {                                                                        \
+        type value;                                                          \
+    };                                                                       \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) writeonly buffer target \
     {                                                                        \
         type value;                                                          \
     }
-DECLARE_POINTER(pointer_u16, uint16_t, 2);
-DECLARE_POINTER(pointer_u32, uint, 4);
-DECLARE_POINTER(pointer_u32x2, uvec2, 8);
-DECLARE_POINTER(pointer_u32x4, uvec4, 16);
+DECLARE_POINTERS(source_u16, target_u16, uint16_t, 2);
+DECLARE_POINTERS(source_u32, target_u32, uint, 4);
+DECLARE_POINTERS(source_u32x2, target_u32x2, uvec2, 8);
+DECLARE_POINTERS(source_u32x4, target_u32x4, uvec4, 16);
 
-#define load_u16(address) uint(pointer_u16(address).value)
-#define load_u32(address) pointer_u32(address).value
-#define load_u32x2(address) pointer_u32x2(address).value
-#define load_u32x4(address) pointer_u32x4(address).value
-#define store_u16(address, bits) pointer_u16(address).value = uint16_t(bits)
-#define store_u32(address, bits) pointer_u32(address).value = (bits)
-#define store_u32x2(address, bits) pointer_u32x2(address).value = (bits)
-#define store_u32x4(address, bits) pointer_u32x4(address).value = (bits)
+#define load_u16(address) uint(source_u16(address).value)
+#define load_u32(address) source_u32(address).value
+#define load_u32x2(address) source_u32x2(address).value
+#define load_u32x4(address) source_u32x4(address).value
+#define store_u16(address, bits) target_u16(address).value = uint16_t(bits)
+#define store_u32(address, bits) target_u32(address).value = (bits)
+#define store_u32x2(address, bits) target_u32x2(address).value = (bits)
+#define store_u32x4(address, bits) target_u32x4(address).value = (bits)
 
 /* Reads the word around the byte, since 8-bit storage is optional. */
 uint load_u8(uint64_t address)

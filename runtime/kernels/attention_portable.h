@@ -205,25 +205,36 @@ FUNCTION void start_rows(CONTEXT)
     group_barrier();
 }
 
+FUNCTION void store_first_row(CONTEXT, uint part, uint index)
+{
+    row_output target = close_row(PASS, self.tile, part, index, self.maximum[0],
+                                  self.shared_value[0], KEY_LANE == 0u);
+    UNROLL for (uint v = 0u; v < OUT_VECTORS; v++) {
+        uint column = 4u * (v * KEY_THREADS + KEY_LANE);
+        float4 value = self.totals[0][v] * target.factor;
+        if (args.split_count > 1u)
+            store_four(target.address, column, VALUE_SIZE, DTYPE_F32, true, value);
+        else
+            store_four(target.address, column, VALUE_SIZE, Q_DTYPE,
+                       WHOLE_CHUNKS != 0 && CALL_IS(CALL_ALIGNED), value);
+    }
+}
+
+/* Shifts the rows down instead of indexing them. Compilers will not unroll a body this long, and an
+ * index that is not constant would move the accumulators out of registers for the whole kernel. */
 FUNCTION void store_rows(CONTEXT, uint part)
 {
     UNROLL for (uint r = 0u; r < THREAD_ROWS; r++)
         self.shared_value[r] = self.sum[r];
     combine_rows(PASS, true);
-    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
-        uint index = ROW_LANE * THREAD_ROWS + r;
-        if (index < self.tile.row_count) {
-            row_output target = close_row(PASS, self.tile, part, index, self.maximum[r],
-                                          self.shared_value[r], KEY_LANE == 0u);
-            UNROLL for (uint v = 0u; v < OUT_VECTORS; v++) {
-                uint column = 4u * (v * KEY_THREADS + KEY_LANE);
-                float4 value = self.totals[r][v] * target.factor;
-                if (args.split_count > 1u)
-                    store_four(target.address, column, VALUE_SIZE, DTYPE_F32, true, value);
-                else
-                    store_four(target.address, column, VALUE_SIZE, Q_DTYPE,
-                               WHOLE_CHUNKS != 0 && CALL_IS(CALL_ALIGNED), value);
-            }
+    uint end = smaller((ROW_LANE + 1u) * THREAD_ROWS, self.tile.row_count);
+    KEEP_LOOP for (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
+        store_first_row(PASS, part, index);
+        UNROLL for (uint r = 1u; r < THREAD_ROWS; r++) {
+            self.maximum[r - 1u] = self.maximum[r];
+            self.shared_value[r - 1u] = self.shared_value[r];
+            UNROLL for (uint v = 0u; v < OUT_VECTORS; v++)
+                self.totals[r - 1u][v] = self.totals[r][v];
         }
     }
 }

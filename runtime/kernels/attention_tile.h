@@ -12,6 +12,7 @@
 DECLARE_ARGS(attention_args);
 
 #define CALL_IS(flag) ((args.flags & (flag)) != 0u)
+#define TILE_HEADS (IS_DECODING != 0 ? args.tile_heads : 1u)
 
 STRUCT(attention_tile) {
     uint batch;
@@ -71,14 +72,14 @@ FUNCTION uint2 packed_span(uint64_t starts, uint batch, uint total)
 
 FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 {
-    uint head_tiles = args.head_count / args.tile_heads;
+    uint head_tiles = args.head_count / TILE_HEADS;
     uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
     uint row_tile = args.row_tile_count - 1u - tile_index / columns;
     uint2 queries = make_uint2(0u, args.q_len);
     uint2 keys = make_uint2(0u, args.kv_len);
 
     attention_tile tile;
-    tile.first_head = tile_index % head_tiles * args.tile_heads;
+    tile.first_head = tile_index % head_tiles * TILE_HEADS;
     tile.batch = tile_index % columns / head_tiles;
     if (CALL_IS(CALL_PACKED)) {
         tile.batch = find_packed_sequence(PASS, row_tile);
@@ -94,7 +95,7 @@ FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
         tile.kv_len = load_index(args.views[VIEW_KV_LENS].address, tile.batch, keys.y);
     tile.offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(tile.kv_len) - to_int(queries.y);
 
-    uint sequence_rows = queries.y * args.tile_heads;
+    uint sequence_rows = queries.y * TILE_HEADS;
     tile.first_row = smaller(row_tile * args.tile_rows, sequence_rows);
     tile.row_count = smaller(sequence_rows - tile.first_row, args.tile_rows);
     return tile;
@@ -103,11 +104,11 @@ FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 {
     uint sequence_row = tile.first_row + index;
-    uint query = args.tile_heads == 1u ? sequence_row : sequence_row / args.tile_heads;
+    uint query = sequence_row / TILE_HEADS;
     attention_row row;
     row.exists = index < tile.row_count;
     row.batch = tile.batch;
-    row.head = tile.first_head + (sequence_row - query * args.tile_heads);
+    row.head = tile.first_head + (sequence_row - query * TILE_HEADS);
     row.query = row.exists ? tile.q_start + query : 0u;
     row.position = to_int(query) + tile.offset;
     return row;

@@ -15,9 +15,14 @@ DECLARE_ARGS(softmax_args);
 
 /* Threads first combine in clusters, by shuffles where there are any. */
 #if SUBGROUP_SIZE
-#define CLUSTER (ROW_THREADS < SUBGROUP_SIZE ? ROW_THREADS : SUBGROUP_SIZE)
+#define WIDEST_CLUSTER SUBGROUP_SIZE
 #else
-#define CLUSTER (ROW_THREADS < 16 ? ROW_THREADS : 16)
+#define WIDEST_CLUSTER 16
+#endif
+#if ROW_THREADS < WIDEST_CLUSTER
+#define CLUSTER ROW_THREADS
+#else
+#define CLUSTER WIDEST_CLUSTER
 #endif
 
 STRUCT(group_memory) {
@@ -37,12 +42,21 @@ FUNCTION float combine(float a, float b, bool adds)
     return adds ? a + b : fmax(a, b);
 }
 
+#if SUBGROUP_SIZE
+FUNCTION float combine_lanes(float value, uint bit, bool adds)
+{
+    return bit < CLUSTER ? combine(value, lane_xor(value, bit), adds) : value;
+}
+#endif
+
 /* The sum or maximum over the threads of a segment. */
 FUNCTION float reduce(CONTEXT, float value, bool adds)
 {
 #if SUBGROUP_SIZE
-    UNROLL for (uint bit = 1u; bit < CLUSTER; bit *= 2u)
-        value = combine(value, lane_xor(value, bit), adds);
+    /* Not a loop, which NVIDIA's compiler would keep. */
+    value = combine_lanes(combine_lanes(combine_lanes(value, 1u, adds), 2u, adds), 4u, adds);
+    value = combine_lanes(combine_lanes(combine_lanes(value, 8u, adds), 16u, adds), 32u, adds);
+    value = combine_lanes(value, 64u, adds);
 #elif ROW_THREADS > 1
     scratch.threads[thread_index()] = value;
     group_barrier();
@@ -60,8 +74,9 @@ FUNCTION float reduce(CONTEXT, float value, bool adds)
     UNROLL for (uint i = 1u; i < ROW_THREADS / CLUSTER; i++)
         value = combine(value, scratch.clusters[first_cluster + i], adds);
 #endif
-#if ROW_THREADS > LARGER(SUBGROUP_SIZE, 1)
-    group_barrier();
+#if ROW_THREADS > SUBGROUP_SIZE && ROW_THREADS > 1
+    /* Spare threads read a row's last elements too, which in place must precede their stores. */
+    global_barrier();
 #endif
     return value;
 }

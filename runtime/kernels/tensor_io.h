@@ -139,6 +139,12 @@ FUNCTION float component(float4 value, uint index)
     return index < 2u ? (index == 0u ? value.x : value.y) : (index == 2u ? value.z : value.w);
 }
 
+FUNCTION void store_if_inside(uint64_t row, uint column, uint size, uint dtype, float value)
+{
+    if (column < size)
+        store_element(row, column, dtype, value);
+}
+
 FUNCTION void store_four(uint64_t row, uint column, uint size, uint dtype, bool aligned,
                          float4 value)
 {
@@ -146,8 +152,10 @@ FUNCTION void store_four(uint64_t row, uint column, uint size, uint dtype, bool 
         if (column < size)
             store_vector(row, column, dtype, value);
     } else {
-        KEEP_LOOP for (uint i = 0u; i < 4u && column + i < size; i++)
-            store_element(row, column + i, dtype, component(value, i));
+        store_if_inside(row, column, size, dtype, value.x);
+        store_if_inside(row, column + 1u, size, dtype, value.y);
+        store_if_inside(row, column + 2u, size, dtype, value.z);
+        store_if_inside(row, column + 3u, size, dtype, value.w);
     }
 }
 

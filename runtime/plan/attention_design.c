@@ -98,6 +98,7 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
         {"V_DTYPE", desc->v_dtype},
         {"MASK_DTYPE", desc->mask_dtype},
         {"PAGE_SIZE", desc->page_size},
+        {"IS_DECODING", phase == AK_DECODE},
         {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
         {"HAS_SOFTCAP", desc->softcap != 0},
         {"RAW_SCORES", ak_attention_has_raw_scores(desc)},
@@ -119,7 +120,7 @@ static void add_merge(ak_attention_design *design)
     define_output(&design->desc, spec);
     /* The merge never sees a key, so every feature shares one program. */
     const ak_define features[] = {{"MASK_DTYPE", 0}, {"PAGE_SIZE", 0}, {"HAS_ALIBI", 0},
-                                  {"HAS_SOFTCAP", 0}, {"RAW_SCORES", 1}};
+                                  {"HAS_SOFTCAP", 0}, {"RAW_SCORES", 1}, {"IS_DECODING", 1}};
     ak_spec_define_all(spec, features, AK_COUNT(features));
 }
 

@@ -44,7 +44,8 @@ static uint32_t local_bytes(const tiles *t)
 {
     const uint32_t depth_chunks = t->use.block_depth / 8;
     const uint32_t shared_depths = t->depths - t->register_depths;
-    const uint32_t chunks = t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1)) +
+    const uint32_t streamed = t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
+    const uint32_t chunks = AK_MAX(streamed, tile_rows(t) * (depth_chunks | 1)) +
                             (shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0);
     return 16 * chunks + t->subgroups * ak_matrix_use_local_bytes(&t->use);
 }
@@ -95,8 +96,8 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
         {"ROW_BLOCKS", t.row_blocks},
         {"STEP_KEYS", t.keys},
         {"REGISTER_DEPTHS", t.register_depths},
-        {"SLICE_COLUMNS", t.slice_columns},
-        {"IS_DECODING", phase == AK_DECODE && t.subgroups > 1},
+        {"DEPTHS", t.depths},
+        {"OUT_BLOCKS", t.slice_columns / t.use.block_columns},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
     ak_matrix_use_define(&t.use, spec);

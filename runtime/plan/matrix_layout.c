@@ -218,11 +218,17 @@ void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec)
             set_weight(&row_of_slot, slot_bits++, weight);
         }
     }
+    uint32_t index_of_candidate = 0;
+    for (uint32_t weight = 1; weight <= use->candidate_bits; weight *= 2)
+        set_weight(&index_of_candidate, count_bits(use->candidate_bits & (weight - 1)),
+                   use->candidate_bits & weight);
     const ak_define defines[] = {
         {"TRANSPOSED", use->orientation == AK_ORIENTATION_TRANSPOSED},
         {"LAYOUT_KNOWN", use->elements == AK_ELEMENTS_IN_PLACE},
         {"DIRECT_HANDOVER", use->direct_handover},
-        {"HANDOVER_CANDIDATE_BITS", use->candidate_bits},
+        {"HANDOVER_CANDIDATES", 1u << count_bits(use->candidate_bits)},
+        {"HANDOVER_INDEX_OF_CANDIDATE", index_of_candidate},
+        {"HANDED_ELEMENTS", use->sum.element_count * use->block_depth / use->block_columns},
         {"SUM_ELEMENTS", use->sum.element_count},
         {"SUM_SLOTS", 1u << slot_bits},
         {"SUM_SLOT_OF_ELEMENT", slot_of_element},

@@ -132,6 +132,8 @@ static void describe_details(const ak_vulkan_instance_functions *vk, ak_vulkan_a
     if (chain.maintenance4.maxBufferSize)
         facts->max_allocation_bytes =
             AK_MIN(facts->max_allocation_bytes, chain.maintenance4.maxBufferSize);
+    adapter->rounds_to_nearest =
+        chain.core12.shaderRoundingModeRTEFloat16 && chain.core12.shaderRoundingModeRTEFloat32;
     facts->subgroup_size = choose_subgroup_size(&adapter->capabilities, &chain);
     adapter->max_group_subgroups = chain.size_control.maxComputeWorkgroupSubgroups;
 }

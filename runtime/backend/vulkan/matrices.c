@@ -60,6 +60,7 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
         {capabilities->memory_model, "vulkanMemoryModel"},
         {capabilities->float16, "shaderFloat16"},
         {capabilities->int16, "shaderInt16"},
+        {adapter->rounds_to_nearest, "shaderRoundingModeRTEFloat16 and Float32"},
         {facts->subgroup_size != 0, "a subgroup size that can be required"},
     };
     for (size_t i = 0; i < AK_COUNT(needs); i++) {

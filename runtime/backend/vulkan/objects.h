@@ -16,6 +16,7 @@ typedef struct ak_vulkan_adapter {
     VkPhysicalDeviceMemoryProperties memory;
     bool is_imported; /* the application chose the capabilities and the queue family */
     uint32_t max_group_subgroups;
+    bool rounds_to_nearest; /* a shader can require it */
     uint32_t queue_family;
     uint32_t timestamp_bits;
     ak_device_facts facts;

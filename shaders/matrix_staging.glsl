@@ -1,0 +1,148 @@
+/* Copies blocks of tensor rows into shared memory, as 16-byte chunks of matrix operands.
+ *
+ * The kernel declares `pool`, TILE_ROWS and IS_ALIGNED first, and defines source_address. */
+#include "runtime/kernels/operand_chunks.h"
+
+uint64_t source_address(CONTEXT, uint view, uint row);
+
+/* Always a constant. Odd pitches avoid bank conflicts. */
+struct block_shape {
+    uint view;
+    uint dtype;
+    uint size; /* of the tensor's rows; columns past it are zero */
+    uint rows;
+    uint chunks; /* of each row */
+    uint start;  /* in the pool */
+};
+
+#define PITCH_OF(shape) (shape.chunks | 1u)
+#define ROUNDS_OF(shape) DIVIDE_UP(shape.rows * shape.chunks, GROUP_THREADS)
+
+/* One thread's share of one round. */
+struct chunk_place {
+    bool exists;
+    bool in_row; /* not padding */
+    uint row;
+    uint column;
+    uint pool_index;
+};
+
+chunk_place place_chunk(block_shape shape, uint round, uint first_column)
+{
+    uint thread = gl_LocalInvocationID.x;
+    uint index = round * GROUP_THREADS + thread;
+    uint count = shape.rows * shape.chunks;
+    bool is_regular = GROUP_THREADS % shape.chunks == 0u; /* the rounds then share their arithmetic */
+    uint chunk = (is_regular ? thread : index) % shape.chunks;
+
+    chunk_place place;
+    place.exists = (round + 1u) * GROUP_THREADS <= count || index < count;
+    place.row = is_regular ? thread / shape.chunks + round * (GROUP_THREADS / shape.chunks) : index / shape.chunks;
+    place.column = first_column + chunk * CHUNK_ELEMENTS;
+    place.in_row = shape.size % (shape.chunks * CHUNK_ELEMENTS) == 0u || place.column < shape.size;
+    place.pool_index = shape.start + place.row * PITCH_OF(shape) + chunk;
+    return place;
+}
+
+fetched_chunk fetch_round(CONTEXT, block_shape shape, uint round, uint first_row, uint first_column)
+{
+    chunk_place place = place_chunk(shape, round, first_column);
+    return fetch_chunk(source_address(PASS, shape.view, first_row + place.row),
+                       place.in_row ? place.column : 0u, shape.dtype);
+}
+
+void commit_round(block_shape shape, uint round, uint first_column, fetched_chunk fetched)
+{
+    chunk_place place = place_chunk(shape, round, first_column);
+    uvec4 chunk = unpack_chunk(fetched, place.column, shape.dtype, MATRIX_DTYPE);
+    if (place.exists)
+        pool[place.pool_index] = place.in_row ? chunk : uvec4(0u);
+}
+
+void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
+{
+    KEEP_LOOP for (uint round = 0u; round < ROUNDS_OF(shape); round++) {
+        chunk_place place = place_chunk(shape, round, first_column);
+        uint64_t row = source_address(PASS, shape.view, first_row + place.row);
+        if (place.exists)
+            pool[place.pool_index] = gather_chunk(row, place.column, shape.size, shape.dtype, MATRIX_DTYPE);
+    }
+}
+
+/* Issues a block's loads into `fetched`. Rows that are not aligned skip the registers, which are
+ * cleared so that their old values do not stay alive. */
+#define START_LOADING(fetched, shape, first_row, first_column)                          \
+    if (IS_ALIGNED) {                                                                   \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                 \
+            fetched[round] = fetch_round(PASS, shape, round, first_row, first_column);  \
+    } else {                                                                            \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                 \
+            fetched[round] = fetched_chunk(uvec4(0u), 0u);                              \
+    }
+
+#define FINISH_LOADING(fetched, shape, first_row, first_column)         \
+    if (IS_ALIGNED) {                                                   \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+            commit_round(shape, round, first_column, fetched[round]);   \
+    } else {                                                            \
+        gather_block(PASS, shape, first_row, first_column);             \
+    }
+
+#define COPY_OWN_BLOCK(shape, first_column)                                              \
+    barrier();                                                                           \
+    if (IS_ALIGNED) {                                                                    \
+        fetched_chunk copied[ROUNDS_OF(shape)];                                          \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                  \
+            copied[round] = fetch_round(PASS, shape, round, 0u, first_column);           \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                  \
+            commit_round(shape, round, first_column, copied[round]);                     \
+    } else {                                                                             \
+        gather_block(PASS, shape, 0u, first_column);                                     \
+    }                                                                                    \
+    barrier()
+
+uint first_row_of(uint row_block)
+{
+    return (gl_SubgroupID * ROW_BLOCKS + row_block) * BLOCK_ROWS;
+}
+
+register_operand load_own_block(block_shape shape, uint row_block, uint depth)
+{
+    register_operand result;
+    coopMatLoad(result, pool, shape.start + first_row_of(row_block) * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
+                PITCH_OF(shape), ROWS_OUTER);
+    return result;
+}
+
+/* A block's rows as the columns of a product: K in Q K^T. */
+memory_operand load_as_columns(block_shape shape, uint block, uint depth)
+{
+    memory_operand result;
+    coopMatLoad(result, pool, shape.start + block * BLOCK_COLUMNS * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
+                PITCH_OF(shape), COLUMNS_OUTER);
+    return result;
+}
+
+/* A block's rows as the depth of a product: V in P V. */
+memory_operand load_as_depth(block_shape shape, uint depth, uint block)
+{
+    memory_operand result;
+    coopMatLoad(result, pool, shape.start + depth * BLOCK_DEPTH * PITCH_OF(shape) + block * BLOCK_COLUMNS / 8u,
+                PITCH_OF(shape), DEPTH_OUTER);
+    return result;
+}
+
+/* The tile's own rows reach their registers through the first `room` chunks of the pool, as many
+ * columns at a time as fit. */
+#define OWN_SHAPE(view, size, depth_count, room)            \
+    block_shape(view, MATRIX_DTYPE, size, TILE_ROWS,        \
+                DEPTH_CHUNKS * clamp(((room) / TILE_ROWS - 1) / DEPTH_CHUNKS, 1, LARGER(depth_count, 1)), 0u)
+
+/* `stage(PASS, first_column)` is COPY_OWN_BLOCK of that shape. */
+#define LOAD_OWN_ROWS(operands, shape, depth_count, stage)                             \
+    REPEAT(depth_count, depth, {                                                       \
+        const uint staged_depth = depth % (shape.chunks / DEPTH_CHUNKS);               \
+        if (staged_depth == 0u)                                                        \
+            stage(PASS, depth * BLOCK_DEPTH);                                          \
+        REPEAT(ROW_BLOCKS, r, operands[r][depth] = load_own_block(shape, r, staged_depth)); \
+    })
