@@ -21,7 +21,8 @@ typedef struct case_builder {
     bool (*fill)(const test_case *row, uint64_t key, int round, problem *subject);
 } case_builder;
 
-extern const case_builder attention_builder, softmax_builder, log_softmax_builder;
+extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
+    kv_append_builder;
 
 enum {
     CASE_SLOW = 1 << 0,          /* left out of the quick selection */

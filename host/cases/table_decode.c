@@ -3,6 +3,11 @@
 
 /* clang-format off */
 #define Q8_0 .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0
+/* Batch, KV heads, new tokens, capacity, head size. */
+#define APPEND(label, batch, heads, tokens, capacity, size, ...) \
+    {.name = "append-" label, .builder = &kv_append_builder, SHAPE(batch, heads, heads, tokens, capacity, size), __VA_ARGS__}
+#define POSITIONS(...) .kv_lens = LENGTHS(__VA_ARGS__)
+#define BLOCKS .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0
 #define QUERIES(count) ATTENTION("queries-" #count, SHAPE(2, 8, 2, count, 300, 64), CAUSAL, NEEDLES)
 #define LARGE(label, batch, keys, software_batch, software_keys, ...) \
     ATTENTION(label "-" #batch "x" #keys, SHAPE(batch, 32, 8, 1, keys, 128), \
@@ -37,6 +42,23 @@ static const test_case cases[] = {
     BOTH_LARGE("q8_0", SLOW, Q8_0),
     BOTH_LARGE("needles-f16", SLOW, NEEDLES),
     BOTH_LARGE("needles-q8_0", SLOW, NEEDLES, Q8_0),
+
+    APPEND("one-token", 2, 8, 1, 40, 128, OFFSET(39)),
+    APPEND("prompt", 2, 3, 77, 100, 37, OFFSET(5), .value_head_size = 5, BSHD, .row_gap = 3, .placement.misaligned = true),
+    APPEND("bad-positions", 7, 2, 4, 20, 8, POSITIONS(3, 18, -2, 20, INT32_MAX, INT32_MIN, -1)),
+    APPEND("at-the-lengths", 3, 2, 4, 20, 8, POSITIONS(20, 2, 0), OFFSET(-4)),
+    APPEND("paged", 3, 2, 30, 48, 16, .page_size = 12, POSITIONS(0, 11, 30), BSHD),
+    APPEND("wild-pages", 2, 2, 24, 24, 64, BLOCKS, .page_size = 6, .flags = CASE_WILD_PAGES),
+    APPEND("quantised", 2, 4, 200, 210, 128, BLOCKS, POSITIONS(10, 1), .value_head_size = 96, .placement.misaligned = true),
+    APPEND("subnormal-scales", 1, 2, 50, 50, 64, BLOCKS, .k = NORMAL(0, 1e-3), .v = NORMAL(0, 1e-4)),
+    APPEND("zero-blocks", 1, 1, 3, 4, 64, BLOCKS, .k = AT_COLUMN(40, -3, 0), .v = AT_COLUMN(40, -3, 0)),
+    APPEND("opposite-extremes", 1, 1, 3, 4, 32, BLOCKS, .k = AT_COLUMN(0, -2, 2), .v = AT_COLUMN(0, -2, 2)),
+    APPEND("f32-narrowed", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .k = NORMAL(0, 1e-4), SLOW),
+    APPEND("f32-overflowing", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .k = NORMAL(0, 5e4), SLOW),
+    APPEND("f32-quantised", 1, 8, 512, 512, 128, .dtype = AK_F32, .k_dtype = AK_Q4_0, .v_dtype = AK_Q8_0, SLOW),
+    APPEND("bf16-widened", 1, 4, 100, 100, 576, .dtype = AK_BF16, .k_dtype = AK_F32, .v_dtype = AK_Q8_0, SLOW),
+    {.name = "tiny-append", .builder = &kv_append_builder, SHAPE(2, 1, 1, 9, 12, 32), .k_dtype = AK_Q4_0,
+     .page_size = 3, POSITIONS(-1, 5), TINY(CASE_WILD_PAGES)},
 
     ATTENTION("tiny-grouped", SHAPE(2, 2, 1, 2, 70, 8), CAUSAL, .kv_lens = LENGTHS(70, 0), TINY(0)),
     ATTENTION("tiny-splits", SHAPE(1, 2, 1, 1, 150, 8), .splits = 2, TINY(CASE_SINKS)),

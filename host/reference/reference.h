@@ -18,6 +18,7 @@ typedef struct expected_rows {
     int64_t *offsets; /* where each run starts in the output */
     double *values;
     float *limits;
+    bool leaves_the_rest; /* of the output as it was */
 } expected_rows;
 
 /* Starts zeroed. */
@@ -30,6 +31,8 @@ bool reference_attention(const problem *subject, const reference_params *params,
                          expectation *expected);
 bool reference_softmax(const problem *subject, const reference_params *params,
                        expectation *expected);
+bool reference_kv_append(const problem *subject, const reference_params *params,
+                         expectation *expected);
 
 bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width);
 

@@ -115,7 +115,7 @@ static bool check_bytes(const attempt *state, const prepared_case *prepared, con
             continue;
         }
         const char *name = prepared->subject.operation->slots[slot].name;
-        if (!gaps_are_untouched(output)) {
+        if (!gaps_are_untouched(output, &prepared->expected.outputs[slot])) {
             return FAIL("bytes between the rows of %s were overwritten", name);
         }
         if (repeats &&

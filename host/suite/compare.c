@@ -98,17 +98,18 @@ void comparison_describe(const comparison *result, const problem *subject, char 
                    result->actual, result->expected, result->limit);
 }
 
-bool gaps_are_untouched(const array *output)
+bool gaps_are_untouched(const array *output, const expected_rows *expected)
 {
     size_t row_bytes = (size_t)element_bytes(output->dtype, array_width(output));
-    int64_t row_count = array_row_count(output);
+    int64_t row_count = expected->leaves_the_rest ? expected->count : array_row_count(output);
     if (row_bytes * (size_t)row_count == output->size_bytes) {
         return true;
     }
     uint8_t *gaps = memcpy(allocate(output->size_bytes, 1), output->data, output->size_bytes);
     for (int64_t row = 0; row < row_count; row++) {
-        memset(gaps + element_bytes(output->dtype, array_row_offset(output, row)), POISON_BYTE,
-               row_bytes);
+        int64_t offset =
+            expected->leaves_the_rest ? expected->offsets[row] : array_row_offset(output, row);
+        memset(gaps + element_bytes(output->dtype, offset), POISON_BYTE, row_bytes);
     }
     bool untouched = is_poison(gaps, output->size_bytes);
     free(gaps);

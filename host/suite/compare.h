@@ -22,7 +22,7 @@ comparison compare_outputs(const problem *subject, const expectation *expected,
 /* Where the worst element is and what it holds. */
 void comparison_describe(const comparison *result, const problem *subject, char *out, size_t size);
 
-/* Whether the bytes between the rows of a poisoned output are still poison. */
-bool gaps_are_untouched(const array *output);
+/* Whether the bytes between the rows that were to be written are still poison. */
+bool gaps_are_untouched(const array *output, const expected_rows *expected);
 
 #endif

@@ -11,6 +11,7 @@
 static const char *const operation_names[] = {
     [AK_OP_ATTENTION] = "attention",
     [AK_OP_SOFTMAX] = "softmax",
+    [AK_OP_KV_APPEND] = "kv-append",
 };
 
 static const ak_variant *const variants[] = {
@@ -20,6 +21,7 @@ static const ak_variant *const variants[] = {
     &ak_attention_wmma_emulated_variant,
     &ak_softmax_subgroup_variant,
     &ak_softmax_portable_variant,
+    &ak_kv_append_portable_variant,
 };
 
 _Static_assert(AK_COUNT(variants) <= AK_MAX_VARIANTS, "a set of variants has one bit for each");

@@ -309,6 +309,7 @@ AK_API ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *s
 typedef enum ak_operation {
     AK_OP_ATTENTION = 1,
     AK_OP_SOFTMAX = 2,
+    AK_OP_KV_APPEND = 3,
     AK_OP_ATTENTION_BACKWARD = 3
 } ak_operation;
 
@@ -464,6 +465,41 @@ AK_API ak_status ak_attention_backward_plan(ak_device *device, const ak_attentio
                                             const ak_plan_options *options, ak_plan **plan);
 AK_API ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
                                            const ak_attention_backward_args *args);
+
+/* ---- Appending to a KV cache ----------------------------------------------------------------- */
+
+/* Floats are rounded to nearest. Blocks are quantised as ggml's reference code does it. */
+typedef struct ak_kv_append_desc {
+    uint32_t struct_size;
+    uint32_t flags;   /* none is defined */
+    uint32_t dtype;   /* of the new keys and values: f32, f16 or bf16 */
+    uint32_t k_dtype; /* of the K cache: those, q8_0 or q4_0; default: `dtype` */
+    uint32_t v_dtype; /* likewise */
+} ak_kv_append_desc;
+
+/* Token t of sequence b goes to position `positions[b] + position + t`. With `positions` set to
+ * attention's `kv_lens`, a `position` of -T makes the new tokens the last of each sequence.
+ *
+ * Without `positions`, a token past the cache's end is an error. Otherwise a token whose position
+ * is outside the cache is skipped, as is always one whose page number is outside the pool. Two
+ * tokens must not go to the same place. */
+typedef struct ak_kv_append_args {
+    uint32_t struct_size;
+    uint32_t flags;              /* none is defined */
+    const ak_tensor *k;          /* (B, Hkv, T, Dk) */
+    const ak_tensor *v;          /* (B, Hkv, T, Dv); optional, together with `v_cache` */
+    const ak_tensor *k_cache;    /* as attention's `k`, plain or paged */
+    const ak_tensor *v_cache;    /* as attention's `v` */
+    const ak_tensor *positions;  /* optional, i32 (B) */
+    const ak_tensor *page_table; /* as attention's; with it the caches are paged */
+    int64_t position;            /* from 0, or with `positions` from -AK_MAX_LENGTH */
+} ak_kv_append_args;
+
+/* The plan fixes only the types, and needs no workspace. */
+AK_API ak_status ak_kv_append_plan(ak_device *device, const ak_kv_append_desc *desc,
+                                   const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_kv_append_run(ak_stream *stream, const ak_plan *plan,
+                                  const ak_kv_append_args *args);
 
 /* ---- Softmax and log-softmax ------------------------------------------------------------------
  */
