@@ -13,15 +13,14 @@
 #include "cl/wmma_emulated.cl"
 #else
 
-#define WAVE_MEMORY
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
-typedef _Float16 f16_operand __attribute__((ext_vector_type(16)));
+#define WAVE_MEMORY
 
 FUNCTION float8 wmma(uint8 a, uint8 b, float8 c)
 {
 #if Q_DTYPE == DTYPE_F16
-    return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(__builtin_astype(a, f16_operand),
-                                                      __builtin_astype(b, f16_operand), c);
+    return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(as_half16(a), as_half16(b), c);
 #else
     return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(as_short16(a), as_short16(b), c);
 #endif

@@ -17,6 +17,7 @@ exit_status command_devices(const invocation *call);
 exit_status command_check(const invocation *call);
 exit_status command_compute(const invocation *call);
 exit_status command_cache(const invocation *call);
+exit_status command_compile(const invocation *call);
 
 /* Prints failure_message() on standard error and passes `status` on. */
 exit_status complain(exit_status status);

@@ -24,6 +24,9 @@ static const command commands[] = {
     {"compute", " attention|softmax|log-softmax IN.safetensors --out OUT.safetensors", 2,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_ATTENTION | GROUP_SCALE | GROUP_OUT | GROUP_JSON,
      command_compute, "Run one operation on your tensors; --device cpu is the reference"},
+    {"compile", " --profile NAME --out DIR", 0,
+     GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE,
+     command_compile, "Write the sources and launches for a device that is not here"},
     {"cache", " [info|clear]", 1, GROUP_JSON, command_cache,
      "Show or empty the cache of compiled programs"},
 };

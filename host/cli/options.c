@@ -19,13 +19,17 @@ typedef struct option {
 
 /* clang-format off */
 static const option options[] = {
+    {"--profile", "NAME", GROUP_OFFLINE, false, parse_string, FIELD(profile),
+     "the recorded device to plan for, such as gfx1151 or gfx1151-vulkan"},
+    {"--out", "DIR", GROUP_OFFLINE, false, parse_string, FIELD(out_dir),
+     "the folder for the sources and manifest.json"},
     {"--device", "D", GROUP_DEVICE, false, parse_string, FIELD(device),
      "auto, all, vulkan, opencl, an id such as vulkan:1, or part of a name"},
     {"--require-gpu", NULL, GROUP_DEVICE, false, parse_flag, FIELD(require_gpu),
      "software devices do not count"},
-    {"--devices", "FILE", GROUP_DEVICE, true, parse_string, FIELD(devices_file),
+    {"--devices", "FILE", GROUP_DEVICE | GROUP_OFFLINE, true, parse_string, FIELD(devices_file),
      "a devices.json laid over the built-in one"},
-    {"--disable", "VARIANT", GROUP_DEVICE, false, parse_list, FIELD(disabled),
+    {"--disable", "VARIANT", GROUP_DEVICE | GROUP_OFFLINE, false, parse_list, FIELD(disabled),
      "never use this variant; may be repeated"},
     {"--variant", "V", GROUP_VARIANT, false, parse_string, FIELD(variant), "use only this variant"},
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),

@@ -8,6 +8,7 @@
 /* A command takes the options of the groups that it names. */
 enum {
     GROUP_GENERAL = 1 << 0,
+    GROUP_OFFLINE = 1 << 20,
     GROUP_DEVICE = 1 << 1,
     GROUP_VARIANT = 1 << 2,
     GROUP_CASES = 1 << 3,
@@ -36,6 +37,7 @@ typedef struct command_line {
     const char *filter, *json, *junit, *out;
     text suites, disabled; /* comma-separated */
     uint64_t seed;
+    const char *profile, *out_dir;
     int64_t shape[4];
     ak_dtype dtype;
     optional_integer kv_heads, kv_len;

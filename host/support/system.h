@@ -19,6 +19,9 @@ void system_run_parallel(size_t count, void (*task)(void *user, size_t index), v
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);
 
+/* Creates a directory and its parents, unless they exist. */
+bool system_make_directories(const char *path);
+
 /* Whether both paths lead to one existing file. */
 bool system_same_file(const char *first, const char *second);
 

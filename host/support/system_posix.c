@@ -184,6 +184,23 @@ bool system_can_write(const char *path)
     return possible;
 }
 
+bool system_make_directories(const char *path)
+{
+    bool made = true;
+    for (size_t end = 1; made && end <= strlen(path); end++) {
+        if (path[end] == '/' || path[end] == '\0') {
+            text part = {0};
+            struct stat facts;
+            text_add(&part, "%.*s", (int)end, path);
+            made = (stat(part.bytes, &facts) == 0 && S_ISDIR(facts.st_mode)) ||
+                   mkdir(part.bytes, 0777) == 0 ||
+                   FAIL("cannot create the folder %s: %s", part.bytes, strerror(errno));
+            text_free(&part);
+        }
+    }
+    return made;
+}
+
 bool system_same_file(const char *first, const char *second)
 {
     struct stat one;

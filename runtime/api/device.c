@@ -92,6 +92,7 @@ ak_status ak_device_adopt(ak_context *context, const ak_backend *backend, ak_bac
     made->handle = handle;
     made->target.facts = *facts;
     made->is_imported = true;
+    ak_append(made->choice_reason, sizeof made->choice_reason, "the application imported it");
     ak_facts_name_driver(facts, made->driver_text, sizeof made->driver_text);
     ak_preference unused = {0};
     ak_status status = equip(made);
@@ -139,6 +140,6 @@ ak_status ak_device_get_info(const ak_device *device, ak_device_info *info)
     const ak_device_info known = {.physical_index = UINT32_MAX,
                                   .id = device->backend->name,
                                   .driver = device->driver_text,
-                                  .choice_reason = "the application imported it"};
+                                  .choice_reason = device->choice_reason};
     return ak_target_describe(&device->target, &known, info);
 }

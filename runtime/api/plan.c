@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/context.h"
+#include "api/offline.h"
 #include "api/trial.h"
 #include "plan/attention.h"
 
@@ -36,7 +37,7 @@ static ak_status design_variant(ak_plan *plan, const ak_plan_request *request, c
     memcpy(design, request->blank, request->design_bytes);
     design->target = &plan->device->target;
     design->variant = variant;
-    design->layouts = (ak_layout_source){ak_trial_measure_layout, plan};
+    design->layouts = ak_device_is_offline(plan->device) ? ak_offline_layouts(plan->device) : (ak_layout_source){ak_trial_measure_layout, plan};
     design->values = *values;
     design->splits = splits;
     return request->complete(design);
@@ -72,6 +73,9 @@ static ak_status build_variant(ak_plan *plan, const ak_plan_request *request, co
     AK_TRY(ak_target_check_variant(&plan->device->target, variant));
     AK_TRY(design_tuned(plan, request, variant, options));
     const ak_design *design = plan->design;
+    ak_tunables_format(variant, &design->values, plan->tunables, sizeof plan->tunables);
+    if (ak_device_is_offline(plan->device))
+        return ak_offline_report_programs(plan->device, design);
     for (uint32_t i = 0; i < design->program_count; i++) {
         bool compiled = false;
         AK_TRY(ak_program_get(plan->device->programs, &design->programs[i], &plan->programs[i], &compiled));
@@ -79,7 +83,6 @@ static ak_status build_variant(ak_plan *plan, const ak_plan_request *request, co
     }
     for (uint32_t i = 0; i < design->program_count && variant->needs_self_test; i++)
         AK_TRY(prove_program(plan, request, i));
-    ak_tunables_format(variant, &design->values, plan->tunables, sizeof plan->tunables);
     return AK_OK;
 }
 
@@ -187,6 +190,11 @@ ak_status ak_plan_check_call(const ak_stream *stream, const ak_plan *plan, ak_op
 static ak_status record_step(void *user, const ak_step *step)
 {
     const ak_recorder *recorder = user;
+    const ak_device *device = ak_stream_device(recorder->stream);
+    if (ak_device_is_offline(device)) {
+        ak_offline_report_step(device, step);
+        return AK_OK;
+    }
     return ak_stream_run_step(recorder->stream, recorder->programs[step->program_index], step);
 }
 

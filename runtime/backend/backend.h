@@ -32,6 +32,9 @@ enum {
  *   *buffer0, ...)` with `view_count` pointers, built with AK_OPENCL_BUILD_OPTIONS. */
 #define AK_OPENCL_BUILD_OPTIONS "-cl-std=CL1.2"
 
+/* -w keeps drivers from printing a count of warnings. */
+#define AK_OPENCL_QUIET_BUILD_OPTIONS AK_OPENCL_BUILD_OPTIONS " -w"
+
 typedef struct ak_program_source {
     const char *name; /* for messages */
     const char *text; /* complete, with no #include */
@@ -102,6 +105,11 @@ typedef struct ak_backend {
     /* Waits for the oldest unfinished submission. `*device_ns` is 0 without timestamps. */
     ak_status (*queue_wait)(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *device_ns);
 } ak_backend;
+
+/* SPIR-V for a Vulkan 1.3 device with these facts, which need not be present. The caller frees
+ * `spirv->data`. */
+ak_status ak_vulkan_compile_offline(const ak_device_facts *facts, const ak_program_source *source,
+                                    ak_bytes *spirv);
 
 extern const ak_backend ak_vulkan_backend;
 extern const ak_backend ak_opencl_backend;

@@ -43,9 +43,6 @@ struct ak_backend_program {
     uint32_t args_bytes;
 };
 
-/* -w keeps drivers from printing a count of warnings. */
-#define AK_OPENCL_QUIET_BUILD_OPTIONS AK_OPENCL_BUILD_OPTIONS " -w"
-
 /* Waits for an event of a flushed queue. */
 ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns,
                           const char *action);

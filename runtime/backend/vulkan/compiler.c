@@ -101,3 +101,13 @@ ak_status ak_vulkan_compile(const ak_vulkan_adapter *adapter, const ak_program_s
     ak_mutex_unlock(&compiler_lock);
     return status;
 }
+
+ak_status ak_vulkan_compile_offline(const ak_device_facts *facts, const ak_program_source *source,
+                                    ak_bytes *spirv)
+{
+    const ak_vulkan_adapter adapter = {
+        .capabilities.version = VK_API_VERSION_1_3,
+        .properties.limits = {.maxComputeWorkGroupCount = {facts->max_group_count, 1, 1},
+                              .maxComputeWorkGroupSize = {facts->max_group_threads, 1, 1}}};
+    return ak_vulkan_compile(&adapter, source, spirv);
+}

@@ -1,0 +1,29 @@
+/* What `attnkit compile` writes by default, and so what the tests build for AMD's GPUs. Between
+ * them the rows must reach every kernel file, and the settings that need the most registers. */
+#include "cases/tables.h"
+
+#define PREFILL(d) SHAPE(1, 32, 32, 4096, 4096, d), CAUSAL
+#define DECODE(d) SHAPE(1, 32, 8, 1, 32768, d), CAUSAL
+
+/* clang-format off */
+static const test_case cases[] = {
+    ATTENTION("prefill-f16-64", PREFILL(64)),
+    ATTENTION("prefill-f16-128", PREFILL(128)),
+    ATTENTION("prefill-f16-256", PREFILL(256)),
+    ATTENTION("prefill-bf16-64", PREFILL(64), .dtype = AK_BF16),
+    ATTENTION("prefill-bf16-128", PREFILL(128), .dtype = AK_BF16),
+    ATTENTION("prefill-bf16-256", PREFILL(256), .dtype = AK_BF16),
+    ATTENTION("prefill-f32-128", PREFILL(128), .dtype = AK_F32),
+    ATTENTION("prefill-f16-576", PREFILL(576), .value_head_size = 512),
+    ATTENTION("odd-f16-77", PREFILL(77)),
+    ATTENTION("features-f16-128", PREFILL(128), .mask_dtype = AK_F16, .flags = CASE_ALIBI, .options.softcap = 30),
+    ATTENTION("features-f16-256", PREFILL(256), .mask_dtype = AK_F16, .flags = CASE_ALIBI, .options.softcap = 30),
+    ATTENTION("paged-q8-128", PREFILL(128), .page_size = 16, .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0),
+    ATTENTION("decode-f16-128", DECODE(128)),
+    ATTENTION("decode-paged-q4-256", DECODE(256), .page_size = 16, .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0),
+    SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
+    SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
+};
+/* clang-format on */
+
+const case_suite compile_suite = {"compile", cases, COUNT_OF(cases)};

@@ -1,0 +1,195 @@
+#!/usr/bin/env python3
+"""Builds what `attnkit compile` wrote into AMD machine code, and holds it to the static limits.
+
+Prints a Markdown table of the figures. The exit status is 1 when a limit is broken.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+MAX_LDS_BYTES = 65536
+MAX_VECTOR_PER_WMMA = 7
+MIX_CASE = "prefill-f16-128"
+WMMA_CYCLES = 32
+
+
+@dataclass
+class Block:
+    """Straight-line code. RARE_PATH() in the kernel marks the start of what most steps skip."""
+
+    opcodes: list[str] = field(default_factory=list)
+    successors: list[str] = field(default_factory=list)
+    is_rare: bool = False
+
+
+@dataclass
+class Figures:
+    registers: int
+    waves: int
+    scratch_bytes: int
+    lds_bytes: int
+    wmma_count: int
+    loop: Counter[str]  # by kind, along a step that takes no rare path
+    swizzles: set[int]  # the lane bits that are flipped
+
+
+def kind_of(opcode: str) -> str:
+    kinds = {"v_wmma": "wmma", "v_": "vector", "ds_": "lds", "global_": "global"}
+    return next((kind for start, kind in kinds.items() if opcode.startswith(start)), "other")
+
+
+def split_blocks(code: str) -> dict[str, Block]:
+    block = Block()
+    blocks = {"entry": block}
+    for line in code.splitlines():
+        words = line.split()
+        if label := re.match(r"(\.LBB\d+_\d+|; %bb\.\d+):", line):
+            if block.opcodes[-1:] not in (["s_branch"], ["s_endpgm"]):
+                block.successors.append(label[1])
+            block = blocks[label[1]] = Block()
+        elif line.strip() == "; rare path":
+            block.is_rare = True
+        elif words and words[0][0] not in ";.":
+            block.opcodes.append(words[0])
+            if words[0].startswith(("s_branch", "s_cbranch")):
+                block.successors.append(words[1])
+    return blocks
+
+
+def reachable(blocks: dict[str, Block], start: str) -> set[str]:
+    found: set[str] = set()
+    waiting = list(blocks[start].successors)
+    while waiting:
+        name = waiting.pop()
+        if name not in found and not blocks[name].is_rare:
+            found.add(name)
+            waiting += blocks[name].successors
+    return found
+
+
+def count_loop(blocks: dict[str, Block]) -> Counter[str]:
+    """Counts every block on any cycle through the first WMMA that avoids the rare paths."""
+    for start, block in blocks.items():
+        if "wmma" in map(kind_of, block.opcodes):
+            loop = [name for name in reachable(blocks, start) if start in reachable(blocks, name)]
+            return Counter(kind_of(opcode) for name in loop for opcode in blocks[name].opcodes)
+    return Counter()
+
+
+def read_figures(assembly: str) -> Figures:
+    # Newer compilers also keep an unused copy of the kernel as a plain function.
+    code, notes = assembly.split("\nrun:", 1)[1].split("\n.Lfunc_end", 1)
+
+    def note(name: str) -> int:
+        return int(re.findall(rf"^; {name}: (\d+)", notes, re.MULTILINE)[0])
+
+    return Figures(
+        registers=note("NumVgprs"),
+        waves=note("Occupancy"),
+        scratch_bytes=note("ScratchSize"),
+        lds_bytes=note("LDSByteSize"),
+        wmma_count=code.count("v_wmma_"),
+        loop=count_loop(split_blocks(code)),
+        swizzles={int(bit) for bit in re.findall(r"swizzle\(SWAP,(\d+)\)", code)},
+    )
+
+
+def build(options: argparse.Namespace, chip: str, compiler: str, program: Any) -> Figures:
+    source = options.directory / program["file"]
+    assembly = source.with_suffix(f".{Path(compiler).name}.s")
+    clang = [compiler, "-target", "amdgcn-amd-amdhsa", f"-mcpu={chip}"]
+    language = ["-x", "cl", "-O3", f"--rocm-device-lib-path={options.device_libs}"]
+    build_options = program["build_options"].split()
+    subprocess.run([*clang, *language, *build_options, "-S", source, "-o", assembly], check=True)
+    subprocess.run([*clang, assembly, "-o", assembly.with_suffix(".hsaco")], check=True)
+    return read_figures(assembly.read_text())
+
+
+def define_of(source: str, name: str) -> int:
+    return int(re.findall(rf"^#define {name} (\d+)$", source, re.MULTILINE)[0])
+
+
+def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
+    rules = {
+        f"uses {figures.scratch_bytes} bytes of scratch": figures.scratch_bytes == 0,
+        f"uses {figures.lds_bytes} bytes of LDS": figures.lds_bytes <= MAX_LDS_BYTES,
+    }
+    if program["name"] == "attention-wmma":
+        least_waves = 6 if define_of(source, "HEAD_SIZE") <= 128 else 5
+        wmma, vector = figures.loop["wmma"], figures.loop["vector"]
+        rules[f"has {wmma} of {figures.wmma_count} WMMA in its loop"] = 0 < wmma == figures.wmma_count
+        rules[f"runs {figures.waves} waves a SIMD, not {least_waves}"] = figures.waves >= least_waves
+        if MIX_CASE in program["file"]:
+            rules[f"has {vector} vector instructions for {wmma} WMMA"] = (
+                vector <= MAX_VECTOR_PER_WMMA * wmma
+            )
+    elif program["name"] == "softmax" and program["subgroup_size"]:
+        lanes = min(define_of(source, "ROW_THREADS"), program["subgroup_size"])
+        wanted = {bit for bit in (1, 2, 4, 8, 16) if bit < lanes}
+        rules[f"swaps lanes by {figures.swizzles}, not {wanted}"] = figures.swizzles == wanted
+    return [fault for fault, holds in rules.items() if not holds]
+
+
+def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
+    """What the default set lacks for the limits to mean anything."""
+    root = Path(__file__).resolve().parents[2]
+    kernels = [*root.glob("cl/*.cl"), *root.glob("runtime/kernels/*.h")]
+    gaps = [
+        f"no row of host/cases/table_compile.c reaches {path.relative_to(root)}"
+        for path in kernels
+        if re.search(r"^DEFINE_ENTRY\(", path.read_text(), re.MULTILINE)
+        and "_cpu" not in path.name
+        and not any(f'#line 1 "{path.relative_to(root).as_posix()}"' in text for text in sources)
+    ]
+    files = " ".join(program["file"] for program in programs)
+    cases = [f"prefill-{dtype}-{size}" for dtype in ("f16", "bf16") for size in (64, 128, 256)]
+    return gaps + [f"wmma lacks {case}" for case in cases if f"-wmma.{case}." not in files]
+
+
+def format_row(compiler: str, program: Any, figures: Figures) -> str:
+    cells = [program["file"][:-3].split(".", 1)[1], compiler, figures.registers, figures.waves]
+    cells += [figures.lds_bytes, figures.scratch_bytes]
+    wmma, vector = figures.loop["wmma"], figures.loop["vector"]
+    if wmma:
+        share = WMMA_CYCLES * wmma / (WMMA_CYCLES * wmma + vector)
+        cells += [wmma, vector, figures.loop["lds"], f"{vector / wmma:.1f}", f"{share:.0%}"]
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path, help="what `attnkit compile --out` wrote")
+    parser.add_argument("--device-libs", required=True, help="ROCm's amdgcn/bitcode folder")
+    parser.add_argument("--compiler", action="append", required=True, help="may be repeated")
+    parser.add_argument("--default-set", action="store_true", help="it must reach every kernel")
+    options = parser.parse_args()
+
+    manifest = json.loads((options.directory / "manifest.json").read_text())
+    chip, programs = manifest["devices"][0]["name"], manifest["programs"]
+    sources = {p["file"]: (options.directory / p["file"]).read_text() for p in programs}
+    faults = find_gaps(programs, list(sources.values())) if options.default_set else []
+    jobs = [(compiler, program) for program in programs for compiler in options.compiler]
+    print("| Program | Compiler | VGPRs | Waves | LDS | Scratch ", end="")
+    print("| WMMA | Vector | LDS ops | Ratio | Ceiling |\n" + "|---" * 11 + "|")
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = pool.map(lambda job: build(options, chip, *job), jobs)
+        for (compiler, program), figures in zip(jobs, results):
+            print(format_row(compiler, program, figures), flush=True)
+            found = find_faults(program, sources[program["file"]], figures)
+            faults += [f"{program['file']} under {compiler} {fault}" for fault in found]
+    for fault in faults:
+        print(fault, file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
