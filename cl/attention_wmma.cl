@@ -42,6 +42,7 @@ STRUCT(group_memory)
 
 STRUCT(thread_state)
 {
+    uint thread;
     attention_tile tile;
     key_range keys;
     row_rules rules;
@@ -59,7 +60,7 @@ STRUCT(thread_state)
 
 DECLARE_STATE();
 
-#define FIRST_WAVE_ROW (thread_index() / WAVE_LANES * BLOCK)
+#define FIRST_WAVE_ROW (self.thread / WAVE_LANES * BLOCK)
 #define OWN_ROW (FIRST_WAVE_ROW + LANE_ROW)
 
 /* A result's rows alternate between the halves. Storing key or column `index` of a block as this
@@ -86,17 +87,17 @@ STRUCT(chunk_place)
     uint column;
 };
 
-FUNCTION chunk_place place_chunks(CONTEXT, uint view, uint round)
+FUNCTION chunk_place place_chunks(CONTEXT, uint view, uint round, uint thread)
 {
     uint chunks = ROW_CHUNKS(view);
-    uint index = round * GROUP_THREADS + thread_index();
+    uint index = round * GROUP_THREADS + thread;
     bool is_regular = GROUP_THREADS % chunks == 0u; /* lets the compiler share the arithmetic */
 
     chunk_place place;
     place.exists = (round + 1u) * GROUP_THREADS <= PAIR_COUNT(view) || index < PAIR_COUNT(view);
-    place.key = 2u * (is_regular ? thread_index() / chunks + round * (GROUP_THREADS / chunks)
+    place.key = 2u * (is_regular ? thread / chunks + round * (GROUP_THREADS / chunks)
                                  : index / chunks);
-    place.chunk = (is_regular ? thread_index() : index) % chunks;
+    place.chunk = (is_regular ? thread : index) % chunks;
     place.column = (view == VIEW_K ? 0u : self.first_out_column) + place.chunk * CHUNK_ELEMENTS;
     place.in_row = SIZE_OF(view) % (chunks * CHUNK_ELEMENTS) == 0u || place.column < SIZE_OF(view);
     return place;
@@ -128,15 +129,13 @@ FUNCTION void store_chunks(CONTEXT, uint view, chunk_place place, uint4 first, u
         store_values(PASS, place, first, second);
 }
 
-FUNCTION void start_loading(CONTEXT, uint view, uint first_key)
+LANE_FUNCTION void start_loading(CONTEXT, uint view, uint first_key)
 {
     if (!IS_ALIGNED)
         return;
-    UNROLL for (uint round = 0u; round < ROUNDS(view); round++)
-    {
-        chunk_place place = place_chunks(PASS, view, round);
-        UNROLL for (uint i = 0u; i < 2u; i++)
-        {
+    UNROLL for (uint round = 0u; round < ROUNDS(view); round++) {
+        chunk_place place = place_chunks(PASS, view, round, self.thread);
+        UNROLL for (uint i = 0u; i < 2u; i++) {
             uint64_t row = key_address(PASS, self.tile, self.keys, view, first_key + place.key + i);
             self.fetched[round][i] =
                 fetch_chunk(row, place.in_row ? place.column : 0u, DTYPE_OF(view));
@@ -156,104 +155,129 @@ FUNCTION uint4 gather_key(CONTEXT, uint view, uint key, uint column)
 }
 
 /* Rows that are not aligned skip the registers, and are read only now. */
-FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
+LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 {
     if (IS_ALIGNED) {
-        UNROLL for (uint round = 0u; round < ROUNDS(view); round++)
-        {
-            chunk_place place = place_chunks(PASS, view, round);
+        UNROLL for (uint round = 0u; round < ROUNDS(view); round++) {
+            chunk_place place = place_chunks(PASS, view, round, self.thread);
             store_chunks(PASS, view, place, unpack_fetched(self.fetched[round][0], view, place),
                          unpack_fetched(self.fetched[round][1], view, place));
         }
         return;
     }
-    RARE_PATH();
-    KEEP_LOOP for (uint round = 0u; round < ROUNDS(view); round++)
-    {
-        chunk_place place = place_chunks(PASS, view, round);
+    if (WHOLE_CHUNKS != 0)
+        RARE_PATH();
+    KEEP_LOOP for (uint round = 0u; round < ROUNDS(view); round++) {
+        uint thread = self.thread;
+        PIN(thread);
+        chunk_place place = place_chunks(PASS, view, round, thread);
         uint key = first_key + place.key;
         store_chunks(PASS, view, place, gather_key(PASS, view, key, place.column),
                      gather_key(PASS, view, key + 1u, place.column));
     }
 }
 
-FUNCTION uint4 load_query_half(CONTEXT, uint64_t row, uint depth)
+FUNCTION void load_query(CONTEXT, uint64_t row, bool aligned)
 {
-    uint column = depth * BLOCK + LANE_HALF * CHUNK_ELEMENTS;
-    if (!IS_ALIGNED)
-        return gather_chunk(row, column, HEAD_SIZE, Q_DTYPE, Q_DTYPE);
-    uint4 words = fetch_chunk(row, column < HEAD_SIZE ? column : 0u, Q_DTYPE).words;
-    return column < HEAD_SIZE ? words : (uint4)(0u);
+    UNROLL for (uint depth = 0u; depth < DEPTHS; depth++) {
+        uint column = depth * BLOCK + LANE_HALF * CHUNK_ELEMENTS;
+        bool in_row = column < HEAD_SIZE;
+        uint4 words = aligned ? fetch_chunk(row, in_row ? column : 0u, Q_DTYPE).words
+                              : gather_chunk(row, column, HEAD_SIZE, Q_DTYPE, Q_DTYPE);
+        self.query_halves[depth] = in_row ? words : (uint4)(0u);
+    }
 }
 
-FUNCTION void start_row(CONTEXT)
+LANE_FUNCTION void start_row(CONTEXT)
 {
     attention_row row = locate_row(PASS, self.tile, OWN_ROW);
-    UNROLL for (uint depth = 0u; depth < DEPTHS; depth++) self.query_halves[depth] =
-        load_query_half(PASS, ADDRESS_OF_ROW(VIEW_Q, row), depth);
-    UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++) self.queries[depth] =
-        join_halves(PASS, self.query_halves[depth]);
+    if (IS_ALIGNED)
+        load_query(PASS, ADDRESS_OF_ROW(VIEW_Q, row), true);
+    else
+        load_query(PASS, ADDRESS_OF_ROW(VIEW_Q, row), false);
     self.rules = load_row_rules(PASS, row);
     self.maximum = LOWEST_SCORE;
     self.sum = 0.0f;
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) self.totals[block] = (float8)(0.0f);
+    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+        self.totals[block] = (float8)(0.0f);
 }
 
 FUNCTION void multiply_depth(CONTEXT, uint depth, uint8 query, float8 *products)
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
-    {
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
         uint index = (block * BLOCK + LANE_ROW) * K_PITCH + 2u * depth;
         products[block] =
             wmma((uint8)(scratch.keys[index], scratch.keys[index + 1u]), query, products[block]);
+        if (block % 2u == 1u || KEY_BLOCKS == 1u)
+            KEEP_ORDER();
     }
 }
 
 FUNCTION void multiply_keys(CONTEXT)
 {
     float8 products[KEY_BLOCKS];
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) products[block] = (float8)(0.0f);
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
+        products[block] = (float8)(0.0f);
     UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
         multiply_depth(PASS, depth, self.queries[depth], products);
     UNROLL for (uint depth = REGISTER_DEPTHS; depth < DEPTHS; depth++)
         multiply_depth(PASS, depth, join_halves(PASS, self.query_halves[depth]), products);
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+        PIN(products[block]);
         vstore8(products[block], 0, self.scores[block]);
+    }
 }
 
 /* Applies the features to every score, or with `bounds` the causal, window and length limits. */
 FUNCTION void adjust_scores(CONTEXT, uint first_key, bool bounds)
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
-    {
-        UNROLL for (uint i = 0u; i < 8u; i++)
-        {
-            uint key = first_key + block * BLOCK + LANE_HALF * 8u + i;
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+        uint own_key = first_key + block * BLOCK + LANE_HALF * 8u;
+        if (bounds || MASK_DTYPE != 0 || HAS_ALIBI != 0)
+            PIN(own_key);
+        UNROLL for (uint i = 0u; i < 8u; i++) {
+            uint key = own_key + i;
             float score = self.scores[block][i];
             self.scores[block][i] =
                 bounds ? bounded_score(PASS, self.rules, key, self.tile.kv_len, score)
                        : score_of(PASS, self.rules, key, self.tile.kv_len, score);
         }
+        if (!bounds && (MASK_DTYPE != 0 || HAS_SOFTCAP != 0))
+            KEEP_ORDER();
+    }
+}
+
+LANE_FUNCTION void finish_scores(CONTEXT, uint first_key)
+{
+    adjust_scores(PASS, first_key, false);
+    if (!step_is_plain(self.keys, first_key, STEP_KEYS)) {
+        RARE_PATH();
+        adjust_scores(PASS, first_key, true);
     }
 }
 
 /* A maximum moves only when a score passes it by more than the slack, so most steps need no
  * rescale. The result is the same: the weights just reach beyond 1. */
-FUNCTION void update_maximum(CONTEXT)
+LANE_FUNCTION void move_maximum(CONTEXT, float highest)
 {
-    float highest = self.maximum;
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
-    {
-        UNROLL for (uint i = 0u; i < 8u; i++) highest = fmax(highest, self.scores[block][i]);
-    }
-    highest = fmax(highest, float_of(other_half(bits_of(highest))));
     if (highest - self.maximum > args.max_slack) {
         RARE_PATH();
         float shrink = score_weight(self.maximum, highest, args.log2_scale);
         self.maximum = highest;
         self.sum *= shrink;
-        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) self.totals[block] *= shrink;
+        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+            self.totals[block] *= shrink;
     }
+}
+
+FUNCTION void update_maximum(CONTEXT)
+{
+    float highest = self.maximum;
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+        UNROLL for (uint i = 0u; i < 8u; i++)
+            highest = fmax(highest, self.scores[block][i]);
+    }
+    move_maximum(PASS, fmax(highest, float_of(other_half(bits_of(highest)))));
 }
 
 /* bf16 needs no care for NaN here, because the row's sum carries it. */
@@ -264,38 +288,34 @@ FUNCTION uint pack_weights(float first, float second)
     return ((bits_of(first) + 0x8000u) >> 16) | ((bits_of(second) + 0x8000u) & 0xFFFF0000u);
 }
 
-FUNCTION uint8 weigh_keys(CONTEXT, uint block)
+LANE_FUNCTION uint4 weigh_keys(CONTEXT, uint block)
 {
     float weights[8];
-    UNROLL for (uint i = 0u; i < 8u; i++)
-    {
+    UNROLL for (uint i = 0u; i < 8u; i++) {
         weights[i] = score_weight(self.scores[block][i], self.maximum, args.log2_scale);
         self.sum += weights[i];
     }
-    uint4 words =
-        make_uint4(pack_weights(weights[0], weights[1]), pack_weights(weights[2], weights[3]),
-                   pack_weights(weights[4], weights[5]), pack_weights(weights[6], weights[7]));
-    return join_halves(PASS, words);
+    return make_uint4(pack_weights(weights[0], weights[1]), pack_weights(weights[2], weights[3]),
+                      pack_weights(weights[4], weights[5]), pack_weights(weights[6], weights[7]));
 }
 
 FUNCTION void multiply_values(CONTEXT)
 {
-    UNROLL for (uint key_block = 0u; key_block < KEY_BLOCKS; key_block++)
-    {
-        uint8 weights = weigh_keys(PASS, key_block);
-        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
-        {
+    UNROLL for (uint key_block = 0u; key_block < KEY_BLOCKS; key_block++) {
+        uint8 weights = join_halves(PASS, weigh_keys(PASS, key_block));
+        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
             uint index = block * V_BLOCK_PITCH + LANE_ROW * V_PITCH + 2u * key_block;
             uint8 values = (uint8)(scratch.values.chunks[index], scratch.values.chunks[index + 1u]);
             self.totals[block] = wmma(values, weights, self.totals[block]);
+            if (block % 2u == 1u)
+                KEEP_ORDER();
         }
     }
 }
 
 FUNCTION void store_totals(CONTEXT, row_output target, uint dtype, bool aligned)
 {
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
-    {
+    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
         uint column = self.first_out_column + block * BLOCK + LANE_HALF * 8u;
         float8 values = self.totals[block] * target.factor;
         store_four(target.address, column, VALUE_SIZE, dtype, aligned, values.lo);
@@ -303,9 +323,8 @@ FUNCTION void store_totals(CONTEXT, row_output target, uint dtype, bool aligned)
     }
 }
 
-FUNCTION void store_row(CONTEXT, uint part)
+LANE_FUNCTION void store_row(CONTEXT, uint part, float sum)
 {
-    float sum = self.sum + float_of(other_half(bits_of(self.sum)));
     if (OWN_ROW >= self.tile.row_count)
         return;
     row_output target = close_row(PASS, self.tile, part, OWN_ROW, self.maximum, sum,
@@ -318,30 +337,33 @@ FUNCTION void store_row(CONTEXT, uint part)
         store_totals(PASS, target, Q_DTYPE, false);
 }
 
+LANE_FUNCTION void locate_work(CONTEXT, uint part, uint slice)
+{
+    self.first_out_column = slice * SLICE_COLUMNS;
+    self.tile = locate_tile(PASS, args.first_tile + part / args.split_count);
+    self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
+}
+
 FUNCTION void attend(CONTEXT, uint group)
 {
     uint part = group / SLICE_COUNT;
-    self.first_out_column = group % SLICE_COUNT * SLICE_COLUMNS;
-    self.tile = locate_tile(PASS, args.first_tile + part / args.split_count);
-    self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
+    self.thread = thread_index();
+    locate_work(PASS, part, group % SLICE_COUNT);
     /* In decoding, waves without rows only help to load. */
     bool has_rows = IS_DECODING == 0 || wave_has_work(FIRST_WAVE_ROW < self.tile.row_count);
 
     start_row(PASS);
+    UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
+        self.queries[depth] = join_halves(PASS, self.query_halves[depth]);
     if (self.keys.begin < self.keys.end)
         start_loading(PASS, VIEW_K, self.keys.begin);
-    KEEP_LOOP for (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS)
-    {
+    KEEP_LOOP for (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
         finish_loading(PASS, VIEW_K, key);
         start_loading(PASS, VIEW_V, key);
         group_barrier();
         if (has_rows) {
             multiply_keys(PASS);
-            adjust_scores(PASS, key, false);
-            if (!step_is_plain(self.keys, key, STEP_KEYS)) {
-                RARE_PATH();
-                adjust_scores(PASS, key, true);
-            }
+            finish_scores(PASS, key);
             update_maximum(PASS);
         }
         finish_loading(PASS, VIEW_V, key);
@@ -352,7 +374,7 @@ FUNCTION void attend(CONTEXT, uint group)
         if (has_rows)
             multiply_values(PASS);
     }
-    store_row(PASS, part);
+    store_row(PASS, part, self.sum + float_of(other_half(bits_of(self.sum))));
 }
 
 DEFINE_ENTRY(attend)

@@ -6,8 +6,8 @@
  * wave must bring the same a and b. */
 #define WAVE_LANES 32u
 #define BLOCK 16u
-#define LANE_ROW (thread_index() % BLOCK)
-#define LANE_HALF (thread_index() / BLOCK % 2u)
+#define LANE_ROW (self.thread % BLOCK)
+#define LANE_HALF (self.thread / BLOCK % 2u)
 
 #if WMMA_EMULATED
 #include "cl/wmma_emulated.cl"
@@ -16,6 +16,9 @@
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
 
 #define WAVE_MEMORY
+
+/* A function in which lanes never meet. */
+#define LANE_FUNCTION FUNCTION
 
 FUNCTION float8 wmma(uint8 a, uint8 b, float8 c)
 {
@@ -46,5 +49,11 @@ FUNCTION uint4 other_half4(uint4 words)
 /* Opens a branch that most steps skip. The compiler then cannot flatten it into selects, and the
  * count of the loop's instructions can find it. */
 #define RARE_PATH() __asm__ volatile("; rare path")
+
+/* The compiler would sooner spill than repeat a little arithmetic or delay a load. A pinned value
+ * is finished here, and nothing made from it is hoisted above. No instruction is moved across
+ * KEEP_ORDER. */
+#define PIN(value) __asm__ volatile("" : "+v"(value))
+#define KEEP_ORDER() __builtin_amdgcn_sched_barrier(0)
 
 #endif

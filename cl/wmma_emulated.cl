@@ -2,9 +2,11 @@
  *
  * Lanes meet in local memory, so every thread of the group must reach each call. */
 
-/* CPU drivers take minutes over unrolled code with barriers. */
+/* CPU drivers take minutes over code with barriers, unless there is little of it. */
 #undef UNROLL
 #define UNROLL KEEP_LOOP
+/* Not static: PoCL crashes once the address of local memory is folded into such a function. */
+#define LANE_FUNCTION __attribute__((noinline))
 
 STRUCT(wave_memory)
 {
@@ -15,8 +17,8 @@ STRUCT(wave_memory)
 };
 
 #define WAVE_MEMORY wave_memory waves[GROUP_THREADS / WAVE_LANES];
-#define OWN_WAVE (&scratch.waves[thread_index() / WAVE_LANES])
-#define OWN_LANE (thread_index() % WAVE_LANES)
+#define OWN_WAVE (&scratch.waves[self.thread / WAVE_LANES])
+#define OWN_LANE (self.thread % WAVE_LANES)
 
 FUNCTION float16 widen_operand(uint8 words)
 {
@@ -31,42 +33,54 @@ FUNCTION float16 widen_operand(uint8 words)
 #endif
 }
 
-/* The hardware's result is undefined where the halves disagree. Here it is NaN. */
-FUNCTION float8 emulate_wmma(__local wave_memory *wave, uint8 a, uint8 b, float8 c)
+LANE_FUNCTION void offer_operands(__local wave_memory *wave, uint lane, uint8 a, uint8 b)
 {
     float elements[BLOCK];
     vstore16(widen_operand(a), 0, elements);
-    wave->a_words[OWN_LANE] = a;
-    wave->b_words[OWN_LANE] = b;
-    for (uint k = 8u * LANE_HALF; k < 8u * LANE_HALF + 8u; k++)
-        wave->a[k][LANE_ROW] = elements[k];
-    group_barrier();
+    wave->a_words[lane] = a;
+    wave->b_words[lane] = b;
+    for (uint k = lane / BLOCK * 8u; k < lane / BLOCK * 8u + 8u; k++)
+        wave->a[k][lane % BLOCK] = elements[k];
+}
 
-    vstore16(widen_operand(b), 0, elements);
+/* The hardware's result is undefined where the halves disagree. Here it is NaN. */
+LANE_FUNCTION float8 multiply_operands(__local wave_memory *wave, uint lane, float8 c)
+{
+    float elements[BLOCK];
+    vstore16(widen_operand(wave->b_words[lane]), 0, elements);
     for (uint k = 0u; k < BLOCK; k++) {
         float16 column = vload16(0, wave->a[k]);
-        c += (LANE_HALF == 0u ? column.even : column.odd) * elements[k];
+        c += (lane < BLOCK ? column.even : column.odd) * elements[k];
     }
-    uint twin = OWN_LANE ^ BLOCK;
-    if (any(a != wave->a_words[twin]) || any(b != wave->b_words[twin]))
-        c = (float8)(NAN);
+    bool halves_agree = all(wave->a_words[lane] == wave->a_words[lane ^ BLOCK]) &&
+                        all(wave->b_words[lane] == wave->b_words[lane ^ BLOCK]);
+    return halves_agree ? c : (float8)(NAN);
+}
+
+FUNCTION float8 emulate_wmma(__local wave_memory *wave, uint lane, uint8 a, uint8 b, float8 c)
+{
+    offer_operands(wave, lane, a, b);
+    group_barrier();
+    c = multiply_operands(wave, lane, c);
     group_barrier();
     return c;
 }
 
-FUNCTION uint4 emulate_other_half(__local wave_memory *wave, uint4 words)
+FUNCTION uint4 emulate_other_half(__local wave_memory *wave, uint lane, uint4 words)
 {
-    wave->words[OWN_LANE] = words;
+    wave->words[lane] = words;
     group_barrier();
-    words = wave->words[OWN_LANE ^ BLOCK];
+    words = wave->words[lane ^ BLOCK];
     group_barrier();
     return words;
 }
 
-#define wmma(a, b, c) emulate_wmma(OWN_WAVE, a, b, c)
-#define other_half4(words) emulate_other_half(OWN_WAVE, words)
+#define wmma(a, b, c) emulate_wmma(OWN_WAVE, OWN_LANE, a, b, c)
+#define other_half4(words) emulate_other_half(OWN_WAVE, OWN_LANE, words)
 #define other_half(word) other_half4((uint4)(word)).x
 
 /* An idle wave must still reach the barriers. */
 #define wave_has_work(condition) true
 #define RARE_PATH()
+#define PIN(value)
+#define KEEP_ORDER()
