@@ -2,9 +2,10 @@
 # ./run test [--full | STAGE...]. To add a stage, write stage_NAME and put NAME in one of the lists.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
+source "$root/scripts/test_amd.sh"
 
 quick_stages=(unit check)
-full_stages=(sanitize validation races system full)
+full_stages=(sanitize validation races system full wmma gfx1151 radv)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -120,22 +121,26 @@ stage_validation() {
     fi
 }
 
-# Oclgrind interprets the kernels, and reports on standard error.
-stage_races() {
-    build build attnkit_command
+# run_oclgrind REPORT [OPTION...]. It interprets the kernels, and reports on standard error.
+run_oclgrind() {
     install_apt oclgrind:oclgrind
-    local driver log=$results/races.log
+    local driver log=$results/$1.log
     has oclgrind || fail "Oclgrind is not installed"
     driver=$(find "$(dirname "$(realpath "$(command -v oclgrind)")")"/../lib* \
         -name liboclgrind-rt-icd.so -print -quit)
     [[ -n $driver ]] || fail "Oclgrind's OpenCL driver is not installed"
     export OCL_ICD_VENDORS=$driver OCLGRIND_DATA_RACES=1 OCLGRIND_CHECK_API=1 OCLGRIND_MAX_ERRORS=20
     local status=0
-    run_check build races --device opencl --filter '*/tiny*' 2>"$log" || status=$?
+    run_check build "$1" --device opencl --filter '*/tiny*' "${@:2}" 2>"$log" || status=$?
     cat "$log" >&2
     [[ $status == 0 && ! -s $log ]] || fail "Oclgrind complained, or a case failed"
-    expect_report races '.cases | any(.status == "pass" and (.device | test("Oclgrind")))' \
+    expect_report "$1" '.cases | any(.status == "pass" and (.device | test("Oclgrind")))' \
         "nothing ran on Oclgrind"
+}
+
+stage_races() {
+    build build attnkit_command
+    run_oclgrind races
 }
 
 # What a machine without conda gets: the system's glslang, headers and drivers alone.

@@ -14,6 +14,12 @@ set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
                 "ATTNKIT=${PROJECT_BINARY_DIR}/attnkit${CMAKE_EXECUTABLE_SUFFIX}"
                 "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>")
 
+# An OpenCL driver that plays a gfx1151.
+add_library(attnkit_mock_icd MODULE amd/mock_icd.c)
+target_link_libraries(attnkit_mock_icd PRIVATE attnkit_opencl_headers ${CMAKE_DL_LIBS})
+set_target_properties(attnkit_mock_icd PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+list(APPEND environment "ATTNKIT_MOCK_ICD=$<TARGET_FILE:attnkit_mock_icd>")
+
 function(attnkit_add_test name)
     add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 600)

@@ -22,6 +22,8 @@ static const test_case cases[] = {
     ATTENTION("decode-f16-128", DECODE(128)),
     ATTENTION("decode-paged-q4-256", DECODE(256), .page_size = 16, .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0),
     ATTENTION("decode-features-128", DECODE(128), .mask_dtype = AK_F32, .flags = CASE_ALIBI, .options.softcap = 30),
+    {.name = "append-quantised", .builder = &kv_append_builder, SHAPE(1, 8, 8, 512, 4096, 128),
+     .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0, .page_size = 16},
     SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
     SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
 };

@@ -35,7 +35,8 @@ static const ak_tunable tunables[TUNABLE_COUNT] = {
 
 /* Each stays within the registers under every compiler that the tests try. */
 static const uint32_t narrow_defaults[TUNABLE_COUNT] = {8, 64, 128, 128, 4, 32, 3};
-static const uint32_t wide_defaults[TUNABLE_COUNT] = {8, 32, 64, 128, 8, 32, 3};
+static const uint32_t feature_defaults[TUNABLE_COUNT] = {8, 32, 128, 128, 4, 32, 3};
+static const uint32_t wide_defaults[TUNABLE_COUNT] = {8, 32, 32, 128, 8, 32, 3};
 /* Small, and yet several waves, blocks and slices, and Q held both ways. */
 static const uint32_t emulated_defaults[TUNABLE_COUNT] = {2, 32, 32, 128, 2, 32, 3};
 
@@ -68,7 +69,11 @@ static bool is_emulated(const ak_attention_design *design)
 
 static uint32_t value_of(ak_attention_design *design, uint32_t tunable)
 {
-    const uint32_t *defaults = design->desc.head_size > 128 ? wide_defaults : narrow_defaults;
+    const ak_attention_desc *desc = &design->desc;
+    const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype;
+    const uint32_t *defaults = is_plain ? narrow_defaults : feature_defaults;
+    if (desc->head_size > 128)
+        defaults = wide_defaults;
     if (is_emulated(design))
         defaults = emulated_defaults;
     return ak_design_value(&design->base, tunable, defaults[tunable]);
