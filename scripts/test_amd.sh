@@ -30,10 +30,18 @@ stage_gfx1151() {
     local libraries=${ATTNKIT_ROCM_DEVICE_LIBS:-$root/.deps/rocm/lib/amdgcn/bitcode}
     [[ -n ${ATTNKIT_ROCM_DEVICE_LIBS:-} ]] || install_conda "$root/.deps/rocm" rocm-device-libs=6.4 ||
         fail "this needs conda-forge's rocm-device-libs, or ATTNKIT_ROCM_DEVICE_LIBS"
-    rm -rf "$results/gfx1151"
-    build/attnkit compile --profile gfx1151 --out "$results/gfx1151" >/dev/null
-    python3 tests/amd/static_gates.py "$results/gfx1151" --default-set --device-libs "$libraries" \
-        --compiler clang-19 --compiler clang-22 | tee "$results/gfx1151.md"
+    local folder=$results/gfx1151
+    local gates=(python3 tests/amd/static_gates.py "$folder" --device-libs "$libraries" --compiler clang-19)
+
+    # Tiles that cannot fit must be caught.
+    rm -rf "$folder"
+    build/attnkit compile --profile gfx1151 --out "$folder" --shape 1,1,128,256 --variant wmma \
+        --tunables register_dims=256,value_dims=256 >/dev/null
+    [[ $("${gates[@]}" 2>&1) == *"bytes of scratch"* ]] || fail "the gates missed a spill"
+
+    rm -rf "$folder"
+    build/attnkit compile --profile gfx1151 --out "$folder" >/dev/null
+    "${gates[@]}" --compiler clang-22 --default-set | tee "$folder.md"
 }
 
 # Unpacks Debian 12's backport of Mesa into a folder, leaving the system's packages and lists alone.

@@ -44,6 +44,17 @@ expect 3 "no case matches" check --filter nope
 expect 3 "no such chip" check --device "no such chip"
 expect 0 "forward/bf16-1x2x1024x128-causal" check --suite forward --list
 
+expect 2 "one of: gfx1100" compile --out sources
+expect 2 'no record of a device "gfx9"' compile --profile gfx9 --out sources
+expect 2 "cannot create the folder printed" compile --profile gfx1151 --out printed/sources
+expect 3 "Q is f32" compile --profile gfx1151 --out sources --shape 1,1,8,8 --dtype f32 --variant wmma
+[[ ! -e sources ]] || exit 1
+OCL_ICD_VENDORS=/nonexistent VK_DRIVER_FILES=/nonexistent expect 0 "Wrote 1 programs" \
+    compile --profile gfx1151 --out "new folder/sources" --shape 2,4,1000,128 --causal
+grep -q '^#define HEAD_SIZE 128$' "new folder/sources/"*.attention-wmma.*.cl
+jq -e '.programs[0].group_threads == 256 and .cases[0].launches[0].groups == 64' \
+    "new folder/sources/manifest.json" >/dev/null
+
 echo "not tensors at all" >junk.safetensors
 echo "kept" >result
 expect 2 "absent.safetensors: No such file" compute attention absent.safetensors --out result
