@@ -50,6 +50,6 @@ stage_python() {
 
 (($#)) || set -- format shell python warnings tidy
 check_stage_names "$@"
-set_up "${build_packages[@]}" libcmocka-dev jq:jq clang-format:clang-format clang-tidy:clang-tidy \
-    shellcheck:shellcheck
+set_up "${build_packages[@]}" "${loader_packages[@]}" libcmocka-dev jq:jq \
+    clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
 run_stages "$@"

@@ -3,9 +3,10 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
+source "$root/scripts/test_packages.sh"
 
 quick_stages=(unit check)
-full_stages=(sanitize validation races system full wmma gfx1151 radv)
+full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -112,8 +113,10 @@ stage_validation() {
     build build all
     enable_validation_layer
     local log=$results/validation.log
-    ctest --test-dir build --verbose --no-tests=error --tests-regex 'backend|buffer|stream' \
-        >"$log" 2>&1 || fail "a test failed under the validation layer (see $log)"
+    ctest --test-dir build --verbose --no-tests=error \
+        --tests-regex 'backend|buffer|stream|vulkan' >"$log" 2>&1 ||
+        fail "a test failed under the validation layer (see $log)"
+    grep -q test_vulkan_recording "$log" || fail "the outside clients were not built"
     run_check build validation --device vulkan 2>&1 | tee -a "$log"
     expect_lavapipes validation
     if grep -E -m 20 -A 3 'Validation (Error|Warning|Performance)|VUID-|SYNC-' "$log"; then
@@ -162,7 +165,7 @@ stage_full() {
 (($#)) || set -- "${quick_stages[@]}"
 [[ $1 != --full ]] || set -- "${full_stages[@]}" "${@:2}"
 check_stage_names "$@"
-set_up "${build_packages[@]}" "${driver_packages[@]}" libcmocka-dev jq:jq
+set_up "${build_packages[@]}" "${driver_packages[@]}" "${loader_packages[@]}" libcmocka-dev jq:jq
 users_driver_files=${VK_ADD_DRIVER_FILES:-}
 add_conda_lavapipe
 

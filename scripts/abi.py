@@ -1,0 +1,143 @@
+#!/usr/bin/env python3
+"""Holds the public headers, and a library's exports, against the record in runtime/abi.txt.
+
+The record has a line for each function, callback, constant, struct and field, as a 64-bit
+compiler lays them out. A line may be added and a struct may grow; anything else breaks programs
+that were built earlier. After an addition, run this with --update.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+RUNTIME = Path(__file__).resolve().parent.parent / "runtime"
+
+Record = dict[str, str]
+
+
+def tidy(declaration: str) -> str:
+    return " ".join(declaration.split())
+
+
+def signature(result: str, parameters: str) -> str:
+    """Leaves the parameters' names out, since they are no part of the interface."""
+    types = [tidy(re.sub(r"(?<=[\s*])\w+$", "", tidy(one))) for one in parameters.split(",")]
+    return f"{tidy(result)} ({', '.join(types)})"
+
+
+def find_functions(text: str) -> Record:
+    record = {}
+    for result, name, parameters in re.findall(r"^AK_API ([^(;]*?)(\w+)\(([^;]*)\);", text, re.M):
+        record[f"function {name}"] = signature(result, parameters)
+    for result, name, parameters in re.findall(r"typedef ([^(;{]*)\(\*(\w+)\)\(([^;]*)\);", text):
+        record[f"callback {name}"] = signature(result, parameters)
+    return record
+
+
+def print_constants(text: str) -> list[str]:
+    names = re.findall(r"^#define (AK_(?!API\b|VERSION_)\w+) ", text, re.M)
+    for body in re.findall(r"\benum\b[^{;]*\{([^}]*)\}", text):
+        names += re.findall(r"(?:^|,)\s*(\w+)", body)
+    return [f'printf("constant {name}: %lld\\n", (long long)({name}));' for name in names]
+
+
+def split_fields(body: str) -> list[tuple[str, str]]:
+    """Gives each field's name and type."""
+    fields = []
+    for declaration in filter(None, map(tidy, body.split(";"))):
+        if pointer := re.fullmatch(r"(.*)\(\*(\w+)\)\((.*)\)", declaration):
+            fields.append((pointer[2], signature(pointer[1], pointer[3])))
+        elif plain := re.fullmatch(r"((?:const )?\w+) (.*)", declaration):
+            for declarator in map(tidy, plain[2].split(",")):
+                name = re.findall(r"\w+", declarator)[0]
+                fields.append((name, tidy(f"{plain[1]} {declarator.replace(name, '', 1)}")))
+    return fields
+
+
+def print_layouts(text: str) -> list[str]:
+    lines = []
+    for struct, body in re.findall(r"typedef struct (\w+) \{([^}]*)\}", text):
+        lines.append(f'printf("struct {struct}: %zu\\n", sizeof({struct}));')
+        for name, kind in split_fields(body):
+            lines.append(
+                f'printf("field {struct}.{name}: %zu, %zu bytes, {kind}\\n", '
+                f"offsetof({struct}, {name}), sizeof((({struct} *)0)->{name}));"
+            )
+    return lines
+
+
+def parse(text: str) -> Record:
+    return {key: value for key, _, value in (line.partition(": ") for line in text.splitlines())}
+
+
+def measure(include: Path) -> Record:
+    headers = sorted(include.glob("attnkit/*.h"))
+    text = "\n".join(header.read_text() for header in headers)
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.S)
+    source = ["#define CL_TARGET_OPENCL_VERSION 120", "#include <stdio.h>"]
+    source += [f"#include <attnkit/{header.name}>" for header in headers]
+    source += ["int main(void) {", *print_constants(text), *print_layouts(text), "}"]
+    with tempfile.TemporaryDirectory() as directory:
+        program = Path(directory) / "layouts"
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        command = [*compiler, "-I", str(include), "-x", "c", "-", "-o", str(program)]
+        subprocess.run(command, input="\n".join(source), text=True, check=True)
+        return parse(subprocess.check_output([program], text=True)) | find_functions(text)
+
+
+def find_exports(library: Path) -> Record:
+    listing = subprocess.check_output(["nm", "--dynamic", "--defined-only", library], text=True)
+    return {f"function {line.split()[-1]}": "not declared" for line in listing.splitlines()}
+
+
+def find_breaks(old: Record, new: Record) -> list[str]:
+    breaks = [f"{key} was removed" for key in old if key not in new]
+    for key, value in new.items():
+        kind, name = key.split()
+        if key in old:
+            grew = kind == "struct" and int(value) > int(old[key])
+            if value != old[key] and not grew:
+                breaks.append(f"{key} was ({old[key]}) and is now ({value})")
+        elif kind == "field":
+            # Older programs leave padding unset, so a new field must lie past all of it.
+            old_size = int(old.get(f"struct {name.split('.')[0]}", 0))
+            if int(value.split(",")[0]) < old_size:
+                breaks.append(f"{key} was added within the struct's first {old_size} bytes")
+    return breaks
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--include", type=Path, default=RUNTIME / "include")
+    parser.add_argument("--record", type=Path, default=RUNTIME / "abi.txt")
+    parser.add_argument("--library", type=Path, help="take the functions from its exports")
+    parser.add_argument("--update", action="store_true", help="record what was added")
+    parser.add_argument("--allow-breaks", action="store_true", help="for what was never released")
+    options = parser.parse_args()
+
+    old = parse(options.record.read_text())
+    new = measure(options.include)
+    if options.library:
+        exports = find_exports(options.library)
+        new = exports | {k: v for k, v in new.items() if k in exports or "function " not in k}
+    breaks = [] if options.allow_breaks else find_breaks(old, new)
+    for problem in breaks:
+        print(f"this breaks existing programs: {problem}", file=sys.stderr)
+    if breaks:
+        return 1
+    if options.update:
+        options.record.write_text("".join(f"{key}: {new[key]}\n" for key in sorted(new)))
+    elif new != old:
+        added = ", ".join(key for key in sorted(new) if new[key] != old.get(key))
+        print(f"not recorded: {added}\nrun scripts/abi.py --update", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
