@@ -17,6 +17,8 @@
 #define OUT_BLOCKS (SLICE_COLUMNS / BLOCK)
 #define SLICE_COUNT DIVIDE_UP(VALUE_SIZE, SLICE_COLUMNS)
 #define IS_ALIGNED (WHOLE_CHUNKS != 0 && CALL_IS(CALL_ALIGNED))
+#define SCORES_DEPEND_ON_KEY ((MASK_DTYPE | HAS_ALIBI) != 0)
+#define SCORES_ARE_COSTLY ((MASK_DTYPE | HAS_SOFTCAP) != 0)
 
 /* In chunks of 16 bytes. The padding spreads neighbouring lanes over the banks. */
 #define K_PITCH (2u * DEPTHS + 1u)
@@ -208,7 +210,7 @@ FUNCTION void multiply_depth(CONTEXT, uint depth, uint8 query, float8 *products)
         uint index = (block * BLOCK + LANE_ROW) * K_PITCH + 2u * depth;
         products[block] =
             wmma((uint8)(scratch.keys[index], scratch.keys[index + 1u]), query, products[block]);
-        if (block % 2u == 1u || KEY_BLOCKS == 1u)
+        if (block % 2u == 1u || block + 1u == KEY_BLOCKS)
             KEEP_ORDER();
     }
 }
@@ -233,7 +235,7 @@ FUNCTION void adjust_scores(CONTEXT, uint first_key, bool bounds)
 {
     UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
         uint own_key = first_key + block * BLOCK + LANE_HALF * 8u;
-        if (bounds || MASK_DTYPE != 0 || HAS_ALIBI != 0)
+        if (SCORES_DEPEND_ON_KEY || bounds)
             PIN(own_key);
         UNROLL for (uint i = 0u; i < 8u; i++) {
             uint key = own_key + i;
@@ -242,7 +244,7 @@ FUNCTION void adjust_scores(CONTEXT, uint first_key, bool bounds)
                 bounds ? bounded_score(PASS, self.rules, key, self.tile.kv_len, score)
                        : score_of(PASS, self.rules, key, self.tile.kv_len, score);
         }
-        if (!bounds && (MASK_DTYPE != 0 || HAS_SOFTCAP != 0))
+        if (SCORES_ARE_COSTLY && !bounds)
             KEEP_ORDER();
     }
 }
