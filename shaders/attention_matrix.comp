@@ -6,7 +6,6 @@
  * so a step needs two barriers. A wide V is cut into slices of SLICE_COLUMNS, one for each group. */
 #include "runtime/kernels/attention_softmax.h"
 #include "shaders/matrix_layout.glsl"
-#include "shaders/matrix_store.glsl"
 
 #define TILE_ROWS (ROW_BLOCKS * BLOCK_ROWS * GROUP_THREADS / SUBGROUP_SIZE)
 #define KEY_BLOCKS (STEP_KEYS / BLOCK_COLUMNS)
@@ -19,10 +18,12 @@
 #define V_CHUNKS (SLICE_COLUMNS / 8)
 #define Q_CHUNKS ((DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
 #define V_START (STEP_KEYS * (K_CHUNKS | 1))
-#define Q_START LARGER(V_START + STEP_KEYS * (V_CHUNKS | 1), TILE_ROWS * (DEPTH_CHUNKS | 1))
-shared uvec4 pool[Q_START + (Q_CHUNKS > 0 ? TILE_ROWS * (Q_CHUNKS | 1) : 0)];
+#define Q_START LARGER(V_START + STEP_KEYS * (V_CHUNKS | 1), LEAST_POOL_CHUNKS)
+#define POOL_CHUNKS (Q_START + (Q_CHUNKS > 0 ? TILE_ROWS * (Q_CHUNKS | 1) : 0))
+shared uvec4 pool[POOL_CHUNKS];
 
 #include "shaders/matrix_staging.glsl"
+#include "shaders/matrix_store.glsl"
 
 const block_shape k_block = block_shape(VIEW_K, K_DTYPE, HEAD_SIZE, STEP_KEYS, K_CHUNKS, 0u);
 const block_shape v_block = block_shape(VIEW_V, V_DTYPE, VALUE_SIZE, STEP_KEYS, V_CHUNKS, V_START);
@@ -180,29 +181,27 @@ void multiply_values(CONTEXT)
     }
 }
 
-void store_row_block(uint r, row_targets targets, bool as_f32, bool in_pairs)
+void publish_stats(uint r)
 {
-    REPEAT(OUT_BLOCKS, block, store_sums(totals[r][block], targets, first_out_column + block * BLOCK_COLUMNS, VALUE_SIZE, as_f32, in_pairs));
+    REPEAT(SUM_SLOTS, slot, {
+        float sum = combine_row(sums[r][slot], true);
+        if (sum_column(0u) == 0u)
+            pool[first_row_of(r) + slot_row(slot)] = uvec4(bits_of(maxima[r][slot]), bits_of(sum), 0u, 0u);
+    });
 }
 
-void store_rows(CONTEXT, uint part, uint r)
+void store_rows(CONTEXT, uint part)
 {
-    row_targets targets;
-    bool is_leader = first_out_column + sum_column(0u) == 0u;
-    REPEAT(SUM_SLOTS, slot, {
-        uint index = first_row_of(r) + slot_row(slot);
-        float sum = combine_row(sums[r][slot], true);
-        row_output target = close_row(PASS, tile, part, index, maxima[r][slot], sum, is_leader);
-        targets.exists[slot] = index < tile.row_count;
-        targets.address[slot] = target.address;
-        targets.factor[slot] = target.factor;
-    });
-    if (args.split_count > 1u)
-        store_row_block(r, targets, true, SUM_HAS_PAIRS);
-    else if (SUM_HAS_PAIRS && IS_ALIGNED)
-        store_row_block(r, targets, false, true);
-    else
-        store_row_block(r, targets, false, false);
+    barrier();
+    REPEAT(ROW_BLOCKS, r, publish_stats(r));
+    barrier();
+    KEEP_LOOP for (uint index = gl_LocalInvocationID.x; index < tile.row_count; index += GROUP_THREADS) {
+        uvec4 stats = pool[index];
+        row_output row = close_row(PASS, tile, part, index, float_of(stats.x), float_of(stats.y), first_out_column == 0u);
+        set_row_target(index, row.address, row.factor);
+    }
+    store_target target = store_target(tile.row_count, first_out_column, VALUE_SIZE, args.split_count > 1u);
+    STORE_TOTALS(totals, OUT_BLOCKS, target);
 }
 
 void attend(CONTEXT, uint group)
@@ -235,7 +234,7 @@ void attend(CONTEXT, uint group)
         if (has_rows)
             multiply_values(PASS);
     }
-    REPEAT(ROW_BLOCKS, r, store_rows(PASS, part, r));
+    store_rows(PASS, part);
 }
 
 DEFINE_ENTRY(attend)

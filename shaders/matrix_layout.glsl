@@ -66,8 +66,8 @@
 #define operand_column(element) \
     (scatter(OPERAND_COLUMN_OF_LANE, LANE) + scatter(OPERAND_COLUMN_OF_ELEMENT, element))
 
-/* Whether elements 2i and 2i + 1 are neighbours in memory. */
-#define SUM_HAS_PAIRS ((SUM_COLUMN_OF_ELEMENT & 15) == 1)
+/* What loading a tile's own rows and storing its results need of the pool, at the least. */
+#define LEAST_POOL_CHUNKS (TILE_ROWS * LARGER(DEPTH_CHUNKS | 1, BLOCK_COLUMNS / 4 + 2))
 
 /* A function, because the commas in the type's name cannot pass through REPEAT. */
 accumulator zero_sums()

@@ -1,45 +1,51 @@
-/* Stores accumulators with no staging: each lane writes the elements that it holds. */
+/* Stores a tile's accumulators through the pool, so that rows are written in whole vectors whatever
+ * the layout. The pool starts with one chunk for each row, which says where it goes; as many column
+ * blocks as fit follow. The kernel defines POOL_CHUNKS. */
+#define BLOCK_VECTORS (BLOCK_COLUMNS / 4)
+#define STORED_BLOCKS(block_count) min((POOL_CHUNKS / TILE_ROWS - 2) / BLOCK_VECTORS, block_count)
 
-/* Where the rows of a lane's slots go. */
-struct row_targets {
-    bool exists[SUM_SLOTS];
-    uint64_t address[SUM_SLOTS];
-    float factor[SUM_SLOTS];
+void set_row_target(uint index, uint64_t address, float factor)
+{
+    pool[index] = uvec4(unpackUint2x32(address), bits_of(factor), 0u);
+}
+
+/* Which columns of which tensor. They are stored as f32, or in the matrices' type. */
+struct store_target {
+    uint row_count;
+    uint first_column;
+    uint size;
+    bool as_f32;
 };
 
-/* Under the rounding mode that matrix kernels set, a plain conversion is to nearest. */
-uint narrow_pair(vec2 values)
+void stage_sums(accumulator sums, uint row_block, uint block, uint staged_blocks)
 {
-#if MATRIX_DTYPE == DTYPE_F16
-    return packFloat2x16(f16vec2(values));
-#else
-    return pack_pair(values.x, values.y, MATRIX_DTYPE);
-#endif
+    uint pitch = staged_blocks * BLOCK_VECTORS | 1u;
+    coopMatStore(sums, pool, TILE_ROWS + first_row_of(row_block) * pitch + block * BLOCK_VECTORS,
+                 pitch, ROWS_OUTER);
 }
 
-void store_values(uint64_t row, uint column, vec2 values, bool as_f32, bool in_pairs)
+void flush_sums(CONTEXT, store_target target, uint first_block, uint block_count, uint staged_blocks)
 {
-    if (as_f32 && in_pairs)
-        store_u32x2(row + 4u * column, floatBitsToUint(values));
-    else if (as_f32)
-        store_u32(row + 4u * column, bits_of(values.x));
-    else if (in_pairs)
-        store_u32(row + 2u * column, narrow_pair(values));
-    else
-        store_u16(row + 2u * column, narrow_pair(values) & 0xFFFFu);
+    uint vectors = block_count * BLOCK_VECTORS;
+    barrier();
+    KEEP_LOOP for (uint i = gl_LocalInvocationID.x; i < target.row_count * vectors; i += GROUP_THREADS) {
+        uvec4 row = pool[i / vectors];
+        uvec4 bits = pool[TILE_ROWS + i / vectors * (staged_blocks * BLOCK_VECTORS | 1u) + i % vectors];
+        vec4 value = uintBitsToFloat(bits) * float_of(row.z);
+        uint column = target.first_column + first_block * BLOCK_COLUMNS + i % vectors * 4u;
+        if (target.as_f32)
+            store_four(packUint2x32(row.xy), column, target.size, DTYPE_F32, true, value);
+        else
+            store_four(packUint2x32(row.xy), column, target.size, MATRIX_DTYPE, IS_ALIGNED, value);
+    }
+    barrier();
 }
 
-/* Stores as f32 or as the matrices' type. */
-void store_sums(accumulator sums, row_targets targets, uint first_column, uint size, bool as_f32,
-                bool in_pairs)
-{
-    float values[SUM_ELEMENTS];
-    read_sums(sums, values);
-    first_column += sum_column(0u);
-    REPEAT(SUM_ELEMENTS, i, {
-        const uint slot = slot_of(i);
-        uint column = first_column + scatter(SUM_COLUMN_OF_ELEMENT, i);
-        if ((i % 2u == 0u || !in_pairs) && targets.exists[slot] && column < size)
-            store_values(targets.address[slot], column, vec2(values[i], values[(i + 1u) % SUM_ELEMENTS]) * targets.factor[slot], as_f32, in_pairs);
-    });
-}
+/* The pool must be free, and each row's target set. */
+#define STORE_TOTALS(totals, block_count, target)                                          \
+    REPEAT(block_count, block, {                                                           \
+        const uint staged = STORED_BLOCKS(block_count);                                    \
+        REPEAT(ROW_BLOCKS, r, stage_sums(totals[r][block], r, block % staged, staged));    \
+        if (block % staged == staged - 1u || block == block_count - 1u)                    \
+            flush_sums(PASS, target, block - block % staged, block % staged + 1u, staged); \
+    })

@@ -67,7 +67,7 @@ static ak_status settle_scores(ak_attention_desc *desc)
 
 ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_attention_desc, softcap), desc, sizeof *desc));
+    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_attention_desc, max_query_count), desc, sizeof *desc));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, KNOWN_FLAGS));
     AK_TRY(settle_heads(desc));
     AK_TRY(settle_scores(desc));
@@ -111,7 +111,7 @@ ak_status ak_attention_run(ak_stream *stream, const ak_plan *plan, const ak_atte
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_ATTENTION));
     const ak_attention_design *design = (const ak_attention_design *)plan->design;
     ak_attention_call call;
-    AK_TRY(ak_attention_read_args(plan->device, design, args, &call));
+    AK_TRY(ak_attention_read_args(plan, &design->desc, args, NULL, &call));
     ak_recorder recorder = {stream, plan->programs};
     const ak_step_sink sink = ak_recorder_sink(&recorder);
     return ak_attention_schedule(design, &call, &sink);

@@ -8,8 +8,11 @@
 typedef struct checked_call {
     const ak_attention_desc *desc;
     ak_attention_args args;
+    ak_attention_backward_args gradients; /* zero in a forward call */
+    bool is_backward;
     bool packed;
-    ak_checked_tensor at[ATTENTION_VIEW_COUNT];
+    uint32_t output_views;
+    ak_checked_tensor at[BACKWARD_VIEW_COUNT];
 } checked_call;
 
 typedef enum presence {
@@ -30,11 +33,25 @@ static presence planned_if(bool condition)
     return condition ? REQUIRED_TENSOR : UNPLANNED_TENSOR;
 }
 
+static ak_status check_row(const ak_device *device, const tensor_row *row, ak_checked_tensor *checked)
+{
+    if (row->given && row->presence == UNPLANNED_TENSOR)
+        return ak_fail(AK_ERROR_INVALID, "%s is given, but the plan was made without %s", row->rule.name, row->switch_name);
+    if (!row->given && row->presence == REQUIRED_TENSOR && row->switch_name)
+        return ak_fail(AK_ERROR_INVALID, "%s is NULL, but the plan was made with %s", row->rule.name, row->switch_name);
+    if (row->given || row->presence == REQUIRED_TENSOR)
+        return ak_tensor_check(device, &row->rule, row->given, checked);
+    return AK_OK;
+}
+
 static ak_status check_tensors(const ak_device *device, checked_call *call)
 {
     const ak_attention_desc *desc = call->desc;
     const ak_attention_args *args = &call->args;
+    const ak_attention_backward_args *back = &call->gradients;
     const bool packed = call->packed;
+    const bool forward = !call->is_backward;
+    const presence for_backward = forward ? OPTIONAL_TENSOR : REQUIRED_TENSOR;
     const uint32_t rank = packed ? 3 : 4;
     const char *q_axes = packed ? "(T, H, D)" : "(B, H, Sq, D)";
     const char *kv_axes = desc->page_size ? "(pages, Hkv, page, D)" : "(B, Hkv, Sk, D)";
@@ -44,24 +61,26 @@ static ak_status check_tensors(const ak_device *device, checked_call *call)
         [VIEW_Q] = {args->q, {"q", q_axes, desc->dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
         [VIEW_K] = {args->k, {"k", kv_axes, desc->k_dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
         [VIEW_V] = {args->v, {"v", kv_axes, desc->v_dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_OUT] = {args->out, {"out", q_axes, desc->dtype, rank, true, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_LSE] = {args->lse, {"lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true, false}, OPTIONAL_TENSOR, NULL},
+        [VIEW_OUT] = {args->out, {"out", q_axes, desc->dtype, rank, forward, false}, REQUIRED_TENSOR, NULL},
+        [VIEW_LSE] = {forward ? args->lse : NULL, {"lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true, false}, OPTIONAL_TENSOR, NULL},
         [VIEW_MASK] = {args->mask, {"mask", NULL, desc->mask_dtype, 0, false, true}, planned_if(desc->mask_dtype), "mask_dtype"},
         [VIEW_KV_LENS] = {args->kv_lens, {"kv_lens", "(B)", AK_I32, 1, false, false}, OPTIONAL_TENSOR, NULL},
-        [VIEW_SINKS] = {args->sinks, {"sinks", "(H)", AK_F32, 1, false, false}, OPTIONAL_TENSOR, NULL},
+        [VIEW_SINKS] = {args->sinks, {"sinks", "(H)", AK_F32, 1, false, false}, back->dsinks ? REQUIRED_TENSOR : OPTIONAL_TENSOR, NULL},
         [VIEW_SLOPES] = {args->alibi_slopes, {"alibi_slopes", "(H)", AK_F32, 1, false, false}, planned_if(desc->flags & AK_ATTENTION_ALIBI), "AK_ATTENTION_ALIBI"},
         [VIEW_PAGE_TABLE] = {args->page_table, {"page_table", "(B, n)", AK_I32, 2, false, false}, planned_if(desc->page_size), "page_size"},
         [VIEW_Q_STARTS] = {args->cu_seqlens_q, {"cu_seqlens_q", "(B + 1)", AK_I32, 1, false, false}, planned_if(packed), "AK_ATTENTION_PACKED"},
         [VIEW_K_STARTS] = {k_starts, {"cu_seqlens_k", "(B + 1)", AK_I32, 1, false, false}, planned_if(packed), "AK_ATTENTION_PACKED"},
+        [VIEW_STATS] = {args->stats, {"stats", packed ? "(H, T, 4)" : "(B, H, Sq, 4)", AK_F32, rank, forward, false}, for_backward, NULL},
+        [VIEW_DOUT] = {back->dout, {"dout", q_axes, desc->dtype, rank, false, false}, for_backward, NULL},
+        [VIEW_DQ] = {back->dq, {"dq", q_axes, desc->dtype, rank, true, false}, for_backward, NULL},
+        [VIEW_DK] = {back->dk, {"dk", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
+        [VIEW_DV] = {back->dv, {"dv", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
+        [VIEW_DSINKS] = {back->dsinks, {"dsinks", "(H)", AK_F32, 1, true, false}, OPTIONAL_TENSOR, NULL},
     };
-    for (size_t view = 0; view < AK_COUNT(rows); view++) {
-        const tensor_row *row = &rows[view];
-        if (row->given && row->presence == UNPLANNED_TENSOR)
-            return ak_fail(AK_ERROR_INVALID, "%s is given, but the plan was made without %s", row->rule.name, row->switch_name);
-        if (!row->given && row->presence == REQUIRED_TENSOR && row->switch_name)
-            return ak_fail(AK_ERROR_INVALID, "%s is NULL, but the plan was made with %s", row->rule.name, row->switch_name);
-        if (row->given || row->presence == REQUIRED_TENSOR)
-            AK_TRY(ak_tensor_check(device, &row->rule, row->given, &call->at[view]));
+    call->output_views = 1u << VIEW_WORKSPACE;
+    for (uint32_t view = 0; view < AK_COUNT(rows); view++) {
+        AK_TRY(check_row(device, &rows[view], &call->at[view]));
+        call->output_views |= (uint32_t)(rows[view].rule.is_output && rows[view].given) << view;
     }
     return AK_OK;
 }
@@ -112,6 +131,10 @@ static ak_status check_sizes(const checked_call *call)
         {!packed, VIEW_V, 0, paged ? "page count" : "batch size", size_of(call, VIEW_K, 0), "k"},
         {!packed, VIEW_OUT, 0, "batch size", batch, "q"},
         {!packed, VIEW_LSE, 0, "batch size", batch, "q"},
+        {true, VIEW_STATS, packed ? 0 : 1, "head count", desc->head_count, "q"},
+        {true, VIEW_STATS, dim_axis - 1, "length", q_len, "q"},
+        {true, VIEW_STATS, dim_axis, "size", AK_STATS_SIZE, "AK_STATS_SIZE"},
+        {!packed, VIEW_STATS, 0, "batch size", batch, "q"},
         {true, VIEW_KV_LENS, 0, "batch size", batch, batch_source},
         {true, VIEW_PAGE_TABLE, 0, "batch size", batch, "q"},
         {true, VIEW_K_STARTS, 0, "size", batch + 1, "cu_seqlens_q"},
@@ -120,6 +143,17 @@ static ak_status check_sizes(const checked_call *call)
         if (rules[i].applies)
             AK_TRY(ak_tensor_expect_size(&call->at[rules[i].view], rules[i].axis, rules[i].what,
                                          rules[i].expected, rules[i].source));
+    return AK_OK;
+}
+
+static ak_status check_gradient_sizes(const checked_call *call)
+{
+    static const uint32_t pairs[][2] = {{VIEW_DOUT, VIEW_OUT}, {VIEW_DQ, VIEW_Q}, {VIEW_DK, VIEW_K}, {VIEW_DV, VIEW_V}, {VIEW_DSINKS, VIEW_SINKS}};
+    for (size_t i = 0; i < AK_COUNT(pairs); i++) {
+        const ak_checked_tensor *source = &call->at[pairs[i][1]];
+        for (uint32_t axis = 0; axis < source->tensor.rank; axis++)
+            AK_TRY(ak_tensor_expect_size(&call->at[pairs[i][0]], axis, "size", source->tensor.sizes[axis], source->name));
+    }
     return AK_OK;
 }
 
@@ -143,7 +177,7 @@ static ak_status settle_packed_lengths(const checked_call *call, ak_attention_ca
     if (!call->args.cu_seqlens_k)
         AK_TRY(ak_tensor_expect_size(&call->at[VIEW_K], 0, "no cu_seqlens_k and token count", size_of(call, VIEW_Q, 0), "q"));
     settled->q_len = (uint32_t)size_of(call, VIEW_Q, 0);
-    settled->kv_len = (uint32_t)size_of(call, VIEW_K, 0);
+    settled->kv_len = settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 0);
     return AK_OK;
 }
 
@@ -167,6 +201,7 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
         return ak_fail(AK_ERROR_INVALID, "k has no pages, but the call has %" PRId64 " keys", kv_len);
     settled->q_len = (uint32_t)q_len;
     settled->kv_len = (uint32_t)kv_len;
+    settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 2);
     settled->page_count = (uint32_t)size_of(call, VIEW_K, 0);
     if (!desc->mask_dtype)
         return AK_OK;
@@ -174,39 +209,52 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     return ak_tensor_broadcast_mask(&call->at[VIEW_MASK], sizes, kv_len, &settled->operands[VIEW_MASK], &settled->mask_key_step);
 }
 
+static ak_operand operand_of(const checked_call *call, uint32_t view)
+{
+    const ak_checked_tensor *tensor = &call->at[view];
+    if (view <= VIEW_OUT || (view >= VIEW_DOUT && view <= VIEW_DV))
+        return call->packed ? ak_tensor_operand(tensor, -1, 1, 0) : ak_tensor_operand(tensor, 0, 1, 2);
+    if (view == VIEW_LSE || view == VIEW_STATS)
+        return call->packed ? ak_tensor_operand(tensor, -1, 0, 1) : ak_tensor_operand(tensor, 0, 1, 2);
+    return ak_tensor_operand(tensor, view == VIEW_PAGE_TABLE ? 0 : -1, -1, -1);
+}
+
 static ak_status settle_operands(const checked_call *call, ak_attention_call *settled)
 {
-    for (uint32_t view = 0; view < ATTENTION_VIEW_COUNT; view++) {
+    for (uint32_t view = 0; view < BACKWARD_VIEW_COUNT; view++) {
         const ak_checked_tensor *tensor = &call->at[view];
-        ak_operand *operand = &settled->operands[view];
-        if (view <= VIEW_OUT)
-            *operand = call->packed ? ak_tensor_operand(tensor, -1, 1, 0) : ak_tensor_operand(tensor, 0, 1, 2);
-        else if (view == VIEW_LSE)
-            *operand = call->packed ? ak_tensor_operand(tensor, -1, 0, 1) : ak_tensor_operand(tensor, 0, 1, 2);
-        else
-            *operand = ak_tensor_operand(tensor, view == VIEW_PAGE_TABLE ? 0 : -1, -1, -1);
-        if ((view == VIEW_K || view == VIEW_V) && operand->stride_bytes[2] > UINT32_MAX)
-            return ak_fail(AK_ERROR_UNSUPPORTED, "%s has %" PRIu64 " bytes from one key to the next; the most is 4 GiB",
-                           tensor->name, operand->stride_bytes[2]);
-        AK_TRY(ak_tensor_expect_apart(&call->at[VIEW_OUT], tensor));
-        AK_TRY(ak_tensor_expect_apart(&call->at[VIEW_LSE], tensor));
-        AK_TRY(ak_tensor_expect_apart(&call->at[VIEW_WORKSPACE], tensor));
+        settled->operands[view] = operand_of(call, view);
+        const uint64_t row_bytes = settled->operands[view].stride_bytes[2];
+        const bool is_streamed = view == VIEW_K || view == VIEW_V || (call->is_backward && (view == VIEW_Q || view == VIEW_DOUT));
+        if (is_streamed && row_bytes > UINT32_MAX)
+            return ak_fail(AK_ERROR_UNSUPPORTED, "%s has %" PRIu64 " bytes from one row to the next; it must be under 4 GiB",
+                           tensor->name, row_bytes);
+        for (uint32_t other = 0; other < BACKWARD_VIEW_COUNT && call->output_views >> view & 1; other++)
+            AK_TRY(ak_tensor_expect_apart(tensor, &call->at[other]));
     }
+    if (!ak_operand_is_aligned(&settled->operands[VIEW_STATS], 16))
+        return ak_fail(AK_ERROR_INVALID, "stats has rows that do not start on 16-byte boundaries, as they must");
     return AK_OK;
 }
 
-ak_status ak_attention_read_args(const ak_device *device, const ak_attention_design *design,
-                                 const ak_attention_args *given, ak_attention_call *call)
+ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *desc, const ak_attention_args *given,
+                                 const ak_attention_backward_args *backward, ak_attention_call *call)
 {
-    checked_call checked = {.desc = &design->desc, .packed = design->desc.flags & AK_ATTENTION_PACKED};
-    const ak_attention_args *args = &checked.args;
-    AK_TRY(ak_struct_read("args", given, AK_SIZE_THROUGH(ak_attention_args, kv_len), &checked.args, sizeof checked.args));
+    checked_call checked = {.desc = desc, .is_backward = backward != NULL, .packed = desc->flags & AK_ATTENTION_PACKED};
+    ak_attention_args *args = &checked.args;
+    AK_TRY(ak_struct_read(backward ? "args.forward" : "args", given, AK_SIZE_THROUGH(ak_attention_args, stats), args, sizeof *args));
+    if (backward) {
+        checked.gradients = *backward;
+        args->workspace = backward->workspace;
+        args->workspace_offset_bytes = backward->workspace_offset_bytes;
+    }
     AK_TRY(ak_field_check_flags("args.flags", args->flags, AK_ATTENTION_OFFSET_SET | AK_ATTENTION_KV_LEN_SET));
     AK_TRY(ak_field_check_range("offset", args->offset, -AK_MAX_LENGTH, AK_MAX_LENGTH));
-    AK_TRY(check_tensors(device, &checked));
+    AK_TRY(check_tensors(plan->device, &checked));
     AK_TRY(check_sizes(&checked));
-    AK_TRY(ak_workspace_check(device, args->workspace, args->workspace_offset_bytes,
-                              design->base.workspace_bytes, &checked.at[VIEW_WORKSPACE]));
+    AK_TRY(check_gradient_sizes(&checked));
+    AK_TRY(ak_workspace_check(plan->device, args->workspace, args->workspace_offset_bytes,
+                              plan->design->workspace_bytes, &checked.at[VIEW_WORKSPACE]));
     *call = (ak_attention_call){
         .batch_count = (uint32_t)batch_count_of(&checked),
         .has_offset = args->offset || args->flags & AK_ATTENTION_OFFSET_SET,

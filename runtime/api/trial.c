@@ -37,6 +37,14 @@ float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column)
     return ((float)(hash >> 28) - 8) / 4;
 }
 
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row, uint32_t width)
+{
+    double sum = 0;
+    for (uint32_t column = 0; column < width; column++)
+        sum += ak_trial_value(seed, row, column) * ak_trial_value(other_seed, other_row, column);
+    return sum;
+}
+
 /* For values that the type holds exactly and that are not subnormal. */
 static uint16_t narrow(float value, uint32_t dtype)
 {

@@ -13,6 +13,8 @@ ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *mem
 /* Test data: multiples of 1/4 from -2 to 7/4, which every type holds exactly. */
 float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column);
 
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row, uint32_t width);
+
 /* Writes such values as one row of any float or quantised type. */
 void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row, uint32_t width);
 
@@ -26,6 +28,7 @@ ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, doub
 ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape, ak_matrix_layout *layout);
 
 ak_status ak_attention_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index);
 ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index);
 
 #endif

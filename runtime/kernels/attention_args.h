@@ -15,7 +15,16 @@
 #define VIEW_Q_STARTS 10
 #define VIEW_K_STARTS 11
 #define VIEW_WORKSPACE 12
-#define ATTENTION_VIEW_COUNT 13
+#define VIEW_STATS 13 /* a row's maximum, the factor of its weights, and its sink's weight */
+#define ATTENTION_VIEW_COUNT 14
+
+#define VIEW_DOUT 14
+#define VIEW_DQ 15
+#define VIEW_DK 16
+#define VIEW_DV 17
+#define VIEW_DSINKS 18
+#define VIEW_TERMS 19 /* the maximum, the factor, delta, and the row's share of the sink's gradient */
+#define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
 #define CALL_ALIGNED 1u /* rows of Q, K, V and the output are whole 16-byte chunks */
@@ -24,17 +33,26 @@
 #define CALL_HAS_SINKS 8u
 #define CALL_HAS_OFFSET 16u
 #define CALL_PACKED 32u
+#define CALL_HAS_STATS 64u
+#define CALL_SUMS_SINKS 128u
 
 #define UNBOUNDED_WINDOW (1 << 30)
 
+/* A weight may reach 2 to this power before its row's maximum moves. f16 holds 2^15. */
+#define MAX_LOG2_WEIGHT 6.0f
+
 /* A split's result for one row is its maximum, its sum, padding, then its unscaled output. */
 #define PARTIAL_HEADER_BYTES 16u
-#define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + ((value_size) + 3u) / 4u * 16u)
+#define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + CARRIED_BYTES(value_size))
+#define CARRIED_BYTES(size) (((size) + 3u) / 4u * 16u)
 
 #define MERGE_COLUMNS 32u /* of one row, merged by one group */
+#define TERM_LANES 8u /* threads on one row's terms */
+#define TERM_BYTES 16u
+#define ALL_STEPS 0xFFFFFFFFu
 
 STRUCT(attention_args) {
-    tensor_view views[ATTENTION_VIEW_COUNT];
+    tensor_view views[BACKWARD_VIEW_COUNT];
     uint32_t flags;
     uint32_t batch_count;
     uint32_t head_count;
@@ -62,6 +80,11 @@ STRUCT(attention_args) {
 
     float log2_scale; /* score_unit * log2(e) */
     float max_slack;  /* how far a score may pass a row's maximum before that must move */
+    float scale;
+    uint32_t kv_capacity; /* rows of dK and dV */
+
+    uint32_t first_step; /* backward: the part of a group's loop that this dispatch runs */
+    uint32_t end_step;   /* ALL_STEPS in the last */
     uint32_t padding0;
     uint32_t padding1;
 };

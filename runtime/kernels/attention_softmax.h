@@ -52,12 +52,14 @@ FUNCTION float bounded_score(CONTEXT, row_rules rules, uint key, uint kv_len, fl
     return to_int(key) >= first && to_int(key) <= last ? score : HIDDEN_SCORE;
 }
 
-/* Returns what a row's accumulated output must be multiplied by, and stores its LSE if asked to. */
-FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, bool stores_lse)
+/* Returns what a row's accumulated output must be multiplied by. Of the threads that share the row,
+ * the one that `is_leader` stores its LSE and its statistics. */
+FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, bool is_leader)
 {
     bool is_empty = sum == 0.0f;
     float top = maximum * args.score_unit;
     float shrink = 1.0f;
+    float sink_weight = 0.0f;
     uint empty_lse_bits = MINUS_INFINITY_BITS;
     if (CALL_IS(CALL_HAS_SINKS)) {
         float sink = load_element(args.views[VIEW_SINKS].address, row.head, DTYPE_F32);
@@ -65,14 +67,18 @@ FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, 
         if (!is_minus_infinity(sink)) {
             float lesser = fast_exp2(-fabs(sink - top) * LOG2_E);
             shrink = sink > top ? lesser : 1.0f;
-            sum = sum * shrink + (sink > top ? 1.0f : lesser);
+            sink_weight = sink > top ? 1.0f : lesser;
             top = fmax(sink, top);
         }
     }
-    sum = is_empty ? 1.0f : sum;
-    if (stores_lse && CALL_IS(CALL_HAS_LSE))
+    sum = is_empty ? 1.0f : sum * shrink + sink_weight;
+    float factor = is_empty ? 0.0f : shrink / sum;
+    if (is_leader && CALL_IS(CALL_HAS_LSE))
         store_u32(ADDRESS_OF_ROW(VIEW_LSE, row), is_empty ? empty_lse_bits : bits_of(top + log(sum)));
-    return is_empty ? 0.0f : shrink / sum;
+    if (is_leader && CALL_IS(CALL_HAS_STATS))
+        store_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32,
+                     make_float4(maximum, factor, is_empty ? 0.0f : sink_weight / sum, 0.0f));
+    return factor;
 }
 
 /* `part` counts (tile, split) pairs from args.first_tile. */

@@ -21,7 +21,9 @@ STRUCT(attention_tile) {
     uint row_count; /* 0 for a tile past the end of its sequence */
     uint q_start;   /* of the sequence among packed ones */
     uint k_start;
+    uint q_len;
     uint kv_len;
+    uint kv_capacity;
     int offset;
 };
 
@@ -44,23 +46,27 @@ STRUCT(key_range) {
 };
 
 /* Packed sequence b owns the tiles from here on: enough for its length, without a prefix sum. */
-FUNCTION uint first_packed_tile(CONTEXT, uint batch)
+FUNCTION uint first_packed_tile(CONTEXT, uint starts_view, uint total, uint batch)
 {
-    return load_index(args.views[VIEW_Q_STARTS].address, batch, args.q_len) / args.tile_rows + batch;
+    return load_index(args.views[starts_view].address, batch, total) / args.tile_rows + batch;
 }
 
-FUNCTION uint find_packed_sequence(CONTEXT, uint row_tile)
+/* A tile's sequence, and its number in that sequence. Without packing, those are given. */
+FUNCTION uint2 locate_sequence(CONTEXT, uint starts_view, uint total, uint batch, uint row_tile)
 {
+    if (!CALL_IS(CALL_PACKED))
+        return make_uint2(batch, row_tile);
     uint low = 0u;
     uint high = args.batch_count;
     KEEP_LOOP while (high - low > 1u) {
         uint middle = (low + high) / 2u;
-        if (first_packed_tile(PASS, middle) <= row_tile)
+        if (first_packed_tile(PASS, starts_view, total, middle) <= row_tile)
             low = middle;
         else
             high = middle;
     }
-    return low;
+    uint number = row_tile - first_packed_tile(PASS, starts_view, total, low);
+    return make_uint2(low, smaller(number, total / args.tile_rows + 1u));
 }
 
 /* Where a packed sequence starts, and its length. */
@@ -70,33 +76,34 @@ FUNCTION uint2 packed_span(uint64_t starts, uint batch, uint total)
     return make_uint2(start, max(load_index(starts, batch + 1u, total), start) - start);
 }
 
+/* An empty tile of a sequence. */
+FUNCTION attention_tile describe_sequence(CONTEXT, uint batch)
+{
+    uint2 queries = make_uint2(0u, args.q_len);
+    uint2 keys = make_uint2(0u, args.kv_len);
+    uint capacity = args.kv_capacity;
+    if (CALL_IS(CALL_PACKED)) {
+        queries = packed_span(args.views[VIEW_Q_STARTS].address, batch, args.q_len);
+        keys = packed_span(args.views[VIEW_K_STARTS].address, batch, args.kv_len);
+        capacity = keys.y;
+    }
+    if (CALL_IS(CALL_HAS_KV_LENS))
+        keys.y = load_index(args.views[VIEW_KV_LENS].address, batch, keys.y);
+    int offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(keys.y) - to_int(queries.y);
+    attention_tile tile = {batch, 0u, 0u, 0u, queries.x, keys.x, queries.y, keys.y, capacity, offset};
+    return tile;
+}
+
 FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 {
     uint head_tiles = args.head_count / TILE_HEADS;
     uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
-    uint row_tile = args.row_tile_count - 1u - tile_index / columns;
-    uint2 queries = make_uint2(0u, args.q_len);
-    uint2 keys = make_uint2(0u, args.kv_len);
-
-    attention_tile tile;
+    uint2 place = locate_sequence(PASS, VIEW_Q_STARTS, args.q_len, tile_index % columns / head_tiles,
+                                  args.row_tile_count - 1u - tile_index / columns);
+    attention_tile tile = describe_sequence(PASS, place.x);
+    uint sequence_rows = tile.q_len * TILE_HEADS;
     tile.first_head = tile_index % head_tiles * TILE_HEADS;
-    tile.batch = tile_index % columns / head_tiles;
-    if (CALL_IS(CALL_PACKED)) {
-        tile.batch = find_packed_sequence(PASS, row_tile);
-        row_tile = smaller(row_tile - first_packed_tile(PASS, tile.batch),
-                           args.q_len / args.tile_rows + 1u);
-        queries = packed_span(args.views[VIEW_Q_STARTS].address, tile.batch, args.q_len);
-        keys = packed_span(args.views[VIEW_K_STARTS].address, tile.batch, args.kv_len);
-    }
-    tile.q_start = queries.x;
-    tile.k_start = keys.x;
-    tile.kv_len = keys.y;
-    if (CALL_IS(CALL_HAS_KV_LENS))
-        tile.kv_len = load_index(args.views[VIEW_KV_LENS].address, tile.batch, keys.y);
-    tile.offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(tile.kv_len) - to_int(queries.y);
-
-    uint sequence_rows = queries.y * TILE_HEADS;
-    tile.first_row = smaller(row_tile * args.tile_rows, sequence_rows);
+    tile.first_row = smaller(place.y * args.tile_rows, sequence_rows);
     tile.row_count = smaller(sequence_rows - tile.first_row, args.tile_rows);
     return tile;
 }

@@ -51,9 +51,10 @@ typedef struct ak_attention_kernel {
 
 /* A checked call. Strides are by batch, head and row. */
 typedef struct ak_attention_call {
-    ak_operand operands[ATTENTION_VIEW_COUNT];
+    ak_operand operands[BACKWARD_VIEW_COUNT];
     uint32_t batch_count;
     uint32_t q_len, kv_len; /* packed: all tokens */
+    uint32_t kv_capacity;   /* the rows of K and V, of which kv_len are in use */
     uint32_t page_count;
     uint32_t mask_key_step;
     bool has_offset;
@@ -72,6 +73,23 @@ bool ak_attention_has_raw_scores(const ak_attention_desc *desc);
 
 /* Whether rows of Q, K, V and the output are made of whole 16-byte chunks. */
 bool ak_attention_has_whole_chunks(const ak_attention_desc *desc);
+
+/* Adds the defines of a kernel that sees keys, or of one that only finishes rows. */
+void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec);
+void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *spec);
+
+/* The most keys that a group may stream in one dispatch, given its number of matrix products. */
+uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention_desc *desc,
+                                     bool on_matrix_units, uint32_t product_count,
+                                     const ak_attention_tiling *tiling);
+
+/* The arguments of a call, without those of its tiling. */
+attention_args ak_attention_describe_call(const ak_attention_desc *desc, const ak_attention_call *call);
+
+/* Sets `row_tile_count` for sequences of `row_count` rows, or packed ones of that many in all, and
+ * counts the tiles of `head_count` heads. */
+ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uint32_t head_count,
+                                   uint32_t slice_count, uint64_t *tile_count);
 
 /* The most keys that one tile can see, given `kv_len` in all. */
 uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,

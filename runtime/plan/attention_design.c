@@ -64,13 +64,12 @@ uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attentio
     return (uint32_t)AK_MAX(AK_MAX(splits, needed), 1);
 }
 
-static uint32_t max_group_keys(const ak_attention_design *design, const ak_attention_tiling *tiling)
+uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention_desc *desc,
+                                     bool on_matrix_units, uint32_t product_count,
+                                     const ak_attention_tiling *tiling)
 {
-    const ak_target *target = design->base.target;
-    const ak_attention_kernel *kernel = design->base.variant->kernel;
-    const double dims = design->desc.head_size + design->desc.value_head_size;
-    const double key_ns = ak_target_estimate_ns(target, kernel->on_matrix_units,
-                                                2 * dims * tiling->rows, 2 * dims);
+    const double dims = desc->head_size + desc->value_head_size;
+    const double key_ns = ak_target_estimate_ns(target, on_matrix_units, product_count * dims * tiling->rows, 2 * dims);
     double steps = MAX_GROUP_NS / (key_ns * tiling->step_keys * target->profile.compute_units);
     if (target->profile.max_loop_iterations)
         steps = fmin(steps, ((double)target->profile.max_loop_iterations - SETUP_ITERATIONS) /
@@ -78,36 +77,42 @@ static uint32_t max_group_keys(const ak_attention_design *design, const ak_atten
     return (uint32_t)fmin(fmax(floor(steps), 1) * tiling->step_keys, AK_MAX_LENGTH);
 }
 
-static void define_output(const ak_attention_desc *desc, ak_program_spec *spec)
+void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec)
 {
-    ak_spec_define(spec, "Q_DTYPE", desc->dtype);
-    ak_spec_define(spec, "VALUE_SIZE", desc->value_head_size);
-}
-
-static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase)
-{
-    const ak_attention_desc *desc = &design->desc;
-    const ak_attention_kernel *kernel = design->base.variant->kernel;
-    ak_attention_tiling *tiling = &design->tilings[phase];
-    ak_program_spec *spec =
-        ak_design_add_program(&design->base, kernel->name, kernel->file, ATTENTION_VIEW_COUNT,
-                              sizeof(attention_args), &tiling->program_index);
     const ak_define defines[] = {
-        {"HEAD_SIZE", desc->head_size},
+        {"Q_DTYPE", desc->dtype},
         {"K_DTYPE", desc->k_dtype},
         {"V_DTYPE", desc->v_dtype},
         {"MASK_DTYPE", desc->mask_dtype},
+        {"HEAD_SIZE", desc->head_size},
+        {"VALUE_SIZE", desc->value_head_size},
         {"PAGE_SIZE", desc->page_size},
-        {"IS_DECODING", phase == AK_DECODE},
+        {"IS_DECODING", is_decoding},
         {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
         {"HAS_SOFTCAP", desc->softcap != 0},
         {"RAW_SCORES", ak_attention_has_raw_scores(desc)},
         {"WHOLE_CHUNKS", ak_attention_has_whole_chunks(desc)},
     };
-    define_output(desc, spec);
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
+}
+
+void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *spec)
+{
+    /* No feature matters to it, so they all share one program. */
+    const ak_attention_desc plain = {.dtype = desc->dtype, .value_head_size = desc->value_head_size};
+    ak_attention_define(&plain, true, spec);
+}
+
+static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase)
+{
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    ak_attention_tiling *tiling = &design->tilings[phase];
+    ak_program_spec *spec =
+        ak_design_add_program(&design->base, kernel->name, kernel->file, ATTENTION_VIEW_COUNT,
+                              sizeof(attention_args), &tiling->program_index);
+    ak_attention_define(&design->desc, phase == AK_DECODE, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
-    tiling->max_group_keys = max_group_keys(design, tiling);
+    tiling->max_group_keys = ak_attention_max_group_keys(design->base.target, &design->desc, kernel->on_matrix_units, 2, tiling);
     return AK_OK;
 }
 
@@ -117,11 +122,7 @@ static void add_merge(ak_attention_design *design)
         &design->base, "attention-merge", "runtime/kernels/attention_merge.h", ATTENTION_VIEW_COUNT,
         sizeof(attention_args), &design->merge_program_index);
     spec->group_threads = AK_MIN(MERGE_THREADS, design->base.target->facts.max_group_threads / 8 * 8);
-    define_output(&design->desc, spec);
-    /* The merge never sees a key, so every feature shares one program. */
-    const ak_define features[] = {{"MASK_DTYPE", 0}, {"PAGE_SIZE", 0}, {"HAS_ALIBI", 0},
-                                  {"HAS_SOFTCAP", 0}, {"RAW_SCORES", 1}, {"IS_DECODING", 1}};
-    ak_spec_define_all(spec, features, AK_COUNT(features));
+    ak_attention_define_rows(&design->desc, spec);
 }
 
 /* Room for the splits of one tile at least, and of enough tiles to fill the device. A call with

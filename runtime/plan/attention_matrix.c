@@ -45,9 +45,8 @@ static uint32_t local_bytes(const tiles *t)
     const uint32_t depth_chunks = t->use.block_depth / 8;
     const uint32_t shared_depths = t->depths - t->register_depths;
     const uint32_t streamed = t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
-    const uint32_t chunks = AK_MAX(streamed, tile_rows(t) * (depth_chunks | 1)) +
-                            (shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0);
-    return 16 * chunks + t->subgroups * ak_matrix_use_local_bytes(&t->use);
+    const uint32_t resident = shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0;
+    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) + 16 * resident;
 }
 
 /* Equal slices, none wider than `value_dims`. */
@@ -65,7 +64,7 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
     const ak_device_facts *facts = &base->target->facts;
     const ak_attention_desc *desc = &design->desc;
     const uint32_t depth = t->use.block_depth;
-    const uint32_t subgroups = AK_MIN(4, AK_MAX(facts->max_group_threads / facts->subgroup_size, 1));
+    const uint32_t subgroups = ak_matrix_default_subgroups(facts);
     t->depths = (uint32_t)ak_divide_up(desc->head_size, depth);
     t->register_depths = t->depths;
     t->slice_columns = slice_columns(design, &t->use);

@@ -1,17 +1,17 @@
-/* Tile sizes for kernels/attention_portable.h. */
+/* Tile sizes for the kernels that are built on kernels/portable_tiles.h, forward and backward. */
 #include "base/arithmetic.h"
-#include "plan/attention.h"
+#include "plan/backward.h"
 #include "plan/variant_table.h"
 
-/* Each phase has these, in this order. */
+/* Prefill, decoding and backward each have these, in this order. */
 enum {
     ROW_THREADS,
     KEY_THREADS,
     THREAD_ROWS,
     THREAD_KEYS,
     STAGED_DIMS,
-    PHASE_TUNABLES,
-    GROUPS_PER_UNIT = 2 * PHASE_TUNABLES
+    TILE_TUNABLES,
+    GROUPS_PER_UNIT = 2 * TILE_TUNABLES
 };
 
 static const ak_tunable tunables[] = {
@@ -33,13 +33,21 @@ enum {
     MAX_TOTALS = 320
 };
 
-/* Defaults, largest first. The last of each phase fits any head size in 128 threads and 16 KiB. */
-static const uint32_t prefill_ladder[][PHASE_TUNABLES] = {
+/* Defaults, largest first. The last of each fits any head size in 128 threads and 16 KiB. */
+static const uint32_t prefill_ladder[][TILE_TUNABLES] = {
     {8, 16, 8, 4, 32}, {8, 16, 4, 2, 32}, {4, 32, 4, 2, 32}, {4, 32, 4, 1, 16}, {1, 32, 4, 1, 16}};
-static const uint32_t decode_ladder[][PHASE_TUNABLES] = {{1, 64, 4, 1, 32}, {1, 32, 4, 1, 32}};
+static const uint32_t decode_ladder[][TILE_TUNABLES] = {{1, 64, 4, 1, 32}, {1, 32, 4, 1, 32}};
 
 typedef struct tiles {
-    uint32_t at[PHASE_TUNABLES];
+    /* The problem. */
+    const uint32_t (*ladder)[TILE_TUNABLES];
+    size_t rung_count;
+    uint32_t *fixed;
+    uint32_t own_tensors;
+    uint32_t product_sizes[2]; /* the second is 0 in a kernel with one such product */
+    uint32_t out_size;
+    /* The choice. */
+    uint32_t at[TILE_TUNABLES];
     uint32_t staged_keys;
     uint32_t out_vectors;
 } tiles;
@@ -51,14 +59,13 @@ static uint32_t local_bytes(const tiles *t)
     const uint32_t keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
     const uint32_t scoring = (rows + keys) * (t->at[STAGED_DIMS] / 4 | 1);
     const uint32_t summing = keys * (rows / 4 | 1) + t->staged_keys * t->out_vectors * t->at[KEY_THREADS];
-    return 16 * (AK_MAX(scoring, summing) + rows / 4 * t->at[KEY_THREADS]) + 8 * rows;
+    return 16 * (AK_MAX(scoring, summing) + rows / 4 * t->at[KEY_THREADS]) + 8 * rows * t->own_tensors;
 }
 
-/* Stages as many rows of V at once as leave room for a second group, if the rest does. */
-static ak_status fit_tiles(const ak_attention_design *design, uint32_t max_totals, tiles *t)
+/* Stages as many rows of the second product at once as a little more local memory allows. */
+static ak_status fit_tiles(const ak_target *target, uint32_t max_totals, tiles *t)
 {
-    const ak_target *target = design->base.target;
-    t->out_vectors = (uint32_t)ak_divide_up(design->desc.value_head_size, 4ull * t->at[KEY_THREADS]);
+    t->out_vectors = (uint32_t)ak_divide_up(t->out_size, 4ull * t->at[KEY_THREADS]);
     const uint32_t totals = 4 * t->out_vectors * t->at[THREAD_ROWS];
     if (totals > max_totals)
         return ak_fail(AK_ERROR_UNSUPPORTED, "its tiles need %u accumulators in a thread, over %u",
@@ -71,57 +78,91 @@ static ak_status fit_tiles(const ak_attention_design *design, uint32_t max_total
     return ak_target_check_group(target, t->at[ROW_THREADS] * t->at[KEY_THREADS], local_bytes(t));
 }
 
-/* Takes the first rung that fits, with the fixed values in place of its own. */
-static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase phase, tiles *t)
+/* Takes the first rung that fits, with the fixed values in place of its own, and fixes them all. */
+static ak_status choose_tiles(const ak_target *target, tiles *t)
 {
-    const uint32_t(*ladder)[PHASE_TUNABLES] = phase == AK_DECODE ? decode_ladder : prefill_ladder;
-    const size_t rung_count = phase == AK_DECODE ? AK_COUNT(decode_ladder) : AK_COUNT(prefill_ladder);
-    uint32_t *fixed = &design->base.values.at[(size_t)phase * PHASE_TUNABLES];
-    const uint32_t most_dims = AK_MAX(ak_next_power_of_two(design->desc.head_size), 4);
+    const uint32_t most_dims = AK_MAX(ak_next_power_of_two(t->product_sizes[0]), 4);
     ak_status status = AK_ERROR_UNSUPPORTED;
-    for (size_t rung = 0; rung < rung_count && status != AK_OK; rung++) {
-        for (size_t i = 0; i < PHASE_TUNABLES; i++)
-            t->at[i] = fixed[i] ? fixed[i] : ladder[rung][i];
+    for (size_t rung = 0; rung < t->rung_count && status != AK_OK; rung++) {
+        for (size_t i = 0; i < TILE_TUNABLES; i++)
+            t->at[i] = t->fixed[i] ? t->fixed[i] : t->ladder[rung][i];
         t->at[STAGED_DIMS] = AK_MIN(t->at[STAGED_DIMS], most_dims);
-        status = fit_tiles(design, rung + 1 < rung_count ? MAX_DEFAULT_TOTALS : MAX_TOTALS, t);
+        status = fit_tiles(target, rung + 1 < t->rung_count ? MAX_DEFAULT_TOTALS : MAX_TOTALS, t);
     }
-    for (size_t i = 0; i < PHASE_TUNABLES; i++)
-        fixed[i] = t->at[i];
+    for (size_t i = 0; i < TILE_TUNABLES; i++)
+        t->fixed[i] = t->at[i];
     return status;
 }
 
-static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
-                       ak_attention_tiling *tiling, ak_program_spec *spec)
+static void describe_tiles(const tiles *t, ak_attention_tiling *tiling, ak_program_spec *spec)
 {
-    tiles t = {0};
-    AK_TRY(choose_tiles(design, phase, &t));
     const ak_define defines[] = {
-        {"ROW_THREADS", t.at[ROW_THREADS]}, {"KEY_THREADS", t.at[KEY_THREADS]},
-        {"THREAD_ROWS", t.at[THREAD_ROWS]}, {"THREAD_KEYS", t.at[THREAD_KEYS]},
-        {"STAGED_DIMS", t.at[STAGED_DIMS]}, {"STAGED_KEYS", t.staged_keys},
+        {"ROW_THREADS", t->at[ROW_THREADS]}, {"KEY_THREADS", t->at[KEY_THREADS]},
+        {"THREAD_ROWS", t->at[THREAD_ROWS]}, {"THREAD_KEYS", t->at[THREAD_KEYS]},
+        {"STAGED_DIMS", t->at[STAGED_DIMS]}, {"STAGED_KEYS", t->staged_keys},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    spec->group_threads = t.at[ROW_THREADS] * t.at[KEY_THREADS];
+    spec->group_threads = t->at[ROW_THREADS] * t->at[KEY_THREADS];
 
-    tiling->rows = t.at[ROW_THREADS] * t.at[THREAD_ROWS];
-    tiling->step_keys = t.at[KEY_THREADS] * t.at[THREAD_KEYS];
+    tiling->rows = t->at[ROW_THREADS] * t->at[THREAD_ROWS];
+    tiling->step_keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
     tiling->slice_count = 1;
-    tiling->groups_per_unit = phase == AK_DECODE ? ak_design_value(&design->base, GROUPS_PER_UNIT, 8) : 2;
+    tiling->groups_per_unit = 2;
 
     /* The loops that the kernel keeps, with a few iterations more for entering each; then twice that. */
-    const uint32_t dim_vectors = t.at[STAGED_DIMS] / 4;
+    const uint32_t dim_vectors = t->at[STAGED_DIMS] / 4;
     const uint32_t per_dims = (tiling->rows + tiling->step_keys) * dim_vectors / spec->group_threads + dim_vectors + 6;
-    const uint32_t per_keys = t.staged_keys * t.out_vectors / t.at[ROW_THREADS] + t.staged_keys + 4;
-    tiling->step_iterations =
-        2 * ((uint32_t)ak_divide_up(design->desc.head_size, t.at[STAGED_DIMS]) * per_dims +
-             tiling->step_keys / t.staged_keys * per_keys + t.at[THREAD_ROWS] / 4 * t.at[KEY_THREADS]);
+    const uint32_t per_keys = t->staged_keys * t->out_vectors / t->at[ROW_THREADS] + t->staged_keys + 4;
+    const uint32_t dim_rounds = (uint32_t)(ak_divide_up(t->product_sizes[0], t->at[STAGED_DIMS]) +
+                                           ak_divide_up(t->product_sizes[1], t->at[STAGED_DIMS]));
+    tiling->step_iterations = 2 * (dim_rounds * per_dims + tiling->step_keys / t->staged_keys * per_keys +
+                                   t->at[THREAD_ROWS] / 4 * t->at[KEY_THREADS]);
+}
+
+static ak_status shape_forward(ak_attention_design *design, ak_attention_phase phase,
+                               ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    tiles t = {
+        .ladder = phase == AK_DECODE ? decode_ladder : prefill_ladder,
+        .rung_count = phase == AK_DECODE ? AK_COUNT(decode_ladder) : AK_COUNT(prefill_ladder),
+        .fixed = &design->base.values.at[phase == AK_DECODE ? TILE_TUNABLES : 0],
+        .own_tensors = 1,
+        .product_sizes = {design->desc.head_size},
+        .out_size = design->desc.value_head_size,
+    };
+    AK_TRY(choose_tiles(design->base.target, &t));
+    describe_tiles(&t, tiling, spec);
+    if (phase == AK_DECODE)
+        tiling->groups_per_unit = ak_design_value(&design->base, GROUPS_PER_UNIT, 8);
     return AK_OK;
 }
 
-static const ak_attention_kernel kernel = {
+/* The three gradients share the tiles that suit the widest. A thread holds twice the scores that
+ * it does going forward, so the ladder starts a rung lower. */
+static ak_status shape_backward(ak_backward_design *design, ak_gradient gradient,
+                                ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    const ak_attention_desc *desc = &design->desc;
+    tiles t = {
+        .ladder = prefill_ladder + 1,
+        .rung_count = AK_COUNT(prefill_ladder) - 1,
+        .fixed = design->base.values.at,
+        .own_tensors = 2,
+        .product_sizes = {desc->head_size, desc->value_head_size},
+        .out_size = AK_MAX(desc->head_size, desc->value_head_size),
+    };
+    AK_TRY(choose_tiles(design->base.target, &t));
+    t.out_size = gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
+    AK_TRY(fit_tiles(design->base.target, MAX_TOTALS, &t));
+    describe_tiles(&t, tiling, spec);
+    ak_spec_define(spec, "FIRST_GRADIENTS", gradient != AK_GRADIENT_V);
+    return AK_OK;
+}
+
+static const ak_attention_kernel forward_kernel = {
     .name = "attention-portable",
     .file = "runtime/kernels/attention_portable.h",
-    .shape = shape,
+    .shape = shape_forward,
 };
 
 const ak_variant ak_attention_portable_variant = {
@@ -129,5 +170,20 @@ const ak_variant ak_attention_portable_variant = {
     .name = "portable",
     .tunables = tunables,
     .tunable_count = AK_COUNT(tunables),
-    .kernel = &kernel,
+    .kernel = &forward_kernel,
+};
+
+static const ak_backward_kernel backward_kernel = {
+    .name = "attention-backward-portable",
+    .file = "runtime/kernels/backward_portable.h",
+    .can_pause = true,
+    .shape = shape_backward,
+};
+
+const ak_variant ak_backward_portable_variant = {
+    .operation = AK_OP_ATTENTION_BACKWARD,
+    .name = "portable",
+    .tunables = tunables,
+    .tunable_count = TILE_TUNABLES,
+    .kernel = &backward_kernel,
 };

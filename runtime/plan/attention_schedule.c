@@ -11,21 +11,19 @@ _Static_assert(sizeof(attention_args) <= AK_MAX_ARGS_BYTES && sizeof(attention_a
 
 #define LOG2_E 1.44269504088896341f
 
-/* A weight may reach 2 to this power before its row's maximum moves. f16 holds 2^15. */
-#define MAX_LOG2_WEIGHT 6.0f
-
 static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_call *call)
 {
-    const uint32_t dtypes[] = {[VIEW_Q] = desc->dtype, [VIEW_K] = desc->k_dtype,
-                               [VIEW_V] = desc->v_dtype, [VIEW_OUT] = desc->dtype};
-    for (size_t view = 0; view < AK_COUNT(dtypes); view++) {
-        if (!ak_dtype_is_quantised(dtypes[view]) && !ak_operand_is_aligned(&call->operands[view], 16))
+    static const uint32_t views[] = {VIEW_Q, VIEW_K, VIEW_V, VIEW_OUT, VIEW_DOUT, VIEW_DQ, VIEW_DK, VIEW_DV};
+    for (size_t i = 0; i < AK_COUNT(views); i++) {
+        const bool is_quantised = (views[i] == VIEW_K && ak_dtype_is_quantised(desc->k_dtype)) ||
+                                  (views[i] == VIEW_V && ak_dtype_is_quantised(desc->v_dtype));
+        if (!is_quantised && !ak_operand_is_aligned(&call->operands[views[i]], 16))
             return false;
     }
     return ak_attention_has_whole_chunks(desc);
 }
 
-static attention_args describe_call(const ak_attention_desc *desc, const ak_attention_call *call)
+attention_args ak_attention_describe_call(const ak_attention_desc *desc, const ak_attention_call *call)
 {
     const float score_unit = ak_attention_has_raw_scores(desc) ? desc->scale : 1;
     return (attention_args){
@@ -33,7 +31,8 @@ static attention_args describe_call(const ak_attention_desc *desc, const ak_atte
                  (call->operands[VIEW_LSE].buffer ? CALL_HAS_LSE : 0) |
                  (call->operands[VIEW_KV_LENS].buffer ? CALL_HAS_KV_LENS : 0) |
                  (call->operands[VIEW_SINKS].buffer ? CALL_HAS_SINKS : 0) |
-                 (call->has_offset ? CALL_HAS_OFFSET : 0) |
+                 (call->operands[VIEW_STATS].buffer ? CALL_HAS_STATS : 0) |
+ (call->has_offset ? CALL_HAS_OFFSET : 0) |
                  (desc->flags & AK_ATTENTION_PACKED ? CALL_PACKED : 0),
         .batch_count = call->batch_count,
         .head_count = desc->head_count,
@@ -50,7 +49,23 @@ static attention_args describe_call(const ak_attention_desc *desc, const ak_atte
         .score_unit = score_unit,
         .log2_scale = score_unit * LOG2_E,
         .max_slack = MAX_LOG2_WEIGHT / (score_unit * LOG2_E),
+        .scale = desc->scale,
+        .kv_capacity = call->kv_capacity,
+        .tile_heads = 1,
+        .split_count = 1,
     };
+}
+
+ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uint32_t head_count,
+                                   uint32_t slice_count, uint64_t *tile_count)
+{
+    const bool packed = args->flags & CALL_PACKED;
+    args->row_tile_count = packed && row_count ? row_count / args->tile_rows + args->batch_count
+                                               : (uint32_t)ak_divide_up(row_count, args->tile_rows);
+    *tile_count = ak_saturating_multiply((uint64_t)args->row_tile_count * head_count, packed ? 1 : args->batch_count);
+    if (*tile_count > INT32_MAX / slice_count)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch", *tile_count);
+    return AK_OK;
 }
 
 /* A call as it is cut into tiles. */
@@ -130,7 +145,7 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
         .design = design,
         .tiling = &design->tilings[phase],
         .call = call,
-        .args = describe_call(desc, call),
+        .args = ak_attention_describe_call(desc, call),
         .longest_kv_len = AK_MIN(call->kv_len, desc->max_kv_len),
         .lengths_on_device = packed || call->operands[VIEW_KV_LENS].buffer,
     };
@@ -139,14 +154,7 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->tile_heads = phase == AK_DECODE ? args->group_size : 1;
     const uint32_t rows = call->q_len * args->tile_heads;
     args->partial_rows = AK_MIN(rows, args->tile_rows);
-    args->row_tile_count = packed ? rows / args->tile_rows + call->batch_count
-                                  : (uint32_t)ak_divide_up(rows, args->tile_rows);
-    tiled.tile_count = ak_saturating_multiply(
-        (uint64_t)args->row_tile_count * (desc->head_count / args->tile_heads), packed ? 1 : call->batch_count);
-    if (tiled.tile_count > INT32_MAX / tiled.tiling->slice_count)
-        return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch",
-                       tiled.tile_count);
+    AK_TRY(ak_attention_count_tiles(args, rows, desc->head_count / args->tile_heads, tiled.tiling->slice_count, &tiled.tile_count));
     args->split_count = ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
 
     uint64_t batch_tiles = tiled.tile_count;

@@ -5,6 +5,11 @@
 
 #include "kernels/matrix_probe_args.h"
 
+uint32_t ak_matrix_default_subgroups(const ak_device_facts *facts)
+{
+    return AK_MIN(4, AK_MAX(facts->max_group_threads / facts->subgroup_size, 1));
+}
+
 ak_status ak_matrix_check_device(const ak_device_facts *facts)
 {
     if (facts->matrix_shape_count == 0)

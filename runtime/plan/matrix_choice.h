@@ -18,6 +18,8 @@ enum {
         {"orientation", AK_ORIENTATION_PLAIN, AK_ORIENTATION_TRANSPOSED, false},             \
         {"elements", AK_ELEMENTS_IN_PLACE, AK_ELEMENTS_SHARED, false}
 
+uint32_t ak_matrix_default_subgroups(const ak_device_facts *facts);
+
 /* A variant's check_device. */
 ak_status ak_matrix_check_device(const ak_device_facts *facts);
 

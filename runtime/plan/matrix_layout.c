@@ -199,11 +199,12 @@ ak_status ak_matrix_choose_use(const ak_matrix_shape *shape, uint32_t lane_count
     return AK_OK;
 }
 
-uint32_t ak_matrix_use_local_bytes(const ak_matrix_use *use)
+uint32_t ak_matrix_pool_bytes(const ak_matrix_use *use, uint32_t subgroup_count, uint32_t tile_rows,
+                              uint32_t chunk_count)
 {
-    if (use->elements != AK_ELEMENTS_SHARED)
-        return 0;
-    return use->block_rows * (4 * use->block_columns + 2 * use->block_depth);
+    const uint32_t least = tile_rows * AK_MAX(use->block_depth / 8 | 1, use->block_columns / 4 + 2);
+    const uint32_t exchange = use->block_rows * (4 * use->block_columns + 2 * use->block_depth);
+    return 16 * AK_MAX(chunk_count, least) + (use->elements == AK_ELEMENTS_SHARED ? subgroup_count * exchange : 0);
 }
 
 void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec)

@@ -53,8 +53,9 @@ ak_status ak_matrix_choose_use(const ak_matrix_shape *shape, uint32_t lane_count
                                const ak_matrix_layout *layout, uint32_t orientation,
                                uint32_t elements, ak_matrix_use *use);
 
-/* The shared memory that the use takes for each subgroup. */
-uint32_t ak_matrix_use_local_bytes(const ak_matrix_use *use);
+/* A kernel's shared memory, when it stages `chunk_count` chunks of 16 bytes in its pool. */
+uint32_t ak_matrix_pool_bytes(const ak_matrix_use *use, uint32_t subgroup_count, uint32_t tile_rows,
+                              uint32_t chunk_count);
 
 void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec);
 

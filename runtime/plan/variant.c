@@ -11,6 +11,7 @@
 static const char *const operation_names[] = {
     [AK_OP_ATTENTION] = "attention",
     [AK_OP_SOFTMAX] = "softmax",
+    [AK_OP_ATTENTION_BACKWARD] = "attention-backward",
     [AK_OP_KV_APPEND] = "kv-append",
 };
 
@@ -19,6 +20,8 @@ static const ak_variant *const variants[] = {
     &ak_attention_wmma_variant,
     &ak_attention_portable_variant,
     &ak_attention_wmma_emulated_variant,
+    &ak_backward_matrix_variant,
+    &ak_backward_portable_variant,
     &ak_softmax_subgroup_variant,
     &ak_softmax_portable_variant,
     &ak_kv_append_portable_variant,

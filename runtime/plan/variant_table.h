@@ -8,6 +8,8 @@ extern const ak_variant ak_attention_matrix_variant;
 extern const ak_variant ak_attention_wmma_variant;
 extern const ak_variant ak_attention_portable_variant;
 extern const ak_variant ak_attention_wmma_emulated_variant;
+extern const ak_variant ak_backward_matrix_variant;
+extern const ak_variant ak_backward_portable_variant;
 extern const ak_variant ak_softmax_subgroup_variant;
 extern const ak_variant ak_softmax_portable_variant;
 extern const ak_variant ak_kv_append_portable_variant;

@@ -309,8 +309,8 @@ AK_API ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *s
 typedef enum ak_operation {
     AK_OP_ATTENTION = 1,
     AK_OP_SOFTMAX = 2,
-    AK_OP_KV_APPEND = 3,
-    AK_OP_ATTENTION_BACKWARD = 3
+    AK_OP_ATTENTION_BACKWARD = 3,
+    AK_OP_KV_APPEND = 4
 } ak_operation;
 
 enum {
