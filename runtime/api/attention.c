@@ -100,6 +100,7 @@ ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
         .size = AK_MAX(blank.desc.head_size, blank.desc.value_head_size),
+        .phase = ak_attention_has_prefill(&blank.desc) ? AK_TUNING_PREFILL : AK_TUNING_DECODE,
         .complete = complete,
         .self_test = ak_attention_self_test,
     };

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "profile/tuning_file.h"
 
 #define DEFAULT_CACHE_BYTES (UINT64_C(256) << 20)
 #define KNOWN_FLAGS (AK_CONTEXT_ALLOW_SOFTWARE | AK_CONTEXT_NO_CACHE | AK_CONTEXT_NO_TUNING_FILE)
@@ -58,19 +59,11 @@ static ak_status create_cache(ak_context *context, const ak_context_params *para
                            &context->logger, &context->cache);
 }
 
-static bool find_tuning_file(char *path)
-{
-    char directory[AK_PATH_BYTES];
-    return ak_environment_get("ATTNKIT_TUNING_FILE", path) ||
-           (ak_user_directory(AK_FOLDER_CONFIG, directory) &&
-            ak_path_join(path, directory, "tuning.json") == AK_OK);
-}
-
 static ak_status add_tuning_file(ak_context *context)
 {
     char path[AK_PATH_BYTES];
     ak_file_info info;
-    if (!find_tuning_file(path) || !ak_file_inspect(path, &info))
+    if (!ak_tuning_file_find(path) || !ak_file_inspect(path, &info))
         return AK_OK;
     const ak_status status = ak_profile_set_add_file(context->profiles, path);
     if (status != AK_OK)

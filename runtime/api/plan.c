@@ -7,6 +7,7 @@
 #include "api/offline.h"
 #include "api/trial.h"
 #include "plan/attention.h"
+#include "plan/candidates.h"
 
 /* A program's note: empty when it passed its self-test. */
 typedef struct verdict {
@@ -30,7 +31,7 @@ static ak_status prove_program(const ak_plan *plan, const ak_plan_request *reque
     return AK_OK;
 }
 
-static ak_status design_variant(ak_plan *plan, const ak_plan_request *request, const ak_variant *variant,
+ak_status ak_plan_design_variant(ak_plan *plan, const ak_plan_request *request, const ak_variant *variant,
                                 const ak_tunable_values *values, uint32_t splits)
 {
     ak_design *design = plan->design;
@@ -54,13 +55,13 @@ static ak_status design_tuned(ak_plan *plan, const ak_plan_request *request, con
         AK_TRY(ak_tunables_parse(variant, options->tunables, &asked));
         AK_TRY(ak_tunables_parse(variant, options->tunables, &tuned));
     }
-    const ak_status status = design_variant(plan, request, variant, &tuned, options->splits);
+    const ak_status status = ak_plan_design_variant(plan, request, variant, &tuned, options->splits);
     if (status != AK_ERROR_UNSUPPORTED || memcmp(&asked, &tuned, sizeof asked) == 0)
         return status;
 
     char reason[AK_REASON_BYTES] = "";
     ak_append(reason, sizeof reason, "%s", ak_last_error());
-    AK_TRY(design_variant(plan, request, variant, &asked, options->splits));
+    AK_TRY(ak_plan_design_variant(plan, request, variant, &asked, options->splits));
     ak_append(plan->passed_over, sizeof plan->passed_over, "%s%s as tuned: %s",
               plan->passed_over[0] ? "; " : "", variant->name, reason);
     ak_log(plan->device->logger, AK_LOG_WARNING, "%s uses its defaults, not its tuning: %s", variant->name, reason);
@@ -105,7 +106,7 @@ static ak_status build_best(ak_plan *plan, const ak_plan_request *request, const
     const ak_variant *order[AK_MAX_VARIANTS];
     bool is_preferred = false;
     const uint32_t count = ak_target_rank_variants(&plan->device->target, request->operation,
-                                                   request->dtype, request->size, order, &is_preferred);
+                                                   request->dtype, request->size, request->phase, order, &is_preferred);
     if (is_preferred)
         ak_append(plan->passed_over, sizeof plan->passed_over, "the device's tuning prefers %s", order[0]->name);
     ak_status status = AK_ERROR_UNSUPPORTED;
@@ -142,10 +143,13 @@ ak_status ak_plan_create(ak_device *device, const ak_plan_request *request,
     if (!made)
         return AK_ERROR_OUT_OF_MEMORY;
     made->device = device;
-    made->design = ak_allocate(1, request->design_bytes);
+    made->design = ak_allocate(2, request->design_bytes);
     ak_status status = AK_ERROR_OUT_OF_MEMORY;
-    if (made->design)
+    if (made->design) {
+        made->request = *request;
+        made->request.blank = memcpy((char *)made->design + request->design_bytes, request->blank, request->design_bytes);
         status = own.variant ? build_forced(made, request, &own) : build_best(made, request, &own);
+    }
     if (status != AK_OK) {
         ak_plan_destroy(made);
         return status;
@@ -172,6 +176,12 @@ ak_status ak_plan_get_info(const ak_plan *plan, ak_plan_info *info)
         .passed_over = plan->passed_over,
     };
     return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_plan_info, passed_over), &own, sizeof own);
+}
+
+ak_tuning ak_plan_tuning(const ak_plan *plan)
+{
+    const ak_plan_request *request = &plan->request;
+    return ak_tuning_for_class(plan->design, request->dtype, request->size, request->phase);
 }
 
 ak_status ak_plan_check_call(const ak_stream *stream, const ak_plan *plan, ak_operation operation)

@@ -68,6 +68,9 @@ ak_status ak_attention_design_complete(ak_attention_design *design);
  * are of its type or quantised. */
 ak_status ak_attention_check_matrix_types(const ak_attention_desc *desc);
 
+/* Whether any call can have more queries than the decoding programs take. */
+bool ak_attention_has_prefill(const ak_attention_desc *desc);
+
 /* Whether the kernel's scores are bare dot products, with the scale left for the exponent. */
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc);
 

@@ -12,6 +12,11 @@ enum {
     SETUP_ITERATIONS = 4096   /* of a thread's loops outside the loop over keys */
 };
 
+bool ak_attention_has_prefill(const ak_attention_desc *desc)
+{
+    return desc->flags & AK_ATTENTION_PACKED || desc->max_q_len > AK_MAX_DECODE_QUERIES;
+}
+
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc)
 {
     /* Within these bounds the exponent's factor is finite and still drives hidden keys to 0. */
@@ -147,7 +152,7 @@ ak_status ak_attention_design_complete(ak_attention_design *design)
     const ak_attention_desc *desc = &design->desc;
     const bool packed = desc->flags & AK_ATTENTION_PACKED;
     const bool needed[AK_PHASE_COUNT] = {
-        [AK_PREFILL] = packed || desc->max_q_len > AK_MAX_DECODE_QUERIES,
+        [AK_PREFILL] = ak_attention_has_prefill(desc),
         [AK_DECODE] = !packed && desc->min_q_len <= AK_MAX_DECODE_QUERIES,
     };
     for (ak_attention_phase phase = AK_PREFILL; phase < AK_PHASE_COUNT; phase++) {

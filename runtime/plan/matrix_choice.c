@@ -32,17 +32,15 @@ static uint32_t merit_of(const ak_matrix_shape *shape)
     return AK_MAX(AK_MAX(shape->m, shape->n), shape->k) > 16 ? 1 : shape->m * shape->n * shape->k;
 }
 
-ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use)
+ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype, const ak_matrix_shape *fixed, const ak_matrix_shape **found)
 {
-    const ak_device_facts *facts = &design->target->facts;
-    uint32_t *values = design->values.at;
     const ak_matrix_shape *best = NULL;
     bool has_dtype = false;
     for (uint32_t i = 0; i < facts->matrix_shape_count; i++) {
         const ak_matrix_shape *shape = &facts->matrix_shapes[i];
         has_dtype |= shape->dtype == dtype;
-        if (shape->dtype == dtype && side_suits(shape->m, values[AK_MATRIX_M]) &&
-            side_suits(shape->n, values[AK_MATRIX_N]) && side_suits(shape->k, values[AK_MATRIX_K]) &&
+        if (shape->dtype == dtype && side_suits(shape->m, fixed->m) &&
+            side_suits(shape->n, fixed->n) && side_suits(shape->k, fixed->k) &&
             (!best || merit_of(shape) > merit_of(best)))
             best = shape;
     }
@@ -52,6 +50,17 @@ ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use
     if (!best)
         return ak_fail(AK_ERROR_UNSUPPORTED, "the device has no %s matrices of a suitable shape",
                        ak_dtype_name(dtype));
+    *found = best;
+    return AK_OK;
+}
+
+ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use)
+{
+    const ak_device_facts *facts = &design->target->facts;
+    uint32_t *values = design->values.at;
+    const ak_matrix_shape fixed = {.m = values[AK_MATRIX_M], .n = values[AK_MATRIX_N], .k = values[AK_MATRIX_K]};
+    const ak_matrix_shape *best = NULL;
+    AK_TRY(ak_matrix_find_shape(facts, dtype, &fixed, &best));
 
     ak_matrix_layout layout = {0};
     if (values[AK_MATRIX_ELEMENTS] != AK_ELEMENTS_SHARED)

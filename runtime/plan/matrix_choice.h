@@ -23,6 +23,10 @@ uint32_t ak_matrix_default_subgroups(const ak_device_facts *facts);
 /* A variant's check_device. */
 ak_status ak_matrix_check_device(const ak_device_facts *facts);
 
+/* The best of the device's shapes for operands of `dtype`, among those with the sides that are not
+ * 0 in `fixed`. */
+ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype, const ak_matrix_shape *fixed, const ak_matrix_shape **found);
+
 /* Picks a shape for operands of `dtype`, has its layout measured, and settles the tunables above. */
 ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use);
 

@@ -47,7 +47,7 @@ static uint32_t count_bits(uint32_t value)
     return count;
 }
 
-static void define_shape(const ak_matrix_shape *shape, ak_program_spec *spec)
+void ak_matrix_shape_define(const ak_matrix_shape *shape, ak_program_spec *spec)
 {
     ak_spec_define(spec, "MATRIX_DTYPE", shape->dtype);
     ak_spec_define(spec, "MATRIX_M", shape->m);
@@ -63,7 +63,7 @@ void ak_matrix_probe_spec(const ak_matrix_shape *shape, uint32_t lane_count, ak_
                               .subgroup_size = lane_count,
                               .view_count = 1,
                               .args_bytes = sizeof(matrix_probe_args)};
-    define_shape(shape, spec);
+    ak_matrix_shape_define(shape, spec);
 }
 
 /* Reads the pattern off the indices with one bit set, then holds it against every element. An
@@ -244,7 +244,7 @@ void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec)
         {"OPERAND_COLUMN_OF_LANE", use->operand.column_of_lane},
         {"OPERAND_COLUMN_OF_ELEMENT", use->operand.column_of_element},
     };
-    define_shape(&use->shape, spec);
+    ak_matrix_shape_define(&use->shape, spec);
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
     spec->subgroup_size = use->lane_count;
 }

@@ -24,6 +24,9 @@ typedef struct ak_layout_source {
     void *user;
 } ak_layout_source;
 
+/* Adds what shaders/matrix_types.glsl needs. */
+void ak_matrix_shape_define(const ak_matrix_shape *shape, ak_program_spec *spec);
+
 /* The program that measures a shape, and the layout in its result (kernels/matrix_probe_args.h). */
 void ak_matrix_probe_spec(const ak_matrix_shape *shape, uint32_t lane_count, ak_program_spec *spec);
 void ak_matrix_layout_fit(const ak_matrix_shape *shape, uint32_t lane_count, const uint32_t *probed,

@@ -14,27 +14,45 @@ ak_status ak_target_check_variant(const ak_target *target, const ak_variant *var
     return variant->check_device ? variant->check_device(&target->facts) : AK_OK;
 }
 
-uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
-                               uint32_t size, ak_tunable_values *values)
+const char *const ak_tuning_phase_words[AK_TUNING_PHASE_COUNT] = {
+    [AK_TUNING_PREFILL] = "prefill", [AK_TUNING_DECODE] = "decode"};
+
+static bool covers(const ak_tuning *tuning, const ak_variant *variant, uint32_t dtype,
+                   uint32_t size)
 {
-    uint32_t preference = 0;
+    return tuning->variant == variant && (!tuning->dtype || tuning->dtype == dtype) &&
+           size >= tuning->min_size && (!tuning->max_size || size <= tuning->max_size);
+}
+
+void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                           uint32_t size, ak_tunable_values *values)
+{
     for (uint32_t i = 0; i < target->profile.tuning_count; i++) {
         const ak_tuning *tuning = &target->profile.tunings[i];
-        if (tuning->variant != variant || (tuning->dtype && tuning->dtype != dtype) ||
-            size < tuning->min_size || (tuning->max_size && size > tuning->max_size))
+        if (!covers(tuning, variant, dtype, size))
             continue;
         for (uint32_t t = 0; t < variant->tunable_count; t++)
             if (tuning->values.at[t])
                 values->at[t] = tuning->values.at[t];
-        if (tuning->preferred)
-            preference = i + 1;
     }
-    return preference;
+}
+
+/* The precedence of the latest tuning that prefers the variant, from 1; 0 when none does. */
+static uint32_t preference_for(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                               uint32_t size, ak_tuning_phase phase)
+{
+    for (uint32_t count = target->profile.tuning_count; count > 0; count--) {
+        const ak_tuning *tuning = &target->profile.tunings[count - 1];
+        if (tuning->preferred && covers(tuning, variant, dtype, size) &&
+            (!tuning->phase || tuning->phase == phase))
+            return count;
+    }
+    return 0;
 }
 
 uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation, uint32_t dtype,
-                                 uint32_t size, const ak_variant *order[AK_MAX_VARIANTS],
-                                 bool *is_preferred)
+                                 uint32_t size, ak_tuning_phase phase,
+                                 const ak_variant *order[AK_MAX_VARIANTS], bool *is_preferred)
 {
     uint32_t count = 0;
     uint32_t favourite = 0;
@@ -44,8 +62,7 @@ uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation
         if (variant->operation != operation || variant->manual ||
             (variant->api && variant->api != target->facts.api))
             continue;
-        ak_tunable_values unused = {{0}};
-        const uint32_t preference = ak_target_find_tuning(target, variant, dtype, size, &unused);
+        const uint32_t preference = preference_for(target, variant, dtype, size, phase);
         if (preference > best_preference) {
             best_preference = preference;
             favourite = count;

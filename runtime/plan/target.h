@@ -4,6 +4,17 @@
 
 #include "plan/variant.h"
 
+/* One plan has one variant, but the best for long queries need not be the best for decoding. */
+typedef enum ak_tuning_phase {
+    AK_TUNING_ANY_PHASE,
+    AK_TUNING_PREFILL, /* attention plans that take long queries, whatever else they take */
+    AK_TUNING_DECODE,  /* attention plans that only decode */
+    AK_TUNING_PHASE_COUNT
+} ak_tuning_phase;
+
+/* As files spell them; NULL for any phase. */
+extern const char *const ak_tuning_phase_words[AK_TUNING_PHASE_COUNT];
+
 /* Tunable values for one variant on a class of problems. */
 typedef struct ak_tuning {
     const ak_variant *variant;
@@ -11,6 +22,7 @@ typedef struct ak_tuning {
     /* The class, by the larger head size for attention and by the width for softmax. */
     uint32_t min_size, max_size;
     bool preferred; /* try this variant first */
+    uint32_t phase; /* ak_tuning_phase: the plans that `preferred` holds for */
     ak_tunable_values values;
 } ak_tuning;
 
@@ -27,6 +39,7 @@ typedef struct ak_profile {
     /* In rising precedence: a later tuning overrides the values that it sets. */
     const ak_tuning *tunings;
     uint32_t tuning_count;
+    uint32_t built_in_tuning_count; /* the first this many come from the built-in file */
 } ak_profile;
 
 typedef struct ak_target {
@@ -37,16 +50,15 @@ typedef struct ak_target {
 /* AK_ERROR_UNSUPPORTED and why, when the variant is disabled or the device cannot run it. */
 ak_status ak_target_check_variant(const ak_target *target, const ak_variant *variant);
 
-/* Merges the tunings for one problem into `values`. Returns the precedence of the latest one that
- * prefers the variant, from 1, or 0 when none does. */
-uint32_t ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
-                               uint32_t size, ak_tunable_values *values);
+/* Merges the tunings for one problem into `values`. */
+void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                           uint32_t size, ak_tunable_values *values);
 
 /* The variants that may be chosen automatically, in the order to try them: the table's, but with
  * one that a tuning prefers first. `*is_preferred` tells whether that changed the order. */
 uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation, uint32_t dtype,
-                                 uint32_t size, const ak_variant *order[AK_MAX_VARIANTS],
-                                 bool *is_preferred);
+                                 uint32_t size, ak_tuning_phase phase,
+                                 const ak_variant *order[AK_MAX_VARIANTS], bool *is_preferred);
 
 /* AK_ERROR_UNSUPPORTED and why, when a group is too large for the device. */
 ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes);

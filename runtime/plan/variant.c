@@ -13,6 +13,7 @@ static const char *const operation_names[] = {
     [AK_OP_SOFTMAX] = "softmax",
     [AK_OP_ATTENTION_BACKWARD] = "attention-backward",
     [AK_OP_KV_APPEND] = "kv-append",
+    [AK_OP_MATMUL] = "matmul",
 };
 
 static const ak_variant *const variants[] = {
@@ -24,6 +25,8 @@ static const ak_variant *const variants[] = {
     &ak_backward_portable_variant,
     &ak_softmax_subgroup_variant,
     &ak_softmax_portable_variant,
+    &ak_matmul_matrix_variant,
+    &ak_matmul_portable_variant,
     &ak_kv_append_portable_variant,
 };
 

@@ -51,6 +51,11 @@ static ak_status read_dtype(const cJSON *value, void *target)
     return ak_json_read_word(value, words, AK_COUNT(words), target);
 }
 
+static ak_status read_phase(const cJSON *value, void *target)
+{
+    return ak_json_read_word(value, ak_tuning_phase_words, AK_TUNING_PHASE_COUNT, target);
+}
+
 static ak_status read_values(const cJSON *value, void *target)
 {
     ak_tuning *tuning = target;
@@ -74,6 +79,7 @@ static ak_status read_tuning(const cJSON *value, void *target)
         {"min_size", read_count, offsetof(tuning_draft, tuning.min_size), false},
         {"max_size", read_positive, offsetof(tuning_draft, tuning.max_size), false},
         {"preferred", ak_json_read_bool, offsetof(tuning_draft, tuning.preferred), false},
+        {"phase", read_phase, offsetof(tuning_draft, tuning.phase), false},
         {"values", read_values, offsetof(tuning_draft, tuning), false},
         {"note", ak_json_read_note, 0, false},
     };

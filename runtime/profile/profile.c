@@ -8,8 +8,7 @@
 #include "profile/entry.h"
 
 enum {
-    SCHEMA = 1,
-    MAX_FILE_BYTES = 16 << 20
+    SCHEMA = 1
 };
 
 typedef struct ranked_entry {
@@ -134,7 +133,7 @@ ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const
 ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path)
 {
     ak_bytes contents;
-    AK_TRY(ak_file_read(path, MAX_FILE_BYTES, &contents));
+    AK_TRY(ak_file_read(path, AK_MAX_PROFILE_BYTES, &contents));
     const ak_status status = ak_profile_set_add_text(set, path, contents.data, contents.size);
     ak_free(contents.data);
     return status;
@@ -197,6 +196,8 @@ ak_status ak_profile_resolve(const ak_profile_set *set, const ak_device_facts *f
                 return AK_ERROR_OUT_OF_MEMORY;
             }
         }
+        if (current == set->lowest)
+            profile->built_in_tuning_count = profile->tuning_count;
     }
     override(&profile->compute_units, facts->compute_units);
     return AK_OK;

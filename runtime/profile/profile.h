@@ -4,6 +4,10 @@
 
 #include "plan/target.h"
 
+enum {
+    AK_MAX_PROFILE_BYTES = 16 << 20
+};
+
 typedef struct ak_profile_set ak_profile_set;
 
 /* The set starts with the built-in file as its lowest layer. */

@@ -310,7 +310,8 @@ typedef enum ak_operation {
     AK_OP_ATTENTION = 1,
     AK_OP_SOFTMAX = 2,
     AK_OP_ATTENTION_BACKWARD = 3,
-    AK_OP_KV_APPEND = 4
+    AK_OP_KV_APPEND = 4,
+    AK_OP_MATMUL = 5
 } ak_operation;
 
 enum {
