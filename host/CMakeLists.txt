@@ -6,7 +6,7 @@ list(FILTER sources EXCLUDE REGEX "^(cli|examples|python)/")
 add_library(attnkit_host_headers INTERFACE)
 target_include_directories(attnkit_host_headers INTERFACE . ../runtime/include)
 target_link_libraries(attnkit_host_headers INTERFACE attnkit_cjson attnkit_zlib Threads::Threads
-                      ${ATTNKIT_MATH_LIBRARY})
+                      attnkit_opencl_headers ${CMAKE_DL_LIBS} ${ATTNKIT_MATH_LIBRARY})
 if(sources)
     add_library(attnkit_host STATIC ${sources})
     target_link_libraries(attnkit_host PUBLIC attnkit_host_headers)

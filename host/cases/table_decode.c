@@ -38,8 +38,8 @@ static const test_case cases[] = {
     ATTENTION("everything", SHAPE(2, 4, 2, 5, 300, 72), .value_head_size = 40, .mask_dtype = AK_F16,
               .mask_axes = "bhqk", SOFTCAP(5), CAUSAL, WINDOW(200, -1), .kv_lens = LENGTHS(300, 83),
               .flags = CASE_ALIBI | CASE_SINKS | CASE_SLOW),
-    BOTH_LARGE("f16", SLOW),
-    BOTH_LARGE("q8_0", SLOW, Q8_0),
+    BOTH_LARGE("f16", TIMED),
+    BOTH_LARGE("q8_0", TIMED, Q8_0),
     BOTH_LARGE("needles-f16", SLOW, NEEDLES),
     BOTH_LARGE("needles-q8_0", SLOW, NEEDLES, Q8_0),
 

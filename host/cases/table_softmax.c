@@ -7,6 +7,10 @@
 #define SPREAD .x = NORMAL(0, 4)
 #define WIDTH(label, its_dtype, rows, width) \
     SOFTMAX(label "-" #rows "x" #width, MATRIX(rows, width), .dtype = (its_dtype), SPREAD, SLOW)
+#define LARGE(label, its_dtype, rows, width, software_rows) \
+    SOFTMAX(label "-" #rows "x" #width, MATRIX(rows, width), ON_SOFTWARE(1, 1, 1, software_rows, width, 0), \
+            .dtype = (its_dtype), SPREAD, TIMED)
+#define BOTH_LARGE(...) LARGE("f32", AK_F32, __VA_ARGS__), LARGE("f16", AK_F16, __VA_ARGS__)
 
 static const test_case cases[] = {
     SOFTMAX("f32-37x65", MATRIX(37, 65), F32, SPREAD),
@@ -44,6 +48,11 @@ static const test_case cases[] = {
     WIDTH("bf16", AK_BF16, 9, 4097),
     WIDTH("f32", AK_F32, 5, 16385),
     WIDTH("f16", AK_F16, 9, 131072),
+    BOTH_LARGE(65536, 1024, 1024),
+    BOTH_LARGE(16384, 4096, 256),
+    BOTH_LARGE(512, 131072, 8),
+    SOFTMAX("f32-1x131072", MATRIX(1, 131072), F32, SPREAD, TIMED),
+    SOFTMAX("f16-1x131072", MATRIX(1, 131072), SPREAD, TIMED),
 
     SOFTMAX("tiny-narrow", MATRIX(9, 5), .mask_dtype = AK_BOOL, TINY(0)),
     LOG_SOFTMAX("tiny-middle", MATRIX(2, 600), F32, .options.in_place = true, TINY(0)),

@@ -27,6 +27,7 @@ extern const case_suite forward_suite, features_suite, softmax_suite, edges_suit
 #define PACKED(heads, kv_heads, size) SHAPE(0, heads, kv_heads, 0, 0, size), .options.layout = LAYOUT_THD
 
 #define SLOW .flags = CASE_SLOW
+#define TIMED .flags = CASE_SLOW | CASE_TIMED
 /* For a memory checker, which is slow and must see the true end of each input. */
 #define TINY(more_flags) .flags = CASE_SLOW | (more_flags), .placement.unguarded_inputs = true
 #define CAUSAL .options.causal = true

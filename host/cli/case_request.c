@@ -68,3 +68,15 @@ void case_request_free(case_request *request)
     selection_free(&request->chosen);
     free(request->own_lengths);
 }
+
+exit_status list_cases(const command_line *line, const selection *chosen)
+{
+    if (line->json || line->junit || line->html) {
+        failure_set("--list runs nothing, so there is no report to write");
+        return complain(EXIT_BAD_INPUT);
+    }
+    for (size_t index = 0; index < chosen->count; index++) {
+        (void)puts(chosen->cases[index].name);
+    }
+    return EXIT_PASSED;
+}

@@ -44,6 +44,9 @@ static exit_status run_and_report(const invocation *call, const selection *chose
     if (line->junit && !check_write_junit(&report, line->junit)) {
         status = complain(if_unwritten);
     }
+    if (line->html && !check_write_html(&report, line->html)) {
+        status = complain(if_unwritten);
+    }
     free(report.results.items);
     return status;
 }
@@ -56,15 +59,8 @@ static exit_status check_selection(const invocation *call, const selection *chos
                     line->filter);
         return complain(EXIT_NOTHING_RAN);
     }
-    if (line->list && (line->json || line->junit)) {
-        failure_set("--list runs nothing, so there is no report to write");
-        return complain(EXIT_BAD_INPUT);
-    }
     if (line->list) {
-        for (size_t index = 0; index < chosen->count; index++) {
-            (void)puts(chosen->cases[index].name);
-        }
-        return EXIT_PASSED;
+        return list_cases(line, chosen);
     }
     fleet group;
     exit_status status =

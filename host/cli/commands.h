@@ -15,6 +15,9 @@ typedef struct invocation {
 
 exit_status command_devices(const invocation *call);
 exit_status command_check(const invocation *call);
+exit_status command_bench(const invocation *call);
+exit_status command_tune(const invocation *call);
+exit_status command_compare(const invocation *call);
 exit_status command_compute(const invocation *call);
 exit_status command_cache(const invocation *call);
 exit_status command_compile(const invocation *call);
@@ -37,5 +40,8 @@ typedef struct case_request {
 /* Call case_request_free in any event. */
 bool case_request_create(case_request *request, const command_line *line);
 void case_request_free(case_request *request);
+
+/* What --list does. */
+exit_status list_cases(const command_line *line, const selection *chosen);
 
 #endif

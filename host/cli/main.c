@@ -14,13 +14,24 @@ typedef struct command {
     const char *summary;
 } command;
 
+enum {
+    TIMED_GROUPS = GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
+                   GROUP_SCALE | GROUP_TIMING | GROUP_JSON
+};
+
 static const command commands[] = {
     {"devices", "", 0, GROUP_DEVICE | GROUP_JSON, command_devices,
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE |
-         GROUP_JSON | GROUP_JUNIT,
+         GROUP_JSON | GROUP_JUNIT | GROUP_HTML,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
+    {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
+     "Time the kernels against plain attention and the device's limits"},
+    {"tune", "", 0, TIMED_GROUPS | GROUP_TUNE, command_tune,
+     "Find the fastest variant and tiles for this device, and save them"},
+    {"compare", " OLD.json NEW.json", 2, GROUP_COMPARE | GROUP_JSON, command_compare,
+     "Show what changed beyond noise between two reports of bench"},
     {"compute", " attention|softmax|log-softmax IN.safetensors --out OUT.safetensors", 2,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_ATTENTION | GROUP_SCALE | GROUP_OUT | GROUP_JSON,
      command_compute, "Run one operation on your tensors; --device cpu is the reference"},
@@ -41,7 +52,7 @@ static void print_overview(FILE *stream)
     text_add(&out,
              "\n`attnkit COMMAND --help` lists its options, and `attnkit --version` the version.\n"
              "Exit status: 0 passed, 1 wrong numbers, 2 bad usage or input, 3 no device or\n"
-             "nothing ran, 4 a failed build, a timeout or a lost device.\n");
+             "nothing ran, 4 a failed build, a timeout or a lost device, 5 slower than a gate.\n");
     text_print(&out, stream);
 }
 
@@ -73,7 +84,7 @@ static void print_log(void *user, ak_log_level level, const char *message)
 /* Refuses a bad destination before any work is done, and keeps prose out of a piped file. */
 static bool check_destinations(const command_line *line, FILE **prose)
 {
-    const char *paths[] = {line->json, line->junit, line->out};
+    const char *paths[] = {line->json, line->junit, line->html, line->out};
     *prose = stdout;
     for (size_t index = 0; index < COUNT_OF(paths); index++) {
         if (!paths[index]) {

@@ -62,6 +62,20 @@ static const option options[] = {
     {"--json", "FILE", GROUP_JSON, false, parse_string, FIELD(json),
      "write a JSON report; - is standard output"},
     {"--junit", "FILE", GROUP_JUNIT, false, parse_string, FIELD(junit), "write a JUnit XML report"},
+    {"--html", "FILE", GROUP_HTML, false, parse_string, FIELD(html), "write a self-contained page"},
+    {"--repeats", "N", GROUP_TIMING, false, parse_repeats, FIELD(repeats),
+     "samples of each time (default 21, and fewer of slow calls)"},
+    {"--skip", "PART", GROUP_BENCH, false, parse_skips, FIELD(skips),
+     "baseline, ceilings or startup; may be repeated"},
+    {"--min-speedup", "X", GROUP_BENCH, false, parse_ratio, FIELD(min_speedup),
+     "exit with 5 when a case beats its baseline by less"},
+    {"--budget", "SECONDS", GROUP_TUNE, false, parse_budget, FIELD(budget_seconds),
+     "begin nothing new after this long (default 300)"},
+    {"--out", "FILE", GROUP_TUNE, false, parse_string, FIELD(out),
+     "save into this devices.json instead of the tuning file"},
+    {"--dry-run", NULL, GROUP_TUNE, false, parse_flag, FIELD(dry_run), "save nothing"},
+    {"--max-slowdown", "X", GROUP_COMPARE, false, parse_slowdown, FIELD(max_slowdown),
+     "exit with 5 when a case takes over X times as long, beyond noise"},
     {"--cache-dir", "DIR", GROUP_GENERAL, true, parse_string, FIELD(cache_dir),
      "where compiled programs are kept"},
     {"--verbose", NULL, GROUP_GENERAL, false, parse_flag, FIELD(verbose),
@@ -93,7 +107,8 @@ static bool apply(command_line *line, const option *row, const char *value)
         return FAIL("%s needs a value: %s %s", row->name, row->name, row->value_name);
     }
     uint64_t bit = UINT64_C(1) << (row - options);
-    if ((line->given & bit) && row->value_name && row->parse != parse_list) {
+    if ((line->given & bit) && row->value_name && row->parse != parse_list &&
+        row->parse != parse_skips) {
         return FAIL("%s is given twice", row->name);
     }
     line->given |= bit;

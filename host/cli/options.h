@@ -15,6 +15,11 @@ enum {
     GROUP_SHAPE = 1 << 4,
     GROUP_ATTENTION = 1 << 5,
     GROUP_SCALE = 1 << 6,
+    GROUP_HTML = 1 << 24,
+    GROUP_TIMING = 1 << 25,
+    GROUP_BENCH = 1 << 26,
+    GROUP_TUNE = 1 << 27,
+    GROUP_COMPARE = 1 << 28,
     GROUP_JSON = 1 << 7,
     GROUP_JUNIT = 1 << 8,
     GROUP_OUT = 1 << 9
@@ -36,6 +41,11 @@ typedef struct command_line {
     const char *device, *variant, *tunables, *cache_dir, *devices_file;
     const char *filter, *json, *junit, *out;
     text suites, disabled; /* comma-separated */
+    const char *html;
+    bool dry_run;
+    int repeats;
+    unsigned skips; /* SKIP_* */
+    double min_speedup, max_slowdown, budget_seconds;
     uint64_t seed;
     const char *profile, *out_dir;
     int64_t shape[4];

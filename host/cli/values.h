@@ -13,6 +13,11 @@ bool parse_count(const char *value, void *field);    /* optional_integer, at lea
 bool parse_offset(const char *value, void *field);   /* optional_integer */
 bool parse_real(const char *value, void *field);     /* optional_real */
 bool parse_positive(const char *value, void *field); /* float */
+bool parse_ratio(const char *value, void *field);    /* double, above 0 */
+bool parse_slowdown(const char *value, void *field); /* double, at least 1 */
+bool parse_budget(const char *value, void *field);   /* double, in seconds */
+bool parse_repeats(const char *value, void *field);  /* int */
+bool parse_skips(const char *value, void *field);    /* unsigned, added to */
 bool parse_shape(const char *value, void *field);    /* int64_t[4] */
 bool parse_window(const char *value, void *field);   /* problem_options */
 bool parse_dtype(const char *value, void *field);    /* ak_dtype */

@@ -36,6 +36,7 @@ void check_add_note(text *out, const case_result *item);
 
 void check_print(const check_report *report, bool every_case, FILE *stream);
 bool check_write_json(const check_report *report, const char *path);
+bool check_write_html(const check_report *report, const char *path);
 bool check_write_junit(const check_report *report, const char *path);
 
 #endif

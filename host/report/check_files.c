@@ -1,5 +1,6 @@
 #include "report/check.h"
 #include "report/json.h"
+#include "report/page.h"
 #include "support/system.h"
 
 static const char *or_null(const char *string)
@@ -46,7 +47,7 @@ static void append_case(cJSON *list, const check_report *report, const case_resu
     text_free(&command);
 }
 
-bool check_write_json(const check_report *report, const char *path)
+static cJSON *describe_report(const check_report *report)
 {
     cJSON *root = json_create_report("check");
     json_add_text(root, "verdict", case_status_name(check_verdict(report)));
@@ -66,7 +67,20 @@ bool check_write_json(const check_report *report, const char *path)
     for (size_t index = 0; index < report->results.count; index++) {
         append_case(cases, report, &report->results.items[index]);
     }
-    return json_write_report(root, path);
+    return root;
+}
+
+bool check_write_json(const check_report *report, const char *path)
+{
+    return json_write_report(describe_report(report), path);
+}
+
+bool check_write_html(const check_report *report, const char *path)
+{
+    cJSON *root = describe_report(report);
+    bool written = page_write(root, path);
+    cJSON_Delete(root);
+    return written;
 }
 
 static void add_attribute(text *xml, const char *key, const char *value)

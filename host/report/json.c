@@ -6,6 +6,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -95,6 +96,28 @@ void json_add_cache(cJSON *report, const ak_cache_info *cache)
     json_add_count(object, "entries", cache->entry_count);
     json_add_count(object, "size_bytes", cache->size_bytes);
     json_add_count(object, "max_bytes", cache->max_bytes);
+}
+
+const cJSON *json_at(const cJSON *object, const char *key)
+{
+    return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;
+}
+
+const char *json_text_at(const cJSON *object, const char *key)
+{
+    const char *value = cJSON_GetStringValue(json_at(object, key));
+    return value ? value : "";
+}
+
+bool json_text_is(const cJSON *object, const char *key, const char *value)
+{
+    return strcmp(json_text_at(object, key), value) == 0;
+}
+
+double json_real_at(const cJSON *object, const char *key)
+{
+    const cJSON *item = json_at(object, key);
+    return cJSON_IsRaw(item) ? strtod(item->valuestring, NULL) : cJSON_GetNumberValue(item);
 }
 
 bool json_write_report(cJSON *report, const char *path)

@@ -21,6 +21,12 @@ cJSON *json_append_object(cJSON *list);
 cJSON *json_append_device(cJSON *list, const ak_device_info *info);
 void json_add_cache(cJSON *report, const ak_cache_info *cache);
 
+/* Reading. What is absent or of another type gives NULL, "" or NaN, and `object` may be NULL. */
+const cJSON *json_at(const cJSON *object, const char *key);
+const char *json_text_at(const cJSON *object, const char *key);
+bool json_text_is(const cJSON *object, const char *key, const char *value);
+double json_real_at(const cJSON *object, const char *key);
+
 /* Writes atomically, and frees the report. */
 bool json_write_report(cJSON *report, const char *path);
 

@@ -46,6 +46,16 @@ bool target_runs(const target *where, ak_operation id)
     return !where->off_reason && (where->operations >> id & 1U);
 }
 
+bool fleet_device_has_target(const fleet *group, const fleet_device *member)
+{
+    for (size_t index = 0; index < group->target_count; index++) {
+        if (group->targets[index].on == member && !group->targets[index].off_reason) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void add_target(fleet *group, fleet_device *member, ak_operation id,
                        const ak_variant_info *variant)
 {

@@ -48,6 +48,9 @@ void fleet_close_device(fleet_device *member);
 
 void fleet_free(fleet *group);
 
+/* Whether the device can run any of the variants asked for. */
+bool fleet_device_has_target(const fleet *group, const fleet_device *member);
+
 bool target_runs(const target *where, ak_operation id);
 bool device_is_software(const ak_device_info *info);
 

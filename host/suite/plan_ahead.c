@@ -11,7 +11,17 @@ typedef struct planning_job {
     size_t count;
 } planning_job;
 
-/* The device keeps the programs. A failure is met again, and reported, when the case runs. */
+void plan_case_ahead(const test_case *sized, ak_device *device, const ak_plan_options *options)
+{
+    problem subject;
+    ak_plan *plan = NULL;
+    if (case_define(sized, &subject) &&
+        subject.operation->plan(&subject, device, options, &plan) == AK_OK) {
+        ak_plan_destroy(plan);
+    }
+    problem_free(&subject);
+}
+
 static void plan_one(void *user, size_t task)
 {
     const planning_job *job = user;
@@ -27,13 +37,7 @@ static void plan_one(void *user, size_t task)
     }
     test_case sized = case_sized_for(which->row, device_is_software(&where->on->info));
     ak_plan_options options = plan_options_for(&sized, where, job->settings);
-    problem subject;
-    ak_plan *plan = NULL;
-    if (case_define(&sized, &subject) &&
-        kind->plan(&subject, where->on->device, &options, &plan) == AK_OK) {
-        ak_plan_destroy(plan);
-    }
-    problem_free(&subject);
+    plan_case_ahead(&sized, where->on->device, &options);
 }
 
 void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings)

@@ -32,6 +32,9 @@ result_list run_cases(const selection *chosen, fleet *group, const run_settings 
 ak_plan_options plan_options_for(const test_case *row, const target *where,
                                  const run_settings *settings);
 
+/* The device keeps the programs. A failure is met again, and reported, when the case runs. */
+void plan_case_ahead(const test_case *sized, ak_device *device, const ak_plan_options *options);
+
 /* Builds the programs that the cases need, on every core, so that no case waits for a compiler. */
 void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings);
 

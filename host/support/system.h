@@ -15,6 +15,24 @@ bool system_is_terminal(FILE *stream);
 /* Calls `task` once for each index below `count`, on every core, and returns when all are done. */
 void system_run_parallel(size_t count, void (*task)(void *user, size_t index), void *user);
 
+#if defined(_WIN32)
+#define CLBLAST_LIBRARY "clblast.dll"
+#define OPENCL_LIBRARY "OpenCL.dll"
+#elif defined(__APPLE__)
+#define CLBLAST_LIBRARY "libclblast.dylib"
+#define OPENCL_LIBRARY "/System/Library/Frameworks/OpenCL.framework/OpenCL"
+#else
+#define CLBLAST_LIBRARY "libclblast.so.1"
+#define OPENCL_LIBRARY "libOpenCL.so.1"
+#endif
+
+/* Loads a library for good, and stores one of its functions in the pointer at `function`. */
+bool system_find_function(const char *library, const char *symbol, void *function);
+
+/* A new directory that only this user can enter. Only an empty one can be removed. */
+bool system_make_temporary_directory(char *path, size_t capacity);
+void system_remove_directory(const char *path);
+
 /* Opens a regular file for reading. On failure: NULL, and the cause without the file's name. */
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);

@@ -6,6 +6,7 @@
 
 #include "support/text.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -75,6 +76,27 @@ void system_run_parallel(size_t count, void (*task)(void *user, size_t index), v
     while (started > 0) {
         (void)pthread_join(threads[--started], NULL);
     }
+}
+
+bool system_find_function(const char *library, const char *symbol, void *function)
+{
+    void *handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+    void *address = handle ? dlsym(handle, symbol) : NULL;
+    memcpy(function, (const void *)&address, sizeof address);
+    return address || FAIL("%s", dlerror());
+}
+
+bool system_make_temporary_directory(char *path, size_t capacity)
+{
+    const char *parent = getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/tmp";
+    (void)snprintf(path, capacity, "%s/attnkit-XXXXXX", parent);
+    return mkdtemp(path) || FAIL("cannot make a directory in %s: %s", parent, strerror(errno));
+}
+
+void system_remove_directory(const char *path)
+{
+    (void)rmdir(path);
 }
 
 FILE *system_open_file(const char *path, uint64_t *size_bytes)

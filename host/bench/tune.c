@@ -1,0 +1,216 @@
+#include "bench/tune.h"
+
+#include "support/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void give_up(tuned_class *tuned, exit_status status)
+{
+    tuned->status = status;
+    (void)snprintf(tuned->reason, sizeof tuned->reason, "%s", failure_message());
+}
+
+static void add_candidates(tuned_class *tuned, uint32_t count, const tune_settings *settings)
+{
+    for (uint32_t index = 0; index < count; index++) {
+        ak_plan_options options = {.struct_size = sizeof options};
+        (void)ak_candidate_list_get_options(tuned->list, index, &options);
+        bool is_baseline = index == 0 && strcmp(options.variant, "portable") == 0;
+        bool is_wanted = !settings->variant || strcmp(options.variant, settings->variant) == 0;
+        if (is_baseline || is_wanted) {
+            tuning_class_add_candidate(&tuned->group, &options);
+        }
+    }
+    if (settings->run.tunables) {
+        ak_plan_options own = {.struct_size = sizeof own,
+                               .variant = settings->variant,
+                               .tunables = settings->run.tunables};
+        tuning_class_add_candidate(&tuned->group, &own);
+    }
+}
+
+static ak_status plan_case(const test_case *row, ak_device *device, const ak_plan_options *options,
+                           ak_plan **plan)
+{
+    problem subject;
+    ak_status status =
+        case_define(row, &subject)
+            ? noting_failure(subject.operation->plan(&subject, device, options, plan))
+            : AK_ERROR_INVALID;
+    problem_free(&subject);
+    return status;
+}
+
+typedef struct sorting_job {
+    device_tuning *tuning;
+    const tune_settings *settings;
+} sorting_job;
+
+/* Names the class of one case, which takes the plan that the library would choose now. */
+static void classify(void *user, size_t index)
+{
+    const sorting_job *job = user;
+    tuned_class *tuned = &job->tuning->classes[index];
+    if (system_seconds() >= job->settings->deadline) {
+        failure_set("the budget ran out");
+        give_up(tuned, EXIT_NOTHING_RAN);
+        return;
+    }
+    ak_plan *plan = NULL;
+    ak_plan_info chosen = {.struct_size = sizeof chosen};
+    ak_candidate_list_info listed = {.struct_size = sizeof listed};
+    ak_status status = plan_case(&tuned->group.cases[0], job->tuning->on->device, NULL, &plan);
+    status =
+        status == AK_OK ? noting_failure(ak_candidate_list_create(plan, &tuned->list)) : status;
+    if (status == AK_OK) {
+        (void)ak_plan_get_info(plan, &chosen);
+        (void)ak_candidate_list_get_info(tuned->list, &listed);
+        (void)snprintf(tuned->default_variant, sizeof tuned->default_variant, "%s", chosen.variant);
+        tuned->group.name = listed.class_name;
+        add_candidates(tuned, listed.count, job->settings);
+    } else {
+        give_up(tuned, exit_status_of(status));
+    }
+    ak_plan_destroy(plan);
+}
+
+static void tuned_class_free(tuned_class *tuned)
+{
+    ak_candidate_list_destroy(tuned->list);
+    free(tuned->group.cases);
+    free(tuned->group.candidates);
+}
+
+static void merge_equal_classes(device_tuning *tuning)
+{
+    size_t kept_count = 0;
+    for (size_t index = 0; index < tuning->class_count; index++) {
+        tuned_class *next = &tuning->classes[index];
+        tuned_class *equal = tuning->classes;
+        while (equal < tuning->classes + kept_count &&
+               strcmp(equal->group.name, next->group.name) != 0) {
+            equal++;
+        }
+        if (equal == tuning->classes + kept_count) {
+            tuning->classes[kept_count++] = *next;
+            continue;
+        }
+        tuning_class *group = &equal->group;
+        group->cases = reallocate(group->cases, group->case_count + 1, sizeof *group->cases);
+        group->cases[group->case_count++] = next->group.cases[0];
+        tuned_class_free(next);
+    }
+    tuning->class_count = kept_count;
+}
+
+/* A pick among those tried could be far slower than what the library does without it. The list
+ * has that choice among its first few: each variant as built in, then as already tuned. */
+static bool missed_the_default(const tuned_class *tuned)
+{
+    size_t tried_count = 0;
+    for (size_t index = 0; index < tuned->group.candidate_count; index++) {
+        const candidate *entry = &tuned->group.candidates[index];
+        if (strcmp(entry->options.variant, tuned->default_variant) != 0) {
+            continue;
+        }
+        if (entry->ran_out_of_time) {
+            return tried_count < 2;
+        }
+        tried_count++;
+    }
+    return false;
+}
+
+void tuned_class_decide(tuned_class *tuned)
+{
+    static const exit_status by_verdict[STATUS_COUNT] = {EXIT_NOTHING_RAN, EXIT_WRONG_NUMBERS,
+                                                         EXIT_NOTHING_RAN, EXIT_BROKE_DOWN};
+    if (missed_the_default(tuned)) {
+        failure_set("the budget ran out before the library's present choice was tried");
+        give_up(tuned, EXIT_NOTHING_RAN);
+        return;
+    }
+    tuned->pick = tuning_class_pick(&tuned->group);
+    exit_status status = EXIT_NOTHING_RAN;
+    for (size_t index = 0; index < tuned->group.candidate_count; index++) {
+        const outcome *verdict = &tuned->group.candidates[index].verdict;
+        status = status == EXIT_NOTHING_RAN ? by_verdict[verdict->status] : status;
+        if (verdict->cause == AK_ERROR_INVALID) { /* only the user's own tunables can be */
+            failure_set("%s", verdict->message);
+            tuned->pick = NULL;
+            status = EXIT_BAD_INPUT;
+            break;
+        }
+    }
+    if (!tuned->pick) {
+        give_up(tuned, status);
+    }
+}
+
+static void save_pick(tuned_class *tuned, ak_device *device, const char *path)
+{
+    ak_plan *plan = NULL;
+    ak_status status = plan_case(&tuned->group.cases[0], device, &tuned->pick->options, &plan);
+    status = status == AK_OK ? noting_failure(ak_tuning_save(plan, path)) : status;
+    tuned->is_saved = status == AK_OK;
+    if (status != AK_OK) {
+        give_up(tuned, exit_status_of(status));
+    }
+    ak_plan_destroy(plan);
+}
+
+static void run_class(tuned_class *tuned, stopwatch *watch, const tune_settings *settings)
+{
+    if (system_seconds() >= settings->deadline) {
+        tuned->group.candidate_count = 0;
+        failure_set("the budget ran out");
+        give_up(tuned, EXIT_NOTHING_RAN);
+        return;
+    }
+    tuning_class_run(&tuned->group, watch, &settings->run, settings->deadline);
+    tuned_class_decide(tuned);
+    if (tuned->pick && settings->path) {
+        save_pick(tuned, watch->on->device, settings->path);
+    }
+}
+
+device_tuning tune_device(ak_context *context, fleet_device *on, const selection *chosen,
+                          const tune_settings *settings)
+{
+    device_tuning tuning = {on, allocate(chosen->count, sizeof(tuned_class)), chosen->count};
+    stopwatch watch = {0};
+    ak_status status = fleet_open_device(context, on);
+    status = status == AK_OK ? stopwatch_open(&watch, on, settings->repeats) : status;
+    for (size_t index = 0; index < chosen->count; index++) {
+        tuned_class *tuned = &tuning.classes[index];
+        tuned->group = (tuning_class){.name = chosen->cases[index].name,
+                                      .cases = allocate(1, sizeof(test_case)),
+                                      .case_count = 1};
+        tuned->group.cases[0] =
+            case_sized_for(chosen->cases[index].row, device_is_software(&on->info));
+        if (status != AK_OK) {
+            give_up(tuned, exit_status_of(status));
+        }
+    }
+    if (status == AK_OK) {
+        system_run_parallel(chosen->count, classify, &(sorting_job){&tuning, settings});
+        merge_equal_classes(&tuning);
+    }
+    for (size_t index = 0; index < tuning.class_count; index++) {
+        if (tuning.classes[index].list) {
+            run_class(&tuning.classes[index], &watch, settings);
+        }
+    }
+    stopwatch_close(&watch);
+    fleet_close_device(on);
+    return tuning;
+}
+
+void device_tuning_free(device_tuning *tuning)
+{
+    for (size_t index = 0; index < tuning->class_count; index++) {
+        tuned_class_free(&tuning->classes[index]);
+    }
+    free(tuning->classes);
+}

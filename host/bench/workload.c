@@ -1,0 +1,102 @@
+#include "bench/workload.h"
+
+#include "operation/attention.h"
+
+#include <string.h>
+
+enum {
+    MAX_DECODE_QUERIES = 16,
+    RAGGED_QUERIES = 333,
+    RAGGED_CACHE_KEYS = 1999
+};
+
+static double count_attention(const problem *subject)
+{
+    attention_sizes sizes = attention_sizes_of(subject);
+    double pairs = 0;
+    for (int64_t index = 0; index < sizes.batch; index++) {
+        sequence within = attention_sequence(subject, index);
+        for (int64_t query = 0; query < within.q_len; query++) {
+            key_range keys = attention_visible_keys(subject, &within, query);
+            pairs += keys.end > keys.first ? (double)(keys.end - keys.first) : 0;
+        }
+    }
+    return 2 * pairs * (double)(sizes.head_count * (sizes.head_size + sizes.value_head_size));
+}
+
+static void cap(int64_t *size, int64_t most)
+{
+    *size = *size < most ? *size : most;
+}
+
+static void sharpen_attention(test_case *row)
+{
+    case_shape *shape = &row->shape;
+    bool decodes = shape->q_len <= MAX_DECODE_QUERIES;
+    row->q = (pattern){.kind = PATTERN_NEEDLES};
+    if (row->q_lens.count > 0 || row->kv_lens.count > 0 || row->options.kv_len.set) {
+        return;
+    }
+    cap(&shape->batch, 2);
+    cap(&shape->q_len, RAGGED_QUERIES);
+    cap(&shape->kv_len, decodes ? RAGGED_CACHE_KEYS : RAGGED_QUERIES);
+    if (!decodes) {
+        shape->head_count /= shape->kv_head_count;
+        shape->kv_head_count = 1;
+    }
+}
+
+static void sharpen_softmax(test_case *row)
+{
+    cap(&row->shape.q_len, 3);
+    row->shape.kv_len -= row->shape.kv_len > 2 && row->shape.kv_len % 2 == 0;
+}
+
+/* Ends with the row for every other operation. */
+static const workload workloads[] = {
+    {AK_OP_ATTENTION, count_attention, sharpen_attention, baseline_open_attention},
+    {AK_OP_SOFTMAX, NULL, sharpen_softmax, NULL},
+    {0, NULL, NULL, NULL},
+};
+
+const workload *workload_of(const operation *kind)
+{
+    const workload *row = workloads;
+    while (row->id && row->id != kind->id) {
+        row++;
+    }
+    return row;
+}
+
+uint64_t workload_bytes(const problem *subject)
+{
+    uint64_t total = 0;
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        total += subject->tensors[slot].size_bytes;
+    }
+    return total;
+}
+
+uint64_t workload_essential_bytes(const problem *subject)
+{
+    uint64_t total = 0;
+    for (int slot = 0; slot < subject->operation->slot_count; slot++) {
+        const slot_spec *spec = &subject->operation->slots[slot];
+        bool is_result = (spec->flags & SLOT_OUTPUT) && strcmp(spec->name, "lse") != 0;
+        if ((spec->flags & SLOT_REQUIRED) || (is_result && !subject->options.in_place)) {
+            total += subject->tensors[slot].size_bytes;
+        }
+    }
+    return total;
+}
+
+bool case_can_be_timed(const test_case *row)
+{
+    return !row->spoil && !row->placement.row_stride &&
+           !(row->flags & (CASE_GROWING | CASE_DECIMAL_COMMA));
+}
+
+bool variant_uses_matrix_units(const char *variant)
+{
+    return strcmp(variant, "matrix") == 0 || strcmp(variant, "wmma") == 0;
+}

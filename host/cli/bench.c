@@ -1,0 +1,62 @@
+#include "report/bench.h"
+#include "cli/timed.h"
+
+#include <stdlib.h>
+
+/* An error outranks a failure, and when nothing passed the whole is a skip. */
+static exit_status judge(const device_bench *benches, size_t count, const command_line *line)
+{
+    const bench_row *examples[STATUS_COUNT] = {0};
+    for (const device_bench *bench = benches; bench < benches + count; bench++) {
+        for (const bench_row *row = bench->rows; row < bench->rows + bench->row_count; row++) {
+            examples[row->checked.status] = row;
+        }
+    }
+    const bench_row *bad = examples[STATUS_ERROR] ? examples[STATUS_ERROR] : examples[STATUS_FAIL];
+    if (bad) {
+        failure_set("%s: %s", bad->which->name, bad->checked.message);
+        if (bad->checked.cause == AK_ERROR_INVALID && line->tunables) {
+            return EXIT_BAD_INPUT;
+        }
+        return bad->checked.status == STATUS_FAIL ? EXIT_WRONG_NUMBERS : EXIT_BROKE_DOWN;
+    }
+    if (!examples[STATUS_PASS]) {
+        failure_set("every case was skipped");
+        return EXIT_NOTHING_RAN;
+    }
+    return line->min_speedup > 0 ? bench_gate(benches, count, line->min_speedup) : EXIT_PASSED;
+}
+
+static exit_status run_benches(const invocation *call, const selection *chosen, fleet *group,
+                               cJSON *report)
+{
+    const command_line *line = call->line;
+    bench_settings settings = {.run = run_settings_of(call),
+                               .variant = line->variant,
+                               .repeats = line->repeats,
+                               .skips = line->skips};
+    device_bench *benches = allocate(group->device_count, sizeof *benches);
+    size_t count = 0;
+    for (fleet_device *on = group->devices; on < group->devices + group->device_count; on++) {
+        if (fleet_device_has_target(group, on)) {
+            benches[count] = bench_device(call->context, on, chosen, &settings);
+            bench_add_to_report(report, &benches[count++], line->program,
+                                text_string(&line->rerun));
+        }
+    }
+    exit_status status = judge(benches, count, line);
+    for (size_t index = 0; index < count; index++) {
+        free(benches[index].rows);
+    }
+    free(benches);
+    return status;
+}
+
+exit_status command_bench(const invocation *call)
+{
+    if (call->line->min_speedup > 0 && (call->line->skips & SKIP_BASELINE)) {
+        failure_set("--min-speedup needs the baseline, which --skip leaves out");
+        return complain(EXIT_BAD_INPUT);
+    }
+    return run_timed_command(call, "bench", run_benches, bench_print);
+}

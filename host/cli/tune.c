@@ -1,0 +1,115 @@
+#include "bench/workload.h"
+#include "cli/timed.h"
+#include "report/bench.h"
+#include "support/system.h"
+
+#include <string.h>
+
+static const double default_budget_seconds = 300;
+static const uint64_t max_problem_bytes = UINT64_C(2) << 30;
+
+static bool check_sizes(const selection *chosen)
+{
+    bool fits = true;
+    for (size_t index = 0; index < chosen->count && fits; index++) {
+        problem subject;
+        fits = case_define(chosen->cases[index].row, &subject) &&
+               (workload_bytes(&subject) <= max_problem_bytes ||
+                FAIL("%s has %.1f GiB of tensors, and tune takes up to 2; a smaller batch or fewer "
+                     "heads tune the same class",
+                     chosen->cases[index].name, (double)workload_bytes(&subject) / 0x1p30));
+        problem_free(&subject);
+    }
+    return fits;
+}
+
+/* A file that could not take the results is refused before any time is spent on them. */
+static bool check_destination(const char *path)
+{
+    uint64_t size_bytes = 0;
+    if (strcmp(path, "-") == 0) {
+        return FAIL("--out needs a file, because the results are merged with what it holds");
+    }
+    FILE *file = system_open_file(path, &size_bytes);
+    if (!file) {
+        return true;
+    }
+    (void)fclose(file);
+    ak_context *context = NULL;
+    ak_context_params params = {.struct_size = sizeof params,
+                                .flags = AK_CONTEXT_NO_CACHE | AK_CONTEXT_NO_TUNING_FILE,
+                                .devices_file = path};
+    bool is_valid = ak_context_create(&params, &context) == AK_OK ||
+                    FAIL("%s (so no tuning can be added to it)", ak_last_error());
+    ak_context_destroy(context);
+    return is_valid && system_can_write(path);
+}
+
+/* A class that the budget did not reach is no failure, as long as another was tuned. */
+static void judge(const device_tuning *tuning, exit_status *status, text *complaint)
+{
+    for (size_t index = 0; index < tuning->class_count; index++) {
+        const tuned_class *tuned = &tuning->classes[index];
+        bool is_unreached = tuned->status == EXIT_NOTHING_RAN && strstr(tuned->reason, "budget");
+        bool has_failed = complaint->length > 0;
+        if (!has_failed && !is_unreached) {
+            *status = tuned->status;
+        }
+        if (!has_failed && !is_unreached && tuned->status != EXIT_PASSED) {
+            text_add(complaint, "%s on %s: %s", tuned->group.name, tuning->on->info.id,
+                     tuned->reason);
+        }
+    }
+}
+
+static exit_status run_tunings(const invocation *call, const selection *chosen, fleet *group,
+                               cJSON *report)
+{
+    const command_line *line = call->line;
+    char usual_path[4096];
+    tune_settings settings = {.run = run_settings_of(call),
+                              .variant = line->variant,
+                              .repeats = line->repeats,
+                              .deadline = system_seconds() + (line->budget_seconds > 0
+                                                                  ? line->budget_seconds
+                                                                  : default_budget_seconds),
+                              .path = line->out ? line->out : usual_path};
+    if (line->dry_run) {
+        settings.path = NULL;
+    } else if ((!line->out &&
+                noting_failure(ak_tuning_get_path(usual_path, sizeof usual_path)) != AK_OK) ||
+               !check_destination(settings.path)) {
+        return EXIT_BAD_INPUT;
+    }
+    if (settings.path && line->json && system_same_file(settings.path, line->json)) {
+        failure_set("--json would replace the tuning file %s", settings.path);
+        return EXIT_BAD_INPUT;
+    }
+    if (!check_sizes(chosen)) {
+        return EXIT_BAD_INPUT;
+    }
+    json_add_text(report, "tuning_file", settings.path);
+    exit_status status = EXIT_NOTHING_RAN;
+    text complaint = {0};
+    for (fleet_device *on = group->devices; on < group->devices + group->device_count; on++) {
+        if (fleet_device_has_target(group, on)) {
+            device_tuning tuning = tune_device(call->context, on, chosen, &settings);
+            tuning_add_to_report(report, &tuning);
+            judge(&tuning, &status, &complaint);
+            device_tuning_free(&tuning);
+        }
+    }
+    failure_set("%s", complaint.length ? text_string(&complaint)
+                                       : "the budget ran out before anything was tuned");
+    text_free(&complaint);
+    return status;
+}
+
+exit_status command_tune(const invocation *call)
+{
+    if (call->line->dry_run && call->line->out) {
+        failure_set("--dry-run saves nothing, so it cannot go with --out");
+        return complain(EXIT_BAD_INPUT);
+    }
+    return run_timed_command(call, "tune", run_tunings, tuning_print);
+}

@@ -1,0 +1,215 @@
+#include "report/bench.h"
+
+#include <math.h>
+
+static const char *const ceiling_names[CEILING_COUNT] = {
+    [AK_CEILING_BANDWIDTH] = "bandwidth", [AK_CEILING_F32] = "f32", [AK_CEILING_MATRIX] = "matrix"};
+
+static void add_optional_text(cJSON *object, const char *key, const char *value)
+{
+    json_add_text(object, key, value && *value ? value : NULL);
+}
+
+static cJSON *list_of(cJSON *report, const char *key)
+{
+    cJSON *list = cJSON_GetObjectItemCaseSensitive(report, key);
+    return list ? list : cJSON_AddArrayToObject(report, key);
+}
+
+static cJSON *append_item(cJSON *list, const char *name, const ak_device_info *device)
+{
+    cJSON *object = json_append_object(list);
+    json_add_text(object, "name", name);
+    json_add_text(object, "backend", device_backend(device));
+    json_add_text(object, "device", device->name);
+    json_add_text(object, "selector", device->id);
+    cJSON_AddBoolToObject(object, "software", device_is_software(device));
+    return object;
+}
+
+static void add_timing(cJSON *object, const timing *time)
+{
+    json_add_real(object, "ms", time->ms);
+    json_add_real(object, "spread", time->spread);
+    json_add_real(object, "min_ms", time->min_ms);
+    json_add_real(object, "max_ms", time->max_ms);
+    json_add_count(object, "samples", time->sample_count);
+    json_add_count(object, "calls_per_sample", time->calls_per_sample);
+}
+
+static void add_ceilings(cJSON *device, const device_bench *bench)
+{
+    cJSON *all = cJSON_AddObjectToObject(device, "ceilings");
+    for (ak_ceiling_kind kind = AK_CEILING_BANDWIDTH; kind <= AK_CEILING_MATRIX; kind++) {
+        const ceiling_outcome *outcome = &bench->ceilings[kind];
+        bool moves = kind == AK_CEILING_BANDWIDTH;
+        cJSON *object = cJSON_AddObjectToObject(all, ceiling_names[kind]);
+        json_add_real(object, moves ? "gigabytes_per_second" : "tflops",
+                      outcome->per_second / (moves ? 1e9 : 1e12));
+        json_add_real(object, "spread", outcome->spread);
+        add_optional_text(object, "reason", outcome->reason);
+    }
+}
+
+static void add_startup_run(cJSON *parent, const char *key, const startup_run *run)
+{
+    cJSON *object = cJSON_AddObjectToObject(parent, key);
+    json_add_real(object, "ms", run->open_ms + run->plan_ms + run->first_call_ms);
+    json_add_real(object, "open_ms", run->open_ms);
+    json_add_real(object, "plan_ms", run->plan_ms);
+    json_add_real(object, "first_call_ms", run->first_call_ms);
+    json_add_count(object, "compiled", run->compiled_count);
+}
+
+static void add_startup(cJSON *device, const device_bench *bench)
+{
+    cJSON *object = cJSON_AddObjectToObject(device, "startup");
+    if (!bench->startup_case) {
+        json_add_text(object, "reason",
+                      bench->startup_trouble[0] ? bench->startup_trouble : "skipped");
+        return;
+    }
+    json_add_text(object, "case", bench->startup_case);
+    add_startup_run(object, "cold", &bench->started.cold);
+    add_startup_run(object, "warm", &bench->started.warm);
+    json_add_text(object, "driver_cache", bench->started.driver_cache);
+    json_add_text(object, "driver_cache_switch", bench->started.driver_cache_switch);
+}
+
+static void add_problem(cJSON *object, const test_case *row)
+{
+    const problem_options *options = &row->options;
+    const case_shape *shape = &row->shape;
+    static const char *const layouts[] = {"bhsd", "bshd", "thd"};
+    cJSON *about = cJSON_AddObjectToObject(object, "problem");
+    json_add_text(about, "operation", row->builder->operation->name);
+    json_add_text(about, "dtype", ak_dtype_name(case_dtype(row, 0)));
+    json_add_text(about, "k_dtype", ak_dtype_name(case_dtype(row, row->k_dtype)));
+    json_add_text(about, "v_dtype", ak_dtype_name(case_dtype(row, row->v_dtype)));
+    json_add_count(about, "batch", (uint64_t)shape->batch);
+    json_add_count(about, "heads", (uint64_t)shape->head_count);
+    json_add_count(about, "kv_heads", (uint64_t)shape->kv_head_count);
+    json_add_count(about, "q_len", (uint64_t)shape->q_len);
+    json_add_count(about, "kv_len", (uint64_t)shape->kv_len);
+    json_add_count(about, "head_size", (uint64_t)shape->head_size);
+    json_add_text(about, "layout", layouts[options->layout]);
+    cJSON_AddBoolToObject(about, "causal", options->causal);
+    json_add_real(about, "offset", options->offset.set ? (double)options->offset.value : NAN);
+    json_add_real(about, "window_left",
+                  options->window_left.set ? (double)options->window_left.value : NAN);
+    json_add_real(about, "window_right",
+                  options->window_right.set ? (double)options->window_right.value : NAN);
+    json_add_real(about, "scale", options->scale.set ? options->scale.value : NAN);
+    json_add_real(about, "softcap", options->softcap > 0 ? options->softcap : NAN);
+}
+
+static void add_baseline(cJSON *object, const bench_row *row)
+{
+    const baseline_outcome *plain = &row->plain;
+    json_add_real(object, "speedup", plain->time.ms / row->time.ms);
+    if (plain->status == BASELINE_NONE) {
+        cJSON_AddNullToObject(object, "baseline");
+        return;
+    }
+    cJSON *about = cJSON_AddObjectToObject(object, "baseline");
+    add_optional_text(about, "name", plain->name);
+    json_add_text(about, "status", baseline_status_name(plain->status));
+    add_optional_text(about, "reason", plain->reason);
+    add_timing(about, &plain->time);
+    json_add_real(about, "peak_bytes", plain->peak_bytes ? (double)plain->peak_bytes : NAN);
+}
+
+static void add_figures(cJSON *object, const device_bench *bench, const bench_row *row)
+{
+    ak_ceiling_kind bound = AK_CEILING_BANDWIDTH;
+    double share = bench_ceiling_share(bench, row, &bound);
+    json_add_real(object, "limit_fraction", row->checked.worst_fraction);
+    json_add_real(object, "operations", row->operation_count);
+    json_add_count(object, "bytes", row->moved_bytes);
+    json_add_real(object, "tflops",
+                  row->operation_count > 0 ? row->operation_count / row->time.ms / 1e9 : NAN);
+    json_add_real(object, "gigabytes_per_second", (double)row->moved_bytes / row->time.ms / 1e6);
+    json_add_text(object, "ceiling", isfinite(share) ? ceiling_names[bound] : NULL);
+    json_add_real(object, "ceiling_fraction", share);
+    json_add_count(object, "essential_bytes", row->essential_bytes);
+    json_add_count(object, "peak_bytes", row->peak_bytes);
+    json_add_real(object, "record_us", row->host.record_us);
+    json_add_real(object, "latency_ms", row->host.latency_ms);
+    json_add_count(object, "input_copies", row->input_copies);
+    cJSON_AddBoolToObject(object, "steady_clocks", row->clocks_were_steady);
+    add_baseline(object, row);
+}
+
+static void add_command(cJSON *object, const char *program, const char *rerun_arguments)
+{
+    const char *variant = json_text_at(object, "variant");
+    text command = {0};
+    text_add_shell_word(&command, program);
+    text_add(&command, " check --device %s%s%s --filter", json_text_at(object, "selector"),
+             *variant ? " --variant " : "", variant);
+    text_add_shell_word(&command, json_text_at(object, "name"));
+    text_add(&command, "%s", rerun_arguments);
+    json_add_text(object, "reproduce", text_string(&command) + 1);
+    text_free(&command);
+}
+
+void bench_add_to_report(cJSON *report, const device_bench *bench, const char *program,
+                         const char *rerun_arguments)
+{
+    const ak_device_info *info = &bench->on->info;
+    cJSON *device = json_append_device(list_of(report, "devices"), info);
+    add_ceilings(device, bench);
+    add_startup(device, bench);
+    for (const bench_row *row = bench->rows; row < bench->rows + bench->row_count; row++) {
+        case_status status = row->checked.status;
+        cJSON *object = append_item(list_of(report, "cases"), row->which->name, info);
+        add_optional_text(object, "variant", row->variant);
+        add_optional_text(object, "tunables", row->tunables);
+        add_optional_text(object, "passed_over", row->passed_over);
+        json_add_text(object, "status", case_status_name(status));
+        add_optional_text(object, "reason", row->checked.message);
+        cJSON_AddBoolToObject(object, "reduced",
+                              case_is_reduced(row->which->row, device_is_software(info)));
+        add_problem(object, &row->sized);
+        add_timing(object, &row->time);
+        if (status == STATUS_PASS) {
+            add_figures(object, bench, row);
+        } else if (status != STATUS_SKIP) {
+            add_command(object, program, rerun_arguments);
+        }
+    }
+}
+
+static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_info *device)
+{
+    const tuning_class *group = &tuned->group;
+    cJSON *object = append_item(list_of(report, "classes"), group->name, device);
+    cJSON *timed = cJSON_AddArrayToObject(object, "timed_on");
+    for (size_t index = 0; index < group->timed_case_count; index++) {
+        cJSON_AddItemToArray(timed, cJSON_CreateString(group->cases[index].name));
+    }
+    json_add_text(object, "variant", tuned->pick ? tuned->pick->options.variant : NULL);
+    json_add_text(object, "tunables", tuned->pick ? tuned->pick->options.tunables : NULL);
+    cJSON_AddBoolToObject(object, "saved", tuned->is_saved);
+    add_optional_text(object, "reason", tuned->reason);
+    cJSON *cases = list_of(report, "cases");
+    for (size_t index = 0; index < group->candidate_count; index++) {
+        const candidate *entry = &group->candidates[index];
+        cJSON *item = append_item(cases, group->name, device);
+        json_add_text(item, "variant", entry->options.variant);
+        json_add_text(item, "tunables", entry->options.tunables);
+        json_add_text(item, "status", case_status_name(entry->verdict.status));
+        json_add_real(item, "ms", entry->time.ms);
+        json_add_real(item, "spread", entry->time.spread);
+        cJSON_AddBoolToObject(item, "picked", entry == tuned->pick);
+        add_optional_text(item, "reason", entry->verdict.message);
+    }
+}
+
+void tuning_add_to_report(cJSON *report, const device_tuning *tuning)
+{
+    json_append_device(list_of(report, "devices"), &tuning->on->info);
+    for (size_t index = 0; index < tuning->class_count; index++) {
+        add_class(report, &tuning->classes[index], &tuning->on->info);
+    }
+}

@@ -1,0 +1,280 @@
+#include "report/bench.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Operations a byte, below which a case is shown by its traffic when no ceiling says which binds.
+ */
+static const double traffic_intensity = 16;
+
+bool report_item_is_on(const cJSON *item, const cJSON *device)
+{
+    return strcmp(json_text_at(item, "selector"), json_text_at(device, "id")) == 0;
+}
+
+static bool passed_on(const cJSON *item, const cJSON *device)
+{
+    return report_item_is_on(item, device) && json_text_is(item, "status", "pass");
+}
+
+static void add_rate(text *out, double tflops)
+{
+    text_add_figure(out, tflops < 1 ? tflops * 1e3 : tflops);
+    text_add(out, tflops < 1 ? " GFLOP/s" : " TFLOP/s");
+}
+
+static void list_ceilings(const cJSON *device, text *lines)
+{
+    const cJSON *ceiling = NULL;
+    cJSON_ArrayForEach(ceiling, json_at(device, "ceilings"))
+    {
+        const char *reason = json_text_at(ceiling, "reason");
+        if (strcmp(reason, "skipped") == 0) {
+            continue;
+        }
+        text_add(lines, "Ceiling, %s: ", ceiling->string);
+        if (*reason) {
+            text_add(lines, "none (%s)", reason);
+        } else if (json_at(ceiling, "tflops")) {
+            add_rate(lines, json_real_at(ceiling, "tflops"));
+        } else {
+            text_add_figure(lines, json_real_at(ceiling, "gigabytes_per_second"));
+            text_add(lines, " GB/s");
+        }
+        text_add(lines, "\n");
+    }
+}
+
+static void list_startup(const cJSON *started, text *lines)
+{
+    static const char *const states[] = {"cold", "warm"};
+    if (json_at(started, "reason")) {
+        if (!json_text_is(started, "reason", "skipped")) {
+            text_add(lines, "Start-up was not measured: %s\n", json_text_at(started, "reason"));
+        }
+        return;
+    }
+    for (size_t index = 0; index < COUNT_OF(states); index++) {
+        const cJSON *run = json_at(started, states[index]);
+        text_add(lines,
+                 "First result, %s cache: %.1f ms (open %.1f, plan %.2f, first call %.1f; %.0f "
+                 "compiled)\n",
+                 states[index], json_real_at(run, "ms"), json_real_at(run, "open_ms"),
+                 json_real_at(run, "plan_ms"), json_real_at(run, "first_call_ms"),
+                 json_real_at(run, "compiled"));
+    }
+    text_add(lines, "That is %s, with the driver's own cache %s", json_text_at(started, "case"),
+             json_text_at(started, "driver_cache"));
+    if (json_text_is(started, "driver_cache", "on")) {
+        text_add(lines, " (%s turns it off)", json_text_at(started, "driver_cache_switch"));
+    }
+    text_add(lines, "\n");
+}
+
+void bench_list_facts(const cJSON *device, text *lines)
+{
+    list_ceilings(device, lines);
+    list_startup(json_at(device, "startup"), lines);
+}
+
+static void add_speed(table *grid, const cJSON *item)
+{
+    bool has_ceiling = *json_text_at(item, "ceiling");
+    bool by_traffic = has_ceiling ? json_text_is(item, "ceiling", "bandwidth")
+                                  : json_real_at(item, "operations") <
+                                        traffic_intensity * json_real_at(item, "bytes");
+    if (by_traffic) {
+        table_add_figure(grid, json_real_at(item, "gigabytes_per_second"), " GB/s");
+    } else {
+        add_rate(table_next_cell(grid), json_real_at(item, "tflops"));
+    }
+    table_add_percent(grid, json_real_at(item, "ceiling_fraction"));
+    table_add_text(grid, json_text_at(item, "ceiling"));
+}
+
+table bench_speed_table(const cJSON *report, const cJSON *device)
+{
+    table grid =
+        table_create("lrrrrlrrl", "case|ms|spread|speed|ceiling|of|baseline ms|speed-up|variant");
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        if (!passed_on(item, device)) {
+            continue;
+        }
+        const cJSON *plain = json_at(item, "baseline");
+        table_add_text(&grid, json_text_at(item, "name"));
+        table_add_figure(&grid, json_real_at(item, "ms"), "");
+        table_add_percent(&grid, json_real_at(item, "spread"));
+        add_speed(&grid, item);
+        if (cJSON_IsObject(plain) && !json_text_is(plain, "status", "pass")) {
+            table_add_text(&grid, json_text_at(plain, "status"));
+        } else {
+            table_add_figure(&grid, json_real_at(plain, "ms"), "");
+        }
+        table_add_figure(&grid, json_real_at(item, "speedup"), "x");
+        table_add_text(&grid, json_text_at(item, "variant"));
+    }
+    return grid;
+}
+
+table bench_cost_table(const cJSON *report, const cJSON *device)
+{
+    table grid = table_create("lrrrrrl",
+                              "case|peak MiB|overhead|baseline MiB|record us|latency ms|tunables");
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        if (!passed_on(item, device)) {
+            continue;
+        }
+        double peak_bytes = json_real_at(item, "peak_bytes");
+        table_add_text(&grid, json_text_at(item, "name"));
+        table_add_figure(&grid, peak_bytes / 0x1p20, "");
+        table_add_percent(&grid, peak_bytes / json_real_at(item, "essential_bytes") - 1);
+        table_add_figure(&grid, json_real_at(json_at(item, "baseline"), "peak_bytes") / 0x1p20, "");
+        table_add_figure(&grid, json_real_at(item, "record_us"), "");
+        table_add_figure(&grid, json_real_at(item, "latency_ms"), "");
+        table_add_text(&grid, json_text_at(item, "tunables"));
+    }
+    return grid;
+}
+
+static void add_reduction(text *line, const cJSON *item)
+{
+    const cJSON *about = json_at(item, "problem");
+    text_add(line, "%s is reduced for a software device to ", json_text_at(item, "name"));
+    if (json_real_at(about, "head_size") > 0) {
+        text_add(line, "batch %.0f, %.0f/%.0f heads, ", json_real_at(about, "batch"),
+                 json_real_at(about, "heads"), json_real_at(about, "kv_heads"));
+    }
+    text_add(line, "%.0f x %.0f\n", json_real_at(about, "q_len"), json_real_at(about, "kv_len"));
+}
+
+static void add_once(text *lines, const char *opening, const char *sentence)
+{
+    text line = {0};
+    text_add(&line, "%s%s\n", opening, sentence);
+    if (*sentence && !strstr(text_string(lines), text_string(&line))) {
+        text_add(lines, "%s", text_string(&line));
+    }
+    text_free(&line);
+}
+
+void bench_list_notes(const cJSON *report, const cJSON *device, text *lines)
+{
+    text cases = {0};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        const char *name = json_text_at(item, "name");
+        const cJSON *plain = json_at(item, "baseline");
+        if (!report_item_is_on(item, device)) {
+            continue;
+        }
+        add_once(lines, "Baseline: ", json_text_at(plain, "name"));
+        add_once(lines, "No baseline: ", json_text_at(plain, "reason"));
+        add_once(lines, "Passed over: ", json_text_at(item, "passed_over"));
+        if (cJSON_IsTrue(json_at(item, "reduced"))) {
+            add_reduction(&cases, item);
+        }
+        if (cJSON_IsFalse(json_at(item, "steady_clocks"))) {
+            text_add(&cases, "%s was timed while the device's speed still varied\n", name);
+        }
+        if (!json_text_is(item, "status", "pass")) {
+            text_add(&cases, "%s was not timed (%s): %s\n", name, json_text_at(item, "status"),
+                     json_text_at(item, "reason"));
+            add_once(&cases, "To see it again: ", json_text_at(item, "reproduce"));
+        }
+    }
+    text_add(lines, "%s", text_string(&cases));
+    text_free(&cases);
+}
+
+static void add_device_heading(text *out, const cJSON *device)
+{
+    text_add(out, "%s %s%s\n%s; profile %s\n", json_text_at(device, "id"),
+             json_text_at(device, "name"),
+             cJSON_IsTrue(json_at(device, "software")) ? " (software)" : "",
+             json_text_at(device, "driver"), json_text_at(device, "profile"));
+}
+
+void bench_print(const cJSON *report, FILE *stream)
+{
+    text out = {0};
+    const cJSON *device = NULL;
+    cJSON_ArrayForEach(device, json_at(report, "devices"))
+    {
+        table speeds = bench_speed_table(report, device);
+        table costs = bench_cost_table(report, device);
+        text notes = {0};
+        add_device_heading(&out, device);
+        bench_list_facts(device, &out);
+        text_add(&out, "\n");
+        table_finish_plain(&speeds, &out);
+        text_add(&out, "\n");
+        table_finish_plain(&costs, &out);
+        bench_list_notes(report, device, &notes);
+        text_add(&out, "\n%s%s", text_string(&notes), notes.length ? "\n" : "");
+        text_free(&notes);
+    }
+    text_add(&out, "%s in %.1f s\n", json_text_at(report, "verdict"),
+             json_real_at(report, "seconds"));
+    text_print(&out, stream);
+}
+
+static void add_class(text *out, const cJSON *report, const cJSON *device, const cJSON *group)
+{
+    table grid = table_create("lrrll", "|ms|spread|variant|tunables");
+    const cJSON *item = NULL;
+    text_add(out, "\n%s", json_text_at(group, "name"));
+    cJSON_ArrayForEach(item, json_at(group, "timed_on"))
+    {
+        text_add(out, "%s%s", item->prev->next ? ", " : ", timed on ", item->valuestring);
+    }
+    text_add(out, "\n");
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        if (!report_item_is_on(item, device) ||
+            !json_text_is(item, "name", json_text_at(group, "name"))) {
+            continue;
+        }
+        const char *reason = json_text_at(item, "reason");
+        const char *status = *reason ? json_text_at(item, "status") : "";
+        table_add_text(&grid, cJSON_IsTrue(json_at(item, "picked")) ? "pick" : status);
+        table_add_figure(&grid, json_real_at(item, "ms"), "");
+        table_add_percent(&grid, json_real_at(item, "spread"));
+        table_add_text(&grid, json_text_at(item, "variant"));
+        text_add(table_next_cell(&grid), "%s%s%s", json_text_at(item, "tunables"),
+                 *reason ? ": " : "", reason);
+    }
+    table_finish_plain(&grid, out);
+    if (*json_text_at(group, "reason")) {
+        text_add(out, "  Not tuned: %s\n", json_text_at(group, "reason"));
+    }
+}
+
+void tuning_print(const cJSON *report, FILE *stream)
+{
+    text out = {0};
+    int saved_count = 0;
+    const cJSON *device = NULL;
+    cJSON_ArrayForEach(device, json_at(report, "devices"))
+    {
+        const cJSON *group = NULL;
+        add_device_heading(&out, device);
+        cJSON_ArrayForEach(group, json_at(report, "classes"))
+        {
+            if (report_item_is_on(group, device)) {
+                add_class(&out, report, device, group);
+                saved_count += cJSON_IsTrue(json_at(group, "saved"));
+            }
+        }
+        text_add(&out, "\n");
+    }
+    text_add(&out, "Saved %d of %d classes%s%s, after %.1f s\n", saved_count,
+             cJSON_GetArraySize(json_at(report, "classes")), saved_count ? " in " : "",
+             saved_count ? json_text_at(report, "tuning_file") : "",
+             json_real_at(report, "seconds"));
+    text_print(&out, stream);
+}

@@ -1,0 +1,217 @@
+#include "report/chart.h"
+
+#include "report/bench.h"
+
+#include <math.h>
+
+enum {
+    WIDTH = 960,
+    LABEL_WIDTH = 250,
+    BAR_WIDTH = 520,
+    BAR_HEIGHT = 14,
+    PAIR_HEIGHT = 42,
+    PLOT_LEFT = 70,
+    PLOT_TOP = 14,
+    PLOT_WIDTH = 610,
+    PLOT_HEIGHT = 340,
+    LINE_HEIGHT = 20
+};
+
+static void open_figure(text *page, const char *heading, const char *caption, int height)
+{
+    text_add(page,
+             "<h3>%s</h3>\n<p class=\"quiet\">%s</p>\n<div class=\"wide\">"
+             "<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s\">\n",
+             heading, caption, WIDTH, height, heading);
+}
+
+static void add_label(text *page, double x, double y, const char *anchor, const char *words)
+{
+    text_add(page, "<text x=\"%.1f\" y=\"%.1f\" text-anchor=\"%s\">", x, y, anchor);
+    text_add_markup(page, words);
+    text_add(page, "</text>\n");
+}
+
+/* `speedup` is NaN for the baseline's own bar. */
+static void add_bar(text *bars, int top, double ms, double longest_ms, double speedup)
+{
+    double width = fmax(BAR_WIDTH * ms / longest_ms, 1);
+    text label = {0};
+    text_add(bars, "<rect class=\"%s\" x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" rx=\"2\"/>\n",
+             isnan(speedup) ? "plain" : "ours", LABEL_WIDTH, top, width, BAR_HEIGHT);
+    text_add_figure(&label, ms);
+    text_add(&label, isnan(speedup) ? " ms baseline" : " ms, speed-up ");
+    if (!isnan(speedup)) {
+        text_add_figure(&label, speedup);
+        text_add(&label, "x");
+    }
+    add_label(bars, LABEL_WIDTH + width + 6, top + BAR_HEIGHT - 3, "start", text_string(&label));
+    text_free(&label);
+}
+
+void chart_add_speedups(text *page, const cJSON *report, const cJSON *device)
+{
+    text bars = {0};
+    int top = 0;
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        double ms = json_real_at(item, "ms");
+        double plain_ms = json_real_at(json_at(item, "baseline"), "ms");
+        if (report_item_is_on(item, device) && ms > 0 && plain_ms > 0) {
+            add_label(&bars, LABEL_WIDTH - 10, top + BAR_HEIGHT + 5, "end",
+                      json_text_at(item, "name"));
+            add_bar(&bars, top, ms, fmax(ms, plain_ms), plain_ms / ms);
+            add_bar(&bars, top + BAR_HEIGHT + 2, plain_ms, fmax(ms, plain_ms), NAN);
+            top += PAIR_HEIGHT;
+        }
+    }
+    if (top > 0) {
+        open_figure(page, "Time against the baseline",
+                    "Shorter is better. Each pair has its own scale.", top);
+        text_add(page, "%s</svg></div>\n", text_string(&bars));
+    }
+    text_free(&bars);
+}
+
+/* Whole powers of ten. */
+typedef struct axis {
+    double low, high;
+} axis;
+
+typedef struct roofline {
+    double gigabytes_per_second;
+    double f32_gflops, matrix_gflops;
+    axis across, up;
+    int point_count;
+} roofline;
+
+static void widen(axis *range, double value)
+{
+    if (value > 0 && isfinite(value)) {
+        range->low = fmin(range->low, floor(log10(value / 1.2)));
+        range->high = fmax(range->high, ceil(log10(value * 1.2)));
+    }
+}
+
+static double x_of(const roofline *plot, double intensity)
+{
+    return PLOT_LEFT + PLOT_WIDTH * (log10(intensity) - plot->across.low) /
+                           (plot->across.high - plot->across.low);
+}
+
+static double y_of(const roofline *plot, double gflops)
+{
+    return PLOT_TOP +
+           PLOT_HEIGHT * (plot->up.high - log10(gflops)) / (plot->up.high - plot->up.low);
+}
+
+static double intensity_of(const cJSON *item)
+{
+    return json_real_at(item, "operations") / json_real_at(item, "bytes");
+}
+
+static bool is_plotted(const cJSON *item, const cJSON *device)
+{
+    return report_item_is_on(item, device) && json_real_at(item, "tflops") > 0;
+}
+
+static roofline measure_roofline(const cJSON *report, const cJSON *device)
+{
+    const cJSON *ceilings = json_at(device, "ceilings");
+    roofline plot = {.gigabytes_per_second =
+                         json_real_at(json_at(ceilings, "bandwidth"), "gigabytes_per_second"),
+                     .f32_gflops = 1e3 * json_real_at(json_at(ceilings, "f32"), "tflops"),
+                     .matrix_gflops = 1e3 * json_real_at(json_at(ceilings, "matrix"), "tflops"),
+                     .across = {INFINITY, -INFINITY},
+                     .up = {INFINITY, -INFINITY}};
+    const double roofs[] = {plot.f32_gflops, plot.matrix_gflops};
+    for (size_t index = 0; index < COUNT_OF(roofs); index++) {
+        widen(&plot.up, roofs[index]);
+        widen(&plot.across, roofs[index] / plot.gigabytes_per_second);
+    }
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        if (is_plotted(item, device)) {
+            widen(&plot.across, intensity_of(item));
+            widen(&plot.up, 1e3 * json_real_at(item, "tflops"));
+            plot.point_count++;
+        }
+    }
+    return plot;
+}
+
+static void add_grid(text *page, const roofline *plot)
+{
+    char number[32];
+    for (int power = (int)plot->across.low; power <= (int)plot->across.high; power++) {
+        double x = x_of(plot, pow(10, power));
+        (void)snprintf(number, sizeof number, "%.10g", pow(10, power));
+        text_add(page, "<path class=\"grid\" d=\"M%.1f %dv%d\"/>\n", x, PLOT_TOP, PLOT_HEIGHT);
+        add_label(page, x, PLOT_TOP + PLOT_HEIGHT + 18, "middle", number);
+    }
+    for (int power = (int)plot->up.low; power <= (int)plot->up.high; power++) {
+        double y = y_of(plot, pow(10, power));
+        (void)snprintf(number, sizeof number, "%.10g", pow(10, power));
+        text_add(page, "<path class=\"grid\" d=\"M%d %.1fh%d\"/>\n", PLOT_LEFT, y, PLOT_WIDTH);
+        add_label(page, PLOT_LEFT - 8, y + 4, "end", number);
+    }
+    add_label(page, PLOT_LEFT + PLOT_WIDTH / 2.0, PLOT_TOP + PLOT_HEIGHT + 38, "middle",
+              "operations a byte");
+}
+
+static void add_roof(text *page, const roofline *plot, const char *name, double gflops)
+{
+    if (!(gflops > 0)) {
+        return;
+    }
+    double start =
+        fmax(pow(10, plot->across.low), pow(10, plot->up.low) / plot->gigabytes_per_second);
+    text_add(page, "<path class=\"roof\" d=\"M%.1f %.1fL%.1f %.1fH%d\"/>\n", x_of(plot, start),
+             y_of(plot, start * plot->gigabytes_per_second),
+             x_of(plot, gflops / plot->gigabytes_per_second), y_of(plot, gflops),
+             PLOT_LEFT + PLOT_WIDTH);
+    add_label(page, PLOT_LEFT + PLOT_WIDTH - 4, y_of(plot, gflops) - 5, "end", name);
+}
+
+static void add_point(text *page, double x, double y, int number, const char *name)
+{
+    text_add(page, "<g><title>");
+    text_add_markup(page, name);
+    text_add(
+        page,
+        "</title><circle class=\"ours\" cx=\"%.1f\" cy=\"%.1f\" r=\"8\"/>"
+        "<text class=\"on-point\" x=\"%.1f\" y=\"%.1f\" text-anchor=\"middle\">%d</text></g>\n",
+        x, y, x, y + 4, number);
+}
+
+void chart_add_roofline(text *page, const cJSON *report, const cJSON *device)
+{
+    roofline plot = measure_roofline(report, device);
+    if (!(plot.gigabytes_per_second > 0 && plot.f32_gflops > 0)) {
+        return;
+    }
+    open_figure(
+        page, "Roofline",
+        "GFLOP/s against operations a byte. The slope is the memory's limit and the flat parts "
+        "are the arithmetic's. Cases that only move memory are in the table.",
+        PLOT_TOP + (int)fmax(PLOT_HEIGHT + 48, LINE_HEIGHT * (plot.point_count + 1)));
+    add_grid(page, &plot);
+    add_roof(page, &plot, "f32", plot.f32_gflops);
+    add_roof(page, &plot, "matrix", plot.matrix_gflops);
+    int number = 0;
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        if (is_plotted(item, device)) {
+            const char *name = json_text_at(item, "name");
+            double key_y = PLOT_TOP + LINE_HEIGHT * number++ + 8;
+            add_point(page, x_of(&plot, intensity_of(item)),
+                      y_of(&plot, 1e3 * json_real_at(item, "tflops")), number, name);
+            add_point(page, PLOT_LEFT + PLOT_WIDTH + 30, key_y, number, name);
+            add_label(page, PLOT_LEFT + PLOT_WIDTH + 44, key_y + 4, "start", name);
+        }
+    }
+    text_add(page, "</svg></div>\n");
+}

@@ -1,0 +1,290 @@
+#!/usr/bin/env python3
+"""Times attnkit and PyTorch on the same shapes, and prints the ratios as Markdown.
+
+`attnkit bench` runs first. Its report gives the shapes, and how many copies of the inputs to
+rotate. A ratio is the peer's time over attnkit's, so above 1 attnkit is faster.
+Options after `--` go to `attnkit bench`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+try:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.nn.attention.bias import causal_lower_right
+except ImportError as missing:
+    sys.exit(f"the peer benchmark needs PyTorch 2.5 or later: {missing}")
+
+Record = dict[str, Any]
+Inputs = tuple[torch.Tensor, ...]
+Call = Callable[[Inputs], torch.Tensor]
+
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+SDPA_BACKENDS = {
+    "cuda": {
+        "math": SDPBackend.MATH,
+        "FA2": SDPBackend.FLASH_ATTENTION,
+        "cuDNN": SDPBackend.CUDNN_ATTENTION,
+    },
+    "cpu": {"math": SDPBackend.MATH, "CPU flash": SDPBackend.FLASH_ATTENTION},
+}
+SAMPLE_MS = 5.0
+MAX_CALLS_PER_SAMPLE = 1024
+WARM_SECONDS = {"cuda": 0.7, "cpu": 0.1}
+
+
+# ---- What PyTorch runs for each operation ----
+
+
+def random_tensor(problem: Record, device: str, *sizes: int) -> torch.Tensor:
+    return torch.randn(sizes, dtype=DTYPES[problem["dtype"]], device=device)
+
+
+def attention_inputs(problem: Record, device: str) -> Inputs:
+    """PyTorch has no quantised cache, so K and V always have the type of Q."""
+
+    def heads(count: int, length: int) -> torch.Tensor:
+        batch, size = problem["batch"], problem["head_size"]
+        if problem["layout"] == "bhsd":
+            return random_tensor(problem, device, batch, count, length, size)
+        return random_tensor(problem, device, batch, length, count, size).transpose(1, 2)
+
+    cache = (problem["kv_heads"], problem["kv_len"])
+    return heads(problem["heads"], problem["q_len"]), heads(*cache), heads(*cache)
+
+
+def attention_calls(problem: Record, device: str) -> dict[str, Call]:
+    if any(problem[key] is not None for key in ("offset", "window_left", "softcap")):
+        return {}
+    options = {"enable_gqa": problem["heads"] != problem["kv_heads"], "scale": problem["scale"]}
+    if problem["causal"] and problem["q_len"] == problem["kv_len"]:
+        options["is_causal"] = True
+    elif problem["causal"] and problem["q_len"] > 1:
+        options["attn_mask"] = causal_lower_right(problem["q_len"], problem["kv_len"])
+
+    def through(backend: SDPBackend) -> Call:
+        def call(inputs: Inputs) -> torch.Tensor:
+            with sdpa_kernel(backend):
+                return torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
+
+        return call
+
+    return {name: through(backend) for name, backend in SDPA_BACKENDS[device].items()}
+
+
+def softmax_inputs(problem: Record, device: str) -> Inputs:
+    return (4 * random_tensor(problem, device, problem["q_len"], problem["kv_len"]),)
+
+
+def softmax_calls(problem: Record, device: str) -> dict[str, Call]:
+    return {"PyTorch": lambda inputs: torch.softmax(inputs[0], dim=-1)}
+
+
+@dataclass(frozen=True)
+class Peer:
+    make_inputs: Callable[[Record, str], Inputs]
+    make_calls: Callable[[Record, str], dict[str, Call]]
+
+
+# By the "operation" of a case's "problem".
+PEERS = {
+    "attention": Peer(attention_inputs, attention_calls),
+    "softmax": Peer(softmax_inputs, softmax_calls),
+}
+
+
+# ---- Timing ----
+
+
+def elapsed_ms(work: Callable[[], None], device: str) -> float:
+    if device == "cpu":
+        began = time.perf_counter()
+        work()
+        return (time.perf_counter() - began) * 1e3
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+class Sampler:
+    """Times a series of calls. On CUDA it is one graph, so that the host adds nothing."""
+
+    def __init__(self, call: Call, copies: list[Inputs], device: str) -> None:
+        self.call, self.copies, self.device = call, copies, device
+        # Each copy keeps its output, or the allocator would hand out one that is still in cache.
+        self.outputs: dict[int, torch.Tensor] = {}
+        self.next_copy = 0
+        self.call_count = len(copies) if device == "cuda" else 1
+        self.work: Callable[[], None] = self.run_calls
+        self.run_calls()
+        self.prepare()
+        self.sample_ms()
+        self.call_count *= min(
+            math.ceil(SAMPLE_MS / (self.sample_ms() * self.call_count)),
+            max(MAX_CALLS_PER_SAMPLE // self.call_count, 1),
+        )
+        self.prepare()
+
+    def run_calls(self) -> None:
+        for _ in range(self.call_count):
+            self.outputs[self.next_copy] = self.call(self.copies[self.next_copy])
+            self.next_copy = (self.next_copy + 1) % len(self.copies)
+
+    def prepare(self) -> None:
+        if self.device == "cuda":
+            self.outputs.clear()
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                self.run_calls()
+            self.work = graph.replay
+
+    def sample_ms(self) -> float:
+        return elapsed_ms(self.work, self.device) / self.call_count
+
+
+def time_peers(case: Record, device: str, repeats: int, notes: list[str]) -> dict[str, float]:
+    """The median time of each peer that takes the case. They take turns."""
+    problem = case["problem"]
+    peer = PEERS.get(problem["operation"])
+    calls = peer.make_calls(problem, device) if peer else {}
+    if not peer or not calls:
+        notes.append(f"{case['name']}: PyTorch has no such call.")
+        return {}
+    copies = [peer.make_inputs(problem, device) for _ in range(case["input_copies"])]
+    samplers = {}
+    for name, call in calls.items():
+        try:
+            samplers[name] = Sampler(call, copies, device)
+        except RuntimeError as refusal:
+            notes.append(f"{case['name']}: {name} did not run: {str(refusal).splitlines()[0]}")
+    warm_until = time.perf_counter() + WARM_SECONDS[device]
+    while samplers and time.perf_counter() < warm_until:
+        for sampler in samplers.values():
+            sampler.sample_ms()
+    rounds = [{name: one.sample_ms() for name, one in samplers.items()} for _ in range(repeats)]
+    if problem["k_dtype"] != problem["dtype"]:
+        notes.append(f"{case['name']}: PyTorch reads K and V in {problem['dtype']}.")
+    return {name: statistics.median(times[name] for times in rounds) for name in samplers}
+
+
+# ---- attnkit, and the table ----
+
+
+@dataclass
+class Row:
+    case: Record
+    ours: dict[str, Record] = field(default_factory=dict)  # by device selector
+    peer_ms: dict[str, float] = field(default_factory=dict)
+
+
+def run_attnkit(arguments: argparse.Namespace, device: str, passed_on: list[str]) -> Record:
+    command = [arguments.attnkit, "bench", "--device", device, "--json", "-", *passed_on]
+    if "--shape" not in [word.split("=")[0] for word in passed_on]:
+        command += ["--suite", arguments.suite]
+    if arguments.quick:
+        command += ["--skip", "baseline,ceilings,startup"]
+    try:
+        finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    except OSError as trouble:
+        sys.exit(f"cannot run {arguments.attnkit}: {trouble.strerror}; name it with --attnkit")
+    if not finished.stdout:
+        sys.exit(finished.returncode)
+    return {**json.loads(finished.stdout), "exit_status": finished.returncode}
+
+
+def collect_rows(reports: list[Record], notes: list[str]) -> list[Row]:
+    rows: dict[tuple[str, str], Row] = {}
+    for case in (case for report in reports for case in report["cases"]):
+        if case["status"] == "pass":
+            key = (case["name"], json.dumps(case["problem"]))
+            rows.setdefault(key, Row(case)).ours[case["selector"]] = case
+        else:
+            notes.append(f"{case['name']} on {case['selector']}: {case['reason']}")
+    return list(rows.values())
+
+
+def format_ms(ms: float | None) -> str:
+    return "" if ms is None else f"{ms:.{max(0, 2 - math.floor(math.log10(ms)))}f}"
+
+
+def table_lines(rows: list[Row], selector: str) -> Iterator[str]:
+    peers = list(dict.fromkeys(name for row in rows for name in row.peer_ms))
+    headings = ["Case", "Variant", "attnkit ms"]
+    headings += [f"{name} ms" for name in peers] + [f"against {name}" for name in peers]
+    yield "| " + " | ".join(headings) + " |"
+    yield "|---|---|" + "--:|" * (len(headings) - 2)
+    for row in rows:
+        ours = row.ours[selector]
+        times = [row.peer_ms.get(name) for name in peers]
+        cells = [ours["name"] + (" (reduced)" if ours["reduced"] else ""), ours["variant"]]
+        cells += [format_ms(ms) for ms in [ours["ms"], *times]]
+        cells += ["" if ms is None else f"{ms / ours['ms']:.2f}x" for ms in times]
+        yield "| " + " | ".join(cells) + " |"
+
+
+def print_tables(reports: list[Record], rows: list[Row]) -> None:
+    for device in (device for report in reports for device in report["devices"]):
+        print(f"\n{device['id']}: {device['name']}, {device['driver']}")
+        by_operation: dict[str, list[Row]] = {}
+        for row in rows:
+            if device["id"] in row.ours:
+                by_operation.setdefault(row.case["problem"]["operation"], []).append(row)
+        for group in by_operation.values():
+            print("", *table_lines(group, device["id"]), sep="\n")
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--attnkit", default="build/attnkit", help="the command's path")
+    parser.add_argument("--device", action="append", help="attnkit's; may be repeated")
+    parser.add_argument("--suite", default="prefill,decode,softmax")
+    parser.add_argument("--quick", action="store_true", help="no baselines, ceilings or start-up")
+    parser.add_argument("--repeats", type=int, default=21, help="samples of each peer")
+    parser.add_argument("--json", metavar="FILE", help="keep attnkit's reports and the peer times")
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    arguments = parser.parse_args(words[:split])
+    if not 3 <= arguments.repeats <= 1000:
+        parser.error("--repeats takes a whole number from 3 to 1000")
+    return arguments, words[split + 1 :]
+
+
+def main() -> int:
+    arguments, passed_on = parse_arguments()
+    warnings.simplefilter("ignore")  # a backend that refuses a case warns at length, then raises
+    reports = [run_attnkit(arguments, device, passed_on) for device in arguments.device or ["auto"]]
+    notes: list[str] = []
+    rows = collect_rows(reports, notes)
+    on_gpu = torch.cuda.is_available() and not all(row.case["software"] for row in rows)
+    for row in rows:
+        row.peer_ms = time_peers(row.case, "cuda" if on_gpu else "cpu", arguments.repeats, notes)
+        if on_gpu:
+            torch.cuda.empty_cache()
+    where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    print(f"PyTorch {torch.__version__} on {where}. Above 1x, attnkit is faster.")
+    print_tables(reports, rows)
+    print("", *(f"- {note}" for note in notes), sep="\n")
+    if arguments.json:
+        peers = [{"name": row.case["name"], "ms": row.peer_ms} for row in rows]
+        with open(arguments.json, "w", encoding="utf-8") as file:
+            json.dump({"torch": torch.__version__, "peers": peers, "reports": reports}, file)
+    return next((report["exit_status"] for report in reports if report["exit_status"]), 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
