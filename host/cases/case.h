@@ -29,7 +29,7 @@ enum {
     CASE_SAME_BITS = 1 << 1,     /* every round must give the bits of the first */
     CASE_GROWING = 1 << 2,       /* round r uses the first r + 1 keys */
     CASE_DECIMAL_COMMA = 1 << 3, /* compiled afresh in a locale that writes 0,5 */
-    CASE_TIMED = 1 << 12,        /* `bench` and `tune` run it */
+    CASE_TIMED = 1 << 16,        /* `bench` and `tune` run it */
     CASE_SINKS = 1 << 4,
     CASE_ALIBI = 1 << 5,
     CASE_WILD_PAGES = 1 << 6 /* the page table holds numbers outside the pool */

@@ -8,6 +8,11 @@
 /* A command takes the options of the groups that it names. */
 enum {
     GROUP_GENERAL = 1 << 0,
+    GROUP_HTML = 1 << 14,
+    GROUP_TIMING = 1 << 15,
+    GROUP_BENCH = 1 << 16,
+    GROUP_TUNE = 1 << 17,
+    GROUP_COMPARE = 1 << 18,
     GROUP_OFFLINE = 1 << 20,
     GROUP_DEVICE = 1 << 1,
     GROUP_VARIANT = 1 << 2,
@@ -15,11 +20,6 @@ enum {
     GROUP_SHAPE = 1 << 4,
     GROUP_ATTENTION = 1 << 5,
     GROUP_SCALE = 1 << 6,
-    GROUP_HTML = 1 << 24,
-    GROUP_TIMING = 1 << 25,
-    GROUP_BENCH = 1 << 26,
-    GROUP_TUNE = 1 << 27,
-    GROUP_COMPARE = 1 << 28,
     GROUP_JSON = 1 << 7,
     GROUP_JUNIT = 1 << 8,
     GROUP_OUT = 1 << 9
