@@ -57,7 +57,7 @@ install_apt() {
 install_conda() {
     local prefix=$1 item tool missing=()
     for item in "${@:2}"; do
-        [[ -n $(find "$prefix/conda-meta" -name "${item%=*}-[0-9]*.json" 2>/dev/null) ]] ||
+        [[ -n $(find "$prefix/conda-meta" -name "${item%%=*}-[0-9]*.json" 2>/dev/null) ]] ||
             missing+=("$item")
     done
     ((${#missing[@]})) || return 0

@@ -4,9 +4,11 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
 source "$root/scripts/test_packages.sh"
+source "$root/scripts/test_python.sh"
 
 quick_stages=(unit check)
-full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject)
+full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject
+    python)
 
 # Reports, logs and caches.
 results=$root/build/test-results
