@@ -171,9 +171,6 @@ static void aim_query(const problem *subject, const sequence *within, int64_t qu
     array_load(&subject->tensors[ATTENTION_K],
                attention_key_offset(subject, ATTENTION_K, within, kv_head, key), place->width,
                values);
-    for (int64_t column = 0; column < place->width; column++) {
-        values[column] *= needle_gain;
-    }
 }
 
 /* Fills the rows in use of one head of one sequence. */
@@ -194,6 +191,9 @@ static void fill_head(void *user, size_t task)
                            .key = random_bits(head_key, (uint64_t)index)};
         if (source->kind == PATTERN_NEEDLES && within.kv_len > 0) {
             aim_query(job->subject, &within, index, &place, values);
+            for (int64_t column = 0; column < place.width; column++) {
+                values[column] *= source->a != 0 ? source->a : needle_gain;
+            }
         } else {
             pattern_row(source, &place, values);
         }

@@ -21,6 +21,7 @@ typedef struct case_builder {
     bool (*fill)(const test_case *row, uint64_t key, int round, problem *subject);
 } case_builder;
 
+extern const case_builder attention_backward_builder;
 extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
     kv_append_builder;
 
@@ -32,7 +33,9 @@ enum {
     CASE_TIMED = 1 << 16,        /* `bench` and `tune` run it */
     CASE_SINKS = 1 << 4,
     CASE_ALIBI = 1 << 5,
-    CASE_WILD_PAGES = 1 << 6 /* the page table holds numbers outside the pool */
+    CASE_GPU_ONLY = 1 << 12,    /* software devices skip it */
+    CASE_UNSUPPORTED = 1 << 13, /* the refusal is "unsupported", not "invalid" */
+    CASE_WILD_PAGES = 1 << 6    /* the page table holds numbers outside the pool */
 };
 
 typedef struct length_list {
@@ -54,6 +57,7 @@ struct test_case {
     int64_t row_gap;    /* unused elements after each row of every large tensor */
     int rank;           /* of softmax's x; default 2 */
     length_list q_lens; /* of packed sequences */
+    length_list software_q_lens;
     length_list kv_lens;
     /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
     const char *mask_axes;
@@ -65,10 +69,13 @@ struct test_case {
     pattern q, k, v, x, mask;
 
     pattern answer, lse_answer; /* in closed form, which the reference must match too */
-    double max_difference;      /* caps the derived limit of `out` */
+    pattern dout, dq_answer, dk_answer, dv_answer;
+    double max_relative_error; /* asks for that measure too, and bounds it */
+    double max_difference;     /* caps the derived limit of `out` */
 
     /* Breaks a rule in the finished problem. The library must refuse it with a message that has
-     * every word of `refusal`, in which '|' separates alternatives. */
+     * every word of `refusal`, in which '|' separates alternatives. With no `refusal` the
+     * library cannot see the fault, and the call must only stay in bounds. */
     void (*spoil)(problem *subject);
     const char *refusal;
 };

@@ -7,7 +7,7 @@
 typedef enum pattern_kind {
     PATTERN_UNSET,         /* an input: standard normal; an answer: none */
     PATTERN_NORMAL,        /* mean a, deviation b */
-    PATTERN_NEEDLES,       /* each query points at one key, which takes nearly all the weight */
+    PATTERN_NEEDLES,       /* each query points at one key, and is a (default 3) times that key */
     PATTERN_BOOLEAN_MASK,  /* hides scattered keys, leading tiles and whole rows */
     PATTERN_ADDITIVE_MASK, /* the same, with normal values elsewhere */
     PATTERN_CONSTANT,      /* a */

@@ -13,9 +13,11 @@
 
 extern const case_suite forward_suite, features_suite, softmax_suite, edges_suite, decode_suite,
     prefill_suite, guards_suite;
+extern const case_suite backward_suite, packed_suite;
 
 /* clang-format off */
 #define ATTENTION(its_name, ...) {.name = its_name, .builder = &attention_builder, __VA_ARGS__}
+#define BACKWARD(its_name, ...) {.name = its_name, .builder = &attention_backward_builder, __VA_ARGS__}
 #define SOFTMAX(its_name, ...) {.name = its_name, .builder = &softmax_builder, __VA_ARGS__}
 #define LOG_SOFTMAX(its_name, ...) {.name = its_name, .builder = &log_softmax_builder, __VA_ARGS__}
 
@@ -40,6 +42,8 @@ extern const case_suite forward_suite, features_suite, softmax_suite, edges_suit
 #define LENGTHS(...) {(const int32_t[]){__VA_ARGS__}, COUNT_OF(((const int32_t[]){__VA_ARGS__}))}
 
 #define NEEDLES .q = {.kind = PATTERN_NEEDLES}
+/* A key that takes all the weight has no dS, so these take about half: gain * sqrt(D) = log(keys). */
+#define HALF_NEEDLES(gain) .q = {.kind = PATTERN_NEEDLES, .a = (gain)}
 #define NORMAL(mean, deviation) {.kind = PATTERN_NORMAL, .a = (mean), .b = (deviation)}
 #define ALL(value) {.kind = PATTERN_CONSTANT, .a = (value)}
 #define LINEAR(its_kind, first, second) {.kind = PATTERN_##its_kind, .a = (first), .b = (second)}

@@ -48,8 +48,10 @@ static bool check_own_case(const test_case *own, const command_line *line)
 bool case_request_create(case_request *request, const command_line *line)
 {
     *request = (case_request){0};
-    selection_rules rules = {
-        .suites = line->suites.bytes, .filter = line->filter, .full = line->full};
+    selection_rules rules = {.suites = line->suites.bytes,
+                             .filter = line->filter,
+                             .full = line->full,
+                             .full_size = line->full_size};
     const char *shape_option = command_line_find(line, GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE);
     if (line->shape[0] > 0) {
         describe_own_case(request, line);

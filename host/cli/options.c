@@ -35,6 +35,8 @@ static const option options[] = {
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
      "with --variant: NAME=NUMBER, separated by commas"},
     {"--full", NULL, GROUP_CASES, false, parse_flag, FIELD(full), "every case, not the quick selection"},
+    {"--full-size", NULL, GROUP_CASES, true, parse_flag, FIELD(full_size),
+     "software devices run what GPUs do, at the same sizes"},
     {"--suite", "S", GROUP_CASES, false, parse_list, FIELD(suites),
      "every case of this suite; may be repeated"},
     {"--filter", "GLOB", GROUP_CASES, false, parse_string, FIELD(filter),

@@ -37,7 +37,7 @@ typedef struct command_line {
     uint64_t given; /* a bit for each row of the table of options */
     text rerun;     /* the options that affect a case's result, quoted for a shell */
 
-    bool help, verbose, require_gpu, full, list;
+    bool help, verbose, require_gpu, full, full_size, list;
     const char *device, *variant, *tunables, *cache_dir, *devices_file;
     const char *filter, *json, *junit, *out;
     text suites, disabled; /* comma-separated */

@@ -30,8 +30,14 @@ static bool widen_inputs(problem *subject)
 
 bool problem_read(const char *path, problem *subject)
 {
+    const operation *forward = subject->operation;
+    subject->operation = forward->backward ? forward->backward : forward;
     if (!safetensors_read(path, subject)) {
         return false;
+    }
+    if (forward->backward &&
+        !problem_has(subject, operation_find_slot(forward->backward, "dout"))) {
+        subject->operation = forward;
     }
     apply_layout(subject, subject->tensors);
     return (problem_complete(subject) &&
@@ -44,6 +50,11 @@ bool problem_write_outputs(const char *path, const problem *subject, const array
 {
     array stored[MAX_SLOTS];
     memcpy(stored, outputs, sizeof stored);
+    for (int slot = 0; slot < subject->operation->slot_count; slot++) {
+        if (subject->operation->slots[slot].flags & SLOT_OPAQUE) {
+            stored[slot] = (array){0};
+        }
+    }
     apply_layout(subject, stored);
     return safetensors_write(path, subject->operation, stored);
 }

@@ -5,7 +5,7 @@
 
 #define CACHE_TYPES (FLOATING_TYPES | TYPE_BIT(AK_Q8_0) | TYPE_BIT(AK_Q4_0))
 
-static const slot_spec slots[ATTENTION_SLOT_COUNT] = {
+const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
     [ATTENTION_Q] = {"q", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES},
     [ATTENTION_K] = {"k", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES},
     [ATTENTION_V] = {"v", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES},
@@ -18,6 +18,13 @@ static const slot_spec slots[ATTENTION_SLOT_COUNT] = {
     [ATTENTION_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32)},
     [ATTENTION_OUT] = {"out", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
     [ATTENTION_LSE] = {"lse", SLOT_OUTPUT, 0},
+    [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES},
+    [ATTENTION_STATS] = {"stats", SLOT_OUTPUT | SLOT_OPAQUE, 0},
+    [ATTENTION_DQ] = {"dq", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
+    [ATTENTION_DK] = {"dk", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
+    [ATTENTION_DV] = {"dv", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
+    [ATTENTION_DSINKS] = {"dsinks", SLOT_OUTPUT, 0},
+    [ATTENTION_DMASK] = {"dmask", SLOT_OUTPUT, 0},
 };
 
 static uint32_t flag_if(bool condition, uint32_t flag)
@@ -53,8 +60,7 @@ static void set_lengths(const problem *subject, const attention_sizes *sizes,
     }
 }
 
-static ak_status plan_attention(const problem *subject, ak_device *device,
-                                const ak_plan_options *plan_options, ak_plan **plan)
+ak_attention_desc attention_desc_of(const problem *subject)
 {
     const problem_options *options = &subject->options;
     attention_sizes sizes = attention_sizes_of(subject);
@@ -85,11 +91,17 @@ static ak_status plan_attention(const problem *subject, ak_device *device,
         desc.min_q_len = 0;
         desc.max_q_len = larger(desc.max_q_len, desc.max_kv_len);
     }
-    return ak_attention_plan(device, &desc, plan_options, plan);
+    return desc;
 }
 
-static ak_status record_attention(const problem *subject, const device_call *call,
-                                  const ak_plan *plan, ak_stream *stream)
+static ak_status plan_attention(const problem *subject, ak_device *device,
+                                const ak_plan_options *options, ak_plan **plan)
+{
+    ak_attention_desc desc = attention_desc_of(subject);
+    return ak_attention_plan(device, &desc, options, plan);
+}
+
+ak_attention_args attention_args_of(const problem *subject, const device_call *call)
 {
     const problem_options *options = &subject->options;
     ak_attention_args args = {
@@ -112,15 +124,24 @@ static ak_status record_attention(const problem *subject, const device_call *cal
         .workspace_offset_bytes = call->workspace_offset_bytes,
         .offset = options->offset.value,
         .kv_len = (uint32_t)options->kv_len.value,
+        .stats = call->tensors[ATTENTION_STATS],
     };
+    return args;
+}
+
+static ak_status record_attention(const problem *subject, const device_call *call,
+                                  const ak_plan *plan, ak_stream *stream)
+{
+    ak_attention_args args = attention_args_of(subject, call);
     return ak_attention_run(stream, plan, &args);
 }
 
 const operation attention_operation = {
     .name = "attention",
     .id = AK_OP_ATTENTION,
-    .slots = slots,
+    .slots = attention_slots,
     .slot_count = ATTENTION_SLOT_COUNT,
+    .backward = &attention_backward_operation,
     .complete = attention_complete,
     .check_contents = attention_check_contents,
     .plan = plan_attention,

@@ -17,10 +17,22 @@ enum attention_slot {
     ATTENTION_PAGE_TABLE,
     ATTENTION_OUT,
     ATTENTION_LSE,
-    ATTENTION_SLOT_COUNT
+    ATTENTION_SLOT_COUNT,
+    ATTENTION_DOUT = ATTENTION_SLOT_COUNT,
+    ATTENTION_STATS,
+    ATTENTION_DQ,
+    ATTENTION_DK,
+    ATTENTION_DV,
+    ATTENTION_DSINKS,
+    ATTENTION_DMASK, /* only ever asked for to see it refused */
+    ATTENTION_BACKWARD_SLOT_COUNT
 };
 
-extern const operation attention_operation;
+extern const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT];
+extern const operation attention_operation, attention_backward_operation;
+
+ak_attention_desc attention_desc_of(const problem *subject);
+ak_attention_args attention_args_of(const problem *subject, const device_call *call);
 
 typedef struct attention_sizes {
     int64_t batch;
@@ -34,6 +46,7 @@ typedef struct sequence {
     int64_t index;
     int64_t q_start, q_len; /* the starts are 0 unless packed */
     int64_t kv_start, kv_len;
+    int64_t kv_room; /* the keys past `kv_len` included */
     int64_t offset;
 } sequence;
 
@@ -41,6 +54,17 @@ typedef struct sequence {
 typedef struct key_range {
     int64_t first, end;
 } key_range;
+
+static inline bool key_range_has(key_range keys, int64_t key)
+{
+    return key >= keys.first && key < keys.end;
+}
+
+static inline key_range key_range_cover(key_range one, key_range other)
+{
+    return (key_range){one.first < other.first ? one.first : other.first,
+                       one.end > other.end ? one.end : other.end};
+}
 
 attention_sizes attention_sizes_of(const problem *subject);
 sequence attention_sequence(const problem *subject, int64_t index);

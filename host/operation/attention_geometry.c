@@ -36,6 +36,15 @@ attention_sizes attention_sizes_of(const problem *subject)
     return sizes;
 }
 
+/* Clamped as a device does it. */
+static key_range packed_span(const problem *subject, int starts_slot, int64_t index,
+                             int tokens_slot)
+{
+    int64_t total = subject->tensors[tokens_slot].sizes[0];
+    int64_t start = clamp(integer_at(subject, starts_slot, index), 0, total);
+    return (key_range){start, clamp(integer_at(subject, starts_slot, index + 1), start, total)};
+}
+
 sequence attention_sequence(const problem *subject, int64_t index)
 {
     const problem_options *options = &subject->options;
@@ -45,11 +54,14 @@ sequence attention_sequence(const problem *subject, int64_t index)
     if (is_packed(subject)) {
         int keys = problem_has(subject, ATTENTION_CU_SEQLENS_K) ? ATTENTION_CU_SEQLENS_K
                                                                 : ATTENTION_CU_SEQLENS_Q;
-        found.q_start = integer_at(subject, ATTENTION_CU_SEQLENS_Q, index);
-        found.q_len = integer_at(subject, ATTENTION_CU_SEQLENS_Q, index + 1) - found.q_start;
-        found.kv_start = integer_at(subject, keys, index);
-        found.kv_len = integer_at(subject, keys, index + 1) - found.kv_start;
+        key_range queries = packed_span(subject, ATTENTION_CU_SEQLENS_Q, index, ATTENTION_Q);
+        key_range room = packed_span(subject, keys, index, ATTENTION_K);
+        found.q_start = queries.first;
+        found.q_len = queries.end - queries.first;
+        found.kv_start = room.first;
+        found.kv_len = room.end - room.first;
     }
+    found.kv_room = found.kv_len;
     if (options->kv_len.set) {
         found.kv_len = clamp(options->kv_len.value, 0, found.kv_len);
     }

@@ -96,6 +96,38 @@ bool problem_check_mask(const array *mask, int rank, const int64_t *sizes)
                 format_tuple(mask->rank, mask->sizes).string, format_tuple(rank, sizes).string);
 }
 
+bool problem_check_dout(const array *dout, const array *out)
+{
+    if (dout->dtype != out->dtype) {
+        return FAIL("dout has the type %s, but must have the output's, %s",
+                    element_type_of(dout->dtype)->name, element_type_of(out->dtype)->name);
+    }
+    return (dout->rank == out->rank &&
+            memcmp(dout->sizes, out->sizes, (size_t)out->rank * sizeof *out->sizes) == 0) ||
+           FAIL("dout has the shape %s, but must have the output's, %s",
+                format_tuple(dout->rank, dout->sizes).string,
+                format_tuple(out->rank, out->sizes).string);
+}
+
+ak_status problem_plan(const problem *subject, ak_device *device, const ak_plan_options *options,
+                       ak_plan **plan, ak_plan **forward_plan)
+{
+    const operation *kind = subject->operation;
+    if (!kind->forward) {
+        return kind->plan(subject, device, options, plan);
+    }
+    /* Tunables are the backward pass's, and splits the forward's. */
+    ak_plan_options own = options ? *options : (ak_plan_options){.struct_size = sizeof own};
+    ak_plan_options forward = own;
+    own.splits = 0;
+    forward.tunables = NULL;
+    if (subject->options.other_forward && own.variant) {
+        forward.variant = strcmp(own.variant, "portable") == 0 ? NULL : "portable";
+    }
+    ak_status status = kind->plan(subject, device, &own, plan);
+    return status == AK_OK ? kind->forward->plan(subject, device, &forward, forward_plan) : status;
+}
+
 void problem_free(problem *subject)
 {
     for (int slot = 0; slot < MAX_SLOTS; slot++) {

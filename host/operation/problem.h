@@ -29,8 +29,9 @@ typedef struct problem_options {
     axis_layout layout;
     bool causal;
     bool without_lse;
-    bool any_q_len; /* plan for every query length, as an engine does, instead of exactly */
-    bool in_place;  /* the first output is the first input's own view */
+    bool any_q_len;     /* plan for every query length, as an engine does, instead of exactly */
+    bool in_place;      /* the first output is the first input's own view */
+    bool other_forward; /* before a backward pass, another variant goes forward if there is one */
     optional_integer offset, window_left, window_right;
     optional_integer kv_len; /* keys in use, when K and V hold more */
     optional_real scale;
@@ -59,7 +60,8 @@ enum {
     SLOT_REQUIRED = 1 << 0,
     SLOT_OUTPUT = 1 << 1,
     SLOT_FOLLOWS_LAYOUT = 1 << 2, /* a file holds it in the order of `layout` */
-    SLOT_WIDENED = 1 << 3         /* the library takes it as f32, a file in any floating type */
+    SLOT_OPAQUE = 1 << 8, /* an output that only the library reads; it is never misaligned */
+    SLOT_WIDENED = 1 << 3 /* the library takes it as f32, a file in any floating type */
 };
 
 #define TYPE_BIT(dtype) (1U << (unsigned)(dtype))
@@ -84,6 +86,9 @@ struct operation {
     ak_operation id;
     const slot_spec *slots;
     int slot_count;
+    /* A backward pass has its forward operation's slots, and "dout" and the gradients after them.
+     * Each points to the other. */
+    const operation *forward, *backward;
     /* Checks how the inputs fit together, and defines the outputs that are not yet defined. */
     bool (*complete)(problem *subject);
     /* Refuses values that a device would clamp, as a mistake in a user's file. May be NULL. */
@@ -114,6 +119,14 @@ bool problem_has_output(const problem *subject, int slot);
 
 /* For `complete`: an absent mask, or one that broadcasts to `sizes`, is accepted. */
 bool problem_check_mask(const array *mask, int rank, const int64_t *sizes);
+
+/* For `complete`: dout must have the type and the shape of out. */
+bool problem_check_dout(const array *dout, const array *out);
+
+/* Plans the operation, and into `forward_plan` the forward pass that it needs, if any. The caller
+ * destroys both, whether or not this succeeds. */
+ak_status problem_plan(const problem *subject, ak_device *device, const ak_plan_options *options,
+                       ak_plan **plan, ak_plan **forward_plan);
 
 void problem_free(problem *subject);
 

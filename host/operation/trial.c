@@ -33,7 +33,7 @@ static bool is_spread(const trial *run, int slot)
 static bool has_region(const trial *run, int slot)
 {
     if (slot == WORKSPACE) {
-        return run->plan_info.workspace_bytes > 0;
+        return run->workspace_bytes > 0;
     }
     return problem_has(run->subject, slot) &&
            !(run->subject->options.in_place && problem_has_output(run->subject, slot));
@@ -44,7 +44,7 @@ static region measure_region(const trial *run, int slot)
     static const int misalignments[] = {1, 3, 9};
     region place = {.guard_before_bytes = GUARD_BYTES, .guard_after_bytes = GUARD_BYTES};
     if (slot == WORKSPACE) {
-        place.size_bytes = run->plan_info.workspace_bytes;
+        place.size_bytes = run->workspace_bytes;
         return place;
     }
     const placement *how = &run->subject->placement;
@@ -57,6 +57,7 @@ static region measure_region(const trial *run, int slot)
     if (how->misaligned) {
         const element_type *type = element_type_of(tensor->dtype);
         int unit_bytes = type->block_elements > 1 ? 2 : type->block_bytes;
+        unit_bytes = run->subject->operation->slots[slot].flags & SLOT_OPAQUE ? 0 : unit_bytes;
         place.guard_before_bytes += (uint64_t)unit_bytes * (uint64_t)misalignments[slot % 3];
         uint64_t overhang = (place.guard_before_bytes + place.size_bytes) % GUARD_BYTES;
         place.guard_after_bytes += GUARD_BYTES - overhang;
@@ -143,10 +144,17 @@ ak_status trial_open(trial *run, const problem *subject, ak_device *device,
     *run = (trial){.subject = subject, .device = device};
     run->plan_info.struct_size = sizeof run->plan_info;
     ak_status status =
-        noting_failure(subject->operation->plan(subject, device, options, &run->plan));
+        noting_failure(problem_plan(subject, device, options, &run->plan, &run->forward_plan));
     if (status == AK_OK) {
         status = noting_failure(ak_plan_get_info(run->plan, &run->plan_info));
     }
+    ak_plan_info forward = {.struct_size = sizeof forward};
+    if (status == AK_OK && run->forward_plan) {
+        status = noting_failure(ak_plan_get_info(run->forward_plan, &forward));
+    }
+    uint64_t own_bytes = run->plan_info.workspace_bytes;
+    run->workspace_bytes =
+        own_bytes > forward.workspace_bytes ? own_bytes : forward.workspace_bytes;
     if (status == AK_OK) {
         status = create_regions(run);
     }
@@ -220,7 +228,15 @@ ak_status trial_record(const trial *run, ak_stream *stream)
 
 ak_status trial_execute(const trial *run, ak_stream *stream)
 {
-    ak_status status = trial_record(run, stream);
+    const operation *forward = run->subject->operation->forward;
+    ak_status status = AK_OK;
+    if (forward) {
+        status =
+            noting_failure(forward->record(run->subject, &run->call, run->forward_plan, stream));
+    }
+    if (status == AK_OK) {
+        status = trial_record(run, stream);
+    }
     return status == AK_OK ? noting_failure(ak_stream_finish(stream)) : status;
 }
 
@@ -283,5 +299,6 @@ void trial_close(trial *run)
         }
     }
     ak_plan_destroy(run->plan);
+    ak_plan_destroy(run->forward_plan);
     *run = (trial){0};
 }

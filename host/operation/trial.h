@@ -21,6 +21,8 @@ typedef struct trial {
     ak_device *device;
     ak_plan *plan;
     ak_plan_info plan_info;
+    ak_plan *forward_plan; /* of a backward pass; the two share the workspace */
+    uint64_t workspace_bytes;
     region regions[MAX_SLOTS + 1]; /* by slot, then the workspace */
     ak_tensor views[MAX_SLOTS];
     device_call call;
@@ -34,9 +36,10 @@ ak_status trial_open(trial *run, const problem *subject, ak_device *device,
 /* Writes the inputs, and poisons the outputs, the workspace and the guards. */
 ak_status trial_upload(trial *run);
 
+/* Of a backward pass, only that: it reads what an earlier trial_execute left. */
 ak_status trial_record(const trial *run, ak_stream *stream);
 
-/* Records one call and waits for it. */
+/* Records one call, after the forward pass that it needs, and waits for it. */
 ak_status trial_execute(const trial *run, ak_stream *stream);
 
 /* Reads every output into `outputs`, by slot, for outputs_free to release. */

@@ -1,8 +1,7 @@
 /* Attention by the plain formula: all the scores of a row, their softmax, the weighted sum of V.
  * Rows that read the same keys go in bands, so that a key is decoded once for all of them. */
-#include "operation/attention.h"
+#include "reference/attention_score.h"
 #include "reference/reference.h"
-#include "reference/weights.h"
 #include "support/failure.h"
 #include "support/random.h"
 #include "support/system.h"
@@ -14,10 +13,6 @@ enum {
     BAND_ROWS = 16,
     LANES = 4 /* vectors are zero-padded to this, so that the inner loops vectorise */
 };
-
-/* Roundings of a product sum beyond one a term: the scale, base 2, subtracting the maximum. */
-static const double dot_extra_roundings = 8;
-static const double tanh_absolute_error = 0x1p-20;
 
 typedef struct row_name {
     int64_t sequence, head, query;
@@ -91,25 +86,12 @@ static void accumulate(double *restrict sum, double *restrict sum_error,
 static score score_key(const band *work, const band_row *row, int64_t key, const double *key_row)
 {
     const attention_job *job = work->job;
-    const array *slopes = &job->subject->tensors[ATTENTION_ALIBI_SLOPES];
-    const array *mask = &job->subject->tensors[ATTENTION_MASK];
-    double cap = job->subject->options.softcap;
     score result = dot(row->query, key_row, job->sizes.head_size);
     result.value *= job->scale;
     result.error *= fabs(job->scale) * job->dot_error;
-    if (cap > 0) {
-        result.value = cap * tanh(result.value / cap);
-        result.error += cap * tanh_absolute_error;
-    }
-    if (slopes->dtype) {
-        double distance = fabs((double)(row->name.query + work->within.offset - key));
-        result = score_add(result, -array_get(slopes, row->name.head) * distance);
-    }
-    if (mask->dtype) {
-        int64_t indices[] = {row->name.sequence, row->name.head, row->name.query, key};
-        result = score_add(result, mask_term(mask, array_offset(mask, 4, indices)));
-    }
-    return result;
+    score_place place = {&work->within, row->name.head, row->name.query, key};
+    return attention_bias_score(job->subject, &place,
+                                attention_cap_score(result, job->subject->options.softcap));
 }
 
 static void load_key_row(const band *work, int slot, int64_t key, double *values)
@@ -120,18 +102,13 @@ static void load_key_row(const band *work, int slot, int64_t key, double *values
                array_width(&subject->tensors[slot]), values);
 }
 
-static bool sees(const band_row *row, int64_t key)
-{
-    return key >= row->keys.first && key < row->keys.end;
-}
-
 static void score_band(band *work)
 {
     double key_row[AK_MAX_HEAD_SIZE] = {0};
     for (int64_t key = work->keys.first; key < work->keys.end; key++) {
         load_key_row(work, ATTENTION_K, key, key_row);
         for (band_row *row = work->rows; row < work->rows + work->row_count; row++) {
-            if (sees(row, key)) {
+            if (key_range_has(row->keys, key)) {
                 row->scores[key - row->keys.first] = score_key(work, row, key, key_row);
             }
         }
@@ -140,8 +117,7 @@ static void score_band(band *work)
 
 static void summarise(const attention_job *job, band_row *row, int64_t index)
 {
-    const array *sinks = &job->subject->tensors[ATTENTION_SINKS];
-    double sink = sinks->dtype ? array_get(sinks, row->name.head) : -INFINITY;
+    double sink = attention_sink(job->subject, row->name.head);
     int64_t count = row->keys.end - row->keys.first;
     row_statistics statistics = summarise_row(row->scores, count, sink, count);
     row->statistics = statistics;
@@ -167,7 +143,8 @@ static void weigh_band(band *work)
     for (int64_t key = work->keys.first; key < work->keys.end; key++) {
         load_key_row(work, ATTENTION_V, key, value_row);
         for (band_row *row = work->rows; row < work->rows + work->row_count; row++) {
-            if (!sees(row, key) || row->scores[key - row->keys.first].value == -INFINITY) {
+            if (!key_range_has(row->keys, key) ||
+                row->scores[key - row->keys.first].value == -INFINITY) {
                 continue;
             }
             double summing_error = (double)(row->keys.end - row->keys.first) * F32_ROUNDING;
@@ -213,8 +190,7 @@ static void start_row(band *work, band_row *row, row_name name)
     array_load(&subject->tensors[ATTENTION_Q],
                attention_query_offset(subject, ATTENTION_Q, &work->within, name.head, name.query),
                work->job->sizes.head_size, row->query);
-    work->keys.first = row->keys.first < work->keys.first ? row->keys.first : work->keys.first;
-    work->keys.end = row->keys.end > work->keys.end ? row->keys.end : work->keys.end;
+    work->keys = key_range_cover(work->keys, row->keys);
 }
 
 static void compute_band(void *user, size_t band_index)
@@ -242,18 +218,20 @@ static void compute_band(void *user, size_t band_index)
     free(work.rows);
 }
 
-static double count_work(const attention_job *job)
+double attention_sample_share(const problem *subject, const reference_params *params)
 {
+    attention_sizes sizes = attention_sizes_of(subject);
     double key_count = 0;
-    for (int64_t index = 0; index < job->sizes.batch; index++) {
-        sequence within = attention_sequence(job->subject, index);
+    for (int64_t index = 0; index < sizes.batch; index++) {
+        sequence within = attention_sequence(subject, index);
         for (int64_t query = 0; query < within.q_len; query++) {
-            key_range keys = attention_visible_keys(job->subject, &within, query);
+            key_range keys = attention_visible_keys(subject, &within, query);
             key_count += (double)(keys.end - keys.first);
         }
     }
-    return key_count * (double)job->sizes.head_count *
-           (double)(job->sizes.head_size + job->sizes.value_head_size);
+    double work =
+        key_count * (double)sizes.head_count * (double)(sizes.head_size + sizes.value_head_size);
+    return params->work_budget > 0 ? params->work_budget / fmax(work, 1) : 1;
 }
 
 static void add_row(attention_job *job, row_name name)
@@ -271,7 +249,7 @@ static void add_row(attention_job *job, row_name name)
 /* A sample always holds the first and the last query of every head of every sequence. */
 static void choose_rows(attention_job *job, const reference_params *params)
 {
-    double share = params->work_budget > 0 ? params->work_budget / fmax(count_work(job), 1) : 1;
+    double share = attention_sample_share(job->subject, params);
     uint64_t counter = 0;
     for (int64_t index = 0; index < job->sizes.batch; index++) {
         int64_t q_len = attention_sequence(job->subject, index).q_len;
@@ -296,17 +274,15 @@ bool reference_attention(const problem *subject, const reference_params *params,
                          expectation *expected)
 {
     const array *q = &subject->tensors[ATTENTION_Q];
-    double head_size = (double)array_width(q);
     int64_t total_rows = array_row_count(q);
     attention_job job = {
         .subject = subject,
         .sizes = attention_sizes_of(subject),
         .exact_scores = params->exact_scores,
-        .scale = subject->options.scale.set ? subject->options.scale.value : 1 / sqrt(head_size),
-        .dot_error = (head_size + dot_extra_roundings) * F32_ROUNDING +
-                     conversion_error(subject, ATTENTION_K),
+        .scale = attention_scale(subject),
+        .dot_error = product_sum_error(array_width(q)) + conversion_error(subject, ATTENTION_K),
         .weight_error = narrowing_error(q->dtype) + conversion_error(subject, ATTENTION_V),
-        .weight_floor = q->dtype == AK_F16 ? 0x1p-24 : 0x1p-126,
+        .weight_floor = narrowing_floor(q->dtype),
         .rows = allocate((size_t)total_rows, sizeof *job.rows),
         .band_starts = allocate((size_t)total_rows + 1, sizeof *job.band_starts),
         .expected = expected,

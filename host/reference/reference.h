@@ -29,6 +29,8 @@ struct expectation {
 
 bool reference_attention(const problem *subject, const reference_params *params,
                          expectation *expected);
+bool reference_attention_backward(const problem *subject, const reference_params *params,
+                                  expectation *expected);
 bool reference_softmax(const problem *subject, const reference_params *params,
                        expectation *expected);
 bool reference_kv_append(const problem *subject, const reference_params *params,

@@ -38,16 +38,6 @@ static void score_row(const softmax_job *job, int64_t row, double *scratch, scor
     }
 }
 
-static score probability(score input, const row_statistics *row)
-{
-    if (input.value == -INFINITY) {
-        return (score){0};
-    }
-    score weight = weigh(input, row->maximum);
-    return (score){.value = weight.value / row->sum,
-                   .error = (weight.error + weight.value * row->sum_error) / row->sum};
-}
-
 static score log_probability(score input, const row_statistics *row)
 {
     if (input.value == -INFINITY) {
@@ -73,7 +63,7 @@ static void compute_rows(void *user, size_t task)
         job->out->offsets[row] = array_row_offset(out, row);
         for (int64_t column = 0; column < width; column++) {
             score result = logarithmic ? log_probability(scores[column], &statistics)
-                                       : probability(scores[column], &statistics);
+                                       : probability_of(scores[column], &statistics);
             values[column] = result.value;
             job->out->limits[row * width + column] =
                 output_limit(out->dtype, result.value, result.error);

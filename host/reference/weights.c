@@ -72,6 +72,16 @@ row_statistics summarise_row(const score *scores, int64_t count, double sink,
     return row;
 }
 
+score probability_of(score input, const row_statistics *row)
+{
+    if (input.value == -INFINITY) {
+        return (score){0};
+    }
+    score weight = weigh(input, row->maximum);
+    return (score){.value = weight.value / row->sum,
+                   .error = (weight.error + weight.value * row->sum_error) / row->sum};
+}
+
 double logarithm_error(const row_statistics *row)
 {
     return log_absolute_error + log_roundings * F32_ROUNDING * fabs(log(row->sum));

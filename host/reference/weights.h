@@ -33,6 +33,9 @@ row_statistics summarise_row(const score *scores, int64_t count, double sink,
 /* exp(score - maximum), with its absolute error. */
 score weigh(score input, double maximum);
 
+/* The weight over the row's sum, with its absolute error. */
+score probability_of(score input, const row_statistics *row);
+
 /* The absolute error of `maximum + log(sum)`, apart from that of the sum. */
 double logarithm_error(const row_statistics *row);
 

@@ -13,6 +13,16 @@ static bool went_wrong(const outcome *result)
     return result->status == STATUS_FAIL || result->status == STATUS_ERROR;
 }
 
+static void add_relative_errors(cJSON *object, const relative_errors *errors)
+{
+    cJSON *outputs = errors->count > 0 ? cJSON_AddObjectToObject(object, "outputs") : NULL;
+    for (const relative_error *item = errors->items; item < errors->items + errors->count; item++) {
+        cJSON *entry = cJSON_AddObjectToObject(outputs, item->output);
+        json_add_real(entry, "relative_error", item->value);
+        cJSON_AddBoolToObject(entry, "finite", item->is_finite);
+    }
+}
+
 static void append_case(cJSON *list, const check_report *report, const case_result *item)
 {
     const ak_device_info *device = &item->where->on->info;
@@ -40,6 +50,7 @@ static void append_case(cJSON *list, const check_report *report, const case_resu
         json_add_count(object, "checked_rows", (uint64_t)result->checked_rows);
         json_add_count(object, "total_rows", (uint64_t)result->total_rows);
     }
+    add_relative_errors(object, &result->relative);
     json_add_text(object, "note", or_null(text_string(&note)));
     json_add_text(object, "reason", or_null(result->message));
     json_add_text(object, "reproduce", or_null(text_string(&command)));

@@ -3,6 +3,20 @@
 #include <inttypes.h>
 #include <string.h>
 
+static void add_relative_errors(text *out, const relative_errors *errors)
+{
+    bool finite = true;
+    for (int index = 0; index < errors->count; index++) {
+        const relative_error *item = &errors->items[index];
+        text_add(out, "%s%s %.1e%s", index ? ", " : "      relative error: ", item->output,
+                 item->value, item->is_finite ? "" : " (NaN or Inf)");
+        finite &= item->is_finite;
+    }
+    if (errors->count > 0) {
+        text_add(out, "%s\n", finite ? "; no NaN or Inf" : "");
+    }
+}
+
 static void add_case(text *out, const check_report *report, const case_result *item)
 {
     const outcome *result = &item->result;
@@ -15,6 +29,7 @@ static void add_case(text *out, const check_report *report, const case_result *i
     check_add_note(&note, item);
     text_add(out, note.length ? " (%s)\n" : "%s\n", text_string(&note));
     text_free(&note);
+    add_relative_errors(out, &result->relative);
     if (result->status != STATUS_PASS) {
         text_add(out, "      %s\n      ", result->message);
         check_add_command(out, report, item);
@@ -118,7 +133,7 @@ void check_print(const check_report *report, bool every_case, FILE *stream)
     text out = {0};
     for (size_t index = 0; index < report->results.count; index++) {
         const case_result *item = &report->results.items[index];
-        if (every_case || item->result.status == STATUS_FAIL ||
+        if (every_case || item->result.relative.count > 0 || item->result.status == STATUS_FAIL ||
             item->result.status == STATUS_ERROR) {
             add_case(&out, report, item);
         }

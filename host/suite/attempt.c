@@ -72,9 +72,10 @@ static ak_status judge_refusal(attempt *state, const test_case *row, ak_status s
         status = trial_upload(&state->run);
     }
     if (status == AK_OK) {
-        status = trial_execute(&state->run, state->stream);
+        status = trial_record(&state->run, state->stream);
     }
-    if (status != AK_OK && status != AK_ERROR_INVALID) {
+    if (status != AK_OK &&
+        status != (row->flags & CASE_UNSUPPORTED ? AK_ERROR_UNSUPPORTED : AK_ERROR_INVALID)) {
         return status;
     }
     char message[sizeof state->result.message];
@@ -100,6 +101,10 @@ static bool check_numbers(outcome *result, const prepared_case *prepared, const 
     if (found.worst_fraction >= result->worst_fraction) {
         result->worst_fraction = found.worst_fraction;
         comparison_describe(&found, &prepared->subject, result->worst, sizeof result->worst);
+    }
+    if (prepared->row->max_relative_error > 0) {
+        result->relative =
+            relative_errors_measure(&prepared->subject, &prepared->expected, outputs);
     }
     return found.wrong_count == 0 ||
            FAIL("%s (%.3g of the limit; %" PRId64 " of %" PRId64 " elements are wrong)",
@@ -162,10 +167,12 @@ static ak_status judge_round(attempt *state, const prepared_case *prepared, arra
     if (status != AK_OK) {
         return status;
     }
-    bool right = check_numbers(&state->result, prepared, outputs) &&
-                 check_bytes(state, prepared, outputs) &&
-                 (!damaged || FAIL("bytes next to %s were overwritten", damaged)) &&
-                 (!did_setup_work || FAIL("running the plan built a program or allocated memory"));
+    bool right =
+        check_numbers(&state->result, prepared, outputs) &&
+        relative_errors_check(&state->result.relative, prepared->row->max_relative_error) &&
+        check_bytes(state, prepared, outputs) &&
+        (!damaged || FAIL("bytes next to %s were overwritten", damaged)) &&
+        (!did_setup_work || FAIL("running the plan built a program or allocated memory"));
     if (!right && prepared->round > 0) {
         failure_set("in call %d: %s", prepared->round + 1, failure_message());
     }
@@ -199,7 +206,7 @@ void attempt_start(attempt *state, const prepared_case *prepared, ak_device *dev
         (void)snprintf(state->result.tunables, sizeof state->result.tunables, "%s",
                        state->run.plan_info.tunables);
     }
-    if (prepared->row->spoil) {
+    if (prepared->row->refusal) {
         status = judge_refusal(state, prepared->row, status);
     } else if (status == AK_OK) {
         attempt_continue(state, prepared);

@@ -4,6 +4,7 @@
 
 #include "operation/trial.h"
 #include "suite/prepared.h"
+#include "suite/relative_error.h"
 
 typedef enum case_status {
     STATUS_PASS,
@@ -23,9 +24,10 @@ typedef struct outcome {
     double ms;       /* the wall time of one call; not a benchmark */
     double worst_fraction, max_difference;
     int64_t checked_rows, total_rows;
-    char worst[160];    /* the element nearest to its limit, or furthest beyond it */
-    char tunables[160]; /* those in use */
-    char message[1024]; /* why it did not pass */
+    relative_errors relative; /* when the case asks for them */
+    char worst[160];          /* the element nearest to its limit, or furthest beyond it */
+    char tunables[160];       /* those in use */
+    char message[1024];       /* why it did not pass */
 } outcome;
 
 /* Starts zeroed, and must not be moved. */

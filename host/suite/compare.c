@@ -73,7 +73,8 @@ comparison compare_outputs(const problem *subject, const expectation *expected,
     comparison result = {0};
     bool first = true;
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
-        if (!problem_has_output(subject, slot)) {
+        if (!problem_has_output(subject, slot) ||
+            (subject->operation->slots[slot].flags & SLOT_OPAQUE)) {
             continue;
         }
         double largest = compare_rows(&result, slot, &expected->outputs[slot], &outputs[slot]);

@@ -11,6 +11,7 @@ enum {
 };
 
 const library_operation library_operations[] = {{AK_OP_ATTENTION, "attention"},
+                                                {AK_OP_ATTENTION_BACKWARD, "attention-backward"},
                                                 {AK_OP_SOFTMAX, "softmax"},
                                                 {AK_OP_KV_APPEND, "kv-append"},
                                                 {0, NULL}};

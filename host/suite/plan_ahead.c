@@ -15,10 +15,12 @@ void plan_case_ahead(const test_case *sized, ak_device *device, const ak_plan_op
 {
     problem subject;
     ak_plan *plan = NULL;
-    if (case_define(sized, &subject) &&
-        subject.operation->plan(&subject, device, options, &plan) == AK_OK) {
-        ak_plan_destroy(plan);
+    ak_plan *forward_plan = NULL;
+    if (case_define(row, &subject)) {
+        (void)problem_plan(&subject, device, options, &plan, &forward_plan);
     }
+    ak_plan_destroy(plan);
+    ak_plan_destroy(forward_plan);
     problem_free(&subject);
 }
 
@@ -29,7 +31,8 @@ static void plan_one(void *user, size_t task)
     const selected_case *which = &job->chosen->cases[pair % job->chosen->count];
     const target *where = &job->group->targets[pair / job->chosen->count];
     const operation *kind = which->row->builder->operation;
-    if (!where->on->device || !target_runs(where, kind->id)) {
+    if (!where->on->device || !target_runs(where, kind->id) ||
+        case_is_left_out(which->row, device_is_software(&where->on->info))) {
         return;
     }
     if (job->settings->progress) {

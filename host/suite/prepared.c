@@ -80,6 +80,9 @@ static bool compute_expectation(prepared_case *prepared)
     }
     cap_limits(prepared);
     return check_known_answer(prepared, "out", &row->answer) &&
+           check_known_answer(prepared, "dq", &row->dq_answer) &&
+           check_known_answer(prepared, "dk", &row->dk_answer) &&
+           check_known_answer(prepared, "dv", &row->dv_answer) &&
            check_known_answer(prepared, "lse", &row->lse_answer);
 }
 

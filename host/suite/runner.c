@@ -96,8 +96,10 @@ static void run_case(const selected_case *which, bool reduced, const fleet *grou
                  .entries = results->items + results->count};
     for (size_t index = 0; index < group->target_count; index++) {
         const target *where = &group->targets[index];
+        bool software = device_is_software(&where->on->info);
         if (target_runs(where, which->row->builder->operation->id) &&
-            case_is_reduced(which->row, device_is_software(&where->on->info)) == reduced) {
+            !case_is_left_out(which->row, software) &&
+            case_is_reduced(which->row, software) == reduced) {
             work.entries[work.count++] = (case_result){.which = which, .where = where};
         }
     }
@@ -105,6 +107,21 @@ static void run_case(const selected_case *which, bool reduced, const fleet *grou
         test_case sized = case_sized_for(which->row, reduced);
         run_heat(&work, &sized);
         results->count += work.count;
+    }
+}
+
+static void skip_where_left_out(const selected_case *which, const fleet *group,
+                                result_list *results)
+{
+    for (const target *where = group->targets; where < group->targets + group->target_count;
+         where++) {
+        if (target_runs(where, which->row->builder->operation->id) &&
+            case_is_left_out(which->row, device_is_software(&where->on->info))) {
+            case_result *item = &results->items[results->count++];
+            *item = (case_result){.which = which, .where = where};
+            failure_set("too slow to build or run on a software device; --full-size runs it");
+            outcome_end(&item->result, STATUS_SKIP);
+        }
     }
 }
 
@@ -118,6 +135,7 @@ result_list run_cases(const selection *chosen, fleet *group, const run_settings 
         }
         run_case(&chosen->cases[index], false, group, settings, &results);
         run_case(&chosen->cases[index], true, group, settings, &results);
+        skip_where_left_out(&chosen->cases[index], group, &results);
     }
     return results;
 }

@@ -45,6 +45,16 @@ static bool find_suites(const char *names, uint64_t *wanted)
     return true;
 }
 
+static void keep_full_size(selected_case *which)
+{
+    test_case *copy = allocate(1, sizeof *copy);
+    *copy = *which->row;
+    copy->flags &= ~(unsigned)CASE_GPU_ONLY;
+    copy->software_shape = (case_shape){0};
+    copy->software_q_lens = (length_list){0};
+    which->row = which->own_row = copy;
+}
+
 bool selection_create(selection *chosen, const selection_rules *rules)
 {
     *chosen = (selection){0};
@@ -65,24 +75,37 @@ bool selection_create(selection *chosen, const selection_rules *rules)
             }
         }
     }
+    for (size_t index = 0; rules->full_size && index < chosen->count; index++) {
+        keep_full_size(&chosen->cases[index]);
+    }
     return true;
 }
 
 void selection_free(selection *chosen)
 {
+    for (size_t index = 0; index < chosen->count; index++) {
+        free(chosen->cases[index].own_row);
+    }
     free(chosen->cases);
     *chosen = (selection){0};
 }
 
 bool case_is_reduced(const test_case *row, bool software)
 {
-    return software && row->software_shape.head_count > 0;
+    return software && (row->software_shape.head_count > 0 || row->software_q_lens.count > 0);
+}
+
+bool case_is_left_out(const test_case *row, bool software)
+{
+    return software && (row->flags & CASE_GPU_ONLY);
 }
 
 test_case case_sized_for(const test_case *row, bool software)
 {
     test_case sized = *row;
-    if (case_is_reduced(row, software)) {
+    if (software && row->software_q_lens.count > 0) {
+        sized.q_lens = row->software_q_lens;
+    } else if (case_is_reduced(row, software)) {
         sized.shape = row->software_shape;
     }
     return sized;

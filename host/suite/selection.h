@@ -8,12 +8,14 @@ typedef struct selection_rules {
     const char *suites;        /* comma-separated names */
     const char *filter;        /* a glob over "suite/case" */
     bool full;                 /* also implied by either of the above */
+    bool full_size;            /* software devices run what GPUs do */
     const test_case *own_case; /* the user's, in place of the tables */
 } selection_rules;
 
 typedef struct selected_case {
     char name[96]; /* "suite/case" */
     const test_case *row;
+    test_case *own_row; /* `row` when it is a changed copy */
 } selected_case;
 
 typedef struct selection {
@@ -27,6 +29,7 @@ void selection_free(selection *chosen);
 
 /* The case as a GPU or a software device runs it. */
 test_case case_sized_for(const test_case *row, bool software);
+bool case_is_left_out(const test_case *row, bool software);
 bool case_is_reduced(const test_case *row, bool software);
 
 #endif

@@ -3,6 +3,7 @@
 #include "support/failure.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -148,6 +149,22 @@ double array_get(const array *source, int64_t offset)
 void array_set(array *target, int64_t offset, double value)
 {
     array_store(target, offset, 1, &value);
+}
+
+bool array_is_finite(const array *source)
+{
+    int64_t width = array_width(source);
+    int64_t row_count = array_row_count(source);
+    double *values = allocate((size_t)width, sizeof *values);
+    bool finite = true;
+    for (int64_t row = 0; row < row_count && finite; row++) {
+        array_load(source, array_row_offset(source, row), width, values);
+        for (int64_t column = 0; column < width; column++) {
+            finite &= isfinite(values[column]) != 0;
+        }
+    }
+    free(values);
+    return finite;
 }
 
 bool array_convert(array *target, ak_dtype dtype)

@@ -49,6 +49,9 @@ void array_store(array *target, int64_t offset, int64_t count, const double *val
 double array_get(const array *source, int64_t offset);
 void array_set(array *target, int64_t offset, double value);
 
+/* Whether no element is NaN or infinite. */
+bool array_is_finite(const array *source);
+
 /* Changes the type of a dense array that is not quantised. */
 bool array_convert(array *target, ak_dtype dtype);
 
