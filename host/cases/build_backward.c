@@ -1,6 +1,7 @@
 /* A backward case is its forward case, and dout. */
 #include "cases/case.h"
 #include "operation/attention.h"
+#include "operation/softmax.h"
 #include "support/random.h"
 
 static bool define_attention_backward(const test_case *row, problem *subject)
@@ -30,3 +31,23 @@ static bool fill_attention_backward(const test_case *row, uint64_t key, int roun
 
 const case_builder attention_backward_builder = {
     &attention_backward_operation, define_attention_backward, fill_attention_backward};
+
+static bool define_softmax_backward(const test_case *row, problem *subject)
+{
+    const array *x = &subject->tensors[SOFTMAX_X];
+    return softmax_builder.define(row, subject) &&
+           array_define(&subject->tensors[SOFTMAX_DOUT], x->dtype, x->rank, x->sizes,
+                        row->row_gap / 4);
+}
+
+static bool fill_softmax_backward(const test_case *row, uint64_t key, int round, problem *subject)
+{
+    return softmax_builder.fill(row, key, round, subject) &&
+           pattern_fill(&row->dout, random_bits(key, SOFTMAX_DOUT),
+                        &subject->tensors[SOFTMAX_DOUT]);
+}
+
+const case_builder softmax_backward_builder = {&softmax_backward_operation, define_softmax_backward,
+                                               fill_softmax_backward};
+const case_builder log_softmax_backward_builder = {&log_softmax_backward_operation,
+                                                   define_softmax_backward, fill_softmax_backward};

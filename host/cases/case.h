@@ -21,7 +21,8 @@ typedef struct case_builder {
     bool (*fill)(const test_case *row, uint64_t key, int round, problem *subject);
 } case_builder;
 
-extern const case_builder attention_backward_builder;
+extern const case_builder attention_backward_builder, softmax_backward_builder,
+    log_softmax_backward_builder;
 extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
     kv_append_builder;
 
@@ -69,7 +70,7 @@ struct test_case {
     pattern q, k, v, x, mask;
 
     pattern answer, lse_answer; /* in closed form, which the reference must match too */
-    pattern dout, dq_answer, dk_answer, dv_answer;
+    pattern dout, dq_answer, dk_answer, dv_answer, dx_answer;
     double max_relative_error; /* asks for that measure too, and bounds it */
     double max_difference;     /* caps the derived limit of `out` */
 

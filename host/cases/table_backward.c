@@ -1,7 +1,8 @@
-/* Attention's gradients. Each combination of types, head sizes, mask type, softcap and ALiBi costs
- * several programs, so the quick selection has one, and software devices get five more. */
+/* Gradients. For attention, each combination of types, head sizes, mask type, softcap and ALiBi
+ * costs several programs, so the quick selection has one, and software devices get five more. */
 #include "cases/tables.h"
 #include "operation/attention.h"
+#include "operation/softmax.h"
 
 static void ask_for_dmask(problem *subject)
 {
@@ -46,7 +47,15 @@ static void drop_sinks(problem *subject)
     array_free(&subject->tensors[ATTENTION_SINKS]);
 }
 
+static void narrow_dx(problem *subject)
+{
+    subject->tensors[SOFTMAX_DX].sizes[1]--;
+}
+
 /* clang-format off */
+#define OF_SOFTMAX(label, ...) {.name = "softmax-" label, .builder = &softmax_backward_builder, __VA_ARGS__}
+#define OF_LOG(label, ...) {.name = "log-softmax-" label, .builder = &log_softmax_backward_builder, __VA_ARGS__}
+#define F32 .dtype = AK_F32
 #define CAPPED .mask_dtype = AK_BOOL, SOFTCAP(3), .q = NORMAL(0, 3), SLOW
 #define ODD_F16 .value_head_size = 40, .mask_dtype = AK_F32, .flags = CASE_ALIBI | CASE_SLOW
 #define ODD_F32 .dtype = AK_F32, .value_head_size = 24, .mask_dtype = AK_F32, SOFTCAP(5)
@@ -153,6 +162,25 @@ static const test_case cases[] = {
     GUARD("refuses-dv-past-its-buffer", stretch_dv, "dv buffer", 0),
     GUARD("refuses-dsinks-without-sinks", drop_sinks, "sinks", CASE_SINKS),
 
+    OF_SOFTMAX("f32-37x127", MATRIX(37, 127), F32, .x = NORMAL(0, 4), SCALE(0.5F)),
+    OF_SOFTMAX("only-dout-unaligned", SHAPE(2, 3, 1, 5, 100, 0), .rank = 4, .row_gap = 4, F32),
+    OF_SOFTMAX("unaligned", MATRIX(9, 128), .placement.misaligned = true, F32),
+    OF_SOFTMAX("no-rows", MATRIX(0, 100), F32),
+    OF_SOFTMAX("row-of-minus-infinity", MATRIX(3, 100), .x = AT_ROW(1, -INFINITY, 5), F32, .dx_answer = ROWS_ARE(1, 0)),
+    OF_SOFTMAX("known", MATRIX(3, 100), .x = ALL(0), .dout = AT_COLUMN(99, 100, 0), F32, .dx_answer = AT_COLUMN(99, 0.99, -0.01)),
+    OF_SOFTMAX("refuses-narrow-dx", MATRIX(3, 100), F32, .spoil = narrow_dx, .refusal = "dx 99"),
+    OF_LOG("mask-additive", MATRIX(300, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(3)),
+    OF_SOFTMAX("very-wide", MATRIX(2, 300001), F32, .x = NORMAL(0, 4), .rounds = 2, .flags = CASE_SAME_BITS | CASE_SLOW),
+    OF_SOFTMAX("very-wide-last-counts", MATRIX(1, 262145), F32, .x = ALL(0), .dout = AT_COLUMN(262144, 262145, 0), SLOW,
+               .dx_answer = AT_COLUMN(262144, 0.9999962, -3.814683e-6)),
+    OF_SOFTMAX("mask-boolean", SHAPE(2, 2, 1, 13, 1000, 0), .rank = 4, .mask_dtype = AK_BOOL, .mask_axes = "b1qk", .x = NORMAL(0, 4), SLOW),
+    OF_LOG("known", MATRIX(9, 1000), F32, .x = ALL(0), .dout = AT_COLUMN(999, -1, 0), .dx_answer = AT_COLUMN(999, -0.999, 0.001), SLOW),
+    OF_LOG("f16-wide", MATRIX(5, 50257), .x = NORMAL(0, 4), .mask_dtype = AK_F16, ON_GPUS(0)),
+    OF_SOFTMAX("bf16-70x4096", MATRIX(70, 4096), .dtype = AK_BF16, .x = NORMAL(0, 4), ON_GPUS(0)),
+    OF_SOFTMAX("65537-rows", MATRIX(65537, 2), F32, ON_GPUS(0)),
+
+    {.name = "tiny-softmax-wide", .builder = &softmax_backward_builder, MATRIX(1, 33000), .dtype = AK_BF16, TINY(0)},
+    {.name = "tiny-log-softmax", .builder = &log_softmax_backward_builder, MATRIX(2, 600), F32, TINY(0)},
     BACKWARD("tiny-causal", SHAPE(1, 2, 1, 19, 70, 8), CAUSAL, .kv_lens = LENGTHS(66), TINY(CASE_SINKS)),
     BACKWARD("tiny-everything", SHAPE(1, 1, 1, 17, 21, 40), ODD_F32, WINDOW(9, 2), TINY(CASE_ALIBI)),
 };

@@ -33,6 +33,8 @@ bool reference_attention_backward(const problem *subject, const reference_params
                                   expectation *expected);
 bool reference_softmax(const problem *subject, const reference_params *params,
                        expectation *expected);
+bool reference_softmax_backward(const problem *subject, const reference_params *params,
+                                expectation *expected);
 bool reference_kv_append(const problem *subject, const reference_params *params,
                          expectation *expected);
 

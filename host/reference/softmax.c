@@ -8,9 +8,7 @@
 #include <stdlib.h>
 
 enum {
-    TASK_ELEMENTS = 1 << 16,
-    /* No kernel adds more of a row than this one after another: wide rows are summed in parts. */
-    LONGEST_CHAIN = 8192
+    TASK_ELEMENTS = 1 << 16
 };
 
 typedef struct softmax_job {
@@ -51,7 +49,7 @@ static void compute_rows(void *user, size_t task)
 {
     const softmax_job *job = user;
     const array *out = &job->subject->tensors[SOFTMAX_OUT];
-    bool logarithmic = job->subject->operation == &log_softmax_operation;
+    bool logarithmic = softmax_is_logarithmic(job->subject);
     int64_t width = job->out->width;
     score *scores = allocate((size_t)width, sizeof *scores);
     int64_t first = (int64_t)task * job->task_rows;
@@ -59,7 +57,7 @@ static void compute_rows(void *user, size_t task)
         double *values = job->out->values + row * width;
         score_row(job, row, values, scores);
         row_statistics statistics =
-            summarise_row(scores, width, -INFINITY, width < LONGEST_CHAIN ? width : LONGEST_CHAIN);
+            summarise_row(scores, width, -INFINITY, softmax_chain_length(width));
         job->out->offsets[row] = array_row_offset(out, row);
         for (int64_t column = 0; column < width; column++) {
             score result = logarithmic ? log_probability(scores[column], &statistics)

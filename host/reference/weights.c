@@ -15,6 +15,8 @@ static const double term_roundings = 4;
 static const double log_absolute_error = 0x1p-20;
 static const double log_roundings = 8;
 
+static const int64_t longest_chain = 8192;
+
 /* Keeps bounds finite where scores are too large for f32 to order them. */
 static const double largest_exponent = 30;
 
@@ -34,6 +36,11 @@ double mask_term(const array *mask, int64_t offset)
         return value != 0 ? 0 : -INFINITY;
     }
     return value;
+}
+
+int64_t softmax_chain_length(int64_t width)
+{
+    return width < longest_chain ? width : longest_chain;
 }
 
 score weigh(score input, double maximum)

@@ -30,6 +30,9 @@ typedef struct row_statistics {
 row_statistics summarise_row(const score *scores, int64_t count, double sink,
                              int64_t addition_count);
 
+/* That chain for a softmax row: wide ones are summed in parts. */
+int64_t softmax_chain_length(int64_t width);
+
 /* exp(score - maximum), with its absolute error. */
 score weigh(score input, double maximum);
 

@@ -16,7 +16,7 @@ void plan_case_ahead(const test_case *sized, ak_device *device, const ak_plan_op
     problem subject;
     ak_plan *plan = NULL;
     ak_plan *forward_plan = NULL;
-    if (case_define(row, &subject)) {
+    if (case_define(sized, &subject)) {
         (void)problem_plan(&subject, device, options, &plan, &forward_plan);
     }
     ak_plan_destroy(plan);

@@ -45,14 +45,17 @@ static bool find_suites(const char *names, uint64_t *wanted)
     return true;
 }
 
-static void keep_full_size(selected_case *which)
+static void keep_full_size(selection *chosen)
 {
-    test_case *copy = allocate(1, sizeof *copy);
-    *copy = *which->row;
-    copy->flags &= ~(unsigned)CASE_GPU_ONLY;
-    copy->software_shape = (case_shape){0};
-    copy->software_q_lens = (length_list){0};
-    which->row = which->own_row = copy;
+    chosen->changed_rows = allocate(chosen->count, sizeof *chosen->changed_rows);
+    for (size_t index = 0; index < chosen->count; index++) {
+        test_case *copy = &chosen->changed_rows[index];
+        *copy = *chosen->cases[index].row;
+        copy->flags &= ~(unsigned)CASE_GPU_ONLY;
+        copy->software_shape = (case_shape){0};
+        copy->software_q_lens = (length_list){0};
+        chosen->cases[index].row = copy;
+    }
 }
 
 bool selection_create(selection *chosen, const selection_rules *rules)
@@ -75,17 +78,15 @@ bool selection_create(selection *chosen, const selection_rules *rules)
             }
         }
     }
-    for (size_t index = 0; rules->full_size && index < chosen->count; index++) {
-        keep_full_size(&chosen->cases[index]);
+    if (rules->full_size) {
+        keep_full_size(chosen);
     }
     return true;
 }
 
 void selection_free(selection *chosen)
 {
-    for (size_t index = 0; index < chosen->count; index++) {
-        free(chosen->cases[index].own_row);
-    }
+    free(chosen->changed_rows);
     free(chosen->cases);
     *chosen = (selection){0};
 }

@@ -15,12 +15,12 @@ typedef struct selection_rules {
 typedef struct selected_case {
     char name[96]; /* "suite/case" */
     const test_case *row;
-    test_case *own_row; /* `row` when it is a changed copy */
 } selected_case;
 
 typedef struct selection {
     selected_case *cases;
     size_t count;
+    test_case *changed_rows; /* what the cases point to, if not the tables */
 } selection;
 
 /* Fails on an unknown suite. The selection may be empty. */

@@ -5,96 +5,18 @@
  * once. A wider one is measured by one dispatch and normalised by the next. */
 #include "runtime/kernels/scores.h"
 
-#include "runtime/kernels/softmax_args.h"
-
-DECLARE_ARGS(softmax_args);
-
-#define GROUP_SEGMENTS (GROUP_THREADS / ROW_THREADS)
-#define SEGMENT_WIDTH (ROW_THREADS * THREAD_VECTORS * 4)
-#define LANE (thread_index() % ROW_THREADS)
-
-/* Threads first combine in clusters, by shuffles where there are any. */
-#if SUBGROUP_SIZE
-#define WIDEST_CLUSTER SUBGROUP_SIZE
-#else
-#define WIDEST_CLUSTER 16
-#endif
-#if ROW_THREADS < WIDEST_CLUSTER
-#define CLUSTER ROW_THREADS
-#else
-#define CLUSTER WIDEST_CLUSTER
-#endif
-
-STRUCT(group_memory) {
-    float threads[GROUP_THREADS];
-    float clusters[GROUP_THREADS / CLUSTER];
-};
-
 STRUCT(thread_state) {
     float4 scores[THREAD_VECTORS];
     uint first_column;
 };
 
-DECLARE_STATE();
-
-FUNCTION float combine(float a, float b, bool adds)
-{
-    return adds ? a + b : fmax(a, b);
-}
-
-#if SUBGROUP_SIZE
-FUNCTION float combine_lanes(float value, uint bit, bool adds)
-{
-    return bit < CLUSTER ? combine(value, lane_xor(value, bit), adds) : value;
-}
-#endif
-
-/* The sum or maximum over the threads of a segment. */
-FUNCTION float reduce(CONTEXT, float value, bool adds)
-{
-#if SUBGROUP_SIZE
-    /* Not a loop, which NVIDIA's compiler would keep. */
-    value = combine_lanes(combine_lanes(combine_lanes(value, 1u, adds), 2u, adds), 4u, adds);
-    value = combine_lanes(combine_lanes(combine_lanes(value, 8u, adds), 16u, adds), 32u, adds);
-    value = combine_lanes(value, 64u, adds);
-#elif ROW_THREADS > 1
-    scratch.threads[thread_index()] = value;
-    group_barrier();
-    uint first_thread = thread_index() / CLUSTER * CLUSTER;
-    value = scratch.threads[first_thread];
-    UNROLL for (uint i = 1u; i < CLUSTER; i++)
-        value = combine(value, scratch.threads[first_thread + i], adds);
-#endif
-#if ROW_THREADS > CLUSTER
-    if (thread_index() % CLUSTER == 0u)
-        scratch.clusters[thread_index() / CLUSTER] = value;
-    group_barrier();
-    uint first_cluster = (thread_index() - LANE) / CLUSTER;
-    value = scratch.clusters[first_cluster];
-    UNROLL for (uint i = 1u; i < ROW_THREADS / CLUSTER; i++)
-        value = combine(value, scratch.clusters[first_cluster + i], adds);
-#endif
-#if ROW_THREADS > SUBGROUP_SIZE && ROW_THREADS > 1
-    /* Spare threads read a row's last elements too, which in place must precede their stores. */
-    global_barrier();
-#endif
-    return value;
-}
-
-FUNCTION uint64_t address_of(CONTEXT, uint view, uint row)
-{
-    uint outer = row / args.row_count;
-    return row_address(args.views[view], outer / args.head_count, outer % args.head_count,
-                       row % args.row_count);
-}
+#include "runtime/kernels/softmax_rows.h"
 
 FUNCTION float score_of(CONTEXT, float x, uint64_t mask_row, uint column)
 {
     float score = masked_score(x * args.scale, mask_row, smaller(column, args.width - 1u) * args.mask_step);
     return column >= args.width || is_minus_infinity(x) ? HIDDEN_SCORE : score;
 }
-
-#define COLUMN_OF(vector) (self.first_column + (vector)*ROW_THREADS * 4u)
 
 FUNCTION void load_segment(CONTEXT, uint row)
 {
@@ -173,28 +95,22 @@ FUNCTION void store_segment(CONTEXT, uint row, float maximum, float sum)
 
 FUNCTION void normalise(CONTEXT, uint group)
 {
-    uint index = group * GROUP_SEGMENTS + thread_index() / ROW_THREADS;
-    uint segment = index % args.segment_count;
-    uint row = args.first_row + index / args.segment_count;
-    bool exists = row < args.end_row;
-    uint64_t stats = args.views[SOFTMAX_WORKSPACE].address + (index - segment) * SEGMENT_STATS_BYTES;
-
-    self.first_column = segment * SEGMENT_WIDTH + LANE * 4u;
+    row_segment part = start_segment(PASS, group);
     float2 own = make_float2(LOWEST_SCORE, 0.0f);
-    if (exists) {
-        load_segment(PASS, row);
+    if (part.exists) {
+        load_segment(PASS, part.row);
         if (args.pass == PASS_NORMALISE)
-            own = gather_stats(stats, args.segment_count);
+            own = gather_stats(part.row_stats, args.segment_count);
         else
             own = measure_scores(PASS);
     }
     float maximum = reduce(PASS, own.x, false);
     float sum = reduce(PASS, own.y * score_weight(own.x, maximum, LOG2_E), true);
 
-    if (exists && args.pass != PASS_MEASURE)
-        store_segment(PASS, row, maximum, sum);
-    if (exists && args.pass == PASS_MEASURE && LANE == 0u)
-        store_u32x2(stats + segment * SEGMENT_STATS_BYTES, make_uint2(bits_of(maximum), bits_of(sum)));
+    if (part.exists && args.pass != PASS_MEASURE)
+        store_segment(PASS, part.row, maximum, sum);
+    if (part.exists && args.pass == PASS_MEASURE && LANE == 0u)
+        store_u32x2(part.own_stats, make_uint2(bits_of(maximum), bits_of(sum)));
 }
 
 DEFINE_ENTRY(normalise)

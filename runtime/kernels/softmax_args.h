@@ -1,4 +1,4 @@
-/* The argument block of the softmax kernel. */
+/* The argument block of the softmax kernels. */
 #ifndef AK_KERNELS_SOFTMAX_ARGS_H
 #define AK_KERNELS_SOFTMAX_ARGS_H
 
@@ -7,6 +7,11 @@
 #define SOFTMAX_MASK 2
 #define SOFTMAX_WORKSPACE 3
 #define SOFTMAX_VIEW_COUNT 4
+
+/* The backward pass uses the same places. */
+#define SOFTMAX_Y SOFTMAX_X
+#define SOFTMAX_DX SOFTMAX_OUT
+#define SOFTMAX_DY SOFTMAX_MASK
 
 /* A row that is wider than one segment takes two passes, with statistics in the workspace. */
 #define PASS_WHOLE 0u
@@ -19,7 +24,7 @@ STRUCT(softmax_args) {
     uint32_t width;
     uint32_t head_count; /* sizes of the second and third axes */
     uint32_t row_count;
-    uint32_t aligned; /* rows of x and the output are whole, aligned vectors */
+    uint32_t aligned; /* rows of all but a mask are whole, aligned vectors */
 
     uint32_t first_row; /* of this step, counted over all outer axes */
     uint32_t end_row;

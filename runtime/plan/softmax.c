@@ -12,8 +12,7 @@ enum {
 };
 
 static const ak_tunable tunables[TUNABLE_COUNT] = {
-    {"threads", 8, 1024, true},
-    {"thread_vectors", 1, 16, true}, /* of four elements */
+    {"threads", 8, 1024, true}, {"thread_vectors", 1, 16, true}, /* of four elements */
 };
 
 enum {
@@ -32,7 +31,8 @@ static uint32_t shuffled_lanes(const ak_device_facts *facts)
 static ak_status check_subgroups(const ak_device_facts *facts)
 {
     if (shuffled_lanes(facts) == 0)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "the device cannot promise full subgroups with shuffles");
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the device cannot promise full subgroups with shuffles");
     return AK_OK;
 }
 
@@ -52,19 +52,43 @@ const ak_variant ak_softmax_portable_variant = {
     .tunable_count = TUNABLE_COUNT,
 };
 
+const ak_variant ak_softmax_backward_subgroup_variant = {
+    .operation = AK_OP_SOFTMAX_BACKWARD,
+    .name = "subgroup",
+    .needs_self_test = true,
+    .tunables = tunables,
+    .tunable_count = TUNABLE_COUNT,
+    .check_device = check_subgroups,
+};
+
+const ak_variant ak_softmax_backward_portable_variant = {
+    .operation = AK_OP_SOFTMAX_BACKWARD,
+    .name = "portable",
+    .tunables = tunables,
+    .tunable_count = TUNABLE_COUNT,
+};
+
+static bool is_backward(const ak_softmax_design *design)
+{
+    return design->base.variant->operation == AK_OP_SOFTMAX_BACKWARD;
+}
+
 ak_status ak_softmax_design_complete(ak_softmax_design *design)
 {
     ak_design *base = &design->base;
     const ak_softmax_desc *desc = &design->desc;
     const ak_device_facts *facts = &base->target->facts;
-    const uint32_t lanes = base->variant == &ak_softmax_subgroup_variant ? shuffled_lanes(facts) : 0;
+    const uint32_t lanes =
+        base->variant->check_device == check_subgroups ? shuffled_lanes(facts) : 0;
     const uint32_t most_threads = ak_next_power_of_two(facts->max_group_threads + 1) / 2;
-    const uint32_t threads = AK_MAX(ak_design_value(base, THREADS, AK_MIN(128, most_threads)), lanes);
+    const uint32_t threads =
+        AK_MAX(ak_design_value(base, THREADS, AK_MIN(128, most_threads)), lanes);
     AK_TRY(ak_target_check_group(base->target, threads, 8 * threads));
 
     /* Narrow rows keep neighbouring threads on neighbouring vectors, with fewer vectors each. */
     const uint32_t vectors = ak_next_power_of_two((uint32_t)ak_divide_up(desc->max_width, 4));
-    const uint32_t thread_vectors = AK_MIN(ak_design_value(base, THREAD_VECTORS, 8), AK_MAX(vectors / 8, 1));
+    const uint32_t thread_vectors = AK_MIN(
+        ak_design_value(base, THREAD_VECTORS, is_backward(design) ? 4 : 8), AK_MAX(vectors / 8, 1));
     const uint32_t row_threads = AK_MIN(vectors / thread_vectors, threads);
     design->segment_width = 4 * row_threads * thread_vectors;
     design->group_segments = threads / row_threads;
@@ -74,12 +98,15 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
         base->workspace_bytes = AK_MAX(segments, BATCH_SEGMENTS) * SEGMENT_STATS_BYTES;
     const uint32_t loop_limit = base->target->profile.max_loop_iterations;
     if (loop_limit && segments / row_threads > loop_limit / 2)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "its segments of %u are too narrow for this driver's loops",
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "its segments of %u are too narrow for this driver's loops",
                        design->segment_width);
 
     uint32_t index = 0;
-    ak_program_spec *spec = ak_design_add_program(base, "softmax", "runtime/kernels/softmax.h",
-                                                  SOFTMAX_VIEW_COUNT, sizeof(softmax_args), &index);
+    ak_program_spec *spec = ak_design_add_program(
+        base, ak_operation_name(base->variant->operation),
+        is_backward(design) ? "runtime/kernels/softmax_backward.h" : "runtime/kernels/softmax.h",
+        SOFTMAX_VIEW_COUNT, sizeof(softmax_args), &index);
     const ak_define defines[] = {
         {"X_DTYPE", desc->dtype},
         {"MASK_DTYPE", desc->mask_dtype},
@@ -101,7 +128,8 @@ static ak_status emit_pass(const ak_softmax_design *design, const ak_softmax_cal
     ak_step step = {
         .group_count = (uint32_t)ak_divide_up(segments, design->group_segments),
         .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * elements,
-                                                2 * elements * (double)ak_dtype_bytes(design->desc.dtype, 1)),
+                                                (is_backward(design) ? 3 : 2) * elements *
+                                                    (double)ak_dtype_bytes(design->desc.dtype, 1)),
         .is_upper_bound = 2 * args->width <= design->segment_width,
     };
     step.last_group_ns = step.first_group_ns;
@@ -122,8 +150,11 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
         .width = width,
         .head_count = call->sizes[1],
         .row_count = call->sizes[2],
-        .aligned = width % 4 == 0 && ak_operand_is_aligned(&call->operands[SOFTMAX_X], vector_bytes) &&
-                   ak_operand_is_aligned(&call->operands[SOFTMAX_OUT], vector_bytes),
+        .aligned = width % 4 == 0 &&
+                   ak_operand_is_aligned(&call->operands[SOFTMAX_X], vector_bytes) &&
+                   ak_operand_is_aligned(&call->operands[SOFTMAX_OUT], vector_bytes) &&
+                   (!is_backward(design) ||
+                    ak_operand_is_aligned(&call->operands[SOFTMAX_DY], vector_bytes)),
         .end_row = row_count,
         .segment_count = (uint32_t)ak_divide_up(width, design->segment_width),
         .mask_step = call->mask_step,
@@ -132,7 +163,8 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
     if (args.segment_count == 1)
         return emit_pass(design, call, &args, PASS_WHOLE, sink);
 
-    const uint32_t batch_rows = (uint32_t)(design->base.workspace_bytes / SEGMENT_STATS_BYTES / args.segment_count);
+    const uint32_t batch_rows =
+        (uint32_t)(design->base.workspace_bytes / SEGMENT_STATS_BYTES / args.segment_count);
     for (; args.first_row < row_count; args.first_row = args.end_row) {
         args.end_row = AK_MIN(args.first_row + batch_rows, row_count);
         AK_TRY(emit_pass(design, call, &args, PASS_MEASURE, sink));

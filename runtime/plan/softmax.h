@@ -1,4 +1,4 @@
-/* Plans softmax and log-softmax. */
+/* Plans softmax and log-softmax, forward and backward. */
 #ifndef AK_PLAN_SOFTMAX_H
 #define AK_PLAN_SOFTMAX_H
 

@@ -12,6 +12,7 @@ static const char *const operation_names[] = {
     [AK_OP_ATTENTION] = "attention",
     [AK_OP_SOFTMAX] = "softmax",
     [AK_OP_ATTENTION_BACKWARD] = "attention-backward",
+    [AK_OP_SOFTMAX_BACKWARD] = "softmax-backward",
     [AK_OP_KV_APPEND] = "kv-append",
     [AK_OP_MATMUL] = "matmul",
 };
@@ -25,6 +26,8 @@ static const ak_variant *const variants[] = {
     &ak_backward_portable_variant,
     &ak_softmax_subgroup_variant,
     &ak_softmax_portable_variant,
+    &ak_softmax_backward_subgroup_variant,
+    &ak_softmax_backward_portable_variant,
     &ak_matmul_matrix_variant,
     &ak_matmul_portable_variant,
     &ak_kv_append_portable_variant,
@@ -72,7 +75,8 @@ ak_status ak_variant_set_add(uint32_t *set, const char *name)
             ak_append(names, sizeof names, "%s%s", listed ? ", " : "", variants[i]->name);
         listed |= variants_named(variants[i]->name);
     }
-    return ak_fail(AK_ERROR_INVALID, "there is no variant \"%s\"; the variants are %s", name, names);
+    return ak_fail(AK_ERROR_INVALID, "there is no variant \"%s\"; the variants are %s", name,
+                   names);
 }
 
 const char *ak_operation_name(ak_operation operation)
@@ -99,8 +103,9 @@ ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, c
             continue;
         if (value < tunable->min || value > tunable->max ||
             (tunable->power_of_two && (value & (value - 1)) != 0))
-            return ak_fail(AK_ERROR_INVALID, "tunable %s is %" PRId64 "; it must be %s from %u to %u",
-                           name, value, tunable->power_of_two ? "a power of two" : "a whole number",
+            return ak_fail(AK_ERROR_INVALID,
+                           "tunable %s is %" PRId64 "; it must be %s from %u to %u", name, value,
+                           tunable->power_of_two ? "a power of two" : "a whole number",
                            tunable->min, tunable->max);
         values->at[i] = (uint32_t)value;
         return AK_OK;

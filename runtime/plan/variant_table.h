@@ -14,6 +14,8 @@ extern const ak_variant ak_softmax_subgroup_variant;
 extern const ak_variant ak_softmax_portable_variant;
 extern const ak_variant ak_matmul_matrix_variant;
 extern const ak_variant ak_matmul_portable_variant;
+extern const ak_variant ak_softmax_backward_subgroup_variant;
+extern const ak_variant ak_softmax_backward_portable_variant;
 extern const ak_variant ak_kv_append_portable_variant;
 
 #endif

@@ -311,7 +311,8 @@ typedef enum ak_operation {
     AK_OP_SOFTMAX = 2,
     AK_OP_ATTENTION_BACKWARD = 3,
     AK_OP_KV_APPEND = 4,
-    AK_OP_MATMUL = 5
+    AK_OP_MATMUL = 5,
+    AK_OP_SOFTMAX_BACKWARD = 6
 } ak_operation;
 
 enum {
@@ -534,6 +535,23 @@ AK_API ak_status ak_softmax_plan(ak_device *device, const ak_softmax_desc *desc,
                                  const ak_plan_options *options, ak_plan **plan);
 AK_API ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan,
                                 const ak_softmax_args *args);
+
+/* The gradient for `x`. It needs only the output, in which the mask has left its mark. */
+typedef struct ak_softmax_backward_args {
+    uint32_t struct_size;
+    uint32_t flags;        /* none is defined */
+    const ak_tensor *out;  /* what the forward call wrote */
+    const ak_tensor *dout; /* the same sizes */
+    const ak_tensor *dx;   /* the same sizes; may be the very same view as `dout` or `out` */
+    ak_buffer *workspace;  /* of the backward plan */
+    uint64_t workspace_offset_bytes;
+} ak_softmax_backward_args;
+
+/* `desc` is the forward plan's. */
+AK_API ak_status ak_softmax_backward_plan(ak_device *device, const ak_softmax_desc *desc,
+                                          const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
+                                         const ak_softmax_backward_args *args);
 
 #ifdef __cplusplus
 }
