@@ -28,8 +28,8 @@ except ImportError as missing:
     sys.exit(f"the peer benchmark needs PyTorch 2.5 or later: {missing}")
 
 Record = dict[str, Any]
-Inputs = tuple[torch.Tensor, ...]
-Call = Callable[[Inputs], torch.Tensor]
+Inputs = tuple[Any, ...]
+Call = Callable[[Inputs], Any]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 SDPA_BACKENDS = {
@@ -84,6 +84,31 @@ def attention_calls(problem: Record, device: str) -> dict[str, Call]:
     return {name: through(backend) for name, backend in SDPA_BACKENDS[device].items()}
 
 
+def backward_inputs(problem: Record, device: str) -> Inputs:
+    """The arguments of the flash kernel's backward operator, after one forward call."""
+    qkv = attention_inputs(problem, device)
+    causal, scale = problem["causal"], problem["scale"]
+    if device == "cpu":
+        forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        saved = (*forward(*qkv, 0.0, causal, scale=scale), 0.0, causal)
+    else:
+        results = torch.ops.aten._scaled_dot_product_flash_attention(*qkv, 0.0, causal, scale=scale)
+        saved = (*results[:6], 0.0, causal, *results[6:8])
+    return (torch.randn_like(saved[0]), *qkv, *saved)
+
+
+def backward_calls(problem: Record, device: str) -> dict[str, Call]:
+    """The operator itself, because autograd cannot enter a CUDA graph without its forward pass."""
+    square = problem["q_len"] == problem["kv_len"] and problem["heads"] == problem["kv_heads"]
+    if not square or problem["dtype"] == "f32" or not attention_calls(problem, device):
+        return {}
+    if device == "cpu":
+        name, call = "CPU flash", torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+    else:
+        name, call = "FA2", torch.ops.aten._scaled_dot_product_flash_attention_backward
+    return {name: lambda inputs: call(*inputs, scale=problem["scale"])}
+
+
 def softmax_inputs(problem: Record, device: str) -> Inputs:
     return (4 * random_tensor(problem, device, problem["q_len"], problem["kv_len"]),)
 
@@ -98,9 +123,13 @@ class Peer:
     make_calls: Callable[[Record, str], dict[str, Call]]
 
 
-# By the "operation" of a case's "problem".
+def operation_of(problem: Record) -> str:
+    return f"{problem['operation']}{'-backward' if problem['backward'] else ''}"
+
+
 PEERS = {
     "attention": Peer(attention_inputs, attention_calls),
+    "attention-backward": Peer(backward_inputs, backward_calls),
     "softmax": Peer(softmax_inputs, softmax_calls),
 }
 
@@ -127,7 +156,7 @@ class Sampler:
     def __init__(self, call: Call, copies: list[Inputs], device: str) -> None:
         self.call, self.copies, self.device = call, copies, device
         # Each copy keeps its output, or the allocator would hand out one that is still in cache.
-        self.outputs: dict[int, torch.Tensor] = {}
+        self.outputs: dict[int, Any] = {}
         self.next_copy = 0
         self.call_count = len(copies) if device == "cuda" else 1
         self.work: Callable[[], None] = self.run_calls
@@ -160,7 +189,7 @@ class Sampler:
 def time_peers(case: Record, device: str, repeats: int, notes: list[str]) -> dict[str, float]:
     """The median time of each peer that takes the case. They take turns."""
     problem = case["problem"]
-    peer = PEERS.get(problem["operation"])
+    peer = PEERS.get(operation_of(problem))
     calls = peer.make_calls(problem, device) if peer else {}
     if not peer or not calls:
         notes.append(f"{case['name']}: PyTorch has no such call.")
@@ -243,7 +272,7 @@ def print_tables(reports: list[Record], rows: list[Row]) -> None:
         by_operation: dict[str, list[Row]] = {}
         for row in rows:
             if device["id"] in row.ours:
-                by_operation.setdefault(row.case["problem"]["operation"], []).append(row)
+                by_operation.setdefault(operation_of(row.case["problem"]), []).append(row)
         for group in by_operation.values():
             print("", *table_lines(group, device["id"]), sep="\n")
 

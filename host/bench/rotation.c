@@ -29,6 +29,9 @@ ak_status rotation_open(rotation *inputs, const problem *subject, const fleet_de
         trial *copy = &inputs->copies[inputs->count++];
         status = trial_open(copy, subject, on->device, options);
         status = status == AK_OK ? trial_upload(copy) : status;
+        if (status == AK_OK && subject->operation->forward) {
+            status = trial_execute(copy, on->stream); /* leaves what the backward pass reads */
+        }
     }
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "operation/attention.h"
 
+#include <math.h>
 #include <string.h>
 
 enum {
@@ -22,6 +23,12 @@ static double count_attention(const problem *subject)
         }
     }
     return 2 * pairs * (double)(sizes.head_count * (sizes.head_size + sizes.value_head_size));
+}
+
+/* Five products for the forward pass's two, as FlashAttention counts them. */
+static double count_backward(const problem *subject)
+{
+    return 2.5 * count_attention(subject);
 }
 
 static void cap(int64_t *size, int64_t most)
@@ -46,6 +53,12 @@ static void sharpen_attention(test_case *row)
     }
 }
 
+static void sharpen_backward(test_case *row)
+{
+    sharpen_attention(row);
+    row->q.a = log(RAGGED_QUERIES) / sqrt((double)row->shape.head_size); /* half the weight */
+}
+
 static void sharpen_softmax(test_case *row)
 {
     cap(&row->shape.q_len, 3);
@@ -55,6 +68,7 @@ static void sharpen_softmax(test_case *row)
 /* Ends with the row for every other operation. */
 static const workload workloads[] = {
     {AK_OP_ATTENTION, count_attention, sharpen_attention, baseline_open_attention},
+    {AK_OP_ATTENTION_BACKWARD, count_backward, sharpen_backward, NULL},
     {AK_OP_SOFTMAX, NULL, sharpen_softmax, NULL},
     {0, NULL, NULL, NULL},
 };

@@ -68,7 +68,8 @@ static void narrow_dx(problem *subject)
     BACKWARD(label "-head-" #size "-" #value_size, SHAPE(2, 4, 2, 150, 213, size), CAUSAL, ON_GPUS(CASE_SINKS), \
              .dtype = (its_dtype), .value_head_size = (value_size))
 #define LONG(b, h, s, d) \
-    BACKWARD("f16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, h, s, s, d), CAUSAL, ON_GPUS(0))
+    BACKWARD("f16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, h, s, s, d), CAUSAL, ON_GPUS(CASE_TIMED), \
+             ON_SOFTWARE(b, 1, 1, (s) / 16, (s) / 16, d))
 #define GUARD(label, how, words, its_flags) \
     BACKWARD(label, SHAPE(1, 4, 4, 40, 50, 64), .spoil = (how), .refusal = (words), .flags = (its_flags))
 

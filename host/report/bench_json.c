@@ -83,6 +83,7 @@ static void add_problem(cJSON *object, const test_case *row)
     static const char *const layouts[] = {"bhsd", "bshd", "thd"};
     cJSON *about = cJSON_AddObjectToObject(object, "problem");
     json_add_text(about, "operation", row->builder->operation->name);
+    cJSON_AddBoolToObject(about, "backward", row->builder->operation->forward != NULL);
     json_add_text(about, "dtype", ak_dtype_name(case_dtype(row, 0)));
     json_add_text(about, "k_dtype", ak_dtype_name(case_dtype(row, row->k_dtype)));
     json_add_text(about, "v_dtype", ak_dtype_name(case_dtype(row, row->v_dtype)));
