@@ -42,16 +42,18 @@ FUNCTION void combine_rows(CONTEXT, bool adds)
             make_float4(self.shared_value[4u * v], self.shared_value[4u * v + 1u],
                         self.shared_value[4u * v + 2u], self.shared_value[4u * v + 3u]);
     group_barrier();
-    UNROLL for (uint v = 0u; v < ROW_VECTORS; v++) {
-        uint first = v * GROUP_THREADS + ROW_LANE * KEY_THREADS;
-        float4 combined = scratch.exchange[first];
-        for (uint lane = 1u; lane < KEY_THREADS; lane++) {
-            float4 other = scratch.exchange[first + lane];
-            combined = adds ? combined + other : fmax(combined, other);
+    /* Mesa unrolls no loop around one that it keeps, and would put `self` in scratch memory. */
+    float4 combined[ROW_VECTORS];
+    UNROLL for (uint v = 0u; v < ROW_VECTORS; v++)
+        combined[v] = scratch.exchange[v * GROUP_THREADS + ROW_LANE * KEY_THREADS];
+    for (uint lane = 1u; lane < KEY_THREADS; lane++) {
+        UNROLL for (uint v = 0u; v < ROW_VECTORS; v++) {
+            float4 other = scratch.exchange[v * GROUP_THREADS + ROW_LANE * KEY_THREADS + lane];
+            combined[v] = adds ? combined[v] + other : fmax(combined[v], other);
         }
-        UNROLL for (uint i = 0u; i < 4u; i++)
-            self.shared_value[4u * v + i] = component(combined, i);
     }
+    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++)
+        self.shared_value[r] = component(combined[r / 4u], r % 4u);
 }
 
 /* Moves each row's maximum, rescales what it has so far, and turns its scores into weights. */
