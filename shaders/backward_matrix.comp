@@ -14,7 +14,9 @@
 #define SECOND_START (STEP_ROWS * (FIRST_CHUNKS | 1))
 #define TERMS_START (SECOND_START + STEP_ROWS * (SECOND_CHUNKS | 1))
 #define POOL_CHUNKS LARGER(TERMS_START + STEP_ROWS, LEAST_POOL_CHUNKS)
-shared uvec4 pool[POOL_CHUNKS];
+/* After it stays what the second owned tensor has beyond REGISTER_DEPTHS. */
+#define RESIDENT_CHUNKS ((SECOND_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
+shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHUNKS | 1) : 0)];
 
 #include "shaders/matrix_staging.glsl"
 #include "shaders/matrix_store.glsl"
@@ -22,7 +24,8 @@ shared uvec4 pool[POOL_CHUNKS];
 const block_shape first_block = block_shape(STREAMED_FIRST, Q_DTYPE, HEAD_SIZE, STEP_ROWS, FIRST_CHUNKS, 0u);
 const block_shape second_block = block_shape(STREAMED_SECOND, Q_DTYPE, VALUE_SIZE, STEP_ROWS, SECOND_CHUNKS, SECOND_START);
 const block_shape passing_first = OWN_SHAPE(OWN_FIRST, HEAD_SIZE, FIRST_DEPTHS, POOL_CHUNKS);
-const block_shape passing_second = OWN_SHAPE(OWN_SECOND, VALUE_SIZE, SECOND_DEPTHS, POOL_CHUNKS);
+const block_shape passing_second = OWN_SHAPE(OWN_SECOND, VALUE_SIZE, REGISTER_DEPTHS, POOL_CHUNKS);
+const block_shape resident_second = block_shape(OWN_SECOND, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
 
 backward_work work;
 backward_step place; /* of the step being multiplied */
@@ -34,7 +37,7 @@ vec4 fetched_terms;
 row_rules own_rules[ROW_BLOCKS][SUM_SLOTS];
 vec4 own_terms[ROW_BLOCKS][SUM_SLOTS];
 register_operand own_first[ROW_BLOCKS][FIRST_DEPTHS];
-register_operand own_second[ROW_BLOCKS][LARGER(SECOND_DEPTHS, 1)];
+register_operand own_second[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][STEP_BLOCKS];
 float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS];
 float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, then dS / P */
@@ -92,6 +95,15 @@ void finish_step(CONTEXT)
 #endif
 }
 
+#define OWN_FIRST_AT(r, depth) own_first[r][depth]
+#if REGISTER_DEPTHS < SECOND_DEPTHS
+#define OWN_SECOND_AT(r, depth) \
+    (depth < REGISTER_DEPTHS ? own_second[r][min(depth, LARGER(REGISTER_DEPTHS, 1) - 1u)] \
+                             : load_own_block(resident_second, r, depth - REGISTER_DEPTHS))
+#else
+#define OWN_SECOND_AT(r, depth) own_second[r][depth]
+#endif
+
 #define MULTIPLY_STEP(results, own, depth_count, shape)                                            \
     UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                                   \
         REPEAT(ROW_BLOCKS, r, products[r][block] = zero_sums());                                   \
@@ -99,7 +111,7 @@ void finish_step(CONTEXT)
     UNROLL for (uint depth = 0u; depth < depth_count; depth++) {                                   \
         UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                               \
             memory_operand streamed = load_as_columns(shape, block, depth);                        \
-            REPEAT(ROW_BLOCKS, r, products[r][block] = multiply_add(own[r][depth], streamed, products[r][block])); \
+            REPEAT(ROW_BLOCKS, r, products[r][block] = multiply_add(own(r, depth), streamed, products[r][block])); \
         }                                                                                          \
     }                                                                                              \
     UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                                   \
@@ -138,9 +150,9 @@ void bound_block(CONTEXT, uint r, uint block)
 
 void compute_scores(CONTEXT)
 {
-    MULTIPLY_STEP(scores, own_first, FIRST_DEPTHS, first_block)
+    MULTIPLY_STEP(scores, OWN_FIRST_AT, FIRST_DEPTHS, first_block)
 #if FIRST_BLOCKS > 0
-    MULTIPLY_STEP(slopes, own_second, SECOND_DEPTHS, second_block)
+    MULTIPLY_STEP(slopes, OWN_SECOND_AT, SECOND_DEPTHS, second_block)
 #endif
     REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, score_block(PASS, r, block)));
     if (!step_is_plain(work.range, place.first_row, STEP_ROWS)) {
@@ -206,7 +218,10 @@ void differentiate(CONTEXT, uint group)
     slice = group % SLICE_COUNT;
     work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
     LOAD_OWN_ROWS(own_first, passing_first, FIRST_DEPTHS, stage_first);
-    LOAD_OWN_ROWS(own_second, passing_second, SECOND_DEPTHS, stage_second);
+    LOAD_OWN_ROWS(own_second, passing_second, REGISTER_DEPTHS, stage_second);
+#if REGISTER_DEPTHS < SECOND_DEPTHS
+    COPY_OWN_BLOCK(resident_second, REGISTER_DEPTHS * BLOCK_DEPTH);
+#endif
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
     if (work.step_count > 0u)
         start_step(PASS, 0u);

@@ -12,7 +12,8 @@ enum {
     VALUE_DIMS,    /* of V that one group takes */
     DECODE_SUBGROUPS,
     DECODE_KEYS,
-    DECODE_GROUPS_PER_UNIT
+    DECODE_GROUPS_PER_UNIT,
+    DECODE_REGISTER_DIMS
 };
 
 static const ak_tunable tunables[] = {
@@ -25,6 +26,7 @@ static const ak_tunable tunables[] = {
     {"decode_subgroups", 1, 16, false},
     {"decode_keys", 8, 256, false},
     {"decode_groups_per_unit", 1, 64, false},
+    {"decode_register_dims", 1, AK_MAX_HEAD_SIZE, false},
 };
 
 typedef struct tiles {
@@ -66,14 +68,14 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
     const uint32_t depth = t->use.block_depth;
     const uint32_t subgroups = ak_matrix_default_subgroups(facts);
     t->depths = (uint32_t)ak_divide_up(desc->head_size, depth);
-    t->register_depths = t->depths;
+    const uint32_t dims = ak_design_value(
+        base, phase == AK_DECODE ? DECODE_REGISTER_DIMS : REGISTER_DIMS, AK_MAX_HEAD_SIZE);
+    t->register_depths = dims >= desc->head_size ? t->depths : dims / depth;
     t->slice_columns = slice_columns(design, &t->use);
     t->row_blocks = 1;
     t->subgroups = ak_design_value(base, phase == AK_DECODE ? DECODE_SUBGROUPS : SUBGROUPS, subgroups);
     if (phase == AK_PREFILL) {
         t->row_blocks = AK_MAX(ak_design_value(base, SUBGROUP_ROWS, t->use.block_rows) / t->use.block_rows, 1);
-        const uint32_t dims = ak_design_value(base, REGISTER_DIMS, AK_MAX_HEAD_SIZE);
-        t->register_depths = dims >= desc->head_size ? t->depths : dims / depth;
     }
 
     uint32_t *keys = &base->values.at[phase == AK_DECODE ? DECODE_KEYS : KEYS];

@@ -10,7 +10,8 @@ enum {
     STEP_ROWS,
     KEY_SUBGROUPS, /* and the same for dK and dV */
     GRADIENT_DIMS = KEY_SUBGROUPS + 3, /* of one gradient that one group takes */
-    KEY_PASSES                         /* 1: dK and dV together; 2: apart, in fewer registers */
+    KEY_PASSES,                        /* 1: dK and dV together; 2: apart, in fewer registers */
+    REGISTER_DIMS                      /* of dO or V; the rest stay in shared memory */
 };
 
 static const ak_tunable tunables[] = {
@@ -23,10 +24,11 @@ static const ak_tunable tunables[] = {
     {"queries", 8, 128, false},
     {"gradient_dims", 8, 256, false},
     {"key_passes", 1, 2, false},
+    {"register_dims", 1, 256, false},
 };
 
 enum {
-    MAX_HEAD_SIZE = 256 /* both owned tensors stay in registers */
+    MAX_HEAD_SIZE = 256 /* Q or K stays in registers */
 };
 
 /* Q and K are the first tensors, dO and V the second. */
@@ -40,6 +42,7 @@ typedef struct tiles {
     ak_matrix_use use;
     uint32_t subgroups, row_blocks, step_rows, slice_count;
     side first, second;
+    uint32_t second_depths, register_depths; /* of the owned dO or V */
 } tiles;
 
 static side shape_side(const tiles *t, uint32_t size, bool has_gradient)
@@ -60,7 +63,9 @@ static uint32_t tile_rows(const tiles *t)
 static uint32_t local_bytes(const tiles *t)
 {
     const uint32_t chunks = t->step_rows * ((t->first.chunks | 1) + (t->second.chunks | 1) + 1);
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks);
+    const uint32_t resident = (t->second_depths - t->register_depths) * t->use.block_depth / 8;
+    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) +
+           (resident ? 16 * tile_rows(t) * (resident | 1) : 0);
 }
 
 static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, tiles *t)
@@ -77,6 +82,9 @@ static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, 
     t->slice_count = (uint32_t)ak_divide_up(size, ak_design_value(base, GRADIENT_DIMS, 128));
     t->first = shape_side(t, desc->head_size, gradient != AK_GRADIENT_V);
     t->second = shape_side(t, desc->value_head_size, gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
+    t->second_depths = t->first.slice_blocks ? t->second.depths : 0; /* dV needs no dP */
+    const uint32_t dims = ak_design_value(base, REGISTER_DIMS, MAX_HEAD_SIZE);
+    t->register_depths = AK_MIN(dims / t->use.block_depth, t->second_depths);
 
     const uint32_t threads = t->subgroups * facts->subgroup_size;
     if (gradient != AK_GRADIENT_Q && t->step_rows > threads)
@@ -103,7 +111,8 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient, ak_atte
         {"FIRST_DEPTHS", t.first.depths},
         {"FIRST_BLOCKS", t.first.slice_blocks},
         {"FIRST_CHUNKS", t.first.chunks},
-        {"SECOND_DEPTHS", t.first.slice_blocks ? t.second.depths : 0}, /* dV needs no dP */
+        {"SECOND_DEPTHS", t.second_depths},
+        {"REGISTER_DEPTHS", t.register_depths},
         {"SECOND_BLOCKS", t.second.slice_blocks},
         {"SECOND_CHUNKS", t.second.chunks},
     };
