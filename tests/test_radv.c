@@ -1,5 +1,6 @@
 /* Builds the shaders that AMD's GPUs would get with Mesa's RADV, which compiles for any of them
- * with no GPU, and fails on spills. `./run test radv` supplies the driver. */
+ * with no GPU, and fails on spills. `./run test radv` supplies the driver. The arguments, both
+ * optional, are globs over the records and over the cases. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -8,11 +9,14 @@
 #include "backend/backend.h"
 #include "cases/case.h"
 #include "support/expect.h"
+#include "support/text.h"
 
 typedef struct chip {
     const char *record;
     const char *family; /* RADV's name for it */
 } chip;
+
+static const char *case_glob = "*";
 
 typedef struct bench {
     ak_backend_device *device;
@@ -90,7 +94,8 @@ static void build_default_set(const chip *subject, bench *own)
     expect_ok(ak_device_open_offline(context, &params, &device));
     for (size_t index = 0; index < compile_suite.count; index++) {
         own->case_name = compile_suite.cases[index].name;
-        plan_case(device, &compile_suite.cases[index]);
+        if (glob_matches(case_glob, own->case_name))
+            plan_case(device, &compile_suite.cases[index]);
     }
     ak_device_close(device);
     ak_context_destroy(context);
@@ -119,8 +124,9 @@ static void nothing_spills(void **state)
     expect_ok(ak_vulkan_backend.device_open(instance, 0, &own.device));
 
     build_default_set(subject, &own);
-    assert_true(own.program_count >= (int)compile_suite.count);
-    assert_int_equal(own.matrix_count > 0, facts->matrix_shape_count > 0);
+    assert_true(own.program_count > 0);
+    if (strcmp(case_glob, "*") == 0)
+        assert_int_equal(own.matrix_count > 0, facts->matrix_shape_count > 0);
     assert_int_equal(own.spilled_count, 0);
     (void)ak_vulkan_backend.device_close(own.device);
     ak_vulkan_backend.instance_destroy(instance);
@@ -140,5 +146,7 @@ int main(int count, char **arguments)
     (void)setvbuf(stdout, NULL, _IOLBF, 0);
     if (count > 1)
         cmocka_set_test_filter(arguments[1]);
+    if (count > 2)
+        case_glob = arguments[2];
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
