@@ -7,7 +7,7 @@
 #include <attnkit/offline.h>
 
 #include "backend/backend.h"
-#include "cases/case.h"
+#include "cases/table_compile.h"
 #include "support/expect.h"
 #include "support/text.h"
 
@@ -96,6 +96,11 @@ static void build_default_set(const chip *subject, bench *own)
         own->case_name = compile_suite.cases[index].name;
         if (glob_matches(case_glob, own->case_name))
             plan_case(device, &compile_suite.cases[index]);
+    }
+    for (const bare_programs *row = compile_extras; row->name; row++) {
+        own->case_name = row->name;
+        if (glob_matches(case_glob, row->name) && row->make(device, row->choice) != AK_OK)
+            expect_text(ak_last_error(), "no cooperative matrices");
     }
     ak_device_close(device);
     ak_context_destroy(context);

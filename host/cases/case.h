@@ -90,9 +90,6 @@ typedef struct case_suite {
 /* Ends with NULL. */
 extern const case_suite *const all_suites[];
 
-/* Not among them: it is only planned, never run. */
-extern const case_suite compile_suite;
-
 /* Defines, checks and completes a case's problem. Call problem_free in any event. */
 bool case_define(const test_case *row, problem *subject);
 

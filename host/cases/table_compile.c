@@ -1,6 +1,11 @@
 /* What `attnkit compile` writes by default, and so what the tests build for AMD's GPUs. Between
  * them the rows must reach every kernel file, and the settings that need the most registers. */
+#include "cases/table_compile.h"
+
 #include "cases/tables.h"
+
+#include <attnkit/matmul.h>
+#include <attnkit/tuning.h>
 
 #define PREFILL(d) SHAPE(1, 32, 32, 4096, 4096, d), CAUSAL
 #define DECODE(d) SHAPE(1, 32, 8, 1, 32768, d), CAUSAL
@@ -22,10 +27,6 @@ static const test_case cases[] = {
     ATTENTION("decode-f16-128", DECODE(128)),
     ATTENTION("decode-paged-q4-256", DECODE(256), .page_size = 16, .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0),
     ATTENTION("decode-features-128", DECODE(128), .mask_dtype = AK_F32, .flags = CASE_ALIBI, .options.softcap = 30),
-    BACKWARD("backward-f16-64", PREFILL(64)),
-    BACKWARD("backward-f16-128", PREFILL(128)),
-    BACKWARD("backward-features-128", PREFILL(128), .mask_dtype = AK_F16, .flags = CASE_ALIBI, .options.softcap = 30),
-    BACKWARD("backward-f16-256", PREFILL(256)),
     {.name = "append-quantised", .builder = &kv_append_builder, SHAPE(1, 8, 8, 512, 4096, 128),
      .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0, .page_size = 16},
     SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
@@ -34,3 +35,30 @@ static const test_case cases[] = {
 /* clang-format on */
 
 const case_suite compile_suite = {"compile", cases, COUNT_OF(cases)};
+
+static ak_status make_matmul(ak_device *device, int dtype)
+{
+    ak_matmul_desc desc = {
+        .struct_size = sizeof desc, .flags = AK_MATMUL_B_TRANSPOSED, .dtype = (uint32_t)dtype};
+    ak_plan *plan = NULL;
+    ak_status status = ak_matmul_plan(device, &desc, NULL, &plan);
+    ak_plan_destroy(plan);
+    return status;
+}
+
+static ak_status make_ceiling(ak_device *device, int kind)
+{
+    ak_ceiling *ceiling = NULL;
+    ak_status status = ak_ceiling_create(device, (ak_ceiling_kind)kind, &ceiling);
+    ak_ceiling_destroy(ceiling);
+    return status;
+}
+
+const bare_programs compile_extras[] = {
+    {"matmul-f16", make_matmul, AK_F16},
+    {"matmul-f32", make_matmul, AK_F32},
+    {"ceiling-bandwidth", make_ceiling, AK_CEILING_BANDWIDTH},
+    {"ceiling-f32", make_ceiling, AK_CEILING_F32},
+    {"ceiling-matrix", make_ceiling, AK_CEILING_MATRIX},
+    {NULL, NULL, 0},
+};

@@ -58,6 +58,15 @@ static ak_status add_cases(compile_job *job, const selection *chosen)
             status = add_case(job, name, row);
         }
     }
+    bool has_extras = job->is_default_set && !job->line->variant && !job->line->list;
+    for (const bare_programs *row = compile_extras; has_extras && row->name && status == AK_OK;
+         row++) {
+        status = manifest_add_bare(&job->out, row);
+        if (status == AK_ERROR_UNSUPPORTED) {
+            manifest_add_skip(&job->out, row->name, failure_message());
+            status = AK_OK;
+        }
+    }
     return status;
 }
 

@@ -122,6 +122,15 @@ ak_status manifest_add(manifest *out, const char *name, const problem *subject,
     return status;
 }
 
+ak_status manifest_add_bare(manifest *out, const bare_programs *row)
+{
+    out->case_name = row->name;
+    out->plan_files = cJSON_CreateArray();
+    ak_status status = noting_failure(row->make(out->device, row->choice));
+    cJSON_Delete(out->plan_files);
+    return out->write_failed ? AK_ERROR_IO : status;
+}
+
 const char *manifest_last_variant(const manifest *out)
 {
     const cJSON *last = cJSON_GetArrayItem(out->cases, cJSON_GetArraySize(out->cases) - 1);

@@ -2,7 +2,7 @@
 #ifndef HOST_REPORT_MANIFEST_H
 #define HOST_REPORT_MANIFEST_H
 
-#include "operation/problem.h"
+#include "cases/table_compile.h"
 #include "report/json.h"
 
 #include <attnkit/offline.h>
@@ -27,6 +27,9 @@ ak_status manifest_open(manifest *out, ak_context *context, const char *record,
 /* Plans a problem, records one call, and writes what they would build and launch. */
 ak_status manifest_add(manifest *out, const char *name, const problem *subject,
                        const ak_plan_options *options);
+
+/* Writes programs that belong to no case. */
+ak_status manifest_add_bare(manifest *out, const bare_programs *row);
 
 /* The variant of the case added last. */
 const char *manifest_last_variant(const manifest *out);

@@ -26,7 +26,9 @@ static ak_status record(ak_stream *stream, const ak_ceiling *ceiling, bool fills
                     .first_group_ns = design->group_ns,
                     .last_group_ns = design->group_ns};
     ak_step_set_args(&step, &args, sizeof args, operands, CEILING_VIEW_COUNT);
-    return ak_stream_run_step(stream, ceiling->program, &step);
+    ak_recorder recorder = {stream, &ceiling->program};
+    const ak_step_sink sink = ak_recorder_sink(&recorder);
+    return sink.take(sink.user, &step);
 }
 
 static ak_status write_ones(ak_buffer *buffer)
@@ -65,6 +67,9 @@ static ak_status set_up(ak_ceiling *ceiling, ak_ceiling_kind kind)
     ak_device *device = ceiling->device;
     bool compiled = false;
     AK_TRY(ak_ceiling_design_create(&device->target, kind, &ceiling->design));
+    if (ak_device_is_offline(device))
+        return ak_offline_report_programs(
+            device, &(ak_design){.program_count = 1, .programs = {ceiling->design.program}});
     AK_TRY(
         ak_program_get(device->programs, &ceiling->design.program, &ceiling->program, &compiled));
     ak_buffer_params params = {.struct_size = sizeof params,
@@ -84,9 +89,6 @@ ak_status ak_ceiling_create(ak_device *device, ak_ceiling_kind kind, ak_ceiling 
     AK_REQUIRE(ceiling);
     *ceiling = NULL;
     AK_REQUIRE(device);
-    if (ak_device_is_offline(device))
-        return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "an offline device runs nothing, so it has no ceilings");
     ak_ceiling *made = ak_allocate(1, sizeof *made);
     if (!made)
         return AK_ERROR_OUT_OF_MEMORY;
