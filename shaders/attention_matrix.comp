@@ -3,7 +3,11 @@
  * Each subgroup owns ROW_BLOCKS blocks of rows, and keeps their scores, their output and the first
  * REGISTER_DEPTHS blocks of Q in matrix registers. The softmax runs on those elements in place.
  * K and V take turns: while one is multiplied from shared memory, the other's loads are in flight,
- * so a step needs two barriers. A wide V is cut into slices of SLICE_COLUMNS, one for each group. */
+ * so a step needs two barriers. A wide V is cut into slices of SLICE_COLUMNS, one for each group.
+ *
+ * Most steps are quick ones, which neither mask nor look for a maximum. They weigh the scores
+ * against the maximum so far, which gives the same result as long as no weight grows too large. If
+ * one does, the group takes that step again in full. */
 #include "runtime/kernels/attention_softmax.h"
 #include "shaders/matrix_layout.glsl"
 
@@ -21,6 +25,7 @@
 #define Q_START LARGER(V_START + STEP_KEYS * (V_CHUNKS | 1), LEAST_POOL_CHUNKS)
 #define POOL_CHUNKS (Q_START + (Q_CHUNKS > 0 ? TILE_ROWS * (Q_CHUNKS | 1) : 0))
 shared uvec4 pool[POOL_CHUNKS];
+shared uint redo_key; /* starts the quick step that must be taken again */
 
 #include "shaders/matrix_staging.glsl"
 #include "shaders/matrix_store.glsl"
@@ -33,10 +38,10 @@ const block_shape resident_q = block_shape(VIEW_Q, Q_DTYPE, HEAD_SIZE, TILE_ROWS
 attention_tile tile;
 key_range keys;
 uint first_out_column;
-fetched_chunk fetched[LARGER(ROUNDS_OF(k_block), ROUNDS_OF(v_block))];
+fetched_chunk fetched_k[ROUNDS_OF(k_block)];
+fetched_chunk fetched_v[ROUNDS_OF(v_block)];
 row_rules rules[ROW_BLOCKS][SUM_SLOTS];
 float maxima[ROW_BLOCKS][SUM_SLOTS];
-float highest[ROW_BLOCKS][SUM_SLOTS]; /* of this lane's scores in this step */
 float sums[ROW_BLOCKS][SUM_SLOTS];    /* of this lane's weights, until the end */
 float scores[ROW_BLOCKS][KEY_BLOCKS][SUM_ELEMENTS];
 register_operand queries[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
@@ -120,24 +125,16 @@ void compute_scores(CONTEXT, uint first_key)
     }
 }
 
-/* Returns whether a score of this lane passes its row's maximum by more than the slack. */
-bool find_highest(CONTEXT, uint r)
+/* Moves the rows' maxima, and rescales what they have so far. */
+void update_maxima(CONTEXT, uint r)
 {
-    highest[r] = maxima[r];
+    float highest[SUM_SLOTS] = maxima[r];
     UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
-        REPEAT(SUM_ELEMENTS, i, highest[r][slot_of(i)] = max(highest[r][slot_of(i)], scores[r][block][i]));
+        REPEAT(SUM_ELEMENTS, i, highest[slot_of(i)] = max(highest[slot_of(i)], scores[r][block][i]));
     }
-    float excess = 0.0;
-    REPEAT(SUM_SLOTS, slot, excess = max(excess, highest[r][slot] - maxima[r][slot]));
-    return excess > args.max_slack;
-}
-
-void move_maxima(CONTEXT, uint r)
-{
     float shrink[SUM_SLOTS];
     REPEAT(SUM_SLOTS, slot, {
-        float top = combine_row(highest[r][slot], false);
-        top = top - maxima[r][slot] > args.max_slack ? top : maxima[r][slot];
+        float top = combine_row(highest[slot], false);
         shrink[slot] = score_weight(maxima[r][slot], top, args.log2_scale);
         maxima[r][slot] = top;
         sums[r][slot] *= shrink[slot];
@@ -146,40 +143,140 @@ void move_maxima(CONTEXT, uint r)
         totals[r][block] = scale_rows(totals[r][block], shrink);
 }
 
-/* A maximum moves only when a score passes it by more than the slack, so most steps need neither
- * shuffles nor a rescale. The result is the same: the weights just reach beyond 1. */
-void update_maxima(CONTEXT)
-{
-    bool must_move = false;
-    REPEAT(ROW_BLOCKS, r, must_move = find_highest(PASS, r) || must_move);
-    if (subgroupAny(must_move)) {
-        REPEAT(ROW_BLOCKS, r, move_maxima(PASS, r));
-    }
-}
+/* With a modest maximum, subtracting and scaling can be one fused operation. */
+#define FUSES_EXPONENT (RAW_SCORES != 0 && MASK_DTYPE == 0)
+#define MODEST_EXPONENT 1024.0
 
-register_operand weigh_keys(CONTEXT, uint r, uint depth)
+float biases[ROW_BLOCKS][SUM_SLOTS];
+float step_sums[ROW_BLOCKS][SUM_SLOTS];
+
+/* Turns a block of scores into weights, in place. */
+void weigh_block(CONTEXT, uint r, uint block, bool is_quick)
 {
-    float weights[HANDED_ELEMENTS];
-    REPEAT(HANDED_ELEMENTS, i, {
-        const uint slot = slot_of(i % SUM_ELEMENTS);
-        float score = scores[r][depth * SUMS_PER_OPERAND + i / SUM_ELEMENTS][i % SUM_ELEMENTS];
-        weights[i] = score_weight(score, maxima[r][slot], args.log2_scale);
-        sums[r][slot] += weights[i];
+    REPEAT(SUM_ELEMENTS, i, {
+        const uint slot = slot_of(i);
+        float score = scores[r][block][i];
+        scores[r][block][i] = is_quick && FUSES_EXPONENT ? exp2(fma(score, args.log2_scale, biases[r][slot]))
+                                                         : score_weight(score, maxima[r][slot], args.log2_scale);
+        step_sums[r][slot] += scores[r][block][i];
     });
-    return hand_over(weights);
 }
 
-void multiply_values(CONTEXT)
+/* Returns this lane's largest sum of the step. */
+float weigh_step(CONTEXT, bool is_quick)
 {
-    UNROLL for (uint depth = 0u; depth < STEP_KEYS / BLOCK_DEPTH; depth++) {
-        register_operand weights[ROW_BLOCKS];
-        REPEAT(ROW_BLOCKS, r, weights[r] = weigh_keys(PASS, r, depth));
-        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
-            memory_operand value = load_as_depth(v_block, depth, block);
-            REPEAT(ROW_BLOCKS, r, totals[r][block] = multiply_add(weights[r], value, totals[r][block]));
-        }
+    REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, step_sums[r][slot] = -0.0));
+    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+        REPEAT(ROW_BLOCKS, r, weigh_block(PASS, r, block, is_quick));
+    }
+    float largest = 0.0;
+    REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, largest = max(largest, step_sums[r][slot])));
+    return largest;
+}
+
+register_operand weights_of(uint r, uint depth)
+{
+    float values[HANDED_ELEMENTS];
+    REPEAT(HANDED_ELEMENTS, i, values[i] = scores[r][depth * SUMS_PER_OPERAND + i / SUM_ELEMENTS][i % SUM_ELEMENTS]);
+    return hand_over(values);
+}
+
+void multiply_depth_of_values(uint depth)
+{
+    register_operand weights[ROW_BLOCKS];
+    REPEAT(ROW_BLOCKS, r, weights[r] = weights_of(r, depth));
+    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
+        memory_operand value = load_as_depth(v_block, depth, block);
+        REPEAT(ROW_BLOCKS, r, totals[r][block] = multiply_add(weights[r], value, totals[r][block]));
     }
 }
+
+void multiply_values()
+{
+    REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, sums[r][slot] += step_sums[r][slot]));
+    REPEAT(STEP_DEPTHS, depth, multiply_depth_of_values(depth));
+}
+
+/* In decoding, subgroups without rows only help to load. */
+#define HAS_ROWS (IS_DECODING == 0 || GROUP_THREADS == SUBGROUP_SIZE || first_row_of(0u) < tile.row_count)
+
+/* Leaves a step's weights in `scores`, its V in the pool, and the next K in flight. Decoding waits
+ * for memory alone, so it fetches V as far ahead as K. */
+void weigh_fully(CONTEXT, uint key)
+{
+    /* After the last step the loads read one row again and again, which costs no bandwidth. */
+    uint next_key = key + STEP_KEYS < keys.end ? key + STEP_KEYS : tile.kv_len;
+    FINISH_LOADING(fetched_k, k_block, key, 0u)
+#if IS_DECODING
+    START_LOADING(fetched_k, k_block, next_key, 0u)
+#else
+    START_LOADING(fetched_v, v_block, key, first_out_column)
+#endif
+    barrier();
+    if (HAS_ROWS) {
+        compute_scores(PASS, key);
+        REPEAT(ROW_BLOCKS, r, update_maxima(PASS, r));
+        weigh_step(PASS, false);
+    }
+    FINISH_LOADING(fetched_v, v_block, key, first_out_column)
+#if IS_DECODING
+    START_LOADING(fetched_v, v_block, next_key, first_out_column)
+#else
+    START_LOADING(fetched_k, k_block, next_key, 0u)
+#endif
+    barrier();
+}
+
+#if QUICK_STEPS
+/* The same for a plain step of aligned rows. If a sum passes `limit` anywhere in the group, it
+ * returns false with this step's K in flight again. */
+bool weigh_quickly(CONTEXT, uint key, float limit)
+{
+    COMMIT_BLOCK(fetched_k, k_block, 0u);
+    FETCH_BLOCK(fetched_v, v_block, key, first_out_column);
+    barrier();
+    multiply_keys();
+    ADJUST_SCORES(score_of, key);
+    if (weigh_step(PASS, true) > limit)
+        atomicExchange(redo_key, key);
+    COMMIT_BLOCK(fetched_v, v_block, first_out_column);
+    FETCH_BLOCK(fetched_k, k_block, key + STEP_KEYS, 0u);
+    barrier();
+    if (redo_key != key)
+        return true;
+    FETCH_BLOCK(fetched_k, k_block, key, 0u);
+    return false;
+}
+
+/* Finishes the step at `key` and takes as many quick ones as it can; returns the first key left.
+ * The loop starts at the multiply so that it always ends after one. Otherwise NVIDIA's compiler
+ * keeps a second copy of the totals. */
+uint finish_steps(CONTEXT, uint key)
+{
+    bool is_modest = true;
+    REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, {
+        biases[r][slot] = -maxima[r][slot] * args.log2_scale;
+        is_modest = is_modest && abs(biases[r][slot]) < MODEST_EXPONENT;
+    }));
+    float limit = is_modest || !FUSES_EXPONENT ? exp2(MAX_LOG2_WEIGHT) : -1.0;
+    bool may_hurry = IS_ALIGNED && int(key + STEP_KEYS) >= keys.plain_begin;
+    int end = may_hurry ? min(keys.plain_end - STEP_KEYS + 1, int(keys.end)) : 0;
+    KEEP_LOOP while (true) {
+        multiply_values();
+        key += STEP_KEYS;
+        if (int(key) >= end || !weigh_quickly(PASS, key, limit))
+            break;
+    }
+    return key;
+}
+#else
+uint finish_steps(CONTEXT, uint key)
+{
+    if (HAS_ROWS)
+        multiply_values();
+    return key + STEP_KEYS;
+}
+#endif
 
 void publish_stats(uint r)
 {
@@ -210,29 +307,19 @@ void attend(CONTEXT, uint group)
     first_out_column = group % SLICE_COUNT * SLICE_COLUMNS;
     tile = locate_tile(PASS, args.first_tile + part / args.split_count);
     keys = locate_keys(PASS, tile, part % args.split_count, STEP_KEYS);
-    /* In decoding, subgroups without rows only help to load. */
-    bool has_rows = IS_DECODING == 0 || GROUP_THREADS == SUBGROUP_SIZE || first_row_of(0u) < tile.row_count;
-
     if (keys.begin < keys.end) {
-        START_LOADING(fetched, k_block, keys.begin, 0u)
+        START_LOADING(fetched_k, k_block, keys.begin, 0u)
+#if IS_DECODING
+        START_LOADING(fetched_v, v_block, keys.begin, first_out_column)
+#endif
     }
+    if (gl_LocalInvocationID.x == 0u)
+        redo_key = keys.end;
     load_queries(PASS);
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
-    KEEP_LOOP for (uint key = keys.begin; key < keys.end; key += STEP_KEYS) {
-        FINISH_LOADING(fetched, k_block, key, 0u)
-        START_LOADING(fetched, v_block, key, first_out_column)
-        barrier();
-        if (has_rows) {
-            compute_scores(PASS, key);
-            update_maxima(PASS);
-        }
-        FINISH_LOADING(fetched, v_block, key, first_out_column)
-        /* After the last step this reads one row again and again, which costs no bandwidth. */
-        uint next_key = key + STEP_KEYS < keys.end ? key + STEP_KEYS : tile.kv_len;
-        START_LOADING(fetched, k_block, next_key, 0u)
-        barrier();
-        if (has_rows)
-            multiply_values(PASS);
+    KEEP_LOOP for (uint key = keys.begin; key < keys.end;) {
+        weigh_fully(PASS, key);
+        key = finish_steps(PASS, key);
     }
     store_rows(PASS, part);
 }

@@ -69,36 +69,40 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
     }
 }
 
-/* Issues a block's loads into `fetched`. Rows that are not aligned skip the registers, which are
- * cleared so that their old values do not stay alive. */
-#define START_LOADING(fetched, shape, first_row, first_column)                          \
-    if (IS_ALIGNED) {                                                                   \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                 \
-            fetched[round] = fetch_round(PASS, shape, round, first_row, first_column);  \
-    } else {                                                                            \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                 \
-            fetched[round] = fetched_chunk(uvec4(0u), 0u);                              \
-    }
+/* For aligned rows: issues a block's loads into `fetched`, and later stores those in the pool. */
+#define FETCH_BLOCK(fetched, shape, first_row, first_column)        \
+    UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+        fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
+#define COMMIT_BLOCK(fetched, shape, first_column)                  \
+    UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+        commit_round(shape, round, first_column, fetched[round])
 
-#define FINISH_LOADING(fetched, shape, first_row, first_column)         \
+/* The same for any rows. Those that are not aligned skip the registers, which are cleared so that
+ * their old values do not stay alive. */
+#define START_LOADING(fetched, shape, first_row, first_column)          \
     if (IS_ALIGNED) {                                                   \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
-            commit_round(shape, round, first_column, fetched[round]);   \
+        FETCH_BLOCK(fetched, shape, first_row, first_column);           \
     } else {                                                            \
-        gather_block(PASS, shape, first_row, first_column);             \
+        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+            fetched[round] = fetched_chunk(uvec4(0u), 0u);              \
     }
 
-#define COPY_OWN_BLOCK(shape, first_column)                                              \
-    barrier();                                                                           \
-    if (IS_ALIGNED) {                                                                    \
-        fetched_chunk copied[ROUNDS_OF(shape)];                                          \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                  \
-            copied[round] = fetch_round(PASS, shape, round, 0u, first_column);           \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++)                  \
-            commit_round(shape, round, first_column, copied[round]);                     \
-    } else {                                                                             \
-        gather_block(PASS, shape, 0u, first_column);                                     \
-    }                                                                                    \
+#define FINISH_LOADING(fetched, shape, first_row, first_column) \
+    if (IS_ALIGNED) {                                           \
+        COMMIT_BLOCK(fetched, shape, first_column);             \
+    } else {                                                    \
+        gather_block(PASS, shape, first_row, first_column);     \
+    }
+
+#define COPY_OWN_BLOCK(shape, first_column)              \
+    barrier();                                           \
+    if (IS_ALIGNED) {                                    \
+        fetched_chunk copied[ROUNDS_OF(shape)];          \
+        FETCH_BLOCK(copied, shape, 0u, first_column);    \
+        COMMIT_BLOCK(copied, shape, first_column);       \
+    } else {                                             \
+        gather_block(PASS, shape, 0u, first_column);     \
+    }                                                    \
     barrier()
 
 uint first_row_of(uint row_block)

@@ -39,7 +39,7 @@
 #define UNBOUNDED_WINDOW (1 << 30)
 
 /* A weight may reach 2 to this power before its row's maximum moves. f16 holds 2^15. */
-#define MAX_LOG2_WEIGHT 6.0f
+#define MAX_LOG2_WEIGHT 10.0f
 
 /* A split's result for one row is its maximum, its sum, padding, then its unscaled output. */
 #define PARTIAL_HEADER_BYTES 16u

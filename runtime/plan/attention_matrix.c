@@ -10,6 +10,7 @@ enum {
     KEYS,
     REGISTER_DIMS, /* of Q; the rest stay in shared memory */
     VALUE_DIMS,    /* of V that one group takes */
+    LOOPS,         /* 2: quick steps between the full ones; 1: half the code to compile */
     DECODE_SUBGROUPS,
     DECODE_KEYS,
     DECODE_GROUPS_PER_UNIT,
@@ -23,6 +24,7 @@ static const ak_tunable tunables[] = {
     {"keys", 8, 256, false},
     {"register_dims", 1, AK_MAX_HEAD_SIZE, false},
     {"value_dims", 8, AK_MAX_HEAD_SIZE, false},
+    {"loops", 1, 2, false},
     {"decode_subgroups", 1, 16, false},
     {"decode_keys", 8, 256, false},
     {"decode_groups_per_unit", 1, 64, false},
@@ -48,7 +50,7 @@ static uint32_t local_bytes(const tiles *t)
     const uint32_t shared_depths = t->depths - t->register_depths;
     const uint32_t streamed = t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
     const uint32_t resident = shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0;
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) + 16 * resident;
+    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) + 16 * (resident + 1);
 }
 
 /* Equal slices, none wider than `value_dims`. */
@@ -86,6 +88,13 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
     return ak_target_check_group(base->target, t->subgroups * facts->subgroup_size, local_bytes(t));
 }
 
+/* They need aligned rows. With ALiBi the maximum moves at nearly every step. */
+static bool takes_quick_steps(ak_attention_design *design)
+{
+    return ak_design_value(&design->base, LOOPS, 2) == 2 && ak_attention_has_whole_chunks(&design->desc) &&
+           !(design->desc.flags & AK_ATTENTION_ALIBI);
+}
+
 static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
                        ak_attention_tiling *tiling, ak_program_spec *spec)
 {
@@ -96,6 +105,8 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     const ak_define defines[] = {
         {"ROW_BLOCKS", t.row_blocks},
         {"STEP_KEYS", t.keys},
+        {"STEP_DEPTHS", t.keys / t.use.block_depth},
+        {"QUICK_STEPS", phase == AK_PREFILL && takes_quick_steps(design)},
         {"REGISTER_DEPTHS", t.register_depths},
         {"DEPTHS", t.depths},
         {"OUT_BLOCKS", t.slice_columns / t.use.block_columns},
