@@ -7,6 +7,13 @@ add_library(attnkit_host_headers INTERFACE)
 target_include_directories(attnkit_host_headers INTERFACE . ../runtime/include)
 target_link_libraries(attnkit_host_headers INTERFACE attnkit_cjson attnkit_zlib Threads::Threads
                       attnkit_opencl_headers ${CMAKE_DL_LIBS} ${ATTNKIT_MATH_LIBRARY})
+# On Windows, a manifest makes arguments and paths UTF-8.
+if(MSVC)
+    target_sources(attnkit_host_headers INTERFACE support/utf8.manifest)
+elseif(WIN32)
+    enable_language(RC)
+    target_sources(attnkit_host_headers INTERFACE support/utf8.rc)
+endif()
 if(sources)
     add_library(attnkit_host STATIC ${sources})
     target_link_libraries(attnkit_host PUBLIC attnkit_host_headers)

@@ -5,10 +5,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
 source "$root/scripts/test_packages.sh"
 source "$root/scripts/test_python.sh"
+source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject
-    python)
+    python windows)
 
 # Reports, logs and caches.
 results=$root/build/test-results

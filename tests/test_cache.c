@@ -1,10 +1,12 @@
 /* The disk cache: damage, the size cap, privacy and concurrent writers. */
 #include <pthread.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <utime.h>
+#ifndef _WIN32
+#include <sys/resource.h>
+#endif
 
 #include "program/cache.h"
 #include "program/cache_files.h"
@@ -172,6 +174,7 @@ static void clearing_spares_other_files(void **state)
     ak_cache_destroy(cache);
 }
 
+#ifndef _WIN32 /* which has neither modes nor a limit on a file's size */
 static void only_private_files_are_trusted(void **state)
 {
     scratch *place = *state;
@@ -219,6 +222,7 @@ static void a_failed_write_leaves_the_old_entry_alone(void **state)
     assert_int_equal(count, 1);
     ak_cache_destroy(cache);
 }
+#endif
 
 typedef struct rival {
     pthread_t thread;
@@ -265,8 +269,10 @@ int main(void)
         scratch_test(an_entry_above_the_cap_is_not_stored),
         scratch_test(most_stores_do_not_scan),
         scratch_test(clearing_spares_other_files),
+#ifndef _WIN32
         scratch_test(only_private_files_are_trusted),
         scratch_test(a_failed_write_leaves_the_old_entry_alone),
+#endif
         scratch_test(readers_never_see_half_a_write),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

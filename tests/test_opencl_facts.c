@@ -10,7 +10,7 @@ typedef struct answer {
     size_t size_bytes;
 } answer;
 
-#define TEXT(query, text)         \
+#define WORDS(query, text)        \
     {                             \
         query, text, sizeof(text) \
     }
@@ -25,7 +25,7 @@ typedef struct answer {
 
 static const answer any_gpu[] = {
     {CL_DEVICE_TYPE, &(const cl_device_type){CL_DEVICE_TYPE_GPU}, sizeof(cl_device_type)},
-    TEXT(CL_DEVICE_VERSION, "OpenCL 3.0"),
+    WORDS(CL_DEVICE_VERSION, "OpenCL 3.0"),
     NUMBER(CL_DEVICE_AVAILABLE, 1),
     NUMBER(CL_DEVICE_COMPILER_AVAILABLE, 1),
     NUMBER(CL_DEVICE_ENDIAN_LITTLE, 1),
@@ -79,9 +79,9 @@ static void rocm_counts_pairs_on_rdna(void **state)
     (void)state;
     const unsigned char topology[24] = {1, [21] = 0xc5};
     const ak_device_facts facts = describe(
-        (const answer[]){TEXT(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
-                         TEXT(CL_DEVICE_NAME, "gfx1151"),
-                         TEXT(CL_DEVICE_EXTENSIONS, "cl_khr_fp16 cl_amd_device_attribute_query"),
+        (const answer[]){WORDS(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
+                         WORDS(CL_DEVICE_NAME, "gfx1151"),
+                         WORDS(CL_DEVICE_EXTENSIONS, "cl_khr_fp16 cl_amd_device_attribute_query"),
                          NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 20),
                          NUMBER(CL_DEVICE_HOST_UNIFIED_MEMORY, 1),
                          NUMBER(CL_DEVICE_WAVEFRONT_WIDTH_AMD, 32),
@@ -100,8 +100,8 @@ static void rocm_counts_single_units_on_cdna(void **state)
 {
     (void)state;
     const ak_device_facts facts =
-        describe((const answer[]){TEXT(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
-                                  TEXT(CL_DEVICE_NAME, "gfx90a:sramecc+:xnack-"),
+        describe((const answer[]){WORDS(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
+                                  WORDS(CL_DEVICE_NAME, "gfx90a:sramecc+:xnack-"),
                                   NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 104), END});
     assert_string_equal(facts.architecture, "gfx90a");
     assert_int_equal(facts.compute_units, 104);
@@ -112,9 +112,9 @@ static void rusticl_has_the_architecture_without_the_builtins(void **state)
     (void)state;
     const cl_uint pci[] = {0, 0xc5, 0, 0};
     const ak_device_facts facts = describe((const answer[]){
-        TEXT(CL_PLATFORM_NAME, "rusticl"),
-        TEXT(CL_DEVICE_NAME, "AMD Radeon Graphics (radeonsi, gfx1151, LLVM 19.1.7)"),
-        TEXT(CL_DEVICE_EXTENSIONS, "cl_khr_pci_bus_info"),
+        WORDS(CL_PLATFORM_NAME, "rusticl"),
+        WORDS(CL_DEVICE_NAME, "AMD Radeon Graphics (radeonsi, gfx1151, LLVM 19.1.7)"),
+        WORDS(CL_DEVICE_EXTENSIONS, "cl_khr_pci_bus_info"),
         NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 40),
         {CL_DEVICE_PCI_BUS_INFO_KHR, pci, sizeof pci},
         END});
@@ -130,8 +130,8 @@ static void nvidia_packs_device_and_function_into_a_slot(void **state)
     (void)state;
     const cl_uint bus_query = 0x4008, slot_query = 0x4009, domain_query = 0x400a;
     const ak_device_facts facts = describe((const answer[]){
-        TEXT(CL_DEVICE_NAME, "NVIDIA H200"),
-        TEXT(CL_DEVICE_EXTENSIONS, "cl_nv_device_attribute_query"), NUMBER(bus_query, 0x1b),
+        WORDS(CL_DEVICE_NAME, "NVIDIA H200"),
+        WORDS(CL_DEVICE_EXTENSIONS, "cl_nv_device_attribute_query"), NUMBER(bus_query, 0x1b),
         NUMBER(slot_query, 2 << 3 | 1), NUMBER(domain_query, 3), END});
     assert_string_equal(facts.location, "0003:1b:02.1");
     assert_string_equal(facts.architecture, "");
@@ -141,7 +141,7 @@ static void nvidia_packs_device_and_function_into_a_slot(void **state)
 static void oclgrind_is_software(void **state)
 {
     (void)state;
-    assert_int_equal(describe((const answer[]){TEXT(CL_PLATFORM_NAME, "Oclgrind"), END}).kind,
+    assert_int_equal(describe((const answer[]){WORDS(CL_PLATFORM_NAME, "Oclgrind"), END}).kind,
                      AK_DEVICE_SOFTWARE);
 }
 
@@ -149,9 +149,9 @@ static void an_unusable_device_says_why(void **state)
 {
     (void)state;
     ak_device_facts facts =
-        describe((const answer[]){TEXT(CL_DEVICE_VERSION, "OpenCL 1.1 Mesa"), END});
+        describe((const answer[]){WORDS(CL_DEVICE_VERSION, "OpenCL 1.1 Mesa"), END});
     assert_string_equal(facts.unusable_reason, "the driver is older than OpenCL 1.2");
-    facts = describe((const answer[]){TEXT(CL_DEVICE_VERSION, "OpenCL 1.2"),
+    facts = describe((const answer[]){WORDS(CL_DEVICE_VERSION, "OpenCL 1.2"),
                                       NUMBER(CL_DEVICE_COMPILER_AVAILABLE, 0), END});
     assert_string_equal(facts.unusable_reason, "the driver has no compiler");
 }

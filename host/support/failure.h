@@ -5,7 +5,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#if defined(__GNUC__)
+#if defined(__MINGW32__)
+#define PRINTS(format_index) __attribute__((format(gnu_printf, format_index, (format_index) + 1)))
+#elif defined(__GNUC__)
 #define PRINTS(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
 #define PRINTS(format_index)

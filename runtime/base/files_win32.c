@@ -4,12 +4,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <io.h>
-#include <sys/stat.h>
 #include <sys/utime.h>
 #include <windows.h>
 
 /* FILETIME counts 100 ns from 1601. */
 #define TICKS_BEFORE_1970 116444736000000000ull
+
+enum {
+    REPLACE_PATIENCE_MS = 2000
+};
 
 typedef struct wide_text {
     wchar_t at[AK_PATH_BYTES];
@@ -31,7 +34,12 @@ static bool narrow(const wchar_t *wide, char *text)
 static void set_errno_from_windows(void)
 {
     const DWORD error = GetLastError();
-    errno = error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND ? ENOENT : EACCES;
+    if (error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND)
+        errno = ENOENT;
+    else if (error == ERROR_FILE_EXISTS)
+        errno = EEXIST;
+    else
+        errno = error == ERROR_DISK_FULL ? ENOSPC : EACCES;
 }
 
 bool ak_file_inspect(const char *path, ak_file_info *info)
@@ -103,36 +111,48 @@ bool ak_user_directory(ak_user_folder folder, char *path)
            ak_path_join(path, base, "attnkit") == AK_OK;
 }
 
-static FILE *open_stream(const char *path, int flags, const char *mode)
+/* Sharing everything lets another process rename or remove the file meanwhile, as on POSIX. */
+static FILE *open_stream(const char *path, DWORD access, DWORD disposition, const char *mode)
 {
     wide_text wide;
-    const int descriptor =
-        _wopen(widen(path, &wide), flags | _O_BINARY | _O_NOINHERIT, _S_IREAD | _S_IWRITE);
-    if (descriptor < 0)
+    const HANDLE handle = CreateFileW(widen(path, &wide), access,
+                                      FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
+                                      disposition, 0, NULL);
+    if (handle == INVALID_HANDLE_VALUE) {
+        set_errno_from_windows();
         return NULL;
-    FILE *file = _fdopen(descriptor, mode);
-    if (!file)
+    }
+    const int descriptor = _open_osfhandle((intptr_t)handle, _O_BINARY | _O_NOINHERIT);
+    FILE *file = descriptor < 0 ? NULL : _fdopen(descriptor, mode);
+    if (descriptor < 0)
+        CloseHandle(handle);
+    else if (!file)
         _close(descriptor);
     return file;
 }
 
 FILE *ak_os_open_existing(const char *path)
 {
-    return open_stream(path, _O_RDONLY, "rb");
+    return open_stream(path, GENERIC_READ, OPEN_EXISTING, "rb");
 }
 
 FILE *ak_os_create_new(const char *path)
 {
-    return open_stream(path, _O_WRONLY | _O_CREAT | _O_EXCL, "wb");
+    return open_stream(path, GENERIC_WRITE, CREATE_NEW, "wb");
 }
 
+/* A file cannot be replaced while a reader or a virus scanner has it open, which is brief. */
 bool ak_os_replace(const char *from, const char *to)
 {
     wide_text wide_from, wide_to;
-    if (MoveFileExW(widen(from, &wide_from), widen(to, &wide_to), MOVEFILE_REPLACE_EXISTING))
-        return true;
-    set_errno_from_windows();
-    return false;
+    const ULONGLONG deadline_ms = GetTickCount64() + REPLACE_PATIENCE_MS;
+    while (!MoveFileExW(widen(from, &wide_from), widen(to, &wide_to), MOVEFILE_REPLACE_EXISTING)) {
+        set_errno_from_windows();
+        if (errno != EACCES || GetTickCount64() > deadline_ms)
+            return false;
+        Sleep(1);
+    }
+    return true;
 }
 
 bool ak_os_make_directory(const char *path)

@@ -1,10 +1,7 @@
-#define _XOPEN_SOURCE 700
 #include "support/scratch.h"
 
-#include <ftw.h>
-#include <stdlib.h>
-
 #include "base/os.h"
+#include "support/system.h"
 
 static void keep_warning(void *user, ak_log_level level, const char *message)
 {
@@ -21,25 +18,36 @@ static void keep_warning(void *user, ak_log_level level, const char *message)
 int scratch_set_up(void **state)
 {
     static scratch place;
-    const char *parent = getenv("TMPDIR");
     place = (scratch){.logger = {keep_warning, &place}};
-    /* Users' paths have spaces and letters beyond ASCII, so these do too. */
-    snprintf(place.directory, sizeof place.directory, "%s/attnkit t\xc3\xa9st-XXXXXX",
-             parent ? parent : "/tmp");
     *state = &place;
-    return mkdtemp(place.directory) ? 0 : -1;
+    /* Users' paths have spaces and letters beyond ASCII, so these do too. */
+    const bool made = system_make_temporary_directory(place.parent, sizeof place.parent) &&
+                      ak_path_join(place.directory, place.parent, "a t\xc3\xa9st") == AK_OK &&
+                      ak_directory_create(place.directory) == AK_OK;
+    return made ? 0 : -1;
 }
 
-static int remove_visited(const char *path, const struct stat *info, int type, struct FTW *walk)
+static ak_status remove_tree(void *parent, const char *name)
 {
-    (void)info, (void)type, (void)walk;
-    return remove(path);
+    char path[AK_PATH_BYTES];
+    ak_file_info info;
+    if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+        return AK_OK;
+    AK_TRY(ak_path_join(path, parent, name));
+    /* Removing comes first, so that a link is never followed. */
+    if (ak_file_remove(path) == AK_OK)
+        return AK_OK;
+    AK_TRY(ak_directory_list(path, remove_tree, path));
+    system_remove_directory(path);
+    return ak_file_inspect(path, &info) ? AK_ERROR_IO : AK_OK;
 }
 
 int scratch_tear_down(void **state)
 {
-    const scratch *place = *state;
-    return nftw(place->directory, remove_visited, 8, FTW_DEPTH | FTW_PHYS);
+    scratch *place = *state;
+    const ak_status status = ak_directory_list(place->parent, remove_tree, place->parent);
+    system_remove_directory(place->parent);
+    return status == AK_OK ? 0 : -1;
 }
 
 const char *scratch_path(scratch *place, const char *name)

@@ -8,6 +8,7 @@
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, scratch_set_up, scratch_tear_down)
 
 typedef struct scratch {
+    char parent[AK_PATH_BYTES];
     char directory[AK_PATH_BYTES];
     char path[AK_PATH_BYTES];
     ak_logger logger;
