@@ -73,7 +73,8 @@ FUNCTION void multiply_staged(CONTEXT, uint down, uint across)
     }
 }
 
-/* The sums go through a short array, so that the long code of a store is not unrolled. */
+/* The sums queue up, so that the long code of a store is not unrolled. An index that varied would
+ * put them in scratch memory. */
 FUNCTION void store_tile(CONTEXT, uint down, uint across)
 {
     float4 results[THREAD_ROWS * THREAD_VECTORS];
@@ -86,7 +87,11 @@ FUNCTION void store_tile(CONTEXT, uint down, uint across)
     {
         uint i = index / THREAD_VECTORS;
         store_sums(PASS, self.tile, 4u * (i / 4u * SIDE_THREADS + down) + i % 4u,
-                   4u * (index % THREAD_VECTORS * SIDE_THREADS + across), results[index]);
+                   4u * (index % THREAD_VECTORS * SIDE_THREADS + across), results[0]);
+        UNROLL for (uint next = 1u; next < THREAD_ROWS * THREAD_VECTORS; next++)
+        {
+            results[next - 1u] = results[next];
+        }
     }
 }
 
