@@ -2,21 +2,8 @@
 # The command line: exit statuses, messages and reports.
 set -euo pipefail
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
-
-# expect STATUS TEXT ARGUMENTS...: attnkit exits with STATUS, and prints TEXT.
-expect() {
-    local wanted=$1 text=$2 status=0
-    shift 2
-    "$ATTNKIT" "$@" >printed 2>&1 || status=$?
-    if [[ $status != "$wanted" ]] || ! grep -qF -- "$text" printed; then
-        echo "attnkit $*: wanted status $wanted and \"$text\", got status $status and:"
-        cat printed
-        exit 1
-    fi
-}
+# shellcheck source=tests/support/command.sh
+source tests/support/command.sh
 
 expect 0 "attnkit 0." --version
 expect 0 "compute" --help

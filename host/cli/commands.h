@@ -19,6 +19,7 @@ exit_status command_bench(const invocation *call);
 exit_status command_tune(const invocation *call);
 exit_status command_compare(const invocation *call);
 exit_status command_compute(const invocation *call);
+exit_status command_fit(const invocation *call);
 exit_status command_cache(const invocation *call);
 exit_status command_compile(const invocation *call);
 

@@ -32,6 +32,8 @@ static const command commands[] = {
      "Find the fastest variant and tiles for this device, and save them"},
     {"compare", " OLD.json NEW.json", 2, GROUP_COMPARE | GROUP_JSON, command_compare,
      "Show what changed beyond noise between two reports of bench"},
+    {"fit", "", 0, GROUP_DEVICE | GROUP_VARIANT | GROUP_FIT | GROUP_JSON, command_fit,
+     "Find whether a training microbatch fits without activation checkpointing"},
     {"compute", " attention|softmax|log-softmax IN.safetensors --out OUT.safetensors", 2,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_ATTENTION | GROUP_SCALE | GROUP_OUT | GROUP_JSON,
      command_compute, "Run one operation on your tensors; --device cpu is the reference"},

@@ -2,12 +2,14 @@
 #ifndef HOST_CLI_OPTIONS_H
 #define HOST_CLI_OPTIONS_H
 
+#include "cli/fit_options.h"
 #include "operation/problem.h"
 #include "support/text.h"
 
 /* A command takes the options of the groups that it names. */
 enum {
     GROUP_GENERAL = 1 << 0,
+    GROUP_FIT = 1 << 20,
     GROUP_HTML = 1 << 14,
     GROUP_TIMING = 1 << 15,
     GROUP_BENCH = 1 << 16,
@@ -52,6 +54,7 @@ typedef struct command_line {
     ak_dtype dtype;
     optional_integer kv_heads, kv_len;
     problem_options problem;
+    fit_options fit;
 } command_line;
 
 /* `arguments` are what follows the command's name. Call command_line_free in any event. */

@@ -12,8 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool parse_integers(const char *value, int count, int64_t lowest, int64_t highest,
-                           int64_t *numbers)
+bool parse_integers(const char *value, int count, int64_t lowest, int64_t highest, int64_t *numbers)
 {
     for (int index = 0; index < count; index++) {
         char *end = NULL;
@@ -67,6 +66,11 @@ bool parse_seed(const char *value, void *field)
 bool parse_count(const char *value, void *field)
 {
     return parse_optional_integer(value, 1, field);
+}
+
+bool parse_whole(const char *value, void *field)
+{
+    return parse_optional_integer(value, 0, field);
 }
 
 bool parse_offset(const char *value, void *field)

@@ -4,12 +4,18 @@
 #define HOST_CLI_VALUES_H
 
 #include <stdbool.h>
+#include <stdint.h>
+
+/* Exactly `count` of them, separated by commas. */
+bool parse_integers(const char *value, int count, int64_t lowest, int64_t highest,
+                    int64_t *numbers);
 
 bool parse_flag(const char *value, void *field);     /* bool */
 bool parse_string(const char *value, void *field);   /* const char * */
 bool parse_list(const char *value, void *field);     /* text, added to with commas */
 bool parse_seed(const char *value, void *field);     /* uint64_t */
 bool parse_count(const char *value, void *field);    /* optional_integer, at least 1 */
+bool parse_whole(const char *value, void *field);    /* optional_integer, at least 0 */
 bool parse_offset(const char *value, void *field);   /* optional_integer */
 bool parse_real(const char *value, void *field);     /* optional_real */
 bool parse_positive(const char *value, void *field); /* float */

@@ -10,6 +10,12 @@
 /* Seconds on a clock that never goes back. */
 double system_seconds(void);
 
+/* What the host can give without swapping, within any container's limit. */
+uint64_t system_available_memory_bytes(void);
+
+/* The same from the proc and sys folders under `root`. */
+uint64_t system_available_memory_under(const char *root);
+
 bool system_is_terminal(FILE *stream);
 
 /* Calls `task` once for each index below `count`, on every core, and returns when all are done. */

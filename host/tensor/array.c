@@ -3,7 +3,6 @@
 #include "support/failure.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -153,17 +152,13 @@ void array_set(array *target, int64_t offset, double value)
 
 bool array_is_finite(const array *source)
 {
-    int64_t width = array_width(source);
-    int64_t row_count = array_row_count(source);
-    double *values = allocate((size_t)width, sizeof *values);
+    size_t row_bytes = (size_t)element_bytes(source->dtype, array_width(source));
     bool finite = true;
-    for (int64_t row = 0; row < row_count && finite; row++) {
-        array_load(source, array_row_offset(source, row), width, values);
-        for (int64_t column = 0; column < width; column++) {
-            finite &= isfinite(values[column]) != 0;
-        }
+    for (int64_t row = 0; row < array_row_count(source) && finite; row++) {
+        const uint8_t *bytes =
+            source->data + element_bytes(source->dtype, array_row_offset(source, row));
+        finite = elements_are_finite(source->dtype, bytes, row_bytes);
     }
-    free(values);
     return finite;
 }
 

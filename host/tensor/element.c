@@ -257,3 +257,15 @@ double element_spacing(ak_dtype dtype, double value)
     exponent = exponent > type->min_exponent ? exponent : type->min_exponent;
     return ldexp(1, exponent + 1 - type->precision_bits);
 }
+
+bool elements_are_finite(ak_dtype dtype, const uint8_t *bytes, size_t size_bytes)
+{
+    /* The exponent lies in an element's last two bytes. */
+    size_t step = (size_t)element_type_of(dtype)->block_bytes;
+    unsigned exponent = dtype == AK_F16 ? 0x7c00 : 0x7f80;
+    bool finite = true;
+    for (size_t at = step - 2; at < size_bytes; at += step) {
+        finite &= ((bytes[at] | (unsigned)bytes[at + 1] << 8) & exponent) != exponent;
+    }
+    return finite;
+}

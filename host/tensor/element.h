@@ -26,6 +26,9 @@ ak_dtype element_type_named(const char *name);
 bool element_is_floating(ak_dtype dtype);
 int64_t element_bytes(ak_dtype dtype, int64_t count);
 
+/* Whether no value of a floating type in these bytes is NaN or infinite. */
+bool elements_are_finite(ak_dtype dtype, const uint8_t *bytes, size_t size_bytes);
+
 /* The distance between neighbouring values of a floating type near `value`. */
 double element_spacing(ak_dtype dtype, double value);
 

@@ -1,0 +1,108 @@
+#include "report/fit.h"
+#include "cli/commands.h"
+#include "operation/trial.h"
+#include "suite/fleet.h"
+#include "support/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool replaces_config(const char *config, const char *json)
+{
+    text inside = {0};
+    text_add(&inside, "%s/config.json", config);
+    bool same = system_same_file(config, json) || system_same_file(text_string(&inside), json);
+    text_free(&inside);
+    return same;
+}
+
+static bool read_question(const command_line *line, fit_report *report)
+{
+    const fit_settings *settings = &line->fit.settings;
+    model_options model = line->fit.model;
+    if (line->fit.resume && (!line->json || strcmp(line->json, "-") == 0)) {
+        return FAIL("--resume needs --json FILE, the report to look at");
+    }
+    if (model.config && line->json && replaces_config(model.config, line->json)) {
+        return FAIL("the report would replace the model's %s", line->json);
+    }
+    if (line->tunables) {
+        return FAIL("fit takes no option --tunables: its two passes have different ones");
+    }
+    if (settings->memory_limit.set && settings->reserve.value >= settings->memory_limit.value) {
+        return FAIL("--memory-limit must be more than %s",
+                    settings->reserve.set ? "--reserve" : "0");
+    }
+    report->settings = *settings;
+    report->settings.variant = line->variant;
+    model.window_left = line->problem.window_left;
+    model.window_right = line->problem.window_right;
+    model.causal = line->problem.causal;
+    model.kv_heads = line->kv_heads;
+    return model_create(&report->model, &model);
+}
+
+static bool resume(const invocation *call, const fit_report *report, exit_status *status)
+{
+    fit_answer answer;
+    text out = {0};
+    bool answered = fit_read_answer(report, call->line->json, &answer);
+    if (answered) {
+        text_add(&out, "%s is complete for this device and model, so nothing was run.\n%s",
+                 call->line->json, answer.finite ? "" : "FAIL: a result held NaN or infinity.\n");
+        fit_add_advice(&out, answer.checkpoint_tokens);
+        *status = answer.finite ? EXIT_PASSED : EXIT_WRONG_NUMBERS;
+    } else {
+        text_add(&out, "Not resuming from %s: %s.\n", call->line->json, failure_message());
+    }
+    text_print(&out, call->prose);
+    return answered;
+}
+
+static exit_status run_and_report(const invocation *call, ak_device *device, fit_report *report)
+{
+    ak_status ran = fit_run_all(report, device, call->line->verbose ? NULL : progress_show);
+    progress_clear();
+    exit_status status = fit_is_finite(report) ? EXIT_PASSED : EXIT_WRONG_NUMBERS;
+    if (ran != AK_OK) {
+        status = complain(exit_status_of(ran));
+    }
+    if (report->run_count == 0) {
+        return status;
+    }
+    fit_print(report, call->prose);
+    ak_cache_info cache = {.struct_size = sizeof cache};
+    if (call->line->json && (noting_failure(ak_cache_get_info(call->context, &cache)) != AK_OK ||
+                             !fit_write_json(report, &cache, call->line->json))) {
+        status = complain(status == EXIT_PASSED ? EXIT_BAD_INPUT : status);
+    }
+    return status;
+}
+
+static exit_status answer_question(const invocation *call, fit_report *report)
+{
+    ak_device *device = NULL;
+    report->device.struct_size = sizeof report->device;
+    ak_status opened = ak_device_open(call->context, call->line->device, &device);
+    opened = opened == AK_OK ? ak_device_get_info(device, &report->device) : opened;
+    exit_status status = exit_status_of(noting_failure(opened));
+    if (opened == AK_OK) {
+        fit_choose_shapes(report, call->line->full_size);
+        if (!call->line->fit.resume || !resume(call, report, &status)) {
+            status = run_and_report(call, device, report);
+        }
+    } else {
+        (void)complain(status);
+    }
+    ak_device_close(device);
+    return status;
+}
+
+exit_status command_fit(const invocation *call)
+{
+    fit_report *report = allocate(1, sizeof *report);
+    exit_status status = read_question(call->line, report) ? answer_question(call, report)
+                                                           : complain(EXIT_BAD_INPUT);
+    free(report);
+    return status;
+}

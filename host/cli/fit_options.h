@@ -1,0 +1,16 @@
+/* The options that only `fit` takes, and their parsers, which are like those of values.h. */
+#ifndef HOST_CLI_FIT_OPTIONS_H
+#define HOST_CLI_FIT_OPTIONS_H
+
+#include "fit/fit.h"
+
+typedef struct fit_options {
+    model_options model;
+    fit_settings settings;
+    bool resume;
+} fit_options;
+
+bool parse_bytes(const char *value, void *field);      /* optional_bytes */
+bool parse_microbatch(const char *value, void *field); /* fit_options, added to */
+
+#endif
