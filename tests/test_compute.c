@@ -2,6 +2,7 @@
 #include "cases/tables.h"
 #include "files/problem_file.h"
 #include "files/safetensors.h"
+#include "operation/attention.h"
 #include "operation/trial.h"
 #include "suite/compare.h"
 #include "suite/fleet.h"
@@ -10,6 +11,7 @@
 #include "support/text.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* Reads the results through an operation whose inputs are the real one's outputs. */
 static void expect_right_results(const char *path, const prepared_case *prepared)
@@ -28,7 +30,9 @@ static void expect_right_results(const char *path, const prepared_case *prepared
         if (prepared->subject.options.layout == LAYOUT_BSHD && stored->rank == 4) {
             array_swap_axes(stored, 1, 2);
         }
-        if (problem_has_output(&prepared->subject, slot)) {
+        if (slots[slot].flags & SLOT_OPAQUE) {
+            assert_int_equal(stored->dtype, 0);
+        } else if (problem_has_output(&prepared->subject, slot)) {
             assert_int_equal(stored->dtype, prepared->subject.tensors[slot].dtype);
             assert_memory_equal(stored->sizes, prepared->subject.tensors[slot].sizes,
                                 sizeof stored->sizes);
@@ -111,13 +115,59 @@ static void computes_log_softmax(void **state)
     compute_everywhere(*state, &row, "--scale 2");
 }
 
+static void dout_asks_for_gradients(void **state)
+{
+    const test_case dense =
+        BACKWARD("dense", SHAPE(2, 4, 2, 20, 50, 64), BSHD, CAUSAL, .flags = CASE_SINKS);
+    compute_everywhere(*state, &dense, "--layout bshd --causal");
+    const test_case packed = BACKWARD("packed", PACKED(2, 1, 64), .q_lens = LENGTHS(3, 0, 20));
+    compute_everywhere(*state, &packed, "--layout thd");
+    const test_case logarithms = {.name = "log",
+                                  .builder = &log_softmax_backward_builder,
+                                  MATRIX(13, 7),
+                                  .dtype = AK_BF16,
+                                  .mask_dtype = AK_F32};
+    compute_everywhere(*state, &logarithms, "");
+}
+
+static void expect_refused(scratch *place, const problem *written, const char *words)
+{
+    array inputs[MAX_SLOTS] = {0};
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        inputs[slot] = written->tensors[slot].data ? written->tensors[slot] : inputs[slot];
+    }
+    assert_true(problem_write_outputs(scratch_path(place, "bad"), written, inputs));
+    problem read = {.operation = &attention_operation, .options = written->options};
+    assert_false(problem_read(scratch_path(place, "bad"), &read));
+    if (!strstr(failure_message(), words)) {
+        fail_msg("\"%s\" does not mention \"%s\"", failure_message(), words);
+    }
+    problem_free(&read);
+}
+
+static void refuses_what_has_no_gradient(void **state)
+{
+    const test_case row = BACKWARD("packed", PACKED(2, 1, 8), .q_lens = LENGTHS(3, 2, 20));
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, &row, 0));
+    array *tensors = prepared.subject.tensors;
+    tensors[ATTENTION_K].dtype = AK_BF16;
+    expect_refused(*state, &prepared.subject, "unsupported");
+    tensors[ATTENTION_DOUT].dtype = AK_BF16;
+    expect_refused(*state, &prepared.subject, "dout has the type bf16");
+    array_set(&tensors[ATTENTION_CU_SEQLENS_Q], 3, 26);
+    expect_refused(*state, &prepared.subject, "ends at 26");
+    array_set(&tensors[ATTENTION_CU_SEQLENS_Q], 2, 1);
+    expect_refused(*state, &prepared.subject, "decreases from 3 to 1");
+    prepared_free(&prepared);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        scratch_test(attends_to_thousands_of_keys),
-        scratch_test(takes_every_option),
-        scratch_test(takes_packed_sequences),
-        scratch_test(computes_log_softmax),
+        scratch_test(attends_to_thousands_of_keys), scratch_test(takes_every_option),
+        scratch_test(takes_packed_sequences),       scratch_test(computes_log_softmax),
+        scratch_test(dout_asks_for_gradients),      scratch_test(refuses_what_has_no_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
