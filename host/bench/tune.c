@@ -1,6 +1,7 @@
 #include "bench/tune.h"
 
 #include "support/system.h"
+#include "support/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,15 +12,39 @@ static void give_up(tuned_class *tuned, exit_status status)
     (void)snprintf(tuned->reason, sizeof tuned->reason, "%s", failure_message());
 }
 
-static void add_candidates(tuned_class *tuned, uint32_t count, const tune_settings *settings)
+static void run_out_of_time(tuned_class *tuned, const char *when)
+{
+    failure_set("the budget ran out %s", when);
+    give_up(tuned, EXIT_NOTHING_RAN);
+    tuned->ran_out_of_time = true;
+}
+
+/* A plan may also list the tunables of a phase that it lacks. */
+static bool describes(const ak_plan_options *options, const ak_plan_info *plan)
+{
+    text all = {0};
+    text_add(&all, ",%s,", plan->tunables);
+    bool agrees = strcmp(options->variant, plan->variant) == 0;
+    for (const char *item = options->tunables; agrees && *item; item += *item == ',') {
+        char one[96];
+        size_t length = strcspn(item, ",");
+        (void)snprintf(one, sizeof one, ",%.*s,", (int)length, item);
+        agrees = strstr(text_string(&all), one) != NULL;
+        item += length;
+    }
+    text_free(&all);
+    return agrees;
+}
+
+static void add_candidates(tuned_class *tuned, uint32_t count, const ak_plan_info *present, const tune_settings *settings)
 {
     for (uint32_t index = 0; index < count; index++) {
         ak_plan_options options = {.struct_size = sizeof options};
         (void)ak_candidate_list_get_options(tuned->list, index, &options);
         bool is_baseline = index == 0 && strcmp(options.variant, "portable") == 0;
-        bool is_wanted = !settings->variant || strcmp(options.variant, settings->variant) == 0;
-        if (is_baseline || is_wanted) {
-            tuning_class_add_candidate(&tuned->group, &options);
+        bool is_present = describes(&options, present);
+        if (is_baseline || is_present || !settings->variant || strcmp(options.variant, settings->variant) == 0) {
+            tuning_class_add_candidate(&tuned->group, &options)->is_present_choice = is_present;
         }
     }
     if (settings->run.tunables) {
@@ -53,8 +78,7 @@ static void classify(void *user, size_t index)
     const sorting_job *job = user;
     tuned_class *tuned = &job->tuning->classes[index];
     if (system_seconds() >= job->settings->deadline) {
-        failure_set("the budget ran out");
-        give_up(tuned, EXIT_NOTHING_RAN);
+        run_out_of_time(tuned, "before its turn");
         return;
     }
     ak_plan *plan = NULL;
@@ -66,9 +90,8 @@ static void classify(void *user, size_t index)
     if (status == AK_OK) {
         (void)ak_plan_get_info(plan, &chosen);
         (void)ak_candidate_list_get_info(tuned->list, &listed);
-        (void)snprintf(tuned->default_variant, sizeof tuned->default_variant, "%s", chosen.variant);
-        tuned->group.name = listed.class_name;
-        add_candidates(tuned, listed.count, job->settings);
+                tuned->group.name = listed.class_name;
+        add_candidates(tuned, listed.count, &chosen, job->settings);
     } else {
         give_up(tuned, exit_status_of(status));
     }
@@ -104,20 +127,13 @@ static void merge_equal_classes(device_tuning *tuning)
     tuning->class_count = kept_count;
 }
 
-/* A pick among those tried could be far slower than what the library does without it. The list
- * has that choice among its first few: each variant as built in, then as already tuned. */
-static bool missed_the_default(const tuned_class *tuned)
+/* A pick among the others could then be far slower than no tuning at all. */
+static bool missed_present_choice(const tuning_class *group)
 {
-    size_t tried_count = 0;
-    for (size_t index = 0; index < tuned->group.candidate_count; index++) {
-        const candidate *entry = &tuned->group.candidates[index];
-        if (strcmp(entry->options.variant, tuned->default_variant) != 0) {
-            continue;
+    for (size_t index = 0; index < group->candidate_count; index++) {
+        if (group->candidates[index].is_present_choice && group->candidates[index].ran_out_of_time) {
+            return true;
         }
-        if (entry->ran_out_of_time) {
-            return tried_count < 2;
-        }
-        tried_count++;
     }
     return false;
 }
@@ -126,9 +142,8 @@ void tuned_class_decide(tuned_class *tuned)
 {
     static const exit_status by_verdict[STATUS_COUNT] = {EXIT_NOTHING_RAN, EXIT_WRONG_NUMBERS,
                                                          EXIT_NOTHING_RAN, EXIT_BROKE_DOWN};
-    if (missed_the_default(tuned)) {
-        failure_set("the budget ran out before the library's present choice was tried");
-        give_up(tuned, EXIT_NOTHING_RAN);
+    if (missed_present_choice(&tuned->group)) {
+        run_out_of_time(tuned, "before the library's present choice was tried");
         return;
     }
     tuned->pick = tuning_class_pick(&tuned->group);
@@ -164,8 +179,7 @@ static void run_class(tuned_class *tuned, stopwatch *watch, const tune_settings 
 {
     if (system_seconds() >= settings->deadline) {
         tuned->group.candidate_count = 0;
-        failure_set("the budget ran out");
-        give_up(tuned, EXIT_NOTHING_RAN);
+        run_out_of_time(tuned, "before its turn");
         return;
     }
     tuning_class_run(&tuned->group, watch, &settings->run, settings->deadline);

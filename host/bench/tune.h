@@ -6,7 +6,7 @@
 
 typedef struct tune_settings {
     run_settings run;    /* its tunables, with `variant`, are one more candidate */
-    const char *variant; /* only its candidates follow the portable default; NULL: all */
+    const char *variant; /* only it joins the portable default and the present choice */
     int repeats;
     double deadline;  /* by system_seconds */
     const char *path; /* where winners are saved; NULL: nowhere */
@@ -15,9 +15,9 @@ typedef struct tune_settings {
 typedef struct tuned_class {
     tuning_class group;
     ak_candidate_list *list; /* owns the strings */
-    char default_variant[32];
     const candidate *pick;
     bool is_saved;
+    bool ran_out_of_time;
     exit_status status;
     char reason[1024]; /* why there is no pick, or it was not saved */
 } tuned_class;

@@ -14,12 +14,13 @@ typedef struct session {
     double deadline;
 } session;
 
-void tuning_class_add_candidate(tuning_class *group, const ak_plan_options *options)
+candidate *tuning_class_add_candidate(tuning_class *group, const ak_plan_options *options)
 {
     group->candidates =
         reallocate(group->candidates, group->candidate_count + 1, sizeof(candidate));
-    group->candidates[group->candidate_count++] =
-        (candidate){.options = *options, .time = timing_none()};
+    candidate *added = &group->candidates[group->candidate_count++];
+    *added = (candidate){.options = *options, .time = timing_none()};
+    return added;
 }
 
 static bool is_running(const candidate *entry)

@@ -8,6 +8,7 @@
 typedef struct candidate {
     ak_plan_options options;
     outcome verdict; /* a pass until it fails on a case; one that is not a pass has no time */
+    bool is_present_choice; /* what the library plans when nobody tells it */
     bool ran_out_of_time;
     timing time; /* the geometric mean over the cases that were timed */
 } candidate;
@@ -22,7 +23,8 @@ typedef struct tuning_class {
     size_t candidate_count;
 } tuning_class;
 
-void tuning_class_add_candidate(tuning_class *group, const ak_plan_options *options);
+/* The result is valid until the next is added. */
+candidate *tuning_class_add_candidate(tuning_class *group, const ak_plan_options *options);
 
 /* Builds every candidate, checks it on a case made to expose mistakes and on each of the class's
  * own, and times those that were right. Nothing new is begun after `deadline`, by system_seconds.

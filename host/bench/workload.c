@@ -1,6 +1,7 @@
 #include "bench/workload.h"
 
 #include "operation/attention.h"
+#include "operation/matmul.h"
 
 #include <math.h>
 #include <string.h>
@@ -29,6 +30,12 @@ static double count_attention(const problem *subject)
 static double count_backward(const problem *subject)
 {
     return 2.5 * count_attention(subject);
+}
+
+static double count_matmul(const problem *subject)
+{
+    const array *a = &subject->tensors[MATMUL_SLOT_A];
+    return 2 * (double)array_row_count(a) * (double)array_width(a) * (double)array_width(&subject->tensors[MATMUL_SLOT_OUT]);
 }
 
 static void cap(int64_t *size, int64_t most)
@@ -70,6 +77,7 @@ static const workload workloads[] = {
     {AK_OP_ATTENTION, count_attention, sharpen_attention, baseline_open_attention},
     {AK_OP_ATTENTION_BACKWARD, count_backward, sharpen_backward, NULL},
     {AK_OP_SOFTMAX, NULL, sharpen_softmax, NULL},
+    {AK_OP_MATMUL, count_matmul, NULL, NULL},
     {0, NULL, NULL, NULL},
 };
 

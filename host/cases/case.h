@@ -25,6 +25,7 @@ extern const case_builder attention_backward_builder, softmax_backward_builder,
     log_softmax_backward_builder;
 extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
     kv_append_builder;
+extern const case_builder matmul_builder;
 
 enum {
     CASE_SLOW = 1 << 0,          /* left out of the quick selection */

@@ -34,6 +34,7 @@ static const test_case cases[] = {
     {.name = "softmax-backward-4096", .builder = &softmax_backward_builder, MATRIX(4096, 4096)},
     {.name = "append-quantised", .builder = &kv_append_builder, SHAPE(1, 8, 8, 512, 4096, 128),
      .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0, .page_size = 16},
+    {.name = "matmul-f16", .builder = &matmul_builder, SHAPE(1, 32, 32, 4096, 4096, 128), .options.b_transposed = true},
     SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
     SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
 };

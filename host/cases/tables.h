@@ -14,6 +14,7 @@
 extern const case_suite forward_suite, features_suite, softmax_suite, edges_suite, decode_suite,
     prefill_suite, guards_suite;
 extern const case_suite backward_suite, packed_suite, window_suite;
+extern const case_suite matmul_suite;
 
 /* clang-format off */
 #define ATTENTION(its_name, ...) {.name = its_name, .builder = &attention_builder, __VA_ARGS__}

@@ -50,14 +50,12 @@ static void judge(const device_tuning *tuning, exit_status *status, text *compla
 {
     for (size_t index = 0; index < tuning->class_count; index++) {
         const tuned_class *tuned = &tuning->classes[index];
-        bool is_unreached = tuned->status == EXIT_NOTHING_RAN && strstr(tuned->reason, "budget");
-        bool has_failed = complaint->length > 0;
-        if (!has_failed && !is_unreached) {
-            *status = tuned->status;
+        if (complaint->length > 0 || tuned->ran_out_of_time) {
+            continue;
         }
-        if (!has_failed && !is_unreached && tuned->status != EXIT_PASSED) {
-            text_add(complaint, "%s on %s: %s", tuned->group.name, tuning->on->info.id,
-                     tuned->reason);
+        *status = tuned->status;
+        if (tuned->status != EXIT_PASSED) {
+            text_add(complaint, "%s on %s: %s", tuned->group.name, tuning->on->info.id, tuned->reason);
         }
     }
 }

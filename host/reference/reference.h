@@ -37,6 +37,8 @@ bool reference_softmax_backward(const problem *subject, const reference_params *
                                 expectation *expected);
 bool reference_kv_append(const problem *subject, const reference_params *params,
                          expectation *expected);
+bool reference_matmul(const problem *subject, const reference_params *params,
+                      expectation *expected);
 
 bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width);
 

@@ -28,6 +28,12 @@
      "decode_key_threads=" #key_threads ",decode_thread_keys=" #keys ",decode_staged_dims=" #dims \
      ",decode_groups_per_unit=" #groups}
 
+#define WMMA(waves, keys, more) \
+    {AK_OP_ATTENTION, "wmma", AK_TUNING_PREFILL, GPU, 0, "waves=" #waves ",keys=" #keys more}
+#define WMMA_DECODE(waves, keys, groups) \
+    {AK_OP_ATTENTION, "wmma", AK_TUNING_DECODE, GPU, 0, \
+     "decode_waves=" #waves ",decode_keys=" #keys ",decode_groups_per_unit=" #groups}
+
 /* For each variant. */
 #define SOFTMAX(where, threads, vectors) \
     {AK_OP_SOFTMAX, NULL, AK_TUNING_ANY_PHASE, where, 0, "threads=" #threads ",thread_vectors=" #vectors}
@@ -45,6 +51,11 @@ const ak_candidate_row ak_candidate_rows[] = {
     MATRIX(SOFTWARE, 0, 2, 8, 16, ""),
     MATRIX(SOFTWARE, 0, 8, 8, 16, ""),
     MATRIX(SOFTWARE, 0, 4, 8, 8, ""),
+
+    WMMA(8, 32, ""),
+    WMMA(4, 64, ""),
+    WMMA(4, 32, ""),
+    WMMA(8, 64, REGISTER_DIMS(32)),
 
     PORTABLE(GPU, 8, 16, 8, 4, 32),
     PORTABLE(GPU, 16, 8, 4, 8, 32),
@@ -64,6 +75,11 @@ const ak_candidate_row ak_candidate_rows[] = {
     MATRIX_DECODE(GPU, 1, 16, 16),
     MATRIX_DECODE(SOFTWARE, 1, 16, 1),
     MATRIX_DECODE(SOFTWARE, 1, 16, 8),
+
+    WMMA_DECODE(4, 32, 6),
+    WMMA_DECODE(2, 32, 6),
+    WMMA_DECODE(2, 16, 12),
+    WMMA_DECODE(8, 64, 2),
 
     PORTABLE_DECODE(GPU, 64, 1, 32, 4),
     PORTABLE_DECODE(GPU, 64, 1, 32, 16),

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "plan/matrix_choice.h"
+#include "plan/variant_table.h"
 
 /* The sizes ignore the profile's speeds, which may be far too low for a device that it does not
  * know. A run takes about a millisecond on the fastest GPUs, and streams slice it on slow ones. */
@@ -19,6 +20,8 @@ static const workload_size software_size = {UINT64_C(64) << 20, 32, 64, 64};
 enum {
     THREADS = 128,
     MATRIX_SUBGROUPS = 4,
+    WMMA_LANES = 32,
+    WMMA_SIDE = 16,
     ONES_BYTES = 32 << 10,
     MEMORY_SHARE = 16 /* a copy's buffers take at most this fraction of the memory each */
 };
@@ -63,10 +66,26 @@ static void design_f32(const ak_target *target, const workload_size *size,
                     F32_ROUNDS, design);
 }
 
+static void design_wmma(const ak_target *target, const workload_size *size, ak_ceiling_design *design)
+{
+    design->program.name = "ceiling-wmma";
+    design->program.file = "cl/ceiling_wmma.cl";
+    design->program.subgroup_size = WMMA_LANES;
+    ak_spec_define(&design->program, "Q_DTYPE", AK_F16);
+    ak_spec_define(&design->program, "WMMA_EMULATED", 0);
+    design->iteration_count = size->matrix_iterations;
+    const uint64_t waves = design->program.group_threads / WMMA_LANES;
+    size_arithmetic(target, true, waves * 2 * WMMA_SIDE * WMMA_SIDE * WMMA_SIDE, WMMA_SIDE, design);
+}
+
 static ak_status design_matrix(const ak_target *target, const workload_size *size,
                                ak_ceiling_design *design)
 {
     const ak_device_facts *facts = &target->facts;
+    if (facts->api == AK_API_OPENCL && ak_attention_wmma_variant.check_device(facts) == AK_OK) {
+        design_wmma(target, size, design);
+        return AK_OK;
+    }
     const ak_matrix_shape *shape = NULL;
     AK_TRY(ak_matrix_check_device(facts));
     AK_TRY(ak_matrix_find_shape(facts, AK_F16, &(ak_matrix_shape){0}, &shape));

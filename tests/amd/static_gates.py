@@ -148,7 +148,7 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
         for path in kernels
         if re.search(r"^DEFINE_ENTRY\(", path.read_text(), re.MULTILINE)
         and "_cpu" not in path.name
-        and not path.name.startswith(("ceiling_", "matmul_"))
+        and not path.name.startswith("ceiling_")  # no plan holds these
         and not any(f'#line 1 "{path.relative_to(root).as_posix()}"' in text for text in sources)
     ]
     files = " ".join(program["file"] for program in programs)
