@@ -9,7 +9,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject
-    python windows)
+    python windows clblast)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -157,6 +157,16 @@ stage_system() {
     run_ctest build-system
     run_check build-system system --device vulkan
     expect_lavapipes system
+}
+
+# CLBlast takes PoCL about half a minute to compile, so the quick stages leave it out.
+stage_clblast() {
+    build build attnkit_command
+    build/attnkit bench --device opencl --shape 2,4,37,64 --kv-heads 2 --kv-len 70 --causal \
+        --repeats 3 --skip startup --json "$results/clblast.json"
+    expect_report clblast '.cases | all(.speedup > 0 and (.baseline.name | test("CLBlast")))' \
+        "the CLBlast baseline did not pass its check"
+    expect_report clblast '.cases | all(.ceiling_fraction > 0)' "a ceiling was not measured"
 }
 
 stage_full() {

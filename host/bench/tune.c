@@ -36,14 +36,16 @@ static bool describes(const ak_plan_options *options, const ak_plan_info *plan)
     return agrees;
 }
 
-static void add_candidates(tuned_class *tuned, uint32_t count, const ak_plan_info *present, const tune_settings *settings)
+static void add_candidates(tuned_class *tuned, uint32_t count, const ak_plan_info *present,
+                           const tune_settings *settings)
 {
     for (uint32_t index = 0; index < count; index++) {
         ak_plan_options options = {.struct_size = sizeof options};
         (void)ak_candidate_list_get_options(tuned->list, index, &options);
         bool is_baseline = index == 0 && strcmp(options.variant, "portable") == 0;
         bool is_present = describes(&options, present);
-        if (is_baseline || is_present || !settings->variant || strcmp(options.variant, settings->variant) == 0) {
+        if (is_baseline || is_present || !settings->variant ||
+            strcmp(options.variant, settings->variant) == 0) {
             tuning_class_add_candidate(&tuned->group, &options)->is_present_choice = is_present;
         }
     }
@@ -90,7 +92,7 @@ static void classify(void *user, size_t index)
     if (status == AK_OK) {
         (void)ak_plan_get_info(plan, &chosen);
         (void)ak_candidate_list_get_info(tuned->list, &listed);
-                tuned->group.name = listed.class_name;
+        tuned->group.name = listed.class_name;
         add_candidates(tuned, listed.count, &chosen, job->settings);
     } else {
         give_up(tuned, exit_status_of(status));
@@ -131,7 +133,8 @@ static void merge_equal_classes(device_tuning *tuning)
 static bool missed_present_choice(const tuning_class *group)
 {
     for (size_t index = 0; index < group->candidate_count; index++) {
-        if (group->candidates[index].is_present_choice && group->candidates[index].ran_out_of_time) {
+        if (group->candidates[index].is_present_choice &&
+            group->candidates[index].ran_out_of_time) {
             return true;
         }
     }

@@ -35,7 +35,8 @@ static double count_backward(const problem *subject)
 static double count_matmul(const problem *subject)
 {
     const array *a = &subject->tensors[MATMUL_SLOT_A];
-    return 2 * (double)array_row_count(a) * (double)array_width(a) * (double)array_width(&subject->tensors[MATMUL_SLOT_OUT]);
+    return 2 * (double)array_row_count(a) * (double)array_width(a) *
+           (double)array_width(&subject->tensors[MATMUL_SLOT_OUT]);
 }
 
 static void cap(int64_t *size, int64_t most)

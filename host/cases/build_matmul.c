@@ -15,16 +15,20 @@ static bool define_matmul(const test_case *row, problem *subject)
 {
     const case_shape *shape = &row->shape;
     array *tensors = subject->tensors;
-    return define_matrix(row, 0, shape->q_len, shape->head_size, row->options.a_transposed, &tensors[MATMUL_SLOT_A]) &&
-           define_matrix(row, row->k_dtype, shape->head_size, shape->kv_len, row->options.b_transposed, &tensors[MATMUL_SLOT_B]) &&
-           define_matrix(row, row->v_dtype, shape->q_len, shape->kv_len, false, &tensors[MATMUL_SLOT_OUT]);
+    return define_matrix(row, 0, shape->q_len, shape->head_size, row->options.a_transposed,
+                         &tensors[MATMUL_SLOT_A]) &&
+           define_matrix(row, row->k_dtype, shape->head_size, shape->kv_len,
+                         row->options.b_transposed, &tensors[MATMUL_SLOT_B]) &&
+           define_matrix(row, row->v_dtype, shape->q_len, shape->kv_len, false,
+                         &tensors[MATMUL_SLOT_OUT]);
 }
 
 static bool fill_matmul(const test_case *row, uint64_t key, int round, problem *subject)
 {
-    return round > 0 ||
-           (pattern_fill(&row->q, random_bits(key, MATMUL_SLOT_A), &subject->tensors[MATMUL_SLOT_A]) &&
-            pattern_fill(&row->k, random_bits(key, MATMUL_SLOT_B), &subject->tensors[MATMUL_SLOT_B]));
+    return round > 0 || (pattern_fill(&row->q, random_bits(key, MATMUL_SLOT_A),
+                                      &subject->tensors[MATMUL_SLOT_A]) &&
+                         pattern_fill(&row->k, random_bits(key, MATMUL_SLOT_B),
+                                      &subject->tensors[MATMUL_SLOT_B]));
 }
 
 const case_builder matmul_builder = {&matmul_operation, define_matmul, fill_matmul};

@@ -55,7 +55,8 @@ static void judge(const device_tuning *tuning, exit_status *status, text *compla
         }
         *status = tuned->status;
         if (tuned->status != EXIT_PASSED) {
-            text_add(complaint, "%s on %s: %s", tuned->group.name, tuning->on->info.id, tuned->reason);
+            text_add(complaint, "%s on %s: %s", tuned->group.name, tuning->on->info.id,
+                     tuned->reason);
         }
     }
 }

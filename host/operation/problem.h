@@ -32,9 +32,8 @@ typedef struct problem_options {
     bool any_q_len;     /* plan for every query length, as an engine does, instead of exactly */
     bool in_place;      /* the first output is the first input's own view */
     bool other_forward; /* before a backward pass, another variant goes forward if there is one */
-    bool a_transposed, b_transposed; /* of a matrix product */
-    bool any_q_len; /* plan for every query length, as an engine does, instead of exactly */
-    bool in_place;  /* the first output is the first input's own view */
+    /* Of a matrix product. */
+    bool a_transposed, b_transposed;
     optional_integer offset, window_left, window_right;
     optional_integer kv_len; /* keys in use, when K and V hold more */
     optional_real scale;

@@ -13,9 +13,11 @@ typedef struct matmul_job {
     expected_rows *out;
 } matmul_job;
 
-static double element(const array *operand, const int64_t *outer, bool transposed, int64_t row, int64_t column)
+static double element(const array *operand, const int64_t *outer, bool transposed, int64_t row,
+                      int64_t column)
 {
-    const int64_t indices[] = {outer[0], outer[1], transposed ? column : row, transposed ? row : column};
+    const int64_t indices[] = {outer[0], outer[1], transposed ? column : row,
+                               transposed ? row : column};
     return array_get(operand, array_offset(operand, AK_MAX_RANK, indices));
 }
 
@@ -43,7 +45,8 @@ static void compute_row(void *user, size_t task)
         }
         int64_t place = row * job->out->width + column;
         job->out->values[place] = sum;
-        job->out->limits[place] = output_limit(out->dtype, sum, magnitude * (double)(depth + 2) * addition_error);
+        job->out->limits[place] =
+            output_limit(out->dtype, sum, magnitude * (double)(depth + 2) * addition_error);
     }
 }
 

@@ -2,6 +2,7 @@
 #include "reference/reference.h"
 #include "reference/weights.h"
 #include "support/failure.h"
+#include "support/random.h"
 #include "support/system.h"
 
 #include <math.h>
@@ -11,10 +12,15 @@ enum {
     TASK_ELEMENTS = 1 << 16
 };
 
+/* An element, with its limit, takes the time of about this many multiply-adds. */
+static const double element_work = 500;
+
 typedef struct softmax_job {
     const problem *subject;
     bool exact_scores;
     int64_t task_rows;
+    int64_t total_rows;
+    uint64_t seed;
     expected_rows *out;
 } softmax_job;
 
@@ -45,6 +51,17 @@ static score log_probability(score input, const row_statistics *row)
     return score_add((score){.error = input.error + row->sum_error + logarithm_error(row)}, value);
 }
 
+/* One row from each of as many equal runs as are sampled, with the first and the last of all. */
+static int64_t sampled_row(const softmax_job *job, int64_t index)
+{
+    int64_t first = index * job->total_rows / job->out->count;
+    int64_t end = (index + 1) * job->total_rows / job->out->count;
+    if (index == 0 || end == job->total_rows) {
+        return index == 0 ? first : end - 1;
+    }
+    return first + (int64_t)(random_bits(job->seed, (uint64_t)index) % (uint64_t)(end - first));
+}
+
 static void compute_rows(void *user, size_t task)
 {
     const softmax_job *job = user;
@@ -55,10 +72,11 @@ static void compute_rows(void *user, size_t task)
     int64_t first = (int64_t)task * job->task_rows;
     for (int64_t row = first; row < first + job->task_rows && row < job->out->count; row++) {
         double *values = job->out->values + row * width;
-        score_row(job, row, values, scores);
+        int64_t source_row = sampled_row(job, row);
+        score_row(job, source_row, values, scores);
         row_statistics statistics =
             summarise_row(scores, width, -INFINITY, softmax_chain_length(width));
-        job->out->offsets[row] = array_row_offset(out, row);
+        job->out->offsets[row] = array_row_offset(out, source_row);
         for (int64_t column = 0; column < width; column++) {
             score result = logarithmic ? log_probability(scores[column], &statistics)
                                        : probability_of(scores[column], &statistics);
@@ -75,7 +93,13 @@ bool reference_softmax(const problem *subject, const reference_params *params,
 {
     const array *x = &subject->tensors[SOFTMAX_X];
     int64_t row_count = array_row_count(x);
+    if (params->work_budget > 0) {
+        double affordable = params->work_budget / element_work / (double)(array_width(x) + 1);
+        row_count = (int64_t)fmin((double)row_count, fmax(affordable, 2));
+    }
     softmax_job job = {.subject = subject,
+                       .total_rows = array_row_count(x),
+                       .seed = params->seed,
                        .exact_scores = params->exact_scores,
                        .task_rows = TASK_ELEMENTS / (array_width(x) + 1) + 1,
                        .out = &expected->outputs[SOFTMAX_OUT]};
@@ -83,7 +107,7 @@ bool reference_softmax(const problem *subject, const reference_params *params,
         return false;
     }
     expected->row_count = row_count;
-    expected->total_row_count = row_count;
+    expected->total_row_count = job.total_rows;
     system_run_parallel((size_t)((row_count + job.task_rows - 1) / job.task_rows), compute_rows,
                         &job);
     return true;

@@ -96,7 +96,9 @@ bool reference_softmax_backward(const problem *subject, const reference_params *
                                 expectation *expected)
 {
     backward_job job = {subject, &expected->outputs[SOFTMAX_OUT], &expected->outputs[SOFTMAX_DX]};
-    if (!reference_softmax(subject, params, expected) ||
+    reference_params every_row = *params;
+    every_row.work_budget = 0;
+    if (!reference_softmax(subject, &every_row, expected) ||
         !expected_rows_allocate(job.dx, job.out->count, job.out->width)) {
         return false;
     }

@@ -77,6 +77,20 @@ void bench_list_facts(const cJSON *device, text *lines)
     list_startup(json_at(device, "startup"), lines);
 }
 
+static void add_case_name(table *grid, const cJSON *item)
+{
+    text_add(table_next_cell(grid), "%s%s", json_text_at(item, "name"),
+             cJSON_IsTrue(json_at(item, "reduced")) ? "*" : "");
+}
+
+/* With a space after each comma, where a page can break the line; --tunables takes that too. */
+static void add_tunables(text *cell, const cJSON *item)
+{
+    for (const char *at = json_text_at(item, "tunables"); *at; at++) {
+        text_add(cell, "%c%s", *at, *at == ',' ? " " : "");
+    }
+}
+
 static void add_speed(table *grid, const cJSON *item)
 {
     bool has_ceiling = *json_text_at(item, "ceiling");
@@ -103,7 +117,7 @@ table bench_speed_table(const cJSON *report, const cJSON *device)
             continue;
         }
         const cJSON *plain = json_at(item, "baseline");
-        table_add_text(&grid, json_text_at(item, "name"));
+        add_case_name(&grid, item);
         table_add_figure(&grid, json_real_at(item, "ms"), "");
         table_add_percent(&grid, json_real_at(item, "spread"));
         add_speed(&grid, item);
@@ -129,13 +143,13 @@ table bench_cost_table(const cJSON *report, const cJSON *device)
             continue;
         }
         double peak_bytes = json_real_at(item, "peak_bytes");
-        table_add_text(&grid, json_text_at(item, "name"));
+        add_case_name(&grid, item);
         table_add_figure(&grid, peak_bytes / 0x1p20, "");
         table_add_percent(&grid, peak_bytes / json_real_at(item, "essential_bytes") - 1);
         table_add_figure(&grid, json_real_at(json_at(item, "baseline"), "peak_bytes") / 0x1p20, "");
         table_add_figure(&grid, json_real_at(item, "record_us"), "");
         table_add_figure(&grid, json_real_at(item, "latency_ms"), "");
-        table_add_text(&grid, json_text_at(item, "tunables"));
+        add_tunables(table_next_cell(&grid), item);
     }
     return grid;
 }
@@ -143,7 +157,7 @@ table bench_cost_table(const cJSON *report, const cJSON *device)
 static void add_reduction(text *line, const cJSON *item)
 {
     const cJSON *about = json_at(item, "problem");
-    text_add(line, "%s is reduced for a software device to ", json_text_at(item, "name"));
+    text_add(line, "%s* is reduced for a software device to ", json_text_at(item, "name"));
     if (json_real_at(about, "head_size") > 0) {
         text_add(line, "batch %.0f, %.0f/%.0f heads, ", json_real_at(about, "batch"),
                  json_real_at(about, "heads"), json_real_at(about, "kv_heads"));

@@ -60,13 +60,15 @@ static void add_device_record(text *page, const cJSON *device)
              json_text_at(device, "driver"), json_text_at(device, "profile"),
              cJSON_IsTrue(json_at(device, "profile_measured")) ? "measured" : "estimated");
     text_add(&lines,
-             "%.0f compute units, subgroups of %.0f, groups of up to %.0f threads, %.0f KiB of "
+             "%.0f compute units, groups of up to %.0f threads, %.0f KiB of "
              "local memory, %.1f GiB of %smemory\n",
-             json_real_at(device, "compute_units"), json_real_at(device, "subgroup_size"),
-             json_real_at(device, "max_group_threads"),
+             json_real_at(device, "compute_units"), json_real_at(device, "max_group_threads"),
              json_real_at(device, "local_memory_bytes") / 0x1p10,
              json_real_at(device, "memory_bytes") / 0x1p30,
              cJSON_IsTrue(json_at(device, "unified_memory")) ? "unified " : "");
+    if (json_real_at(device, "subgroup_size") > 0) {
+        text_add(&lines, "Subgroups of %.0f\n", json_real_at(device, "subgroup_size"));
+    }
     if (json_at(device, "ceilings")) {
         bench_list_facts(device, &lines);
     }

@@ -1,11 +1,17 @@
 #include "suite/compare.h"
 
 #include "support/failure.h"
+#include "support/system.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    SEARCH_TASKS = 64
+};
 
 typedef struct element_verdict {
     int slot;
@@ -51,11 +57,36 @@ static double compare_rows(comparison *result, int slot, const expected_rows *ro
     return largest;
 }
 
+typedef struct nan_search {
+    const array *output;
+    atomic_bool found;
+} nan_search;
+
+static void search_rows(void *user, size_t task)
+{
+    nan_search *search = user;
+    int64_t width = array_width(search->output);
+    int64_t row_count = array_row_count(search->output);
+    double *actual = allocate((size_t)width, sizeof *actual);
+    for (int64_t row = (int64_t)task; row < row_count; row += SEARCH_TASKS) {
+        array_load(search->output, array_row_offset(search->output, row), width, actual);
+        for (int64_t column = 0; column < width; column++) {
+            if (isnan(actual[column])) {
+                search->found = true;
+            }
+        }
+    }
+    free(actual);
+}
+
+/* Outputs that are sampled are large, so every core looks before one reports in order. */
 static void find_nan(comparison *result, int slot, const array *output)
 {
+    nan_search search = {.output = output};
+    system_run_parallel(SEARCH_TASKS, search_rows, &search);
     int64_t width = array_width(output);
     double *actual = allocate((size_t)width, sizeof *actual);
-    for (int64_t row = 0; row < array_row_count(output); row++) {
+    for (int64_t row = 0; search.found && row < array_row_count(output); row++) {
         int64_t offset = array_row_offset(output, row);
         array_load(output, offset, width, actual);
         for (int64_t column = 0; column < width; column++) {

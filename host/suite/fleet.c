@@ -10,10 +10,13 @@ enum {
     MAX_DEVICES = 64
 };
 
-const library_operation library_operations[] = {
-    {AK_OP_ATTENTION, "attention"}, {AK_OP_ATTENTION_BACKWARD, "attention-backward"},
-    {AK_OP_SOFTMAX, "softmax"},     {AK_OP_SOFTMAX_BACKWARD, "softmax-backward"},
-    {AK_OP_KV_APPEND, "kv-append"}, {AK_OP_MATMUL, "matmul"}, {0, NULL}};
+const library_operation library_operations[] = {{AK_OP_ATTENTION, "attention"},
+                                                {AK_OP_ATTENTION_BACKWARD, "attention-backward"},
+                                                {AK_OP_SOFTMAX, "softmax"},
+                                                {AK_OP_SOFTMAX_BACKWARD, "softmax-backward"},
+                                                {AK_OP_KV_APPEND, "kv-append"},
+                                                {AK_OP_MATMUL, "matmul"},
+                                                {0, NULL}};
 
 exit_status exit_status_of(ak_status status)
 {

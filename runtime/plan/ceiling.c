@@ -66,7 +66,8 @@ static void design_f32(const ak_target *target, const workload_size *size,
                     F32_ROUNDS, design);
 }
 
-static void design_wmma(const ak_target *target, const workload_size *size, ak_ceiling_design *design)
+static void design_wmma(const ak_target *target, const workload_size *size,
+                        ak_ceiling_design *design)
 {
     design->program.name = "ceiling-wmma";
     design->program.file = "cl/ceiling_wmma.cl";
