@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # bench, tune and compare from the command line. No assertion depends on how fast anything is.
 set -euo pipefail
-source "$(dirname "${BASH_SOURCE[0]}")/support/command.sh"
+# shellcheck source=tests/support/command.sh
+source tests/support/command.sh
 export ATTNKIT_TUNING_FILE=$work/saved/tuning.json
 vulkan=$("$ATTNKIT" devices --device vulkan --json - 2>/dev/null | jq -r .choice.id)
 
@@ -57,7 +58,7 @@ expect 0 "Saved 0 of 1" "${tune[@]}" --dry-run
 expect 0 "Saved 1 of 1" "${tune[@]}" --json tuned.json
 jq -e '.cases | length > 1 and all(.variant == "portable" and .ms > 0)' tuned.json
 expect 0 "profile tuned" bench "${softmax[@]}" --skip ceilings,startup --json used.json
-[[ $(jq -c '.cases[0] | [.variant, .tunables]' used.json) == $(jq -c '.classes[0] | [.variant, .tunables]' tuned.json) ]]
+jq -es '[.[0].cases[0], .[1].classes[0] | [.variant, .tunables]] | .[0] == .[1]' used.json tuned.json
 expect 2 "not a report of" compare tuned.json old.json
 
 expect 0 "PASS" check --device "$vulkan" --variant portable --filter softmax/f32-37x65 --html check.html

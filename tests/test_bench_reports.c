@@ -41,6 +41,7 @@ static cJSON *report_of(bench_row row)
     cJSON *report = json_create_report("bench");
     device_bench bench = bench_of(&row);
     bench_add_to_report(report, &bench, "attnkit", "");
+    json_add_real(report, "seconds", 1);
     return report;
 }
 

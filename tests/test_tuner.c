@@ -153,7 +153,7 @@ static void the_fastest_wins_and_ties_go_to_the_earlier(void **state)
     } races[] = {
         {{1, 0.5, 0.7}, 0, 1}, {{1, 0.99, 0.98}, 0, 0}, {{1, 0.98, 0.96}, 0, 1},
         {{1, 0.9, 2}, 0.2, 0}, {{1, 0.9, 2}, 0.05, 1},  {{NAN, INFINITY, 5}, 0, 2},
-        {{0, -1, 5}, 0, 2},
+        {{0, -1, 5}, 0, 2},    {{2, 1.2, 1}, 30, 1},
     };
     for (size_t index = 0; index < COUNT_OF(races); index++) {
         candidate *entries = allocate(3, sizeof *entries);

@@ -181,6 +181,9 @@ void tuning_class_run(tuning_class *group, stopwatch *watch, const run_settings 
     }
 }
 
+/* However much other work disturbed the samples, a tie spans no more than this. */
+static const double widest_tie = 1.25;
+
 static bool has_time(const candidate *entry)
 {
     return is_running(entry) && isfinite(entry->time.ms) && entry->time.ms > 0;
@@ -201,7 +204,8 @@ const candidate *tuning_class_pick(const tuning_class *group)
         return NULL;
     }
     const candidate *earliest = group->candidates;
-    while (!has_time(earliest) || timing_is_slower(&earliest->time, &fastest->time)) {
+    while (!has_time(earliest) || timing_is_slower(&earliest->time, &fastest->time) ||
+           earliest->time.ms > widest_tie * fastest->time.ms) {
         earliest++;
     }
     return earliest;
