@@ -15,6 +15,6 @@ if(TARGET vulkan_engine)
 endif()
 
 find_package(OpenCL QUIET)
-if(OpenCL_FOUND)
+if(OpenCL_FOUND AND NOT WIN32)
     attnkit_add_client_test(test_opencl_import OpenCL::OpenCL)
 endif()

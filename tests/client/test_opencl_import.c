@@ -1,6 +1,7 @@
 /* Running on an application's OpenCL context, queue and buffers. */
 #define CL_TARGET_OPENCL_VERSION 120
 #include <attnkit/opencl.h>
+#include <stdlib.h>
 
 #include "client/rows.h"
 
@@ -36,9 +37,15 @@ static int set_up(void **state)
     cl_uint count = 0;
     app = (struct application){0};
     expect_success(clGetPlatformIDs(16, platforms, &count));
-    for (cl_uint i = 0; i < count && i < 16 && !app.device_id; i++)
-        (void)clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 1, &app.device_id, NULL);
-    app.opencl = clCreateContext(NULL, 1, &app.device_id, NULL, NULL, NULL);
+    /* The context has all of a platform's devices, and the library gets the last. */
+    cl_device_id devices[16] = {NULL};
+    cl_uint device_count = 0;
+    for (cl_uint i = 0; i < count && i < 16 && device_count == 0; i++)
+        (void)clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, 16, devices, &device_count);
+    if (device_count == 0 || device_count > 16)
+        return -1;
+    app.device_id = devices[device_count - 1];
+    app.opencl = clCreateContext(NULL, device_count, devices, NULL, NULL, NULL);
     app.queue = clCreateCommandQueue(app.opencl, app.device_id, CL_QUEUE_PROFILING_ENABLE, NULL);
     expect_ok(ak_context_create(NULL, &app.context));
     expect_ok(ak_opencl_device_import(app.context, app.opencl, app.device_id, &app.device));
@@ -222,6 +229,15 @@ static void unsuitable_objects_are_refused(void **state)
     expect_success(clReleaseCommandQueue(queue));
 }
 
+static void programs_are_cached_from_a_context_of_several_devices(void **state)
+{
+    assert_int_equal(tear_down(state) | set_up(state), 0);
+    ak_cache_info cache = {.struct_size = sizeof cache};
+    expect_ok(ak_cache_get_info(app.context, &cache));
+    assert_true(cache.compiled == 0 && cache.hits > 0);
+    calls_are_on_the_queue_when_they_return(state);
+}
+
 static void the_handles_come_back(void **state)
 {
     (void)state;
@@ -249,7 +265,10 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_call_stops_between_slices, set_up, tear_down),
         cmocka_unit_test_setup_teardown(access_flags_are_respected, set_up, tear_down),
         cmocka_unit_test_setup_teardown(unsuitable_objects_are_refused, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(programs_are_cached_from_a_context_of_several_devices,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_handles_come_back, set_up, tear_down),
     };
+    setenv("POCL_DEVICES", "pthread pthread", 1);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

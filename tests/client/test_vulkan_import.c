@@ -14,15 +14,16 @@ static void run_on_own_stream(void)
     assert_int_equal(rows_count_done(app.data, 0), ROW_COUNT);
 }
 
-static int count_links(const VkDeviceCreateInfo *info, VkStructureType type)
+/* NULL when the chain has no struct of that type. */
+static const void *find_link(const VkDeviceCreateInfo *info, VkStructureType type)
 {
-    int count = 0;
     VkBaseInStructure link;
     for (const void *next = info->pNext; next; next = link.pNext) {
         memcpy(&link, next, sizeof link);
-        count += link.sType == type;
+        if (link.sType == type)
+            return next;
     }
-    return count;
+    return NULL;
 }
 
 static void features_join_the_applications_own(void **state)
@@ -41,20 +42,13 @@ static void features_join_the_applications_own(void **state)
     expect_ok(ak_vulkan_features_enable(&app.params, 0, &app.create_info, &first));
 
     assert_true(core12.timelineSemaphore && core12.bufferDeviceAddress);
-    assert_int_equal(count_links(&app.create_info,
-                                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES),
-                     0);
-    assert_int_equal(
-        count_links(&app.create_info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES), 1);
-    assert_null(app.create_info.pEnabledFeatures);
-    VkPhysicalDeviceFeatures2 moved = {.pNext = (void *)app.create_info.pNext};
-    while (moved.sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2) {
-        const void *link = moved.pNext;
-        memcpy(&moved, link, sizeof(VkBaseInStructure));
-        if (moved.sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2)
-            memcpy(&moved, link, sizeof moved);
-    }
-    assert_true(moved.features.robustBufferAccess && moved.features.shaderInt64);
+    const VkDeviceCreateInfo *info = &app.create_info;
+    assert_null(find_link(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES));
+    assert_non_null(find_link(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES));
+    assert_null(info->pEnabledFeatures);
+    const VkPhysicalDeviceFeatures2 *moved =
+        find_link(info, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2);
+    assert_true(moved && moved->features.robustBufferAccess && moved->features.shaderInt64);
     assert_string_equal(app.create_info.ppEnabledExtensionNames[0], extension);
 
     const uint32_t extension_count = app.create_info.enabledExtensionCount;

@@ -96,13 +96,14 @@ static ak_status read_binary(const ak_backend_program *program, ak_bytes *binary
     size_t list_bytes = 0;
     *binary = (ak_bytes){0};
     if (cl->clGetProgramInfo(program->handle, CL_PROGRAM_DEVICES, sizeof devices, (void *)devices,
-                             &list_bytes) != CL_SUCCESS ||
-        cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes, NULL) !=
-            CL_SUCCESS)
+                             NULL) != CL_SUCCESS ||
+        cl->clGetProgramInfo(program->handle, CL_PROGRAM_BINARY_SIZES, sizeof sizes, sizes,
+                             &list_bytes) != CL_SUCCESS)
         return AK_OK;
-    const size_t count = list_bytes / sizeof(cl_device_id);
+    const size_t count = list_bytes / sizeof *sizes;
     size_t index = 0;
-    while (index < count && devices[index] != program->device->adapter.handle)
+    /* PoCL lists only the one binary that was built. */
+    while (count > 1 && index < count && devices[index] != program->device->adapter.handle)
         index++;
     if (index == count || sizes[index] == 0)
         return AK_OK;
