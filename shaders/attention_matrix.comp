@@ -109,7 +109,7 @@ void multiply_keys()
     }
 }
 
-/* Passes every score of the step through score_of or bounded_score. */
+/* Passes every score of the step through one of the functions of attention_softmax.h. */
 #define ADJUST_SCORES(adjust, first_key)                                                           \
     REPEAT(ROW_BLOCKS, r, UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {              \
         uint lane_key = first_key + block * BLOCK_COLUMNS + sum_column(0u);                        \
@@ -144,7 +144,6 @@ void update_maxima(CONTEXT, uint r)
 }
 
 /* With a modest maximum, subtracting and scaling can be one fused operation. */
-#define FUSES_EXPONENT (RAW_SCORES != 0 && MASK_DTYPE == 0)
 #define MODEST_EXPONENT 1024.0
 
 float biases[ROW_BLOCKS][SUM_SLOTS];
@@ -156,7 +155,7 @@ void weigh_block(CONTEXT, uint r, uint block, bool is_quick)
     REPEAT(SUM_ELEMENTS, i, {
         const uint slot = slot_of(i);
         float score = scores[r][block][i];
-        scores[r][block][i] = is_quick && FUSES_EXPONENT ? exp2(fma(score, args.log2_scale, biases[r][slot]))
+        scores[r][block][i] = is_quick ? exp2(fma(score, args.log2_scale, biases[r][slot]))
                                                          : score_weight(score, maxima[r][slot], args.log2_scale);
         step_sums[r][slot] += scores[r][block][i];
     });
@@ -228,7 +227,7 @@ void weigh_fully(CONTEXT, uint key)
 }
 
 #if QUICK_STEPS
-/* The same for a plain step of aligned rows. If a sum passes `limit` anywhere in the group, it
+/* The same for a plain, unmasked step of aligned rows. If a sum passes `limit` anywhere in the group, it
  * returns false with this step's K in flight again. */
 bool weigh_quickly(CONTEXT, uint key, float limit)
 {
@@ -236,7 +235,7 @@ bool weigh_quickly(CONTEXT, uint key, float limit)
     FETCH_BLOCK(fetched_v, v_block, key, first_out_column);
     barrier();
     multiply_keys();
-    ADJUST_SCORES(score_of, key);
+    ADJUST_SCORES(unmasked_score, key);
     if (weigh_step(PASS, true) > limit)
         atomicExchange(redo_key, key);
     COMMIT_BLOCK(fetched_v, v_block, first_out_column);
@@ -258,9 +257,9 @@ uint finish_steps(CONTEXT, uint key)
         biases[r][slot] = -maxima[r][slot] * args.log2_scale;
         is_modest = is_modest && abs(biases[r][slot]) < MODEST_EXPONENT;
     }));
-    float limit = is_modest || !FUSES_EXPONENT ? exp2(MAX_LOG2_WEIGHT) : -1.0;
-    bool may_hurry = IS_ALIGNED && int(key + STEP_KEYS) >= keys.plain_begin;
-    int end = may_hurry ? min(keys.plain_end - STEP_KEYS + 1, int(keys.end)) : 0;
+    float limit = is_modest ? exp2(MAX_LOG2_WEIGHT) : -1.0;
+    bool may_hurry = IS_ALIGNED && int(key + STEP_KEYS) >= max(keys.plain_begin, int(keys.unmasked_begin));
+    int end = may_hurry ? min(min(keys.plain_end, int(keys.unmasked_end)) - STEP_KEYS + 1, int(keys.end)) : 0;
     KEEP_LOOP while (true) {
         multiply_values();
         key += STEP_KEYS;

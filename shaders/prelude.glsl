@@ -12,14 +12,15 @@
 #ifdef MATRIX_DTYPE
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-#extension GL_EXT_spirv_intrinsics : require
+#define ROUNDS_TO_NEAREST 1
 #if MATRIX_DTYPE == 3
 #extension GL_EXT_bfloat16 : require
 #endif
 #endif
 
-#ifdef MATRIX_DTYPE
+#ifdef ROUNDS_TO_NEAREST
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_spirv_intrinsics : require
 /* RoundingModeRTE, or conversions may truncate. Some drivers want the same mode at each width. */
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 32);
@@ -99,6 +100,13 @@ DECLARE_POINTERS(source_u32, target_u32, uint, 4);
 DECLARE_POINTERS(source_u32x2, target_u32x2, uvec2, 8);
 DECLARE_POINTERS(source_u32x4, target_u32x4, uvec4, 16);
 
+/* A compiler may move a read-only load past a barrier, towards its use. A prefetch must stay. */
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer pinned_u32x4
+{
+    uvec4 value;
+};
+#define prefetch_u32x4(address) pinned_u32x4(address).value
+
 #define load_u16(address) uint(source_u16(address).value)
 #define load_u32(address) source_u32(address).value
 #define load_u32x2(address) source_u32x2(address).value
@@ -115,6 +123,9 @@ uint load_u8(uint64_t address)
     return (load_u32(address - byte_index) >> (8u * byte_index)) & 255u;
 }
 
+#ifdef ROUNDS_TO_NEAREST
+#define pack_f16x2(value) packFloat2x16(f16vec2(value))
+#else
 /* A driver may pack by truncation, so round to the nearest f16 mantissa first. */
 float round_to_f16(float value)
 {
@@ -128,6 +139,7 @@ uint pack_f16x2(vec2 value)
 {
     return packHalf2x16(vec2(round_to_f16(value.x), round_to_f16(value.y)));
 }
+#endif
 
 #define unpack_f16x2 unpackHalf2x16
 #define pack_f16x2_quickly packHalf2x16 /* within one unit in the last place */

@@ -6,7 +6,7 @@
 
 const case_suite *const all_suites[] = {
     &forward_suite,  &features_suite, &softmax_suite, &edges_suite,  &decode_suite, &prefill_suite,
-    &backward_suite, &packed_suite,   &window_suite,  &matmul_suite, &guards_suite, NULL};
+    &backward_suite, &packed_suite,   &window_suite, &variations_suite,  &matmul_suite, &guards_suite, NULL};
 
 bool case_define(const test_case *row, problem *subject)
 {

@@ -19,6 +19,7 @@ typedef enum pattern_kind {
     PATTERN_COLUMN,        /* column `index` */
     PATTERN_CORNER,        /* the last column of the first row */
     PATTERN_DIAGONAL,
+    PATTERN_BAND,  /* the `index` columns that end at the diagonal */
     PATTERN_LISTED /* `list` holds pairs of a row and its value; other rows are NaN */
 } pattern_kind;
 

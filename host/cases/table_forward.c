@@ -23,9 +23,7 @@ static const test_case forward_cases[] = {
 
 #define PREFILL(b, h, s, d, software_s) \
     ATTENTION("f16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, h, s, s, d), CAUSAL, TIMED, \
-              ON_SOFTWARE(b, 1, 1, software_s, software_s, d)), \
-    ATTENTION("bf16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, h, s, s, d), CAUSAL, SLOW, \
-              ON_SOFTWARE(b, 1, 1, software_s, software_s, d), .dtype = AK_BF16)
+              ON_SOFTWARE(b, 1, 1, software_s, software_s, d))
 
 static const test_case prefill_cases[] = {
     PREFILL(1, 32, 512, 128, 256),

@@ -13,7 +13,7 @@
 
 extern const case_suite forward_suite, features_suite, softmax_suite, edges_suite, decode_suite,
     prefill_suite, guards_suite;
-extern const case_suite backward_suite, packed_suite, window_suite;
+extern const case_suite backward_suite, packed_suite, window_suite, variations_suite;
 extern const case_suite matmul_suite;
 
 /* clang-format off */
@@ -52,6 +52,7 @@ extern const case_suite matmul_suite;
 #define AT_ROW(row, there, elsewhere) {.kind = PATTERN_ROW, .index = (row), .a = (there), .b = (elsewhere)}
 #define AT_COLUMN(column, there, elsewhere) \
     {.kind = PATTERN_COLUMN, .index = (column), .a = (there), .b = (elsewhere)}
+#define BAND(width, inside, outside) {.kind = PATTERN_BAND, .index = (width), .a = (inside), .b = (outside)}
 #define ROWS_ARE(...) {.kind = PATTERN_LISTED, .list = (const double[]){__VA_ARGS__}, \
                        .index = COUNT_OF(((const double[]){__VA_ARGS__}))}
 /* clang-format on */

@@ -35,6 +35,8 @@
 #define CALL_PACKED 32u
 #define CALL_HAS_STATS 64u
 #define CALL_SUMS_SINKS 128u
+#define CALL_HAS_SURVEY 256u /* of the mask; see mask_survey.h */
+#define CALL_MASK_ALIGNED 512u
 
 #define UNBOUNDED_WINDOW (1 << 30)
 
@@ -45,6 +47,8 @@
 #define PARTIAL_HEADER_BYTES 16u
 #define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + CARRIED_BYTES(value_size))
 #define CARRIED_BYTES(size) (((size) + 3u) / 4u * 16u)
+
+#define SURVEY_BYTES 16u /* for one tile */
 
 #define MERGE_COLUMNS 32u /* of one row, merged by one group */
 #define TERM_LANES 8u /* threads on one row's terms */
@@ -85,8 +89,8 @@ STRUCT(attention_args) {
 
     uint32_t first_step; /* backward: the part of a group's loop that this dispatch runs */
     uint32_t end_step;   /* ALL_STEPS in the last */
-    uint32_t padding0;
-    uint32_t padding1;
+    uint32_t survey_offset; /* in the workspace */
+    uint32_t padding;
 };
 
 #endif

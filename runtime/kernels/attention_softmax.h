@@ -27,12 +27,9 @@ FUNCTION row_rules load_row_rules(CONTEXT, attention_row row)
     return rules;
 }
 
-/* Scale, softcap, ALiBi and mask, in that order. */
-FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float product)
+/* Scale, softcap and ALiBi, in that order. */
+FUNCTION float unmasked_score(CONTEXT, row_rules rules, uint key, uint kv_len, float product)
 {
-#if RAW_SCORES && !MASK_DTYPE
-    return product;
-#else
     float score = RAW_SCORES != 0 ? product : product * args.dot_scale;
 #if HAS_SOFTCAP
     score = args.softcap * safe_tanh(score);
@@ -40,7 +37,17 @@ FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float p
 #if HAS_ALIBI
     score -= rules.slope * fabs(to_float(rules.position - to_int(key)));
 #endif
-    return masked_score(score, rules.mask_row, smaller(key, kv_len - 1u) * args.mask_key_step);
+    return score;
+}
+
+/* Those, then the mask. */
+FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float product)
+{
+#if RAW_SCORES && !MASK_DTYPE
+    return product;
+#else
+    return masked_score(unmasked_score(PASS, rules, key, kv_len, product), rules.mask_row,
+                        smaller(key, kv_len - 1u) * args.mask_key_step);
 #endif
 }
 

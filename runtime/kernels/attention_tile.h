@@ -41,6 +41,8 @@ STRUCT(key_range) {
     uint end;
     int plain_begin; /* every row of the tile sees every key from here */
     int plain_end;   /* to here */
+    uint unmasked_begin; /* the mask is known to change nothing from here */
+    uint unmasked_end;
     uint64_t k_address;
     uint64_t v_address;
 };
@@ -123,14 +125,32 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 
 #define ADDRESS_OF_ROW(view, row) row_address(args.views[view], (row).batch, (row).head, (row).query)
 
+/* The first and the end of the keys that the mask shows to any row of the tile, then of those that
+ * it leaves alone in all. Without a survey, the mask may do anything. */
+FUNCTION uint4 surveyed_keys(CONTEXT, attention_tile tile)
+{
+#if MASK_DTYPE
+    if (!CALL_IS(CALL_HAS_SURVEY))
+        return make_uint4(0u, tile.kv_len, 0u, 0u);
+    tensor_view mask = args.views[VIEW_MASK];
+    uint plane = mask.batch_stride == 0u ? 0u : tile.batch;
+    plane = mask.head_stride == 0u ? plane : plane * args.head_count + tile.first_head;
+    uint index = plane * args.row_tile_count + tile.first_row / args.tile_rows;
+    return load_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset + index * SURVEY_BYTES);
+#else
+    return make_uint4(0u, tile.kv_len, 0u, tile.kv_len);
+#endif
+}
+
 /* Skips the steps that no row can see, and shares the rest evenly among the splits. */
 FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint step_keys)
 {
     int first_position = locate_row(PASS, tile, 0u).position;
     int last_position = locate_row(PASS, tile, max(tile.row_count, 1u) - 1u).position;
     int kv_len = tile.row_count == 0u ? 0 : to_int(tile.kv_len);
-    uint begin = to_uint(max(first_position - args.window_left, 0));
-    uint end = to_uint(max(min(last_position + args.window_right + 1, kv_len), 0));
+    uint4 surveyed = surveyed_keys(PASS, tile);
+    uint begin = max(to_uint(max(first_position - args.window_left, 0)), surveyed.x);
+    uint end = min(to_uint(max(min(last_position + args.window_right + 1, kv_len), 0)), surveyed.y);
     begin = begin < end ? begin / step_keys * step_keys : end;
     uint split_keys = DIVIDE_UP(DIVIDE_UP(end - begin, step_keys), args.split_count) * step_keys;
 
@@ -139,6 +159,8 @@ FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint st
     keys.end = smaller(keys.begin + split_keys, end);
     keys.plain_begin = last_position - args.window_left;
     keys.plain_end = min(first_position + args.window_right + 1, kv_len);
+    keys.unmasked_begin = surveyed.z;
+    keys.unmasked_end = surveyed.w;
 
     uint kv_head = tile.first_head / args.group_size;
     uint batch = PAGE_SIZE != 0 ? 0u : tile.batch;

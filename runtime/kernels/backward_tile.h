@@ -68,6 +68,8 @@ FUNCTION key_range locate_queries(CONTEXT, attention_tile tile, uint step_rows)
     range.begin = range.begin < range.end ? range.begin / step_rows * step_rows : range.end;
     range.plain_begin = last - args.window_right;
     range.plain_end = tile.first_row + args.tile_rows > tile.kv_len ? 0 : min(first + args.window_left + 1, q_len);
+    range.unmasked_begin = 0u;
+    range.unmasked_end = 0u;
     range.k_address = to_u64(0u);
     range.v_address = to_u64(0u);
     return range;

@@ -22,7 +22,7 @@ FUNCTION fetched_chunk fetch_chunk(uint64_t row, uint column, uint dtype)
                                  load_u16(quants + 6u));
         chunk.scale_bits = load_u16(block_address(row, column, dtype));
     } else {
-        chunk.words = load_u32x4(row + column * 2u);
+        chunk.words = prefetch_u32x4(row + column * 2u);
         chunk.scale_bits = 0u;
     }
     return chunk;

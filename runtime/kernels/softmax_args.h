@@ -33,8 +33,8 @@ STRUCT(softmax_args) {
 
     uint32_t mask_step; /* 0 when the mask is broadcast along the row */
     float scale;
-    uint32_t padding0;
-    uint32_t padding1;
+    uint32_t has_raw_scores;
+    float score_unit; /* a kernel's score times this is the true score */
 };
 
 #endif

@@ -9,7 +9,9 @@
 
 enum {
     AK_MAX_DECODE_QUERIES = 16,
-    AK_MAX_SPLITS = 1024
+    AK_MAX_SPLITS = 1024,
+    AK_SURVEY_TILES = 16384, /* a call with more goes without a survey of its mask */
+    AK_SURVEY_LEAST_SCORES = 1 << 18 /* in one head; fewer are not worth the dispatch */
 };
 
 typedef enum ak_attention_phase {
@@ -36,6 +38,8 @@ typedef struct ak_attention_design {
     ak_attention_desc desc;
     ak_attention_tiling tilings[AK_PHASE_COUNT];
     uint32_t merge_program_index;
+    uint32_t survey_program_index; /* 0 when the mask is not surveyed */
+    uint64_t partial_bytes;        /* the workspace starts with these; the survey follows */
 } ak_attention_design;
 
 /* What an attention variant's `kernel` points to. */

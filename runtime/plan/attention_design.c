@@ -7,6 +7,7 @@
 
 enum {
     MERGE_THREADS = 128,
+    SURVEY_THREADS = 256,
     MIN_SPLIT_KEYS = 128,     /* below this, a split costs more to merge than it saves */
     MAX_GROUP_NS = 200000000, /* one group cannot be sliced, so its keys are split instead */
     SETUP_ITERATIONS = 4096   /* of a thread's loops outside the loop over keys */
@@ -19,8 +20,7 @@ bool ak_attention_has_prefill(const ak_attention_desc *desc)
 
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc)
 {
-    /* Within these bounds the exponent's factor is finite and still drives hidden keys to 0. */
-    return desc->scale > 1e-20f && desc->scale < 1e20f && desc->softcap == 0 &&
+    return ak_scale_suits_raw_scores(desc->scale) && desc->softcap == 0 &&
            !(desc->flags & AK_ATTENTION_ALIBI) && (!desc->mask_dtype || desc->mask_dtype == AK_BOOL);
 }
 
@@ -130,6 +130,23 @@ static void add_merge(ak_attention_design *design)
     ak_attention_define_rows(&design->desc, spec);
 }
 
+static void add_survey(ak_attention_design *design)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_target *target = design->base.target;
+    const uint32_t threads = AK_MIN(SURVEY_THREADS, target->facts.max_group_threads);
+    const uint64_t iterations = (desc->max_kv_len / (4 * threads) + 1ull) * (design->tilings[AK_PREFILL].rows / 8 + 4);
+    const bool loops_allow = !target->profile.max_loop_iterations || 2 * iterations < target->profile.max_loop_iterations;
+    if (!desc->mask_dtype || !design->tilings[AK_PREFILL].rows || !loops_allow || design->partial_bytes > INT32_MAX ||
+        (uint64_t)desc->max_q_len * desc->max_kv_len < AK_SURVEY_LEAST_SCORES)
+        return;
+    ak_program_spec *spec = ak_design_add_program(&design->base, "mask-survey", "runtime/kernels/mask_survey.h",
+                                                  ATTENTION_VIEW_COUNT, sizeof(attention_args), &design->survey_program_index);
+    spec->group_threads = threads;
+    ak_attention_define(&(ak_attention_desc){.mask_dtype = desc->mask_dtype}, false, spec);
+    design->base.workspace_bytes += (uint64_t)AK_SURVEY_TILES * SURVEY_BYTES;
+}
+
 /* Room for the splits of one tile at least, and of enough tiles to fill the device. A call with
  * more tiles uses it again and again, so it does not grow with the batch or the queries. */
 static uint64_t workspace_bytes(const ak_attention_design *design, ak_attention_phase phase)
@@ -160,9 +177,11 @@ ak_status ak_attention_design_complete(ak_attention_design *design)
             continue;
         AK_TRY(add_phase(design, phase));
         const uint64_t bytes = workspace_bytes(design, phase);
-        design->base.workspace_bytes = AK_MAX(design->base.workspace_bytes, bytes);
+        design->partial_bytes = AK_MAX(design->partial_bytes, bytes);
     }
-    if (design->base.workspace_bytes)
+    design->base.workspace_bytes = design->partial_bytes;
+    if (design->partial_bytes)
         add_merge(design);
+    add_survey(design);
     return AK_OK;
 }

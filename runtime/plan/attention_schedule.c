@@ -132,6 +132,32 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, c
     return sink->take(sink->user, &step);
 }
 
+static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
+{
+    const ak_attention_design *design = tiled->design;
+    const ak_operand *mask = &tiled->call->operands[VIEW_MASK];
+    attention_args *args = &tiled->args;
+    const uint64_t tile_count = (uint64_t)args->row_tile_count * (mask->stride_bytes[0] ? args->batch_count : 1) *
+                                (mask->stride_bytes[1] ? args->head_count : 1);
+    if (!design->survey_program_index || !args->mask_key_step || tile_count > AK_SURVEY_TILES ||
+        (uint64_t)args->q_len * args->kv_len < AK_SURVEY_LEAST_SCORES)
+        return AK_OK;
+    const uint64_t vector_bytes = ak_dtype_bytes(design->desc.mask_dtype, 4);
+    args->flags |= CALL_HAS_SURVEY | (args->kv_len % 4 == 0 && ak_operand_is_aligned(mask, vector_bytes) ? CALL_MASK_ALIGNED : 0);
+    args->survey_offset = (uint32_t)design->partial_bytes;
+    tiled->lengths_on_device = true;
+
+    const double vectors = (mask->stride_bytes[2] ? args->tile_rows : 8) * (args->kv_len / 4.0);
+    ak_step step = {
+        .program_index = design->survey_program_index,
+        .group_count = (uint32_t)tile_count,
+        .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * vectors, vectors * (double)vector_bytes),
+    };
+    step.last_group_ns = step.first_group_ns;
+    ak_step_set_args(&step, args, sizeof *args, tiled->call->operands, ATTENTION_VIEW_COUNT);
+    return sink->take(sink->user, &step);
+}
+
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
                                 const ak_step_sink *sink)
 {
@@ -157,9 +183,11 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     AK_TRY(ak_attention_count_tiles(args, rows, desc->head_count / args->tile_heads, tiled.tiling->slice_count, &tiled.tile_count));
     args->split_count = ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
 
+    if (phase == AK_PREFILL)
+        AK_TRY(emit_survey(&tiled, sink));
     uint64_t batch_tiles = tiled.tile_count;
     if (args->split_count > 1)
-        batch_tiles = design->base.workspace_bytes / PARTIAL_BYTES(desc->value_head_size) /
+        batch_tiles = design->partial_bytes / PARTIAL_BYTES(desc->value_head_size) /
                       args->partial_rows / args->split_count;
     for (uint64_t first = 0; first < tiled.tile_count; first += batch_tiles)
         AK_TRY(emit_tiles(&tiled, first, AK_MIN(batch_tiles, tiled.tile_count - first), sink));

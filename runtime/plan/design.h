@@ -38,6 +38,13 @@ ak_program_spec *ak_design_add_program(ak_design *design, const char *name, cons
 /* A tunable's value, which becomes `fallback` if it is not fixed. */
 uint32_t ak_design_value(ak_design *design, uint32_t tunable, uint32_t fallback);
 
+/* Whether a scale can be left for the exponent: its factor is then finite, and still drives hidden
+ * scores to weight 0. */
+static inline bool ak_scale_suits_raw_scores(float scale)
+{
+    return scale > 1e-20f && scale < 1e20f;
+}
+
 /* Whether every row of the operand starts on a multiple of `bytes`. */
 bool ak_operand_is_aligned(const ak_operand *operand, uint64_t bytes);
 

@@ -115,6 +115,9 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
         {"THREAD_VECTORS", thread_vectors},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    /* Every device with matrices has the f16 arithmetic and the rounding mode that this needs. */
+    if (lanes && facts->matrix_shape_count && desc->dtype == AK_F16)
+        ak_spec_define(spec, "ROUNDS_TO_NEAREST", 1);
     spec->group_threads = threads;
     spec->subgroup_size = lanes;
     return AK_OK;
@@ -160,6 +163,8 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
         .mask_step = call->mask_step,
         .scale = design->desc.scale,
     };
+    args.has_raw_scores = args.aligned && !design->desc.mask_dtype && ak_scale_suits_raw_scores(args.scale);
+    args.score_unit = args.has_raw_scores ? args.scale : 1;
     if (args.segment_count == 1)
         return emit_pass(design, call, &args, PASS_WHOLE, sink);
 
