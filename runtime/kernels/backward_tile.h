@@ -94,7 +94,8 @@ FUNCTION backward_work locate_work(CONTEXT, uint tile_index, uint step_rows)
 
 FUNCTION backward_step locate_step(CONTEXT, backward_work work, uint index, uint step_rows)
 {
-    uint head = OWNS_KEYS != 0 && args.group_size > 1u ? index / work.head_steps : 0u;
+    /* Lavapipe makes a loop's uniform loads even when there is no step, so the head must exist. */
+    uint head = OWNS_KEYS != 0 && args.group_size > 1u ? index / max(work.head_steps, 1u) : 0u;
     backward_step place;
     place.head = (OWNS_KEYS != 0 ? work.tile.first_head * args.group_size : work.tile.first_head) + head;
     place.first_row = work.range.begin + (index - head * work.head_steps) * step_rows;
