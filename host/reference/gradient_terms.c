@@ -86,15 +86,27 @@ pair_terms pair_gradient(const gradient_job *job, const pair *one, int64_t term_
         .delta_factor = factor};
 }
 
+static void add_term(row_sum *sum, score weight, int64_t column, double value)
+{
+    sum->values[column] += weight.value * value;
+    sum->errors[column] += weight.error * fabs(value);
+}
+
 void row_sum_add(row_sum *sum, score weight, const decoded_rows *source, int64_t number)
 {
     const float *row = source->values + number * source->width;
     if (weight.value == 0 && weight.error == 0) {
         return;
     }
-    for (int64_t column = 0; column < source->width; column++) {
-        sum->values[column] += weight.value * row[column];
-        sum->errors[column] += weight.error * fabsf(row[column]);
+    /* Runs of a fixed length vectorise. */
+    int64_t column = 0;
+    for (; column + BAND <= source->width; column += BAND) {
+        for (int lane = 0; lane < BAND; lane++) {
+            add_term(sum, weight, column + lane, row[column + lane]);
+        }
+    }
+    for (; column < source->width; column++) {
+        add_term(sum, weight, column, row[column]);
     }
 }
 
