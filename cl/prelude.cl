@@ -13,6 +13,7 @@
 #else
 #define UNROLL _Pragma("unroll")
 #endif
+#define PRECISE /* the compiler is never allowed to reorder arithmetic */
 #define KEEP_LOOP _Pragma("unroll 1")
 
 /* OpenCL 1.2 has no globals, so every function takes the CONTEXT and must PASS it on to reach

@@ -29,6 +29,7 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define STRUCT(name) struct name
 #define FUNCTION
 #define UNROLL [[unroll]]
+#define PRECISE precise
 #define KEEP_LOOP [[dont_unroll]]
 
 /* A kernel's functions reach `args`, the group's `scratch` and the thread's `self`. Here those are

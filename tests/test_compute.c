@@ -162,12 +162,36 @@ static void refuses_what_has_no_gradient(void **state)
     prepared_free(&prepared);
 }
 
+static void carries_a_linear_state(void **state)
+{
+    const test_case row =
+        LINEAR_ATTENTION("linear", SHAPE(1, 2, 2, 70, 70, 64), .dtype = AK_F32,
+                         .with_gradients = true, .with_state = true, .options.shift = {true, 1});
+    compute_everywhere(*state, &row, "--shift 1");
+}
+
+static void computes_a_loss_in_chunks(void **state)
+{
+    const test_case row =
+        CROSS_ENTROPY("loss", SHAPE(1, 1, 1, 9, 50, 12), .dtype = AK_F32, .counts_every = 2);
+    compute_everywhere(*state, &row, "--chunk 4 --chunk-columns 16");
+}
+
+static void samples_with_a_seed(void **state)
+{
+    const test_case row = SAMPLE("sample", MATRIX(40, 50), .dtype = AK_F32,
+                                 .options.temperature = {true, 0.5F}, .options.seed = 7);
+    compute_everywhere(*state, &row, "--temperature 0.5 --seed 7 --chunk 3");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(attends_to_thousands_of_keys), scratch_test(takes_every_option),
         scratch_test(takes_packed_sequences),       scratch_test(computes_log_softmax),
         scratch_test(dout_asks_for_gradients),      scratch_test(refuses_what_has_no_gradient),
+        scratch_test(carries_a_linear_state),       scratch_test(computes_a_loss_in_chunks),
+        scratch_test(samples_with_a_seed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 #include "bench/workload.h"
 
 #include "operation/attention.h"
+#include "operation/linear.h"
 #include "operation/matmul.h"
+#include "operation/vocabulary.h"
 
 #include <math.h>
 #include <string.h>
@@ -37,6 +39,22 @@ static double count_matmul(const problem *subject)
     const array *a = &subject->tensors[MATMUL_SLOT_A];
     return 2 * (double)array_row_count(a) * (double)array_width(a) *
            (double)array_width(&subject->tensors[MATMUL_SLOT_OUT]);
+}
+
+/* Those of the recurrence: two products a token, and five more for the gradients. */
+static double count_linear_attention(const problem *subject)
+{
+    const array *q = &subject->tensors[LINEAR_Q];
+    return (problem_has(subject, LINEAR_DOUT) ? 14 : 4) * (double)array_row_count(q) *
+           (double)(array_width(q) * array_width(&subject->tensors[LINEAR_V]));
+}
+
+/* The logits, and for a loss both gradients. Making the logits again does not count. */
+static double count_projections(const problem *subject)
+{
+    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
+    return (subject->operation->id == AK_OP_SAMPLE ? 2 : 6) * (double)sizes.row_count *
+           (double)(sizes.vocabulary_size * sizes.hidden_size);
 }
 
 static void cap(int64_t *size, int64_t most)
@@ -79,6 +97,9 @@ static const workload workloads[] = {
     {AK_OP_ATTENTION_BACKWARD, count_backward, sharpen_backward, NULL},
     {AK_OP_SOFTMAX, NULL, sharpen_softmax, NULL},
     {AK_OP_MATMUL, count_matmul, NULL, NULL},
+    {AK_OP_LINEAR_ATTENTION, count_linear_attention, NULL, NULL},
+    {AK_OP_CROSS_ENTROPY, count_projections, NULL, NULL},
+    {AK_OP_SAMPLE, count_projections, NULL, NULL},
     {0, NULL, NULL, NULL},
 };
 
@@ -116,7 +137,7 @@ uint64_t workload_essential_bytes(const problem *subject)
 bool case_can_be_timed(const test_case *row)
 {
     return !row->spoil && !row->placement.row_stride &&
-           !(row->flags & (CASE_GROWING | CASE_DECIMAL_COMMA));
+           !(row->flags & (CASE_GROWING | CASE_DECIMAL_COMMA | CASE_TRAINING));
 }
 
 bool variant_uses_matrix_units(const char *variant)

@@ -4,9 +4,23 @@
 
 #include <string.h>
 
-const case_suite *const all_suites[] = {
-    &forward_suite,  &features_suite, &softmax_suite, &edges_suite,  &decode_suite, &prefill_suite,
-    &backward_suite, &packed_suite,   &window_suite, &variations_suite,  &matmul_suite, &guards_suite, NULL};
+const case_suite *const all_suites[] = {&forward_suite,
+                                        &features_suite,
+                                        &softmax_suite,
+                                        &edges_suite,
+                                        &decode_suite,
+                                        &prefill_suite,
+                                        &backward_suite,
+                                        &packed_suite,
+                                        &window_suite,
+                                        &variations_suite,
+                                        &matmul_suite,
+                                        &guards_suite,
+                                        &linear_suite,
+                                        &cross_entropy_suite,
+                                        &sample_suite,
+                                        &training_suite,
+                                        NULL};
 
 bool case_define(const test_case *row, problem *subject)
 {

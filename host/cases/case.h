@@ -26,6 +26,7 @@ extern const case_builder attention_backward_builder, softmax_backward_builder,
 extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
     kv_append_builder;
 extern const case_builder matmul_builder;
+extern const case_builder linear_builder, cross_entropy_builder, sample_builder;
 
 enum {
     CASE_SLOW = 1 << 0,          /* left out of the quick selection */
@@ -33,6 +34,7 @@ enum {
     CASE_GROWING = 1 << 2,       /* round r uses the first r + 1 keys */
     CASE_DECIMAL_COMMA = 1 << 3, /* compiled afresh in a locale that writes 0,5 */
     CASE_TIMED = 1 << 16,        /* `bench` and `tune` run it */
+    CASE_TRAINING = 1 << 24,     /* the whole training loop, at the length of the case */
     CASE_SINKS = 1 << 4,
     CASE_ALIBI = 1 << 5,
     CASE_GPU_ONLY = 1 << 12,    /* software devices skip it */
@@ -64,6 +66,10 @@ struct test_case {
     /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
     const char *mask_axes;
     ak_dtype dtype, k_dtype, v_dtype, mask_dtype; /* default: f16, dtype, dtype, no mask */
+
+    bool with_gradients, with_state; /* of linear attention */
+    int64_t counts_every;            /* of cross-entropy's targets; the others are ignored */
+    pattern loss_answer;
 
     uint32_t splits;
     problem_options options;

@@ -62,6 +62,8 @@ static double element(const pattern *source, const row_place *place, int64_t col
         return either(source, place->row == column);
     case PATTERN_BAND:
         return either(source, column <= place->row && place->row - column < source->index);
+    case PATTERN_MATRIX:
+        return source->list[place->row * place->width + column];
     case PATTERN_LISTED:
         return listed_value(source, place->row);
     default:

@@ -19,8 +19,9 @@ typedef enum pattern_kind {
     PATTERN_COLUMN,        /* column `index` */
     PATTERN_CORNER,        /* the last column of the first row */
     PATTERN_DIAGONAL,
-    PATTERN_BAND,  /* the `index` columns that end at the diagonal */
-    PATTERN_LISTED /* `list` holds pairs of a row and its value; other rows are NaN */
+    PATTERN_BAND,   /* the `index` columns that end at the diagonal */
+    PATTERN_MATRIX, /* `list` holds every element, row by row */
+    PATTERN_LISTED  /* `list` holds pairs of a row and its value; other rows are NaN */
 } pattern_kind;
 
 typedef struct pattern {

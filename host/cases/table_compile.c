@@ -37,6 +37,10 @@ static const test_case cases[] = {
     {.name = "matmul-f16", .builder = &matmul_builder, SHAPE(1, 32, 32, 4096, 4096, 128), .options.b_transposed = true},
     SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
     SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
+    LINEAR_ATTENTION("linear-f16-64", SHAPE(4, 16, 16, 8192, 8192, 64), .with_gradients = true),
+    LINEAR_ATTENTION("linear-f32-576", SHAPE(1, 2, 2, 1024, 1024, 576), .dtype = AK_F32),
+    CROSS_ENTROPY("cross-entropy-bf16", SHAPE(1, 1, 1, 512, 8192, 1024), .dtype = AK_BF16),
+    SAMPLE("sample-f16", MATRIX(256, 128000)),
 };
 /* clang-format on */
 

@@ -15,8 +15,12 @@ extern const case_suite forward_suite, features_suite, softmax_suite, edges_suit
     prefill_suite, guards_suite;
 extern const case_suite backward_suite, packed_suite, window_suite, variations_suite;
 extern const case_suite matmul_suite;
+extern const case_suite linear_suite, cross_entropy_suite, sample_suite, training_suite;
 
 /* clang-format off */
+#define LINEAR_ATTENTION(its_name, ...) {.name = its_name, .builder = &linear_builder, __VA_ARGS__}
+#define CROSS_ENTROPY(its_name, ...) {.name = its_name, .builder = &cross_entropy_builder, __VA_ARGS__}
+#define SAMPLE(its_name, ...) {.name = its_name, .builder = &sample_builder, __VA_ARGS__}
 #define ATTENTION(its_name, ...) {.name = its_name, .builder = &attention_builder, __VA_ARGS__}
 #define BACKWARD(its_name, ...) {.name = its_name, .builder = &attention_backward_builder, __VA_ARGS__}
 #define SOFTMAX(its_name, ...) {.name = its_name, .builder = &softmax_builder, __VA_ARGS__}
@@ -53,6 +57,7 @@ extern const case_suite matmul_suite;
 #define AT_COLUMN(column, there, elsewhere) \
     {.kind = PATTERN_COLUMN, .index = (column), .a = (there), .b = (elsewhere)}
 #define BAND(width, inside, outside) {.kind = PATTERN_BAND, .index = (width), .a = (inside), .b = (outside)}
+#define MATRIX_IS(...) {.kind = PATTERN_MATRIX, .list = (const double[]){__VA_ARGS__}}
 #define ROWS_ARE(...) {.kind = PATTERN_LISTED, .list = (const double[]){__VA_ARGS__}, \
                        .index = COUNT_OF(((const double[]){__VA_ARGS__}))}
 /* clang-format on */

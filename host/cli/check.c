@@ -16,12 +16,14 @@ static exit_status exit_status_of_report(const check_report *report, const comma
     return by_verdict[check_verdict(report)];
 }
 
-static exit_status run_and_report(const invocation *call, const selection *chosen, fleet *group)
+static exit_status run_and_report(const invocation *call, const selection *chosen, fleet *group,
+                                  const shard *tokens)
 {
     const command_line *line = call->line;
     run_settings settings = {.seed = line->seed,
                              .tunables = line->tunables,
                              .context_params = &call->context_params,
+                             .tokens = tokens,
                              .progress = line->verbose ? NULL : progress_show};
     double start = system_seconds();
     check_report report = {.group = group,
@@ -62,11 +64,18 @@ static exit_status check_selection(const invocation *call, const selection *chos
     if (line->list) {
         return list_cases(line, chosen);
     }
+    shard tokens = {0};
+    if (!training_open_shard(chosen, line->shard, line->seed, &tokens)) {
+        shard_close(&tokens);
+        return complain(EXIT_BAD_INPUT);
+    }
     fleet group;
     exit_status status =
         fleet_create(&group, call->context, line->device ? line->device : "all", line->variant);
-    status = status == EXIT_PASSED ? run_and_report(call, chosen, &group) : complain(status);
+    status =
+        status == EXIT_PASSED ? run_and_report(call, chosen, &group, &tokens) : complain(status);
     fleet_free(&group);
+    shard_close(&tokens);
     return status;
 }
 

@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "files/problem_file.h"
-#include "operation/attention.h"
 #include "operation/trial.h"
 #include "reference/reference.h"
 #include "report/json.h"
@@ -122,10 +121,8 @@ static bool check_usage(const command_line *line, const operation *kind)
         return FAIL("there is no operation \"%s\"; see `attnkit compute --help`",
                     line->operands[0]);
     }
-    const char *stray =
-        kind == &attention_operation ? NULL : command_line_find(line, GROUP_ATTENTION);
-    if (stray) {
-        return FAIL("%s takes no option %s", kind->name, stray);
+    if (!command_line_suits(line, kind)) {
+        return false;
     }
     if (uses_reference(line) && (line->variant || line->require_gpu)) {
         return FAIL("--device cpu cannot go with %s",

@@ -23,8 +23,8 @@ static const command commands[] = {
     {"devices", "", 0, GROUP_DEVICE | GROUP_JSON, command_devices,
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
-     GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE |
-         GROUP_JSON | GROUP_JUNIT | GROUP_HTML,
+     GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
+         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
     {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
      "Time the kernels against plain attention and the device's limits"},
@@ -34,8 +34,10 @@ static const command commands[] = {
      "Show what changed beyond noise between two reports of bench"},
     {"fit", "", 0, GROUP_DEVICE | GROUP_VARIANT | GROUP_FIT | GROUP_JSON, command_fit,
      "Find whether a training microbatch fits without activation checkpointing"},
-    {"compute", " attention|softmax|log-softmax IN.safetensors --out OUT.safetensors", 2,
-     GROUP_DEVICE | GROUP_VARIANT | GROUP_ATTENTION | GROUP_SCALE | GROUP_OUT | GROUP_JSON,
+    {"compute",
+     " attention|softmax|log-softmax|linear-attention|cross-entropy|sample IN.safetensors --out "
+     "OUT.safetensors",
+     2, GROUP_DEVICE | GROUP_VARIANT | GROUPS_OF_OPERATIONS | GROUP_OUT | GROUP_JSON,
      command_compute, "Run one operation on your tensors; --device cpu is the reference"},
     {"compile", " --profile NAME --out DIR", 0,
      GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE,

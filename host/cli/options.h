@@ -16,6 +16,10 @@ enum {
     GROUP_TUNE = 1 << 17,
     GROUP_COMPARE = 1 << 18,
     GROUP_OFFLINE = 1 << 20,
+    GROUP_SHIFT = 1 << 24,
+    GROUP_CHUNK = 1 << 25,
+    GROUP_SAMPLE = 1 << 26,
+    GROUP_SHARD = 1 << 27,
     GROUP_DEVICE = 1 << 1,
     GROUP_VARIANT = 1 << 2,
     GROUP_CASES = 1 << 3,
@@ -26,6 +30,9 @@ enum {
     GROUP_JUNIT = 1 << 8,
     GROUP_OUT = 1 << 9
 };
+
+#define GROUPS_OF_OPERATIONS \
+    (GROUP_ATTENTION | GROUP_SCALE | GROUP_SHIFT | GROUP_CHUNK | GROUP_SAMPLE)
 
 enum {
     MAX_OPERANDS = 8
@@ -53,6 +60,7 @@ typedef struct command_line {
     int64_t shape[4];
     ak_dtype dtype;
     optional_integer kv_heads, kv_len;
+    const char *shard;
     problem_options problem;
     fit_options fit;
 } command_line;
@@ -64,6 +72,9 @@ void command_line_free(command_line *line);
 
 /* The name of an option of these groups that was given, or NULL. */
 const char *command_line_find(const command_line *line, unsigned groups);
+
+/* Refuses an option that belongs to another operation. */
+bool command_line_suits(const command_line *line, const operation *kind);
 
 void add_options_help(text *out, unsigned groups);
 

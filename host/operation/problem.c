@@ -1,13 +1,16 @@
 #include "operation/problem.h"
 
 #include "operation/attention.h"
+#include "operation/linear.h"
 #include "operation/softmax.h"
+#include "operation/vocabulary.h"
 #include "support/text.h"
 
 #include <string.h>
 
-static const operation *const operations[] = {&attention_operation, &softmax_operation,
-                                              &log_softmax_operation};
+static const operation *const operations[] = {&attention_operation,     &softmax_operation,
+                                              &log_softmax_operation,   &linear_attention_operation,
+                                              &cross_entropy_operation, &sample_operation};
 
 const operation *operation_named(const char *name)
 {
@@ -31,9 +34,10 @@ int operation_find_slot(const operation *kind, const char *name)
 
 int operation_find_input(const operation *kind, const char *name)
 {
-    int slot = operation_find_slot(kind, name);
-    if (slot >= 0 && !(kind->slots[slot].flags & SLOT_OUTPUT)) {
-        return slot;
+    for (int slot = 0; slot < kind->slot_count; slot++) {
+        if (!(kind->slots[slot].flags & SLOT_OUTPUT) && strcmp(kind->slots[slot].name, name) == 0) {
+            return slot;
+        }
     }
     text inputs = {0};
     for (const slot_spec *spec = kind->slots; spec < kind->slots + kind->slot_count; spec++) {

@@ -38,6 +38,10 @@ typedef struct problem_options {
     optional_integer kv_len; /* keys in use, when K and V hold more */
     optional_real scale;
     float softcap;
+    optional_real shift;                        /* of linear attention */
+    optional_integer chunk_rows, chunk_columns; /* of logits */
+    optional_real temperature;                  /* of sampling, as are the next */
+    uint64_t seed, row_offset;
 } problem_options;
 
 /* Where the tensors go on a device. */

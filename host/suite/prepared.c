@@ -84,6 +84,7 @@ static bool compute_expectation(prepared_case *prepared)
            check_known_answer(prepared, "dk", &row->dk_answer) &&
            check_known_answer(prepared, "dv", &row->dv_answer) &&
            check_known_answer(prepared, "dx", &row->dx_answer) &&
+           check_known_answer(prepared, "loss", &row->loss_answer) &&
            check_known_answer(prepared, "lse", &row->lse_answer);
 }
 

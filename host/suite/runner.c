@@ -26,17 +26,44 @@ static void retire(fleet_device *member, const char *reason)
     (void)snprintf(member->trouble, sizeof member->trouble, "%.500s", reason);
 }
 
+static bool open_or_end(ak_context *context, fleet_device *member, outcome *result)
+{
+    if (member->trouble[0]) {
+        failure_set("the device failed earlier: %s", member->trouble);
+        outcome_end(result, STATUS_SKIP);
+    } else if (fleet_open_device(context, member) != AK_OK) {
+        outcome_end(result, STATUS_ERROR);
+        retire(member, failure_message());
+    }
+    return !member->trouble[0];
+}
+
+static void retire_if_lost(fleet_device *member, const outcome *result)
+{
+    if (result->cause == AK_ERROR_TIMEOUT || result->cause == AK_ERROR_DEVICE_LOST) {
+        retire(member, result->message);
+    }
+}
+
+static void run_training_heat(const heat *work, const test_case *row)
+{
+    for (case_result *entry = work->entries; entry < work->entries + work->count; entry++) {
+        (void)open_or_end(work->context, entry->where->on, &entry->result);
+    }
+    run_training(row, work->settings, work->entries, work->count);
+    for (case_result *entry = work->entries; entry < work->entries + work->count; entry++) {
+        retire_if_lost(entry->where->on, &entry->result);
+    }
+}
+
 static void start_entry(const heat *work, size_t index, const prepared_case *prepared)
 {
     const target *where = work->entries[index].where;
     attempt *state = &work->attempts[index];
-    if (where->on->trouble[0]) {
-        failure_set("the device failed earlier: %s", where->on->trouble);
-        outcome_end(&state->result, STATUS_SKIP);
-    } else if (fleet_open_device(work->context, where->on) != AK_OK) {
-        outcome_end(&state->result, STATUS_ERROR);
-        retire(where->on, failure_message());
-    } else if (prepared->row->flags & CASE_DECIMAL_COMMA) {
+    if (!open_or_end(work->context, where->on, &state->result)) {
+        return;
+    }
+    if (prepared->row->flags & CASE_DECIMAL_COMMA) {
         state->result = run_in_comma_locale(prepared, where, work->settings);
     } else {
         ak_plan_options options = plan_options_for(prepared->row, where, work->settings);
@@ -54,10 +81,7 @@ static void run_round(const heat *work, const prepared_case *prepared)
         } else {
             attempt_continue(state, prepared);
         }
-        if (state->result.cause == AK_ERROR_TIMEOUT ||
-            state->result.cause == AK_ERROR_DEVICE_LOST) {
-            retire(member, state->result.message);
-        }
+        retire_if_lost(member, &state->result);
         if (prepared->round + 1 >= prepared->row->rounds) {
             attempt_close(state);
         }
@@ -66,6 +90,10 @@ static void run_round(const heat *work, const prepared_case *prepared)
 
 static void run_heat(heat *work, const test_case *row)
 {
+    if (row->flags & CASE_TRAINING) {
+        run_training_heat(work, row);
+        return;
+    }
     work->attempts = allocate(work->count, sizeof *work->attempts);
     prepared_case prepared;
     bool ready = prepared_create(&prepared, row, work->settings->seed);

@@ -2,6 +2,7 @@
 #ifndef HOST_SUITE_RUNNER_H
 #define HOST_SUITE_RUNNER_H
 
+#include "files/shard.h"
 #include "suite/attempt.h"
 #include "suite/fleet.h"
 #include "suite/selection.h"
@@ -10,6 +11,7 @@ typedef struct run_settings {
     uint64_t seed;
     const char *tunables;
     const ak_context_params *context_params; /* those of the fleet's context */
+    const shard *tokens;                     /* for the training cases */
     /* Told how far a stage has come; may be called from several threads at once. May be NULL. */
     void (*progress)(const char *stage, size_t done, size_t total, const char *name);
 } run_settings;
@@ -41,5 +43,12 @@ void plan_ahead(const selection *chosen, fleet *group, const run_settings *setti
 /* Runs a CASE_DECIMAL_COMMA case, in contexts of its own. No other thread may be at work. */
 outcome run_in_comma_locale(const prepared_case *prepared, const target *where,
                             const run_settings *settings);
+
+/* Opens `path`, or with NULL generates a shard, if any chosen case trains. */
+bool training_open_shard(const selection *chosen, const char *path, uint64_t seed, shard *tokens);
+
+/* Runs a CASE_TRAINING case for each entry that has not yet ended; their devices are open. */
+void run_training(const test_case *row, const run_settings *settings, case_result *entries,
+                  size_t count);
 
 #endif

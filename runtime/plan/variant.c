@@ -15,6 +15,9 @@ static const char *const operation_names[] = {
     [AK_OP_SOFTMAX_BACKWARD] = "softmax-backward",
     [AK_OP_KV_APPEND] = "kv-append",
     [AK_OP_MATMUL] = "matmul",
+    [AK_OP_LINEAR_ATTENTION] = "linear-attention",
+    [AK_OP_CROSS_ENTROPY] = "cross-entropy",
+    [AK_OP_SAMPLE] = "sample",
 };
 
 static const ak_variant *const variants[] = {
@@ -31,6 +34,10 @@ static const ak_variant *const variants[] = {
     &ak_matmul_matrix_variant,
     &ak_matmul_portable_variant,
     &ak_kv_append_portable_variant,
+    &ak_linear_chunked_variant,
+    &ak_linear_cumsum_variant,
+    &ak_cross_entropy_portable_variant,
+    &ak_sample_portable_variant,
 };
 
 _Static_assert(AK_COUNT(variants) <= AK_MAX_VARIANTS, "a set of variants has one bit for each");
@@ -87,7 +94,8 @@ const char *ak_operation_name(ak_operation operation)
 ak_operation ak_operation_find(const char *name)
 {
     size_t operation = AK_COUNT(operation_names) - 1;
-    while (operation > 0 && strcmp(operation_names[operation], name) != 0)
+    while (operation > 0 &&
+           (!operation_names[operation] || strcmp(operation_names[operation], name) != 0))
         operation--;
     return (ak_operation)operation;
 }

@@ -17,5 +17,9 @@ extern const ak_variant ak_matmul_portable_variant;
 extern const ak_variant ak_softmax_backward_subgroup_variant;
 extern const ak_variant ak_softmax_backward_portable_variant;
 extern const ak_variant ak_kv_append_portable_variant;
+extern const ak_variant ak_linear_chunked_variant;
+extern const ak_variant ak_linear_cumsum_variant;
+extern const ak_variant ak_cross_entropy_portable_variant;
+extern const ak_variant ak_sample_portable_variant;
 
 #endif

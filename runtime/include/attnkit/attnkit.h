@@ -312,7 +312,10 @@ typedef enum ak_operation {
     AK_OP_ATTENTION_BACKWARD = 3,
     AK_OP_KV_APPEND = 4,
     AK_OP_MATMUL = 5,
-    AK_OP_SOFTMAX_BACKWARD = 6
+    AK_OP_SOFTMAX_BACKWARD = 6,
+    AK_OP_LINEAR_ATTENTION = 7,
+    AK_OP_CROSS_ENTROPY = 8,
+    AK_OP_SAMPLE = 9
 } ak_operation;
 
 enum {
@@ -552,6 +555,136 @@ AK_API ak_status ak_softmax_backward_plan(ak_device *device, const ak_softmax_de
                                           const ak_plan_options *options, ak_plan **plan);
 AK_API ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
                                          const ak_softmax_backward_args *args);
+
+/* ---- Linear attention -------------------------------------------------------------------------
+ */
+
+enum {
+    AK_LINEAR_ATTENTION_GRADIENTS = 1 << 0 /* calls may bring `dout`; the workspace is larger */
+};
+
+/* What a plan fixes. docs/linear-attention.md defines the result. */
+typedef struct ak_linear_attention_desc {
+    uint32_t struct_size;
+    uint32_t flags; /* AK_LINEAR_ATTENTION_* */
+    uint32_t dtype; /* f32, f16 or bf16; states are always f32 */
+    uint32_t head_count;
+    uint32_t head_size;       /* of Q and K: 1 to AK_MAX_HEAD_SIZE */
+    uint32_t value_head_size; /* of V and the output; default: `head_size` */
+    uint32_t max_batch;       /* default: 1 */
+    uint32_t max_length;      /* of one call: 1 to AK_MAX_LENGTH */
+    float shift;              /* added to Q and K before the feature map */
+} ak_linear_attention_desc;
+
+/* One call, on the next S tokens of B sequences. With `dout` it also gives the gradients, for which
+ * it needs nothing from an earlier call. Outputs must not overlap inputs or each other, but a state
+ * or its gradient may be updated in place, by giving the very same view. */
+typedef struct ak_linear_attention_args {
+    uint32_t struct_size;
+    uint32_t flags;               /* none is defined */
+    const ak_tensor *q;           /* (B, H, S, Dk) */
+    const ak_tensor *k;           /* (B, H, S, Dk) */
+    const ak_tensor *v;           /* (B, H, S, Dv) */
+    const ak_tensor *out;         /* as `v`; optional with `dout` */
+    const ak_tensor *state;       /* f32 (B, H, Dk, Dv), before the first token; default: zeros */
+    const ak_tensor *norm;        /* f32 (B, H, Dk); likewise */
+    const ak_tensor *final_state; /* optional outputs: the same after the last token */
+    const ak_tensor *final_norm;
+    const ak_tensor *dout; /* optional, as `v`; the rest go only with it */
+    const ak_tensor *dq;   /* required outputs, which are overwritten */
+    const ak_tensor *dk;
+    const ak_tensor *dv;
+    const ak_tensor *dfinal_state; /* the `dstate` of the tokens that follow; default: zeros */
+    const ak_tensor *dfinal_norm;
+    const ak_tensor *dstate; /* optional outputs: the gradients of `state` and `norm` */
+    const ak_tensor *dnorm;
+    ak_buffer *workspace;
+    uint64_t workspace_offset_bytes;
+} ak_linear_attention_args;
+
+AK_API ak_status ak_linear_attention_plan(ak_device *device, const ak_linear_attention_desc *desc,
+                                          const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
+                                         const ak_linear_attention_args *args);
+
+/* ---- Cross-entropy and sampling ---------------------------------------------------------------
+ */
+
+#define AK_MAX_HIDDEN_SIZE (1 << 16)
+#define AK_IGNORED_TARGET (-100)
+
+enum {
+    AK_LOGITS_GRADIENTS = 1 << 0 /* cross-entropy only: calls may ask for gradients */
+};
+
+/* Where N rows of V logits come from: the caller, or `hidden` times `weight` transposed, of which
+ * only one chunk exists at a time. docs/cross-entropy.md defines the results. */
+typedef struct ak_logits_desc {
+    uint32_t struct_size;
+    uint32_t flags;           /* AK_LOGITS_* */
+    uint32_t dtype;           /* of the inputs and their gradients: f32, f16 or bf16 */
+    uint32_t vocabulary_size; /* V: 1 to AK_MAX_LENGTH */
+    uint32_t hidden_size;     /* D: up to AK_MAX_HIDDEN_SIZE; default: calls bring `logits` */
+    uint32_t max_rows;        /* 1 to AK_MAX_LENGTH */
+    uint32_t chunk_rows;      /* the most rows in a chunk; default: the planner's */
+    uint32_t chunk_columns;   /* the most tokens in one, but at least 4; likewise */
+} ak_logits_desc;
+
+enum {
+    AK_CROSS_ENTROPY_SCALE_SET = 1 << 0 /* a flag of ak_cross_entropy_args */
+};
+
+/* The targets live on the device, so a call cannot refuse one that is out of range. It makes the
+ * loss and that row's gradient NaN, and `report` names the row. Gradients are optional, each on its
+ * own, and are overwritten. Outputs must not overlap inputs or each other. */
+typedef struct ak_cross_entropy_args {
+    uint32_t struct_size;
+    uint32_t flags;              /* AK_CROSS_ENTROPY_* */
+    const ak_tensor *logits;     /* (N, V); or else both of the next */
+    const ak_tensor *hidden;     /* (N, D) */
+    const ak_tensor *weight;     /* (V, D) */
+    const ak_tensor *targets;    /* i32 (N): 0 to V - 1, or AK_IGNORED_TARGET */
+    const ak_tensor *loss;       /* f32 (1): the mean over the rows that count; 0 when none does */
+    const ak_tensor *row_losses; /* optional, f32 (N); 0 for an ignored row */
+    const ak_tensor *report;  /* optional, i32 (2): the rows that count; the first bad one or -1 */
+    const ak_tensor *dlogits; /* may be the very same view as `logits` */
+    const ak_tensor *dhidden;
+    const ak_tensor *dweight;
+    ak_buffer *workspace;
+    uint64_t workspace_offset_bytes;
+    float gradient_scale; /* multiplies the gradients before they are rounded; default: 1 */
+    uint32_t reserved;    /* 0 */
+} ak_cross_entropy_args;
+
+AK_API ak_status ak_cross_entropy_plan(ak_device *device, const ak_logits_desc *desc,
+                                       const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_cross_entropy_run(ak_stream *stream, const ak_plan *plan,
+                                      const ak_cross_entropy_args *args);
+
+enum {
+    AK_SAMPLE_TEMPERATURE_SET = 1 << 0 /* a flag of ak_sample_args */
+};
+
+/* Draws a token for each row from softmax(logits / temperature). The random numbers of row i depend
+ * only on `seed` and `row_offset` + i, so advance one of them from call to call. */
+typedef struct ak_sample_args {
+    uint32_t struct_size;
+    uint32_t flags;          /* AK_SAMPLE_* */
+    const ak_tensor *logits; /* (N, V); or else both of the next */
+    const ak_tensor *hidden; /* (N, D) */
+    const ak_tensor *weight; /* (V, D) */
+    const ak_tensor *tokens; /* output, i32 (N); -1 for a row with NaN, or with only -inf */
+    ak_buffer *workspace;
+    uint64_t workspace_offset_bytes;
+    uint64_t seed;
+    uint64_t row_offset;
+    float temperature; /* not negative; 0 takes the first maximum; default: 1 */
+    uint32_t reserved; /* 0 */
+} ak_sample_args;
+
+AK_API ak_status ak_sample_plan(ak_device *device, const ak_logits_desc *desc,
+                                const ak_plan_options *options, ak_plan **plan);
+AK_API ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_args *args);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,13 @@
+/* Runs a test's body on every device and variant that an operation has here. */
+#ifndef TESTS_SUPPORT_TARGETS_H
+#define TESTS_SUPPORT_TARGETS_H
+
+#include "operation/trial.h"
+#include "suite/fleet.h"
+
+void on_each_target(ak_operation id, void (*body)(const target *where));
+
+/* Opens the trial on the target and uploads its inputs. */
+void start_trial(trial *run, const problem *subject, const target *where);
+
+#endif

@@ -1,0 +1,138 @@
+/* What one call of `check` cannot show: states carried between calls, and the plan's promises. */
+#include "cases/tables.h"
+#include "operation/linear.h"
+#include "suite/compare.h"
+#include "suite/prepared.h"
+#include "support/expect.h"
+#include "support/targets.h"
+
+enum {
+    LENGTH = 200
+};
+
+static const test_case whole =
+    LINEAR_ATTENTION("whole", SHAPE(2, 1, 1, LENGTH, LENGTH, 64), .dtype = AK_F32,
+                     .with_gradients = true, .with_state = true);
+
+/* Records the trial's call on some of its tokens, with the tensors that `sources` names by slot. */
+static void record_part(const trial *run, const target *where, int64_t first, int64_t end,
+                        const int *sources)
+{
+    ak_tensor views[LINEAR_SLOT_COUNT];
+    device_call call = run->call;
+    for (int slot = 0; slot < LINEAR_SLOT_COUNT; slot++) {
+        call.tensors[slot] = sources[slot] < 0 ? NULL : &views[slot];
+        views[slot] = run->views[sources[slot] < 0 ? slot : sources[slot]];
+        if (slot <= LINEAR_DOUT || (slot >= LINEAR_OUT && slot <= LINEAR_DV)) {
+            views[slot].offset_bytes += (uint64_t)(first * views[slot].strides[2]) * sizeof(float);
+            views[slot].sizes[2] = end - first;
+        }
+    }
+    expect_ok(linear_attention_operation.record(run->subject, &call, run->plan, where->on->stream));
+}
+
+/* Forward over the first part, both ways over the second, then back over the first. Each state
+ * after the first is updated in place. */
+static void record_in_two(const trial *run, const target *where, int64_t cut)
+{
+    int forward[LINEAR_SLOT_COUNT];
+    int second[LINEAR_SLOT_COUNT];
+    int back[LINEAR_SLOT_COUNT];
+    for (int slot = 0; slot < LINEAR_SLOT_COUNT; slot++) {
+        bool is_gradient = run->subject->operation->slots[slot].name[0] == 'd';
+        forward[slot] = is_gradient ? -1 : slot;
+        second[slot] = slot;
+        back[slot] = slot;
+    }
+    for (int norm = 0; norm < 2; norm++) {
+        second[LINEAR_STATE + norm] = LINEAR_FINAL_STATE + norm;
+        back[LINEAR_DFINAL_STATE + norm] = LINEAR_DSTATE + norm;
+        back[LINEAR_FINAL_STATE + norm] = -1;
+    }
+    back[LINEAR_OUT] = -1;
+    record_part(run, where, 0, cut, forward);
+    record_part(run, where, cut, LENGTH, second);
+    record_part(run, where, 0, cut, back);
+}
+
+static void compare_two_calls(const target *where)
+{
+    static const int64_t cuts[] = {0, 1, 64, 101};
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, &whole, 0));
+    for (size_t index = 0; index < COUNT_OF(cuts); index++) {
+        trial run;
+        array outputs[MAX_SLOTS];
+        start_trial(&run, &prepared.subject, where);
+        assert_string_equal(run.plan_info.variant, where->variant);
+        record_in_two(&run, where, cuts[index]);
+        expect_ok(ak_stream_finish(where->on->stream));
+        expect_ok(trial_download(&run, outputs));
+        comparison found = compare_outputs(&prepared.subject, &prepared.expected, outputs);
+        assert_true(found.compared_count > (int64_t)LENGTH * 64 * 8);
+        assert_int_equal(found.wrong_count, 0);
+        outputs_free(outputs);
+        trial_close(&run);
+    }
+    prepared_free(&prepared);
+}
+
+static void two_calls_equal_one(void **state)
+{
+    (void)state;
+    on_each_target(AK_OP_LINEAR_ATTENTION, compare_two_calls);
+}
+
+static uint64_t workspace_for(const target *where, uint32_t length)
+{
+    const ak_linear_attention_desc desc = {.struct_size = sizeof desc,
+                                           .flags = AK_LINEAR_ATTENTION_GRADIENTS,
+                                           .dtype = AK_F32,
+                                           .head_count = 16,
+                                           .head_size = 64,
+                                           .max_length = length};
+    ak_plan_info info = {.struct_size = sizeof info};
+    ak_plan *plan = NULL;
+    expect_ok(ak_linear_attention_plan(
+        where->on->device, &desc,
+        &(ak_plan_options){sizeof(ak_plan_options), .variant = where->variant}, &plan));
+    expect_ok(ak_plan_get_info(plan, &info));
+    ak_plan_destroy(plan);
+    return info.workspace_bytes;
+}
+
+static void check_promises(const target *where)
+{
+    assert_true(workspace_for(where, 1 << 20) <= 256 * workspace_for(where, 1 << 12));
+
+    prepared_case prepared;
+    trial run;
+    assert_true(prepared_create(&prepared, &whole, 0));
+    start_trial(&run, &prepared.subject, where);
+    run.call.tensors[LINEAR_DOUT] = NULL;
+    expect_error(trial_record(&run, where->on->stream), AK_ERROR_INVALID,
+                 "dq is given, but dout is NULL");
+    run.call.tensors[LINEAR_DOUT] = &run.views[LINEAR_DOUT];
+    run.call.tensors[LINEAR_DQ] = &run.views[LINEAR_Q];
+    expect_error(trial_record(&run, where->on->stream), AK_ERROR_INVALID, "overlaps q");
+    run.views[LINEAR_Q].sizes[0] = 1;
+    run.views[LINEAR_Q].sizes[2] = LENGTH + 1;
+    expect_error(trial_record(&run, where->on->stream), AK_ERROR_INVALID, "length 201");
+    trial_close(&run);
+    prepared_free(&prepared);
+}
+
+static void plans_keep_their_promises(void **state)
+{
+    (void)state;
+    on_each_target(AK_OP_LINEAR_ATTENTION, check_promises);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(two_calls_equal_one),
+        cmocka_unit_test(plans_keep_their_promises),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
