@@ -30,16 +30,17 @@ extern const case_builder linear_builder, cross_entropy_builder, sample_builder;
 
 enum {
     CASE_SLOW = 1 << 0,          /* left out of the quick selection */
-    CASE_SAME_BITS = 1 << 1,     /* every round must give the bits of the first */
-    CASE_GROWING = 1 << 2,       /* round r uses the first r + 1 keys */
-    CASE_DECIMAL_COMMA = 1 << 3, /* compiled afresh in a locale that writes 0,5 */
-    CASE_TIMED = 1 << 16,        /* `bench` and `tune` run it */
-    CASE_TRAINING = 1 << 24,     /* the whole training loop, at the length of the case */
-    CASE_SINKS = 1 << 4,
-    CASE_ALIBI = 1 << 5,
-    CASE_GPU_ONLY = 1 << 12,    /* software devices skip it */
-    CASE_UNSUPPORTED = 1 << 13, /* the refusal is "unsupported", not "invalid" */
-    CASE_WILD_PAGES = 1 << 6    /* the page table holds numbers outside the pool */
+    CASE_GPU_ONLY = 1 << 1,      /* software devices skip it */
+    CASE_TIMED = 1 << 2,         /* `bench` and `tune` run it, */
+    CASE_ON_REQUEST = 1 << 3,    /* but only when --suite, --filter or --full asks for it */
+    CASE_SAME_BITS = 1 << 4,     /* every round must give the bits of the first */
+    CASE_GROWING = 1 << 5,       /* round r uses the first r + 1 keys */
+    CASE_DECIMAL_COMMA = 1 << 6, /* compiled afresh in a locale that writes 0,5 */
+    CASE_TRAINING = 1 << 7,      /* the whole training loop, at the length of the case */
+    CASE_UNSUPPORTED = 1 << 8,   /* the refusal is "unsupported", not "invalid" */
+    CASE_WILD_PAGES = 1 << 9,    /* the page table holds numbers outside the pool */
+    CASE_SINKS = 1 << 10,
+    CASE_ALIBI = 1 << 11
 };
 
 typedef struct length_list {

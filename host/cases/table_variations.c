@@ -4,11 +4,11 @@
 
 /* clang-format off */
 #define BF16(b, h, kv_h, s, d) \
-    ATTENTION("bf16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, kv_h, s, s, d), CAUSAL, TIMED, \
+    ATTENTION("bf16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, kv_h, s, s, d), CAUSAL, ON_REQUEST(0), \
               ON_SOFTWARE(1, 1, 1, 256, 256, d), .dtype = AK_BF16)
 #define VARIATION(its_name, length, ...) \
     ATTENTION(its_name, SHAPE(1, 32, 32, length, length, 128), \
-              ON_SOFTWARE(1, 1, 1, (length) / 8, (length) / 8, 128), TIMED, __VA_ARGS__)
+              ON_SOFTWARE(1, 1, 1, (length) / 8, (length) / 8, 128), ON_REQUEST(0), __VA_ARGS__)
 
 static const test_case cases[] = {
     BF16(1, 32, 32, 512, 128),
@@ -23,7 +23,7 @@ static const test_case cases[] = {
     VARIATION("boolean-mask", 4096, .mask_dtype = AK_BOOL, .mask = BAND(4096, 1, 0)),
     VARIATION("additive-mask", 4096, .mask_dtype = AK_F16, .mask = BAND(4096, 0, -INFINITY)),
     ATTENTION("kv-lens", SHAPE(1, 32, 32, 4096, 4096, 128), CAUSAL, .kv_lens = LENGTHS(4096),
-              .flags = CASE_SLOW | CASE_TIMED | CASE_GPU_ONLY),
+              ON_REQUEST(CASE_GPU_ONLY)),
 };
 /* clang-format on */
 

@@ -4,7 +4,7 @@
 /* clang-format off */
 #define LAYER(tokens) \
     SHAPE(1, 16, 16, tokens, tokens, 64), ON_SOFTWARE(1, 1, 1, (tokens) / 32, (tokens) / 32, 64), WINDOW(64, 64), \
-    .dtype = AK_BF16, .flags = CASE_SLOW | CASE_TIMED | CASE_GPU_ONLY
+    .dtype = AK_BF16, ON_REQUEST(CASE_GPU_ONLY)
 #define FORWARD_AT(tokens) ATTENTION("forward-" #tokens, LAYER(tokens))
 #define BACKWARD_AT(tokens) BACKWARD("backward-" #tokens, LAYER(tokens))
 

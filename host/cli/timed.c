@@ -22,10 +22,12 @@ static bool select_cases(case_request *request, const command_line *line)
         return false;
     }
     selection *chosen = &request->chosen;
+    bool is_named = line->suites.length > 0 || line->filter;
     size_t kept_count = 0;
     for (size_t index = 0; index < chosen->count; index++) {
         const test_case *row = chosen->cases[index].row;
-        if (has_own_case || (row->flags & CASE_TIMED) || (line->full && case_can_be_timed(row))) {
+        bool is_wanted = is_named || !(row->flags & CASE_ON_REQUEST);
+        if (has_own_case || (row->flags & CASE_TIMED && is_wanted) || (line->full && case_can_be_timed(row))) {
             chosen->cases[kept_count++] = chosen->cases[index];
         }
     }

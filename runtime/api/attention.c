@@ -9,6 +9,7 @@
 
 enum {
     MAX_HEADS = 65536,
+    MAX_SHORT_KEYS = 1024,
     KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED | AK_ATTENTION_SCALE_SET |
                   AK_ATTENTION_WINDOW_LEFT_SET | AK_ATTENTION_WINDOW_RIGHT_SET
 };
@@ -81,6 +82,13 @@ ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_de
     return AK_OK;
 }
 
+static ak_tuning_phase tuning_phase(const ak_attention_desc *desc)
+{
+    if (!ak_attention_has_prefill(desc))
+        return AK_TUNING_DECODE;
+    return desc->max_kv_len <= MAX_SHORT_KEYS ? AK_TUNING_SHORT : AK_TUNING_PREFILL;
+}
+
 static ak_status complete(ak_design *design)
 {
     return ak_attention_design_complete((ak_attention_design *)design);
@@ -100,7 +108,7 @@ ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
         .size = AK_MAX(blank.desc.head_size, blank.desc.value_head_size),
-        .phase = ak_attention_has_prefill(&blank.desc) ? AK_TUNING_PREFILL : AK_TUNING_DECODE,
+        .phase = tuning_phase(&blank.desc),
         .complete = complete,
         .self_test = ak_attention_self_test,
     };

@@ -50,7 +50,7 @@ static ak_status design_tuned(ak_plan *plan, const ak_plan_request *request, con
 {
     ak_tunable_values asked = {{0}};
     ak_tunable_values tuned = {{0}};
-    ak_target_find_tuning(&plan->device->target, variant, request->dtype, request->size, &tuned);
+    ak_target_find_tuning(&plan->device->target, variant, request->dtype, request->size, request->phase, &tuned);
     if (options->tunables) {
         AK_TRY(ak_tunables_parse(variant, options->tunables, &asked));
         AK_TRY(ak_tunables_parse(variant, options->tunables, &tuned));

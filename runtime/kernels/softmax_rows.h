@@ -76,6 +76,8 @@ FUNCTION float reduce(CONTEXT, float value, bool adds)
 
 FUNCTION uint64_t address_of(CONTEXT, uint view, uint row)
 {
+    if (row < args.row_count) /* spares a matrix the divisions */
+        return row_address(args.views[view], 0u, 0u, row);
     uint outer = row / args.row_count;
     return row_address(args.views[view], outer / args.head_count, outer % args.head_count,
                        row % args.row_count);
@@ -93,11 +95,12 @@ STRUCT(row_segment) {
 FUNCTION row_segment start_segment(CONTEXT, uint group)
 {
     uint index = group * GROUP_SEGMENTS + thread_index() / ROW_THREADS;
-    uint segment = index % args.segment_count;
+    uint row = args.pass == PASS_WHOLE ? index : index / args.segment_count;
+    uint segment = index - row * args.segment_count;
     self.first_column = segment * SEGMENT_WIDTH + LANE * 4u;
 
     row_segment part;
-    part.row = args.first_row + index / args.segment_count;
+    part.row = args.first_row + row;
     part.exists = part.row < args.end_row;
     part.row_stats = args.views[SOFTMAX_WORKSPACE].address + (index - segment) * SEGMENT_STATS_BYTES;
     part.own_stats = part.row_stats + segment * SEGMENT_STATS_BYTES;

@@ -15,7 +15,7 @@ ak_status ak_target_check_variant(const ak_target *target, const ak_variant *var
 }
 
 const char *const ak_tuning_phase_words[AK_TUNING_PHASE_COUNT] = {
-    [AK_TUNING_PREFILL] = "prefill", [AK_TUNING_DECODE] = "decode"};
+    [AK_TUNING_PREFILL] = "prefill", [AK_TUNING_SHORT] = "short", [AK_TUNING_DECODE] = "decode"};
 
 static bool covers(const ak_tuning *tuning, const ak_variant *variant, uint32_t dtype,
                    uint32_t size)
@@ -25,11 +25,12 @@ static bool covers(const ak_tuning *tuning, const ak_variant *variant, uint32_t 
 }
 
 void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
-                           uint32_t size, ak_tunable_values *values)
+                           uint32_t size, ak_tuning_phase phase, ak_tunable_values *values)
 {
     for (uint32_t i = 0; i < target->profile.tuning_count; i++) {
         const ak_tuning *tuning = &target->profile.tunings[i];
-        if (!covers(tuning, variant, dtype, size))
+        const bool suits = !tuning->phase || tuning->phase == phase || tuning->phase == AK_TUNING_DECODE;
+        if (!suits || !covers(tuning, variant, dtype, size))
             continue;
         for (uint32_t t = 0; t < variant->tunable_count; t++)
             if (tuning->values.at[t])

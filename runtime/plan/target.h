@@ -8,6 +8,7 @@
 typedef enum ak_tuning_phase {
     AK_TUNING_ANY_PHASE,
     AK_TUNING_PREFILL, /* attention plans that take long queries, whatever else they take */
+    AK_TUNING_SHORT,   /* those with few keys, where large tiles would leave the device idle */
     AK_TUNING_DECODE,  /* attention plans that only decode */
     AK_TUNING_PHASE_COUNT
 } ak_tuning_phase;
@@ -22,7 +23,7 @@ typedef struct ak_tuning {
     /* The class, by the larger head size for attention and by the width for softmax. */
     uint32_t min_size, max_size;
     bool preferred; /* try this variant first */
-    uint32_t phase; /* ak_tuning_phase: the plans that `preferred` holds for */
+    uint32_t phase; /* ak_tuning_phase: the plans that it is for; decoding values serve every plan */
     ak_tunable_values values;
 } ak_tuning;
 
@@ -52,7 +53,7 @@ ak_status ak_target_check_variant(const ak_target *target, const ak_variant *var
 
 /* Merges the tunings for one problem into `values`. */
 void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
-                           uint32_t size, ak_tunable_values *values);
+                           uint32_t size, ak_tuning_phase phase, ak_tunable_values *values);
 
 /* The variants that may be chosen automatically, in the order to try them: the table's, but with
  * one that a tuning prefers first. `*is_preferred` tells whether that changed the order. */

@@ -1,0 +1,99 @@
+/* Which views of a buffer the entry points accept, and what they make of them. */
+#include "api/tensor.h"
+#include "support/expect.h"
+
+static ak_device device;
+static ak_buffer buffer = {.device = &device, .size_bytes = 4096};
+
+static ak_tensor matrix(uint32_t dtype, uint64_t offset_bytes, int64_t rows, int64_t columns,
+                        int64_t row_stride, int64_t column_stride)
+{
+    return (ak_tensor){sizeof(ak_tensor), dtype, &buffer, offset_bytes, 2, {rows, columns}, {row_stride, column_stride}};
+}
+
+static ak_status check(ak_tensor tensor, bool is_output, ak_checked_tensor *checked)
+{
+    const ak_tensor_rule rule = {is_output ? "out" : "x", "(R, C)", tensor.dtype, 2, is_output, false};
+    return ak_tensor_check(&device, &rule, &tensor, checked);
+}
+
+static void a_view_may_reach_the_last_byte(void **state)
+{
+    (void)state;
+    ak_checked_tensor checked;
+    expect_ok(check(matrix(AK_F16, 0, 32, 64, 0, 0), true, &checked));
+    assert_int_equal(ak_tensor_outer_operand(&checked).stride_bytes[2], 128);
+    expect_error(check(matrix(AK_F16, 2, 32, 64, 0, 0), true, &checked), AK_ERROR_INVALID, "out reaches past");
+    expect_ok(check(matrix(AK_Q8_0, 16, 60, 64, 64, 1), false, &checked));
+    assert_int_equal(checked.extent_bytes, 60 * 68);
+    expect_ok(check(matrix(AK_F32, 0, INT32_MAX, 1024, 0, 1), false, &checked));
+    expect_ok(check(matrix(AK_F32, 1u << 30, 0, 1024, 0, 0), true, &checked));
+}
+
+static void bad_views_are_refused(void **state)
+{
+    (void)state;
+    const struct {
+        ak_tensor tensor;
+        const char *message;
+    } rows[] = {
+        {matrix(AK_F32, 0, 5, 4, INT64_MAX, 1), "reaches past"},
+        {matrix(AK_F32, 0, 5, 4, INT64_C(1) << 62, 1), "reaches past"},
+        {matrix(AK_Q4_0, 0, 9, 32, INT64_C(1) << 61, 1), "reaches past"},
+        {matrix(AK_F32, UINT64_MAX - 3, 1, 4, 0, 0), "reaches past"},
+        {matrix(AK_F32, 2, 1, 4, 0, 0), "a multiple of 4"},
+        {matrix(AK_F32, 0, -1, 4, 0, 0), "size -1"},
+        {matrix(AK_F32, 64, 2, 4, -4, 1), "negative"},
+        {matrix(AK_F32, 0, 4, 4, 1, 4), "contiguous"},
+        {matrix(AK_Q8_0, 0, 2, 32, 48, 1), "whole blocks"},
+        {matrix(AK_F32, 0, 4, 4, 0, 1), "overlap"},
+        {matrix(AK_F32, 0, 4, 4, 3, 1), "overlap"},
+    };
+    for (size_t i = 0; i < AK_COUNT(rows); i++) {
+        ak_checked_tensor checked;
+        expect_error(check(rows[i].tensor, true, &checked), AK_ERROR_INVALID, rows[i].message);
+    }
+}
+
+static void outputs_may_interleave_but_not_overlap(void **state)
+{
+    (void)state;
+    ak_checked_tensor out;
+    ak_checked_tensor other;
+    expect_ok(check(matrix(AK_F32, 0, 4, 4, 8, 1), true, &out));
+    expect_ok(check(matrix(AK_F32, 16, 4, 4, 8, 1), false, &other));
+    expect_ok(ak_tensor_expect_apart(&out, &other));
+    expect_ok(check(matrix(AK_F32, 0, 4, 4, 0, 0), true, &out));
+    expect_ok(check(matrix(AK_F32, 64, 4, 4, 0, 0), false, &other));
+    expect_ok(ak_tensor_expect_apart(&out, &other));
+    expect_ok(check(matrix(AK_F32, 60, 4, 4, 0, 0), false, &other));
+    expect_error(ak_tensor_expect_apart(&out, &other), AK_ERROR_INVALID, "out at byte 0 overlaps x at byte 60");
+}
+
+static void masks_broadcast_as_in_numpy(void **state)
+{
+    (void)state;
+    const int64_t sizes[] = {2, 3, 5, 16};
+    ak_checked_tensor mask;
+    ak_operand operand;
+    uint32_t step = 9;
+    expect_ok(check(matrix(AK_BOOL, 0, 5, 1, 0, 0), false, &mask));
+    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 16, &operand, &step));
+    assert_int_equal(step, 0);
+    assert_memory_equal(operand.stride_bytes, ((uint64_t[]){0, 0, 1}), sizeof operand.stride_bytes);
+    expect_ok(check(matrix(AK_BOOL, 0, 1, 12, 0, 0), false, &mask));
+    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 12, &operand, &step));
+    assert_int_equal(step, 1);
+    expect_error(ak_tensor_broadcast_mask(&mask, sizes, 13, &operand, &step), AK_ERROR_INVALID, "size 12 on axis 1");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_view_may_reach_the_last_byte),
+        cmocka_unit_test(bad_views_are_refused),
+        cmocka_unit_test(outputs_may_interleave_but_not_overlap),
+        cmocka_unit_test(masks_broadcast_as_in_numpy),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
