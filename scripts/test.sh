@@ -8,7 +8,7 @@ source "$root/scripts/test_python.sh"
 source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
-full_stages=(sanitize validation races system full wmma gfx1151 radv interface archive subproject
+full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
     python windows clblast)
 
 # Reports, logs and caches.
@@ -167,6 +167,20 @@ stage_clblast() {
     expect_report clblast '.cases | all(.speedup > 0 and (.baseline.name | test("CLBlast")))' \
         "the CLBlast baseline did not pass its check"
     expect_report clblast '.cases | all(.ceiling_fraction > 0)' "a ceiling was not measured"
+}
+
+# The ways through the matrix kernels that lavapipe's own layout and tuning do not take, and that
+# other hardware does: shuffles, shared memory, quick steps and Q in shared memory.
+stage_matrix() {
+    build build attnkit_command
+    local row filter tunables
+    for row in 'features/rising-* orientation=2,loops=2' \
+        'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
+        'backward/needles-65x127-causal orientation=2,key_passes=2,gradient_dims=32'; do
+        read -r filter tunables <<<"$row"
+        run_check build matrix --device vulkan --variant matrix --filter "$filter" --tunables "$tunables"
+        expect_report matrix '.cases | any(.status == "pass")' "no case ran with $tunables"
+    done
 }
 
 stage_full() {
