@@ -32,8 +32,12 @@ static bench_row row_of(double ms, double spread)
 
 static device_bench bench_of(bench_row *row)
 {
-    return (device_bench){
-        .on = &on, .ceilings = {{0}, {1e12}, {5e13}, {4e14}}, .rows = row, .row_count = 1};
+    return (device_bench){.on = &on,
+                          .ceilings = {[AK_CEILING_BANDWIDTH].per_second = 1e12,
+                                       [AK_CEILING_F32].per_second = 5e13,
+                                       [AK_CEILING_MATRIX].per_second = 4e14},
+                          .rows = row,
+                          .row_count = 1};
 }
 
 static cJSON *report_of(bench_row row)

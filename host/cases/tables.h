@@ -34,7 +34,7 @@ extern const case_suite linear_suite, cross_entropy_suite, sample_suite, trainin
 #define PACKED(heads, kv_heads, size) SHAPE(0, heads, kv_heads, 0, 0, size), .options.layout = LAYOUT_THD
 
 #define SLOW .flags = CASE_SLOW
-#define TIMED .flags = CASE_SLOW | CASE_TIMED
+#define TIMED .flags = (CASE_SLOW | CASE_TIMED)
 #define ON_REQUEST(more_flags) .flags = CASE_SLOW | CASE_TIMED | CASE_ON_REQUEST | (more_flags)
 /* For a memory checker, which is slow and must see the true end of each input. */
 #define TINY(more_flags) .flags = CASE_SLOW | (more_flags), .placement.unguarded_inputs = true

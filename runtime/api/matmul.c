@@ -99,7 +99,8 @@ ak_status ak_matmul_run(ak_stream *stream, const ak_plan *plan, const ak_matmul_
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_MATMUL));
     const ak_matmul_design *design = (const ak_matmul_design *)plan->design;
     ak_matmul_args own;
-    AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_matmul_args, out), &own, sizeof own));
+    const size_t first_size = offsetof(ak_matmul_args, out) + sizeof(void *);
+    AK_TRY(ak_struct_read("args", args, first_size, &own, sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     ak_checked_tensor at[MATMUL_VIEW_COUNT] = {{0}};
     AK_TRY(check_tensors(plan->device, &design->desc, &own, at));
