@@ -27,6 +27,9 @@ expect 2 'variant "nope"' check --variant nope
 expect 2 "cannot write absent/report.json" check --json absent/report.json
 expect 2 "both go to -" check --json - --junit -
 expect 2 "absent.json" devices --devices absent.json
+expect 2 "shard absent.npy" check --suite training --shard absent.npy
+expect 2 "sample takes no option --shift" compute sample in --out out --shift 1
+expect 2 "linear-attention takes no option --scale" compute linear-attention in --out out --scale 1
 expect 3 "no case matches" check --filter nope
 expect 3 "no such chip" check --device "no such chip"
 expect 0 "forward/bf16-1x2x1024x128-causal" check --suite forward --list

@@ -119,9 +119,12 @@ FUNCTION void add_slice(CONTEXT, uint stage, uint first)
         multiply_slice(PASS, left);
     bool has_side = stage == STAGE_BLOCK_SUM || (stage != STAGE_SCORES && HAS(LINEAR_NORMALISES));
     if (has_side && thread_index() < TILE_VECTORS) {
-        SLICE_LOOP for (uint k = 0u; k < SLICE; k++) self.side +=
-            scratch.staged[left + k * TILE_PITCH + thread_index()] *
-            (is_triangle ? 1.0f : scratch.lanes[first + k]);
+        /* Unrolled any further, its loads would set the whole kernel's register count. */
+        KEEP_LOOP for (uint base = 0u; base < SLICE; base += 4u) {
+            UNROLL for (uint k = 0u; k < 4u; k++)
+                self.side += scratch.staged[left + (base + k) * TILE_PITCH + thread_index()] *
+                             (is_triangle ? 1.0f : scratch.lanes[first + base + k]);
+        }
         if (is_triangle)
             scratch.side_sums[thread_index()] = self.side;
     }
