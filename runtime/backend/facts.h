@@ -40,6 +40,7 @@ typedef struct ak_device_facts {
 
     /* A size that a program can require, with full subgroups, shuffles and votes. 0: none. */
     uint32_t subgroup_size;
+    uint32_t vector_lanes; /* floats in one of a work-item's registers; 0 when unknown */
     /* The OpenCL compiler is AMD's own, which has the __builtin_amdgcn functions. */
     bool amdgcn_builtins;
 

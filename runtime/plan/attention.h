@@ -47,6 +47,7 @@ typedef struct ak_attention_kernel {
     const char *name;
     const char *file;
     bool on_matrix_units;
+    bool goes_head_by_head; /* without splits, its groups do not take the longest tiles first */
     /* Settles the phase's tunables. Sets the tiling from `rows` to `groups_per_unit`, and adds the
      * threads and the variant's own defines to the spec. AK_ERROR_UNSUPPORTED says why not. */
     ak_status (*shape)(ak_attention_design *design, ak_attention_phase phase,

@@ -117,6 +117,9 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, c
         .last_group_ns = group_ns(tiled, first + count - 1),
         .is_upper_bound = tiled->lengths_on_device,
     };
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    if (kernel->goes_head_by_head && splits == 1)
+        step.first_group_ns = step.last_group_ns = group_ns(tiled, count / 2);
     tiled->args.first_tile = (uint32_t)first;
     ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands, ATTENTION_VIEW_COUNT);
     AK_TRY(sink->take(sink->user, &step));

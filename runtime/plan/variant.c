@@ -23,6 +23,7 @@ static const char *const operation_names[] = {
 static const ak_variant *const variants[] = {
     &ak_attention_matrix_variant,
     &ak_attention_wmma_variant,
+    &ak_attention_cpu_variant,
     &ak_attention_portable_variant,
     &ak_attention_wmma_emulated_variant,
     &ak_backward_matrix_variant,

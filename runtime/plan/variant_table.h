@@ -6,6 +6,7 @@
 
 extern const ak_variant ak_attention_matrix_variant;
 extern const ak_variant ak_attention_wmma_variant;
+extern const ak_variant ak_attention_cpu_variant;
 extern const ak_variant ak_attention_portable_variant;
 extern const ak_variant ak_attention_wmma_emulated_variant;
 extern const ak_variant ak_backward_matrix_variant;

@@ -125,6 +125,7 @@ static void describe_limits(const subject *device)
     /* Drivers count a dispatch's threads in 32 bits. */
     facts->max_group_count = INT32_MAX / AK_MAX(facts->max_group_threads, 1);
     facts->compute_units = query_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    facts->vector_lanes = query_uint(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     const cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->local_memory_bytes = (uint32_t)AK_MIN(local_bytes, UINT32_MAX);
     facts->memory_bytes = query_ulong(device, CL_DEVICE_GLOBAL_MEM_SIZE);
