@@ -13,6 +13,7 @@
 #define TILE_ROWS (ROW_VECTORS * LANES)
 #define PADDED(size) (DIVIDE_UP(size, 8u) * 8u) /* to whole loads, and so to whole blocks */
 #define STRIP_COLUMNS 32u                       /* of V, converted at once */
+#define HAS_FEATURES (((RAW_SCORES == 0) | MASK_DTYPE) != 0)
 
 #define EACH_VECTOR(v) IN_REGISTERS for (uint v = 0u; v < ROW_VECTORS; v++)
 #define EACH_OF_BLOCK(b) IN_REGISTERS for (uint b = 0u; b < BLOCK; b++)
@@ -243,7 +244,7 @@ FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
 {
     KEEP_LOOP for (uint index = 0u; index < key_count; index += BLOCK)
         multiply_keys(PASS, first_key, index);
-    if (RAW_SCORES == 0 || MASK_DTYPE != 0)
+    if (HAS_FEATURES)
         apply_features(PASS, first_key, key_count);
     if (!step_is_plain(self.keys, first_key, key_count))
         apply_bounds(PASS, first_key, key_count);

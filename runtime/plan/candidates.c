@@ -17,6 +17,9 @@
     {AK_OP_ATTENTION, "portable", AK_TUNING_PREFILL, where, 0, \
      "row_threads=" #row_threads ",key_threads=" #key_threads ",thread_rows=" #rows \
      ",thread_keys=" #keys ",staged_dims=" #dims}
+#define CPU(max_size, row_vectors, block, keys) \
+    {AK_OP_ATTENTION, "cpu", AK_TUNING_PREFILL, SOFTWARE, max_size, \
+     "row_vectors=" #row_vectors ",block=" #block ",keys=" #keys}
 
 /* Decoding splits the keys until each compute unit has `groups`, so that is how splits are tuned:
  * their number must follow the length of each call. */
@@ -27,6 +30,9 @@
     {AK_OP_ATTENTION, "portable", AK_TUNING_DECODE, where, 0, \
      "decode_key_threads=" #key_threads ",decode_thread_keys=" #keys ",decode_staged_dims=" #dims \
      ",decode_groups_per_unit=" #groups}
+#define CPU_DECODE(keys, groups, more) \
+    {AK_OP_ATTENTION, "cpu", AK_TUNING_DECODE, SOFTWARE, 0, \
+     "decode_keys=" #keys ",decode_groups_per_unit=" #groups more}
 
 #define WMMA(waves, keys, more) \
     {AK_OP_ATTENTION, "wmma", AK_TUNING_PREFILL, GPU, 0, "waves=" #waves ",keys=" #keys more}
@@ -66,6 +72,12 @@ const ak_candidate_row ak_candidate_rows[] = {
     PORTABLE(SOFTWARE, 8, 8, 4, 4, 16),
     PORTABLE(SOFTWARE, 2, 16, 8, 2, 16),
 
+    CPU(256, 4, 4, 32),
+    CPU(256, 3, 4, 128),
+    CPU(256, 3, 8, 64),
+    CPU(0, 2, 4, 64),
+    CPU(0, 2, 8, 32),
+
     MATRIX_DECODE(GPU, 4, 64, 2),
     MATRIX_DECODE(GPU, 2, 32, 4),
     MATRIX_DECODE(GPU, 1, 16, 8),
@@ -88,6 +100,10 @@ const ak_candidate_row ak_candidate_rows[] = {
     PORTABLE_DECODE(GPU, 128, 1, 32, 4),
     PORTABLE_DECODE(SOFTWARE, 16, 2, 16, 2),
     PORTABLE_DECODE(SOFTWARE, 16, 2, 16, 8),
+
+    CPU_DECODE(16, 2, ""),
+    CPU_DECODE(64, 1, ""),
+    CPU_DECODE(32, 4, ",decode_lanes=8"),
 
     SOFTMAX(GPU, 128, 4),
     SOFTMAX(GPU, 256, 4),
