@@ -127,6 +127,11 @@ FUNCTION void multiply_keys(CONTEXT, uint first_key, uint index)
         uint key = first_key + index + b;
         rows[b] = key_address(PASS, self.tile, self.keys, VIEW_K, key);
         self.value_rows[index + b] = key_address(PASS, self.tile, self.keys, VIEW_V, key);
+        if (IS_DECODING != 0) { /* which reads each row once, and from memory */
+            prefetch_row(self.value_rows[index + b], VALUE_SIZE, V_DTYPE);
+            prefetch_row(key_address(PASS, self.tile, self.keys, VIEW_K, key + BLOCK), HEAD_SIZE,
+                         K_DTYPE);
+        }
         if (K_DTYPE == DTYPE_F32)
             continue;
         for (uint column = 0u; column < HEAD_SIZE; column += 8u)

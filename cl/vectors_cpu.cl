@@ -13,6 +13,7 @@
 /* For loops over arrays that must live in registers. UNROLL does nothing on a CPU. */
 #define IN_REGISTERS _Pragma("unroll")
 
+#define CACHE_LINE_BYTES 64u
 #define POINTER(type, address) ((__global type *)(uintptr_t)(address))
 
 /* 2 to a power of at most 0, as good as f32's rounding allows. It is exactly 1 at 0, and 0 from
@@ -32,6 +33,17 @@ FUNCTION floats vector_exp2(floats power)
     series = series * fraction + 0.693147182f;
     series = series * fraction + 1.0f;
     return series * JOIN(as_, floats)(JOIN(as_, uints)(rounded) << 23);
+}
+
+/* Asks for a row to be brought into the cache. PoCL ignores OpenCL's own prefetch(). */
+FUNCTION void prefetch_row(uint64_t row, uint size, uint dtype)
+{
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+    uint bytes = IS_QUANTISED(dtype) ? to_uint(block_address(0u, size, dtype))
+                                     : size * (dtype == DTYPE_F32 ? 4u : 2u);
+    for (uint offset = 0u; offset < bytes; offset += CACHE_LINE_BYTES)
+        __builtin_prefetch((const void *)(uintptr_t)(row + offset));
+#endif
 }
 
 FUNCTION float8 load_eight_quants(uint64_t row, uint column, uint dtype)
