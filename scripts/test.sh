@@ -9,7 +9,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast)
+    python windows clblast vectors)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -44,10 +44,20 @@ expect_lavapipes() {
         "fewer than $wanted versions of lavapipe ran"
 }
 
+# expect_opencl_variants REPORT DEVICE_PATTERN DRIVER. A CPU chooses `cpu` for itself, and must still
+# test the kernel that GPUs get.
+expect_opencl_variants() {
+    local variant forward='.status == "pass" and (.name | test("^(forward|features)/"))'
+    for variant in cpu portable; do
+        expect_report "$1" \
+            ".cases | any($forward and .variant == \"$variant\" and (.device | test(\"$2\")))" \
+            "$3 did not run the $variant variant"
+    done
+}
+
 expect_software_drivers() {
     expect_lavapipes "$1"
-    expect_report "$1" '.cases | any(.status == "pass" and (.device | test("^(pthread|cpu)")))' \
-        "PoCL did not run"
+    expect_opencl_variants "$1" '^(pthread|cpu)' PoCL
 }
 
 # ---- Quick stages ----
@@ -147,6 +157,17 @@ run_oclgrind() {
 stage_races() {
     build build attnkit_command
     run_oclgrind races
+    expect_opencl_variants races Oclgrind Oclgrind
+}
+
+# The cpu variant's tiles for NEON, AVX2 and AVX-512, whichever this machine has.
+stage_vectors() {
+    build build attnkit_command
+    local lanes
+    for lanes in 4 8 16; do
+        run_check build "vectors-$lanes" --device opencl --variant cpu \
+            --tunables "lanes=$lanes,decode_lanes=$lanes"
+    done
 }
 
 # What a machine without conda gets: the system's glslang, headers and drivers alone.

@@ -45,13 +45,15 @@ static ak_status check_device(const ak_device_facts *facts)
 static uint32_t private_bytes(const ak_attention_desc *desc, const uint32_t *at)
 {
     const uint32_t columns = desc->head_size + at[KEYS] + desc->value_head_size;
-    return 4 * (columns * at[LANES] * at[ROW_VECTORS] + at[BLOCK] * desc->head_size + 32 * at[KEYS]);
+    return 4 *
+           (columns * at[LANES] * at[ROW_VECTORS] + at[BLOCK] * desc->head_size + 32 * at[KEYS]);
 }
 
 /* Fills in the values that are not set. */
 static void choose_tiles(const ak_attention_design *design, bool decodes, uint32_t *at)
 {
-    const uint32_t width = ak_next_power_of_two(AK_MIN(design->base.target->facts.vector_lanes, MAX_LANES));
+    const uint32_t width =
+        ak_next_power_of_two(AK_MIN(design->base.target->facts.vector_lanes, MAX_LANES));
     at[LANES] = at[LANES] ? at[LANES] : AK_MAX(width, MIN_LANES);
     at[KEYS] = at[KEYS] ? at[KEYS] : (decodes ? 32 : 64);
     const bool chooses_block = !at[BLOCK];
@@ -92,7 +94,8 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     tiling->step_keys = at[KEYS];
     tiling->slice_count = 1;
     tiling->groups_per_unit = decodes ? ak_design_value(&design->base, GROUPS_PER_UNIT, 2) : 2;
-    tiling->step_iterations = 2 * at[KEYS] * (desc->head_size + desc->value_head_size + tiling->rows);
+    tiling->step_iterations =
+        2 * at[KEYS] * (desc->head_size + desc->value_head_size + tiling->rows);
     return AK_OK;
 }
 
