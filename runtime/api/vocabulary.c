@@ -5,6 +5,7 @@
 #include "api/plan.h"
 #include "api/tensor_table.h"
 
+/* NOLINTNEXTLINE(misc-redundant-expression): their being equal is the point */
 _Static_assert(IGNORED_TARGET == AK_IGNORED_TARGET, "the kernel has a copy of its own");
 
 static const char *const from_logits = "the plan is for logits: its hidden_size is 0";
