@@ -35,7 +35,7 @@ extern const case_suite linear_suite, cross_entropy_suite, sample_suite, trainin
 
 #define SLOW .flags = CASE_SLOW
 #define TIMED .flags = (CASE_SLOW | CASE_TIMED)
-#define ON_REQUEST(more_flags) .flags = CASE_SLOW | CASE_TIMED | CASE_ON_REQUEST | (more_flags)
+#define ON_REQUEST(more_flags) .flags = (CASE_SLOW | CASE_TIMED | CASE_ON_REQUEST | (more_flags))
 /* For a memory checker, which is slow and must see the true end of each input. */
 #define TINY(more_flags) .flags = CASE_SLOW | (more_flags), .placement.unguarded_inputs = true
 #define CAUSAL .options.causal = true
