@@ -59,7 +59,7 @@ static void narrow_dx(problem *subject)
 #define CAPPED .mask_dtype = AK_BOOL, SOFTCAP(3), .q = NORMAL(0, 3), SLOW
 #define ODD_F16 .value_head_size = 40, .mask_dtype = AK_F32, .flags = CASE_ALIBI | CASE_SLOW
 #define ODD_F32 .dtype = AK_F32, .value_head_size = 24, .mask_dtype = AK_F32, SOFTCAP(5)
-#define ON_GPUS(more_flags) .flags = CASE_SLOW | CASE_GPU_ONLY | (more_flags)
+#define ON_GPUS(more_flags) .flags = (CASE_SLOW | CASE_GPU_ONLY | (more_flags))
 #define LOWEST_F32 ALL(-0x1.fffffep127)
 #define NEEDLE(queries, keys) \
     BACKWARD("needles-" #queries "x" #keys, SHAPE(1, 2, 1, queries, keys, 64), HALF_NEEDLES(0.7)), \

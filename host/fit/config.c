@@ -220,7 +220,8 @@ static void read_window(config_reader *reader, fit_model *model)
 static bool read_model(const cJSON *root, fit_model *model)
 {
     const cJSON *text_model = member(root, "text_config");
-    config_reader reader = {root, cJSON_IsObject(text_model) ? text_model : root, false};
+    config_reader reader = {root, text_model && cJSON_IsObject(text_model) ? text_model : root,
+                            false};
     if (read_flag(&reader, "is_encoder_decoder", false)) {
         return FAIL("an encoder-decoder model is unsupported; describe one of its stacks with "
                     "--layers, --heads and the other options");
