@@ -13,24 +13,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Reads the results through an operation whose inputs are the real one's outputs. */
 static void expect_right_results(const char *path, const prepared_case *prepared)
 {
-    operation mirror = *prepared->subject.operation;
-    slot_spec slots[MAX_SLOTS];
-    for (int slot = 0; slot < mirror.slot_count; slot++) {
-        slots[slot] = mirror.slots[slot];
-        slots[slot].flags ^= SLOT_OUTPUT;
-    }
-    mirror.slots = slots;
-    problem results = {.operation = &mirror};
-    assert_true(safetensors_read(path, &results));
-    for (int slot = 0; slot < mirror.slot_count; slot++) {
+    const operation *kind = prepared->subject.operation;
+    tensor_set results;
+    assert_true(tensor_set_read(
+        &results, kind, &(tensor_sources){.operands = &path, .count = 1, .with_results = true}));
+    for (int slot = 0; slot < kind->slot_count; slot++) {
         array *stored = &results.tensors[slot];
         if (prepared->subject.options.layout == LAYOUT_BSHD && stored->rank == 4) {
             array_swap_axes(stored, 1, 2);
         }
-        if (slots[slot].flags & SLOT_OPAQUE) {
+        if (kind->slots[slot].flags & SLOT_OPAQUE) {
             assert_int_equal(stored->dtype, 0);
         } else if (problem_has_output(&prepared->subject, slot)) {
             assert_int_equal(stored->dtype, prepared->subject.tensors[slot].dtype);
@@ -41,7 +35,7 @@ static void expect_right_results(const char *path, const prepared_case *prepared
     comparison found = compare_outputs(&prepared->subject, &prepared->expected, results.tensors);
     assert_true(found.compared_count > 0);
     assert_int_equal(found.wrong_count, 0);
-    problem_free(&results);
+    tensor_set_free(&results);
 }
 
 static void compute_on(scratch *place, const prepared_case *prepared, const char *device,
@@ -69,7 +63,7 @@ static void compute_everywhere(scratch *place, const test_case *row, const char 
             inputs[slot] = prepared.subject.tensors[slot];
         }
     }
-    assert_true(problem_write_outputs(scratch_path(place, "in put"), &prepared.subject, inputs));
+    assert_true(problem_write_tensors(scratch_path(place, "in put"), &prepared.subject, inputs));
     compute_on(place, &prepared, "cpu", options);
 
     ak_context *context = NULL;
@@ -136,13 +130,16 @@ static void expect_refused(scratch *place, const problem *written, const char *w
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
         inputs[slot] = written->tensors[slot].data ? written->tensors[slot] : inputs[slot];
     }
-    assert_true(problem_write_outputs(scratch_path(place, "bad"), written, inputs));
-    problem read = {.operation = &attention_operation, .options = written->options};
-    assert_false(problem_read(scratch_path(place, "bad"), &read));
+    assert_true(problem_write_tensors(scratch_path(place, "bad"), written, inputs));
+    const char *path = scratch_path(place, "bad");
+    tensor_set read;
+    assert_true(tensor_set_read(&read, &attention_operation,
+                                &(tensor_sources){.operands = &path, .count = 1}));
+    assert_false(problem_assemble(&read, &(problem){.options = written->options}));
     if (!strstr(failure_message(), words)) {
         fail_msg("\"%s\" does not mention \"%s\"", failure_message(), words);
     }
-    problem_free(&read);
+    tensor_set_free(&read);
 }
 
 static void refuses_what_has_no_gradient(void **state)

@@ -27,7 +27,7 @@ typedef struct sample {
 } sample;
 
 /* Writes the sample's first `limit` bytes and reads them back. */
-static bool read_sample(scratch *place, const sample *file, size_t limit, problem *subject)
+static bool read_sample(scratch *place, const sample *file, size_t limit, tensor_set *subject)
 {
     char bytes[1024] = {0};
     uint64_t length = strlen(file->header);
@@ -39,8 +39,9 @@ static bool read_sample(scratch *place, const sample *file, size_t limit, proble
     size_t size = 8 + length + QKV_BYTES + file->tail_bytes;
     const char *path = scratch_path(place, "d\xc3\xa9j\xc3\xa0 vu.safetensors");
     assert_true(system_write_file(path, &(byte_span){bytes, size < limit ? size : limit}, 1));
-    *subject = (problem){.operation = &attention_operation, .options.layout = file->layout};
-    return problem_read(path, subject);
+    return tensor_set_read(subject, &attention_operation,
+                           &(tensor_sources){.operands = &path, .count = 1}) &&
+           problem_assemble(subject, &(problem){.options.layout = file->layout});
 }
 
 static void converts_what_the_library_takes_narrower_or_wider(void **state)
@@ -50,13 +51,13 @@ static void converts_what_the_library_takes_narrower_or_wider(void **state)
             "mask", "F64", "", 32, 40) "," ENTRY("sinks", "BF16", "1", 40, 42) "," QKV "}   ",
         .tail_bytes = 18,
         .tail = {2, 0x3fe0000000000000, 0xc0a0}};
-    problem subject;
+    tensor_set subject;
     assert_true(read_sample(*state, &file, SIZE_MAX, &subject));
     assert_true(array_get(&subject.tensors[ATTENTION_KV_LENS], 0) == 2);
     assert_true(array_get(&subject.tensors[ATTENTION_MASK], 0) == 0.5);
     assert_int_equal(subject.tensors[ATTENTION_SINKS].dtype, AK_F32);
     assert_true(array_get(&subject.tensors[ATTENTION_SINKS], 0) == -5);
-    problem_free(&subject);
+    tensor_set_free(&subject);
 }
 
 /* clang-format off */
@@ -68,8 +69,7 @@ static void converts_what_the_library_takes_narrower_or_wider(void **state)
 static const sample bad_files[] = {
     BAD("not a JSON object", QKV "}x{", NO_TAIL),
     BAD("belong to no tensor", QKV, TAIL(4, 0)),
-    BAD("named \"dout\"", QKV "," ENTRY("dout", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),
-    BAD("named \"out\"", QKV "," ENTRY("out", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),
+    BAD("named \"maks\"", QKV "," ENTRY("maks", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),
     BAD("listed twice", QKV "," ENTRY("q", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),
     BAD("overlap", QKV "," ENTRY("sinks", "F32", "1", 20, 24), NO_TAIL),
     BAD("k is missing", ENTRY("q", "F16", "1,1,6,2", 0, 24), NO_TAIL),
@@ -83,7 +83,7 @@ static const sample bad_files[] = {
     BAD("dtype is F8_E4M3", ENTRY("q", "F8_E4M3", "24", 0, 24), NO_TAIL),
     BAD("dtype is missing", "'q':7", NO_TAIL),
     BAD("must be 4-D", PACKED_QKV, NO_TAIL),
-    BAD("has the type i32", QKV "," ENTRY("mask", "I32", "2", 24, 32), TAIL(8, 0)),
+    BAD("only 0 and 1", QKV "," ENTRY("mask", "I32", "2", 24, 32), TAIL(8, 2)),
     BAD("does not broadcast", QKV "," ENTRY("mask", "BOOL", "3", 24, 27), TAIL(3, 0)),
     BAD("sinks has the shape (2)", QKV "," ENTRY("sinks", "F32", "2", 24, 32), TAIL(8, 0)),
     BAD("does not fit", QKV "," ENTRY("kv_lens", "I64", "1", 24, 32), TAIL(8, 0x100000001)),
@@ -99,11 +99,11 @@ static const sample bad_files[] = {
 static void names_the_file_and_the_cause(void **state)
 {
     for (const sample *file = bad_files; file < bad_files + COUNT_OF(bad_files); file++) {
-        problem subject;
+        tensor_set subject;
         assert_false(read_sample(*state, file, SIZE_MAX, &subject));
         expect_text(failure_message(), file->cause);
         expect_text(failure_message(), "vu.safetensors");
-        problem_free(&subject);
+        tensor_set_free(&subject);
     }
 }
 
@@ -112,12 +112,12 @@ static void refuses_every_truncation(void **state)
     static const sample file = {.header = "{" QKV "}"};
     size_t whole = 8 + strlen(file.header) + QKV_BYTES;
     for (size_t limit = 0; limit <= whole; limit++) {
-        problem subject;
+        tensor_set subject;
         assert_int_equal(read_sample(*state, &file, limit, &subject), limit == whole);
         if (limit < whole) {
             expect_text(failure_message(), limit < 8 ? "too few" : "truncated");
         }
-        problem_free(&subject);
+        tensor_set_free(&subject);
     }
 }
 

@@ -64,6 +64,9 @@ static exit_status check_selection(const invocation *call, const selection *chos
     if (line->list) {
         return list_cases(line, chosen);
     }
+    if (line->export_dir) {
+        return export_selection(line, chosen);
+    }
     shard tokens = {0};
     if (!training_open_shard(chosen, line->shard, line->seed, &tokens)) {
         shard_close(&tokens);

@@ -20,6 +20,7 @@ exit_status command_tune(const invocation *call);
 exit_status command_compare(const invocation *call);
 exit_status command_compute(const invocation *call);
 exit_status command_fit(const invocation *call);
+exit_status command_verify(const invocation *call);
 exit_status command_cache(const invocation *call);
 exit_status command_compile(const invocation *call);
 
@@ -41,6 +42,14 @@ typedef struct case_request {
 /* Call case_request_free in any event. */
 bool case_request_create(case_request *request, const command_line *line);
 void case_request_free(case_request *request);
+
+/* The operation that the first operand names, and its options. NULL when there is none, or when an
+ * option is not its own. */
+const operation *operation_request(const command_line *line, const char *command,
+                                   problem_options *options);
+
+/* What --export does. */
+exit_status export_selection(const command_line *line, const selection *chosen);
 
 /* What --list does. */
 exit_status list_cases(const command_line *line, const selection *chosen);

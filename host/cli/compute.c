@@ -101,7 +101,7 @@ static bool write_report(const invocation *call, const problem *subject, const c
 
 static bool deliver(const invocation *call, const problem *subject, const computation *done)
 {
-    if (!problem_write_outputs(call->line->out, subject, done->outputs)) {
+    if (!problem_write_tensors(call->line->out, subject, done->outputs)) {
         return false;
     }
     text out = {0};
@@ -112,39 +112,38 @@ static bool deliver(const invocation *call, const problem *subject, const comput
     return !call->line->json || write_report(call, subject, done);
 }
 
-static bool check_usage(const command_line *line, const operation *kind)
+static bool read_problem(const invocation *call, tensor_set *set, problem *subject)
 {
+    const command_line *line = call->line;
     if (line->operand_count < 2 || !line->out) {
         return FAIL("compute needs an operation, an input file and --out FILE");
-    }
-    if (!kind) {
-        return FAIL("there is no operation \"%s\"; see `attnkit compute --help`",
-                    line->operands[0]);
-    }
-    if (!command_line_suits(line, kind)) {
-        return false;
     }
     if (uses_reference(line) && (line->variant || line->require_gpu)) {
         return FAIL("--device cpu cannot go with %s",
                     line->variant ? "--variant" : "--require-gpu");
     }
-    const char *input = line->operands[1];
-    bool clobbers =
-        system_same_file(input, line->out) || (line->json && system_same_file(input, line->json));
-    return !clobbers || FAIL("the results would replace the input %s", input);
+    const operation *kind = operation_request(line, "compute", &subject->options);
+    tensor_sources sources = {.operands = line->operands + 1,
+                              .count = line->operand_count - 1,
+                              .destinations = {line->out, line->json}};
+    if (!kind || !tensor_set_read(set, kind, &sources) || !problem_assemble(set, subject)) {
+        return false;
+    }
+    text notes = {0};
+    problem_add_notes(set, subject, &notes);
+    text_print(&notes, call->prose);
+    return true;
 }
 
 exit_status command_compute(const invocation *call)
 {
-    const command_line *line = call->line;
-    problem subject = {.operation = line->operand_count ? operation_named(line->operands[0]) : NULL,
-                       .options = line->problem,
-                       .placement = {.unguarded_inputs = true}};
+    tensor_set set = {0};
+    problem subject = {.placement = {.unguarded_inputs = true}};
     computation done = {0};
     ak_status status = AK_ERROR_INVALID;
-    if (check_usage(line, subject.operation) && problem_read(line->operands[1], &subject)) {
-        status = uses_reference(line) ? compute_on_host(&subject, &done)
-                                      : compute_on_device(call, &subject, &done);
+    if (read_problem(call, &set, &subject)) {
+        status = uses_reference(call->line) ? compute_on_host(&subject, &done)
+                                            : compute_on_device(call, &subject, &done);
     }
     if (status == AK_OK && !deliver(call, &subject, &done)) {
         status = AK_ERROR_IO;
@@ -152,6 +151,6 @@ exit_status command_compute(const invocation *call)
     outputs_free(done.outputs);
     text_free(&done.device);
     text_free(&done.variant);
-    problem_free(&subject);
+    tensor_set_free(&set);
     return status == AK_OK ? EXIT_PASSED : complain(exit_status_of(status));
 }

@@ -24,7 +24,7 @@ static const command commands[] = {
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
      GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
-         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML,
+         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
     {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
      "Time the kernels against plain attention and the device's limits"},
@@ -35,10 +35,17 @@ static const command commands[] = {
     {"fit", "", 0, GROUP_DEVICE | GROUP_VARIANT | GROUP_FIT | GROUP_JSON, command_fit,
      "Find whether a training microbatch fits without activation checkpointing"},
     {"compute",
-     " attention|softmax|log-softmax|linear-attention|cross-entropy|sample IN.safetensors --out "
+     " attention|softmax|log-softmax|linear-attention|cross-entropy|sample FILE... --out "
      "OUT.safetensors",
-     2, GROUP_DEVICE | GROUP_VARIANT | GROUPS_OF_OPERATIONS | GROUP_OUT | GROUP_JSON,
+     MAX_OPERANDS,
+     GROUP_FILES | GROUP_DEVICE | GROUP_VARIANT | GROUPS_OF_OPERATIONS | GROUP_OUT | GROUP_JSON,
      command_compute, "Run one operation on your tensors; --device cpu is the reference"},
+    {"verify",
+     " attention|softmax|log-softmax|linear-attention|cross-entropy FILE|FOLDER|NAME=FILE...",
+     MAX_OPERANDS,
+     GROUP_FILES | GROUP_ATTENTION | GROUP_SCALE | GROUP_SHIFT | GROUP_VERIFY | GROUP_JSON,
+     command_verify,
+     "Judge your own outputs and gradients, and name the likely cause of a mismatch"},
     {"compile", " --profile NAME --out DIR", 0,
      GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE,
      command_compile, "Write the sources and launches for a device that is not here"},

@@ -50,6 +50,8 @@ static const option options[] = {
     {"--kv-len", "N", GROUP_SHAPE, true, parse_count, FIELD(kv_len), "keys (default S)"},
     {"--layout", "L", GROUP_ATTENTION, true, parse_layout, FIELD(problem.layout),
      "bhsd (default), bshd, or thd for packed sequences"},
+    {"--out-layout", "L", GROUP_FILES, true, parse_out_layout, FIELD(problem.out_layout),
+     "bhsd or bshd, where out and dout differ from --layout"},
     {"--causal", NULL, GROUP_ATTENTION | GROUP_FIT, true, parse_flag, FIELD(problem.causal),
      "a query sees no key after its position"},
     {"--offset", "N", GROUP_ATTENTION, true, parse_offset, FIELD(problem.offset),
@@ -71,6 +73,12 @@ static const option options[] = {
     {"--temperature", "T", GROUP_SAMPLE, true, parse_real, FIELD(problem.temperature),
      "sample: divides the logits; 0 takes the maximum (default 1)"},
     {"--seed", "N", GROUP_SAMPLE, true, parse_seed, FIELD(problem.seed), "sample: of the generator (default 0)"},
+    {"--dtype", "T", GROUP_VERIFY, true, parse_dtype, FIELD(problem.working_type),
+     "the type that your kernel worked in, if the files hold another"},
+    {"--rounded-scores", NULL, GROUP_VERIFY, true, parse_flag, FIELD(problem.rounded_scores),
+     "allow for scores kept in 16 bits, as in unfused attention"},
+    {"--export", "DIR", GROUP_EXPORT, false, parse_string, FIELD(export_dir),
+     "run nothing: write the cases with their options and answers"},
     {"--out", "FILE", GROUP_OUT, false, parse_string, FIELD(out), "where the results go"},
     {"--bidirectional", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.model.bidirectional), "the opposite of --causal"},
     {"--config", "FILE", GROUP_FIT, false, parse_string, FIELD(fit.model.config),
@@ -204,6 +212,16 @@ const char *command_line_find(const command_line *line, unsigned groups)
         }
     }
     return NULL;
+}
+
+bool command_line_has(const command_line *line, const char *name)
+{
+    for (size_t index = 0; index < COUNT_OF(options); index++) {
+        if ((line->given >> index & 1) && strcmp(options[index].name, name) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 void add_options_help(text *out, unsigned groups)

@@ -20,6 +20,9 @@ enum {
     GROUP_CHUNK = 1 << 25,
     GROUP_SAMPLE = 1 << 26,
     GROUP_SHARD = 1 << 27,
+    GROUP_EXPORT = 1 << 11,
+    GROUP_FILES = 1 << 12,
+    GROUP_VERIFY = 1 << 13,
     GROUP_DEVICE = 1 << 1,
     GROUP_VARIANT = 1 << 2,
     GROUP_CASES = 1 << 3,
@@ -35,7 +38,7 @@ enum {
     (GROUP_ATTENTION | GROUP_SCALE | GROUP_SHIFT | GROUP_CHUNK | GROUP_SAMPLE)
 
 enum {
-    MAX_OPERANDS = 8
+    MAX_OPERANDS = 32
 };
 
 /* Zero is the default throughout. The strings point into argv. */
@@ -56,7 +59,7 @@ typedef struct command_line {
     unsigned skips; /* SKIP_* */
     double min_speedup, max_slowdown, budget_seconds;
     uint64_t seed;
-    const char *profile, *out_dir;
+    const char *profile, *out_dir, *export_dir;
     int64_t shape[4];
     ak_dtype dtype;
     optional_integer kv_heads, kv_len;
@@ -75,6 +78,8 @@ const char *command_line_find(const command_line *line, unsigned groups);
 
 /* Refuses an option that belongs to another operation. */
 bool command_line_suits(const command_line *line, const operation *kind);
+
+bool command_line_has(const command_line *line, const char *name);
 
 void add_options_help(text *out, unsigned groups);
 

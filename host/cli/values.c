@@ -1,6 +1,7 @@
 #include "cli/values.h"
 
 #include "bench/bench.h"
+#include "operation/arguments.h"
 #include "operation/problem.h"
 #include "support/text.h"
 
@@ -169,13 +170,19 @@ bool parse_dtype(const char *value, void *field)
     return (dtype && element_is_floating(dtype)) || FAIL("f32, f16 or bf16");
 }
 
+bool parse_out_layout(const char *value, void *field)
+{
+    axis_layout layout = LAYOUT_THD;
+    (void)parse_layout(value, &layout);
+    *(optional_integer *)field = (optional_integer){true, (int32_t)layout};
+    return layout != LAYOUT_THD || FAIL("bhsd or bshd");
+}
+
 bool parse_layout(const char *value, void *field)
 {
-    static const char *const names[] = {
-        [LAYOUT_BHSD] = "bhsd", [LAYOUT_BSHD] = "bshd", [LAYOUT_THD] = "thd"};
-    for (size_t index = 0; index < COUNT_OF(names); index++) {
-        if (strcmp(value, names[index]) == 0) {
-            *(axis_layout *)field = (axis_layout)index;
+    for (axis_layout layout = LAYOUT_BHSD; layout <= LAYOUT_THD; layout++) {
+        if (strcmp(value, layout_name(layout)) == 0) {
+            *(axis_layout *)field = layout;
             return true;
         }
     }

@@ -12,27 +12,27 @@
 
 enum {
     LENGTH_BYTES = 8,
-    MAX_HEADER_BYTES = 4 << 20,
-    NARROWING_CHUNK = 4096
+    MAX_HEADER_BYTES = 4 << 20
 };
 
 typedef struct stored_type {
     const char *name;
-    ak_dtype dtype;
+    ak_dtype dtype; /* that is written as this, or 0 */
+    char kind;      /* as in an npy_header */
     int bytes;
 } stored_type;
 
-/* The first row of a dtype is the one that is written. */
 static const stored_type stored_types[] = {
-    {"F32", AK_F32, 4},   {"F16", AK_F16, 2}, {"BF16", AK_BF16, 2}, {"I32", AK_I32, 4},
-    {"BOOL", AK_BOOL, 1}, {"I64", AK_I32, 8}, {"F64", AK_F32, 8},
+    {"F32", AK_F32, 'f', 4}, {"F16", AK_F16, 'f', 2},   {"BF16", AK_BF16, 'V', 2},
+    {"I32", AK_I32, 'i', 4}, {"BOOL", AK_BOOL, 'b', 1}, {"F64", 0, 'f', 8},
+    {"I64", 0, 'i', 8},      {"I16", 0, 'i', 2},        {"I8", 0, 'i', 1},
+    {"U64", 0, 'u', 8},      {"U32", 0, 'u', 4},        {"U16", 0, 'u', 2},
+    {"U8", 0, 'u', 1},
 };
 
 typedef struct reader {
     FILE *file;
     uint64_t data_start, data_bytes;
-    uint64_t claimed_bytes; /* by the tensors so far */
-    uint64_t starts[MAX_SLOTS], ends[MAX_SLOTS];
 } reader;
 
 static cJSON *parse_header(const char *bytes, size_t length)
@@ -105,43 +105,13 @@ static const stored_type *read_type(const cJSON *entry)
             return &stored_types[index];
         }
     }
-    failure_set("its dtype is %.40s, not F64, F32, F16, BF16, I64, I32 or BOOL",
+    failure_set("its dtype is %.40s, not F64, F32, F16, BF16, an integer or BOOL",
                 name ? name : "missing");
     return NULL;
 }
 
-static bool narrow(const uint8_t *wide, int64_t offset, array *tensor)
-{
-    int64_t integer = 0;
-    double real = 0;
-    memcpy(&integer, wide, sizeof integer);
-    memcpy(&real, wide, sizeof real);
-    if (tensor->dtype == AK_I32 && (integer < INT32_MIN || integer > INT32_MAX)) {
-        return FAIL("it holds %" PRId64 ", which does not fit in 32 bits", integer);
-    }
-    if (tensor->dtype == AK_F32 && isfinite(real) && isinf((float)real)) {
-        return FAIL("it holds %g, which does not fit in f32", real);
-    }
-    array_set(tensor, offset, tensor->dtype == AK_I32 ? (double)integer : real);
-    return true;
-}
-
-static bool read_narrowing(FILE *file, uint64_t start, array *tensor)
-{
-    uint8_t wide[NARROWING_CHUNK][sizeof(int64_t)];
-    size_t count = tensor->size_bytes / sizeof(int32_t);
-    for (size_t index = 0; index < count; index++) {
-        size_t ahead = count - index < NARROWING_CHUNK ? count - index : NARROWING_CHUNK;
-        if ((index % NARROWING_CHUNK == 0 &&
-             !system_read_at(file, start + index * sizeof *wide, wide, ahead * sizeof *wide)) ||
-            !narrow(wide[index % NARROWING_CHUNK], (int64_t)index, tensor)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool claim_bytes(reader *from, int slot, const cJSON *entry, uint64_t needed_bytes)
+static bool claim_bytes(const reader *from, const cJSON *entry, uint64_t needed_bytes,
+                        stored_tensor *stored)
 {
     int64_t span[2] = {0};
     if (read_counts(entry, "data_offsets", 2, span) != 2 || span[1] < span[0]) {
@@ -158,67 +128,75 @@ static bool claim_bytes(reader *from, int slot, const cJSON *entry, uint64_t nee
                     ", so the file is truncated",
                     end, from->data_bytes);
     }
-    for (int other = 0; other < MAX_SLOTS && start < end; other++) {
-        if (start < from->ends[other] && from->starts[other] < end) {
-            return FAIL("its bytes overlap another tensor's");
-        }
-    }
-    from->starts[slot] = start;
-    from->ends[slot] = end;
-    from->claimed_bytes += needed_bytes;
+    stored->start_bytes = from->data_start + start;
+    stored->packed_bytes = needed_bytes;
+    stored->unpacked_bytes = needed_bytes;
     return true;
 }
 
-static bool read_tensor(reader *from, int slot, const cJSON *entry, array *tensor)
+static bool describe_tensor(const reader *from, const cJSON *entry, stored_tensor *stored)
 {
-    if (tensor->dtype) {
-        return FAIL("it is listed twice");
-    }
-    int64_t sizes[AK_MAX_RANK] = {1};
+    npy_header *format = &stored->format;
     const stored_type *type = read_type(entry);
-    int rank = type ? read_counts(entry, "shape", AK_MAX_RANK, sizes) : -1;
-    if (rank < 0 || !array_define(tensor, type->dtype, rank ? rank : 1, sizes, 0)) {
+    format->rank = type ? read_counts(entry, "shape", NPY_MAX_RANK, format->sizes) : -1;
+    if (format->rank < 0) {
         return false;
     }
-    uint64_t widening = (uint64_t)(type->bytes / element_bytes(type->dtype, 1));
-    if (!claim_bytes(from, slot, entry, tensor->size_bytes * widening) || !array_allocate(tensor)) {
-        return false;
+    format->type_name = type->name;
+    format->kind = type->kind;
+    format->element_bytes = type->bytes;
+    double count = 1;
+    for (int axis = 0; axis < format->rank; axis++) {
+        count = fmin(count * (double)format->sizes[axis], 0x1p53);
     }
-    uint64_t start = from->data_start + from->starts[slot];
-    return widening > 1 ? read_narrowing(from->file, start, tensor)
-                        : system_read_at(from->file, start, tensor->data, tensor->size_bytes);
+    if (count == 0x1p53) {
+        return FAIL("its shape is too large for any file");
+    }
+    format->element_count = (uint64_t)count;
+    return claim_bytes(from, entry, format->element_count * (uint64_t)type->bytes, stored);
 }
 
-static bool read_tensors(reader *from, const cJSON *header, problem *subject)
+static int compare_places(const void *first, const void *second)
 {
-    for (const cJSON *entry = header->child; entry; entry = entry->next) {
-        if (strcmp(entry->string, "__metadata__") == 0) {
-            continue;
-        }
-        int slot = operation_find_input(subject->operation, entry->string);
-        if (slot < 0) {
-            return false;
-        }
-        if (!read_tensor(from, slot, entry, &subject->tensors[slot])) {
-            return FAIL("tensor %s: %s", entry->string, failure_message());
-        }
-    }
-    return from->claimed_bytes == from->data_bytes ||
-           FAIL("%" PRIu64 " of its bytes belong to no tensor",
-                from->data_bytes - from->claimed_bytes);
+    const stored_tensor *one = first;
+    const stored_tensor *other = second;
+    int order = (one->start_bytes > other->start_bytes) - (one->start_bytes < other->start_bytes);
+    return order ? order : strcmp(text_string(&one->name), text_string(&other->name));
 }
 
-bool safetensors_read(const char *path, problem *subject)
+static bool check_coverage(const reader *from, stored_tensor *tensors, size_t count)
 {
-    uint64_t file_bytes = 0;
-    reader from = {.file = system_open_file(path, &file_bytes)};
-    cJSON *header = from.file ? read_header(&from, file_bytes) : NULL;
-    bool complete = header && read_tensors(&from, header, subject);
+    uint64_t end = 0;
+    uint64_t claimed_bytes = 0;
+    qsort(tensors, count, sizeof *tensors, compare_places);
+    for (const stored_tensor *one = tensors; one < tensors + count; one++) {
+        if (one->packed_bytes && one->start_bytes < end) {
+            return FAIL("tensor %.80s: its bytes overlap another tensor's",
+                        text_string(&one->name));
+        }
+        end = one->packed_bytes ? one->start_bytes + one->packed_bytes : end;
+        claimed_bytes += one->packed_bytes;
+    }
+    return claimed_bytes == from->data_bytes ||
+           FAIL("%" PRIu64 " of its bytes belong to no tensor", from->data_bytes - claimed_bytes);
+}
+
+bool safetensors_list(FILE *file, uint64_t file_bytes, const char *path, stored_list *list)
+{
+    reader from = {.file = file};
+    size_t first = list->count;
+    cJSON *header = read_header(&from, file_bytes);
+    bool listed = header != NULL;
+    for (const cJSON *entry = header ? header->child : NULL; listed && entry; entry = entry->next) {
+        listed =
+            strcmp(entry->string, "__metadata__") == 0 ||
+            describe_tensor(&from, entry,
+                            stored_list_add(list, path, entry->string, strlen(entry->string))) ||
+            FAIL("tensor %.80s: %s", entry->string, failure_message());
+    }
     cJSON_Delete(header);
-    if (from.file) {
-        (void)fclose(from.file);
-    }
-    return complete || FAIL("%s: %s", path, failure_message());
+    return listed && (list->count == first ||
+                      check_coverage(&from, list->items + first, list->count - first));
 }
 
 static void add_entry(text *header, const char *name, const array *tensor, size_t start)

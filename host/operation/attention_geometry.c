@@ -77,6 +77,10 @@ key_range attention_visible_keys(const problem *subject, const sequence *within,
     const problem_options *options = &subject->options;
     int64_t position = query + within->offset;
     key_range keys = {.end = within->kv_len};
+    int64_t tile = options->lost_tile.keys;
+    if (tile > 0) {
+        keys.end = (keys.end - (options->lost_tile.only_partial ? 0 : 1)) / tile * tile;
+    }
     if (options->causal) {
         keys.end = clamp(position + 1, 0, keys.end);
     }

@@ -24,9 +24,22 @@ typedef struct optional_real {
     float value;
 } optional_real;
 
+/* A fault that `verify` imitates: a loop over tiles of keys that stops one short. */
+typedef struct lost_tile {
+    int32_t keys;
+    bool only_partial;
+} lost_tile;
+
 /* Zero is the default throughout. */
 typedef struct problem_options {
     axis_layout layout;
+    bool layout_given;           /* by the user, rather than assumed */
+    optional_integer out_layout; /* an axis_layout, of out and dout in a file */
+    /* These are for judging somebody else's kernel: see "Limits" in docs/verify.md. */
+    bool foreign, rounded_scores;
+    ak_dtype working_type;
+    lost_tile lost_tile;
+
     bool causal;
     bool without_lse;
     bool any_q_len;     /* plan for every query length, as an engine does, instead of exactly */
@@ -60,6 +73,7 @@ typedef struct problem {
     problem_options options;
     placement placement;
     array tensors[MAX_SLOTS]; /* by slot; outputs are defined but have no storage */
+    int implied_axes;         /* leading axes of size 1 that the files leave out */
 } problem;
 
 enum {

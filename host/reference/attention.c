@@ -14,6 +14,9 @@ enum {
     LANES = 4 /* vectors are zero-padded to this, so that the inner loops vectorise */
 };
 
+/* Other kernels may also sum the rounded weights, or keep the parts of a split row in 16 bits. */
+static const double foreign_narrowings = 2;
+
 typedef struct row_name {
     int64_t sequence, head, query;
 } row_name;
@@ -90,8 +93,7 @@ static score score_key(const band *work, const band_row *row, int64_t key, const
     result.value *= job->scale;
     result.error *= fabs(job->scale) * job->dot_error;
     score_place place = {&work->within, row->name.head, row->name.query, key};
-    return attention_bias_score(job->subject, &place,
-                                attention_cap_score(result, job->subject->options.softcap));
+    return attention_bias_score(job->subject, &place, attention_cap_score(job->subject, result));
 }
 
 static void load_key_row(const band *work, int slot, int64_t key, double *values)
@@ -130,6 +132,10 @@ static void summarise(const attention_job *job, band_row *row, int64_t index)
     expected_rows *lse = &job->expected->outputs[ATTENTION_LSE];
     if (lse->values) {
         score total = {.error = log1p(statistics.sum_error) + logarithm_error(&statistics)};
+        if (job->subject->options.foreign) {
+            /* Its weights may be rounded before they are summed, or come from a coarse exp. */
+            total.error += narrowing_error(job->subject->tensors[ATTENTION_Q].dtype);
+        }
         total = score_add(total, statistics.maximum + log(statistics.sum));
         lse->values[index] = total.value;
         lse->limits[index] = output_limit(AK_F32, total.value, total.error);
@@ -281,7 +287,9 @@ bool reference_attention(const problem *subject, const reference_params *params,
         .exact_scores = params->exact_scores,
         .scale = attention_scale(subject),
         .dot_error = product_sum_error(array_width(q)) + conversion_error(subject, ATTENTION_K),
-        .weight_error = narrowing_error(q->dtype) + conversion_error(subject, ATTENTION_V),
+        .weight_error =
+            narrowing_error(q->dtype) * (subject->options.foreign ? foreign_narrowings : 1) +
+            conversion_error(subject, ATTENTION_V),
         .weight_floor = narrowing_floor(q->dtype),
         .rows = allocate((size_t)total_rows, sizeof *job.rows),
         .band_starts = allocate((size_t)total_rows + 1, sizeof *job.band_starts),

@@ -6,6 +6,9 @@
 static const double dot_extra_roundings = 8;
 static const double tanh_absolute_error = 0x1p-20;
 
+/* Relative. FlashAttention uses NVIDIA's tanh instruction, which has about 11 bits. */
+static const double hardware_tanh_error = 0x1p-10;
+
 double attention_scale(const problem *subject)
 {
     optional_real scale = subject->options.scale;
@@ -22,12 +25,22 @@ double narrowing_floor(ak_dtype dtype)
     return dtype == AK_F16 ? 0x1p-24 : 0x1p-126;
 }
 
-score attention_cap_score(score scaled, double cap)
+score attention_cap_score(const problem *subject, score scaled)
 {
+    double cap = subject->options.softcap;
     if (cap > 0) {
-        return (score){cap * tanh(scaled.value / cap), scaled.error + cap * tanh_absolute_error};
+        bool hasty = subject->options.foreign && subject->tensors[ATTENTION_Q].dtype != AK_F32;
+        double value = cap * tanh(scaled.value / cap);
+        return (score){value, scaled.error + cap * tanh_absolute_error +
+                                  (hasty ? fabs(value) * hardware_tanh_error : 0)};
     }
     return scaled;
+}
+
+double attention_storing_error(const problem *subject)
+{
+    return subject->options.rounded_scores ? narrowing_error(subject->tensors[ATTENTION_Q].dtype)
+                                           : 0;
 }
 
 score attention_bias_score(const problem *subject, const score_place *place, score capped)
@@ -42,6 +55,11 @@ score attention_bias_score(const problem *subject, const score_place *place, sco
     if (mask->dtype) {
         int64_t indices[] = {place->within->index, place->head, place->query, place->key};
         result = score_add(result, mask_term(mask, array_offset(mask, 4, indices)));
+    }
+    if (subject->options.rounded_scores && isfinite(result.value)) {
+        /* After the product, after the scale, and after the mask. */
+        result.error +=
+            attention_storing_error(subject) * (2 * fabs(capped.value) + fabs(result.value));
     }
     return result;
 }

@@ -16,8 +16,11 @@ double product_sum_error(int64_t size);
 /* Narrowed to `dtype`, a value may change by this much however small it is. */
 double narrowing_floor(ak_dtype dtype);
 
-/* `cap` is 0 when there is none. */
-score attention_cap_score(score scaled, double cap);
+/* Applies the softcap, if there is one. */
+score attention_cap_score(const problem *subject, score scaled);
+
+/* The relative error of a score or of dO.v in a kernel that stores them in Q's type; else 0. */
+double attention_storing_error(const problem *subject);
 
 typedef struct score_place {
     const sequence *within;

@@ -8,6 +8,10 @@
 /* Of the few operations that make dS, or that scale a finished sum. */
 static const double product_error = 4 * F32_ROUNDING;
 
+/* Other kernels may make dS from a rounded P, round it, and round each head's share of dK and dV.
+ */
+static const double foreign_narrowings = 3;
+
 double *band_columns(const decoded_rows *source, const row_band *band)
 {
     double *columns = allocate((size_t)source->width * BAND, sizeof *columns);
@@ -44,7 +48,7 @@ score pair_score(const gradient_job *job, const pair *one, score *slope)
     double magnitude = job->q.norms[one->query_number] * job->k.norms[one->key_number];
     score result = {one->qk * job->scale,
                     magnitude * fabs(job->scale) * product_sum_error(job->q.width)};
-    result = attention_cap_score(result, cap);
+    result = attention_cap_score(job->subject, result);
     *slope = (score){.value = 1};
     if (cap > 0) {
         score ratio = {fabs(result.value) / cap, result.error / cap};
@@ -59,6 +63,11 @@ score pair_score(const gradient_job *job, const pair *one, score *slope)
 /* `reach` bounds the magnitude of the f32 value. */
 static double narrowed_error(const gradient_job *job, double reach, double summing_error)
 {
+    if (job->subject->options.foreign) {
+        /* They may also scale dS before it is rounded, so that more of it vanishes. */
+        double floor = job->narrowing_floor / fmin(fabs(job->scale), 1);
+        return reach * (foreign_narrowings * job->narrowing + summing_error) + fmin(reach, floor);
+    }
     return reach * (job->narrowing + summing_error) + fmin(reach, job->narrowing_floor);
 }
 
@@ -72,9 +81,18 @@ pair_terms pair_gradient(const gradient_job *job, const pair *one, int64_t term_
     }
     score p = probability_of(input, &query->statistics);
     p.error += FLT_MIN;
+    if (job->subject->options.foreign) {
+        /* They make P from an LSE in f32. */
+        const row_statistics *row = &query->statistics;
+        p.error += p.value * fmin(score_add((score){.error = logarithm_error(row)},
+                                            row->maximum + log(row->sum))
+                                      .error,
+                                  1);
+    }
     double summing_error = (double)term_count * F32_ROUNDING + product_error;
     double dp_error = job->dout.norms[one->query_number] * job->v.norms[one->key_number] *
-                      product_sum_error(job->v.width);
+                          product_sum_error(job->v.width) +
+                      fabs(one->dp) * attention_storing_error(job->subject);
     double difference = one->dp - query->delta.value;
     double span = fabs(difference) + query->delta.error;
     double factor = p.value * slope.value;
@@ -114,10 +132,15 @@ void row_sum_store(const gradient_job *job, const row_sum *sum, double scale, in
                    int64_t index)
 {
     expected_rows *rows = &job->expected->outputs[slot];
+    /* In other kernels each head's share of dK and dV may be rounded, even when subnormal. */
+    int64_t shares = job->subject->options.foreign && slot != ATTENTION_DQ
+                         ? job->sizes.head_count / job->sizes.kv_head_count
+                         : 0;
     for (int64_t column = 0; column < rows->width; column++) {
         double value = scale * sum->values[column];
         rows->values[index * rows->width + column] = value;
         rows->limits[index * rows->width + column] = output_limit(
-            job->subject->tensors[slot].dtype, value, fabs(scale) * sum->errors[column]);
+            job->subject->tensors[slot].dtype, value,
+            fabs(scale) * sum->errors[column] + (double)shares * job->narrowing_floor / 2);
     }
 }

@@ -80,6 +80,10 @@ static void compute_rows(void *user, size_t task)
         for (int64_t column = 0; column < width; column++) {
             score result = logarithmic ? log_probability(scores[column], &statistics)
                                        : probability_of(scores[column], &statistics);
+            if (logarithmic && job->subject->options.foreign && statistics.sum > 0) {
+                /* PyTorch on a CPU keeps the sum and its logarithm in the output's type. */
+                result.error += narrowing_error(out->dtype) * (1 + log(statistics.sum));
+            }
             values[column] = result.value;
             job->out->limits[row * width + column] =
                 output_limit(out->dtype, result.value, result.error);

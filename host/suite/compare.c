@@ -19,13 +19,23 @@ typedef struct element_verdict {
     double actual, expected, limit;
 } element_verdict;
 
-/* Returns the difference. Equal infinities agree; NaN agrees with nothing. */
+static double difference_of(double actual, double expected)
+{
+    double difference = actual == expected ? 0 : fabs(actual - expected);
+    return isnan(difference) ? INFINITY : difference;
+}
+
+double limit_fraction(double actual, double expected, double limit)
+{
+    double difference = difference_of(actual, expected);
+    double fraction = difference == 0 ? 0 : difference / limit;
+    return isnan(fraction) ? INFINITY : fraction;
+}
+
+/* Returns the difference. */
 static double judge(comparison *result, const array *output, const element_verdict *one)
 {
-    double difference = one->actual == one->expected ? 0 : fabs(one->actual - one->expected);
-    difference = isnan(difference) ? INFINITY : difference;
-    double fraction = difference == 0 ? 0 : difference / one->limit;
-    fraction = isnan(fraction) ? INFINITY : fraction;
+    double fraction = limit_fraction(one->actual, one->expected, one->limit);
     result->compared_count++;
     result->wrong_count += fraction > 1;
     if (fraction > result->worst_fraction || result->compared_count == 1) {
@@ -36,7 +46,7 @@ static double judge(comparison *result, const array *output, const element_verdi
         result->limit = one->limit;
         array_locate(output, one->offset, result->indices);
     }
-    return difference;
+    return difference_of(one->actual, one->expected);
 }
 
 static double compare_rows(comparison *result, int slot, const expected_rows *rows,

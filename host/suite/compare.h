@@ -15,6 +15,9 @@ typedef struct comparison {
     double actual, expected, limit;
 } comparison;
 
+/* An error over its limit. Equal infinities agree; NaN agrees with nothing. */
+double limit_fraction(double actual, double expected, double limit);
+
 /* `outputs` go by slot. Where rows were sampled, the others must at least hold no NaN. */
 comparison compare_outputs(const problem *subject, const expectation *expected,
                            const array *outputs);

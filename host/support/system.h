@@ -43,6 +43,10 @@ void system_remove_directory(const char *path);
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);
 
+/* Calls `visit` with the name of each entry. False when `path` is not a readable directory. */
+bool system_list_directory(const char *path, void (*visit)(void *user, const char *name),
+                           void *user);
+
 /* Creates a directory and its parents, unless they exist. */
 bool system_make_directories(const char *path);
 

@@ -6,6 +6,7 @@
 
 #include "support/text.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -204,6 +205,20 @@ bool system_can_write(const char *path)
     }
     text_free(&name);
     return possible;
+}
+
+bool system_list_directory(const char *path, void (*visit)(void *user, const char *name),
+                           void *user)
+{
+    DIR *directory = opendir(path);
+    if (!directory) {
+        return false;
+    }
+    for (struct dirent *entry = readdir(directory); entry; entry = readdir(directory)) {
+        visit(user, entry->d_name);
+    }
+    (void)closedir(directory);
+    return true;
 }
 
 bool system_make_directories(const char *path)

@@ -186,6 +186,24 @@ bool system_can_write(const char *path)
     return possible;
 }
 
+bool system_list_directory(const char *path, void (*visit)(void *user, const char *name),
+                           void *user)
+{
+    text pattern = {0};
+    text_add(&pattern, "%s/*", path);
+    WIN32_FIND_DATAA entry;
+    HANDLE search = FindFirstFileA(pattern.bytes, &entry);
+    text_free(&pattern);
+    if (search == INVALID_HANDLE_VALUE) {
+        return false;
+    }
+    do {
+        visit(user, entry.cFileName);
+    } while (FindNextFileA(search, &entry));
+    (void)FindClose(search);
+    return true;
+}
+
 bool system_make_directories(const char *path)
 {
     /* A drive or a share at the start cannot be made, so only the end result counts. */

@@ -162,6 +162,25 @@ bool array_is_finite(const array *source)
     return finite;
 }
 
+bool array_copy_as(const array *source, const array *model, array *copy)
+{
+    *copy = *model;
+    copy->data = NULL;
+    if (!array_allocate(copy)) {
+        return false;
+    }
+    int last = source->rank > 0 ? source->rank - 1 : 0;
+    for (int64_t row = 0; row < array_row_count(source); row++) {
+        int64_t from = array_row_offset(source, row);
+        int64_t to = array_row_offset(copy, row);
+        for (int64_t column = 0; column < array_width(source); column++) {
+            array_set(copy, to + column * copy->strides[last],
+                      array_get(source, from + column * source->strides[last]));
+        }
+    }
+    return true;
+}
+
 bool array_convert(array *target, ak_dtype dtype)
 {
     array converted;

@@ -52,6 +52,10 @@ void array_set(array *target, int64_t offset, double value);
 /* Whether no element is NaN or infinite. */
 bool array_is_finite(const array *source);
 
+/* Makes `copy` hold the elements of `source`, with the type and the strides of `model`, whose shape
+ * is the same. Neither is quantised. */
+bool array_copy_as(const array *source, const array *model, array *copy);
+
 /* Changes the type of a dense array that is not quantised. */
 bool array_convert(array *target, ak_dtype dtype);
 

@@ -269,3 +269,11 @@ bool elements_are_finite(ak_dtype dtype, const uint8_t *bytes, size_t size_bytes
     }
     return finite;
 }
+
+double element_round(ak_dtype dtype, double value)
+{
+    uint8_t bytes[sizeof(float)];
+    element_type_of(dtype)->encode(&value, 1, bytes);
+    element_type_of(dtype)->decode(bytes, 1, &value);
+    return value;
+}

@@ -29,6 +29,9 @@ int64_t element_bytes(ak_dtype dtype, int64_t count);
 /* Whether no value of a floating type in these bytes is NaN or infinite. */
 bool elements_are_finite(ak_dtype dtype, const uint8_t *bytes, size_t size_bytes);
 
+/* The nearest value of a floating type. */
+double element_round(ak_dtype dtype, double value);
+
 /* The distance between neighbouring values of a floating type near `value`. */
 double element_spacing(ak_dtype dtype, double value);
 

@@ -1,0 +1,216 @@
+#include "files/stored.h"
+
+#include "support/system.h"
+
+#include <zlib.h>
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    CHUNK_BYTES = 1 << 16,
+    MAX_STEP_BYTES = 1 << 30 /* zlib counts in 32 bits */
+};
+
+stored_tensor *stored_list_add(stored_list *list, const char *path, const char *name,
+                               size_t name_length)
+{
+    if (list->count == list->capacity) {
+        list->capacity = 2 * list->capacity + 8;
+        list->items = reallocate(list->items, list->capacity, sizeof *list->items);
+    }
+    stored_tensor *added = &list->items[list->count++];
+    *added = (stored_tensor){0};
+    text_add(&added->name, "%.*s", (int)name_length, name);
+    text_add(&added->path, "%s", path);
+    return added;
+}
+
+void stored_list_free(stored_list *list)
+{
+    for (size_t index = 0; index < list->count; index++) {
+        text_free(&list->items[index].name);
+        text_free(&list->items[index].path);
+    }
+    free(list->items);
+    *list = (stored_list){0};
+}
+
+static uint64_t smaller(uint64_t first, uint64_t second)
+{
+    return first < second ? first : second;
+}
+
+static bool grow(uint8_t **bytes, uint64_t size_bytes)
+{
+    uint8_t *grown = size_bytes < SIZE_MAX ? realloc(*bytes, (size_t)size_bytes + 1) : NULL;
+    *bytes = grown ? grown : *bytes;
+    return grown || FAIL("the host has no room for %" PRIu64 " bytes", size_bytes);
+}
+
+/* The buffer grows with what comes out, so a size that is a lie costs nothing. */
+static bool inflate_into(z_stream *stream, FILE *file, const stored_tensor *stored, uint64_t wanted,
+                         uint8_t **bytes)
+{
+    uint8_t chunk[CHUNK_BYTES];
+    uint64_t consumed = 0;
+    uint64_t room = 0;
+    while (room - stream->avail_out < wanted) {
+        if (stream->avail_out == 0) {
+            uint64_t step = smaller(smaller(room + CHUNK_BYTES, MAX_STEP_BYTES), wanted - room);
+            if (!grow(bytes, room + step)) {
+                return false;
+            }
+            stream->next_out = *bytes + room;
+            stream->avail_out = (uInt)step;
+            room += step;
+        }
+        if (stream->avail_in == 0) {
+            stream->avail_in = (uInt)smaller(CHUNK_BYTES, stored->packed_bytes - consumed);
+            stream->next_in = chunk;
+            if (!system_read_at(file, stored->start_bytes + consumed, chunk, stream->avail_in)) {
+                return false;
+            }
+            consumed += stream->avail_in;
+        }
+        int status = inflate(stream, Z_NO_FLUSH);
+        uint64_t produced = room - stream->avail_out;
+        if (status == Z_BUF_ERROR || (status == Z_STREAM_END && produced < wanted)) {
+            return FAIL("it claims %" PRIu64 " bytes but unpacks to %" PRIu64
+                        ", so it is truncated",
+                        stored->unpacked_bytes, produced);
+        }
+        if (status != Z_OK && status != Z_STREAM_END) {
+            return FAIL("its compressed data is damaged: %s",
+                        stream->msg ? stream->msg : zError(status));
+        }
+    }
+    return true;
+}
+
+/* The first `wanted` unpacked bytes, which the caller frees in any event. */
+static bool unpack(FILE *file, const stored_tensor *stored, uint64_t wanted, uint8_t **bytes)
+{
+    if (!stored->deflated || wanted == 0) {
+        return grow(bytes, wanted) &&
+               system_read_at(file, stored->start_bytes, *bytes, (size_t)wanted);
+    }
+    z_stream stream = {0};
+    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
+        return FAIL("the host has no room to decompress it");
+    }
+    bool unpacked = inflate_into(&stream, file, stored, wanted, bytes);
+    (void)inflateEnd(&stream);
+    return unpacked;
+}
+
+bool stored_read_npy_header(FILE *file, stored_tensor *stored)
+{
+    uint8_t *bytes = NULL;
+    bool valid =
+        unpack(file, stored, smaller(stored->unpacked_bytes, NPY_MAX_HEADER_BYTES), &bytes) &&
+        npy_parse_header(bytes, stored->unpacked_bytes, &stored->format);
+    free(bytes);
+    return valid;
+}
+
+static ak_dtype dtype_of(const npy_header *format)
+{
+    switch (format->kind) {
+    case 'f':
+        return format->element_bytes == 2 ? AK_F16 : AK_F32;
+    case 'V':
+        return AK_BF16;
+    case 'b':
+        return AK_BOOL;
+    default:
+        return AK_I32;
+    }
+}
+
+static bool narrow_real(uint64_t bits, bool saturate, uint64_t *narrow)
+{
+    double real = 0;
+    memcpy(&real, &bits, sizeof real);
+    if (isfinite(real) && fabs(real) > FLT_MAX) {
+        if (!saturate) {
+            return FAIL("it holds %g, which does not fit in f32", real);
+        }
+        real = copysign(FLT_MAX, real);
+    }
+    float rounded = (float)real;
+    uint32_t rounded_bits = 0;
+    memcpy(&rounded_bits, &rounded, sizeof rounded);
+    *narrow = rounded_bits;
+    return true;
+}
+
+/* From an element's bits to those of its ak_dtype. */
+static bool convert_bits(const npy_header *format, bool saturate, uint64_t *bits)
+{
+    if (format->kind == 'f' && format->element_bytes == sizeof(double)) {
+        return narrow_real(*bits, saturate, bits);
+    }
+    if (format->kind == 'i') {
+        uint64_t sign = UINT64_C(1) << (8 * format->element_bytes - 1);
+        *bits = (*bits ^ sign) - sign;
+        return ((int64_t)*bits >= INT32_MIN && (int64_t)*bits <= INT32_MAX) ||
+               FAIL("it holds %" PRId64 ", which does not fit in 32 bits", (int64_t)*bits);
+    }
+    return format->kind != 'u' || *bits <= INT32_MAX ||
+           FAIL("it holds %" PRIu64 ", which does not fit in 32 bits", *bits);
+}
+
+static bool convert(const npy_header *format, const uint8_t *data, bool saturate, array *tensor)
+{
+    size_t width = (size_t)element_bytes(tensor->dtype, 1);
+    for (uint64_t index = 0; index < format->element_count; index++) {
+        uint64_t bits = npy_element_bits(format, data + npy_storage_index(format, index) *
+                                                            (uint64_t)format->element_bytes);
+        if (!convert_bits(format, saturate, &bits)) {
+            return false;
+        }
+        memcpy(tensor->data + index * width, &bits, width); /* hosts are little-endian */
+    }
+    return true;
+}
+
+static bool decode(const npy_header *format, bool saturate, uint8_t **bytes, array *tensor)
+{
+    const uint8_t *data = *bytes + format->data_offset_bytes;
+    if (format->big_endian || format->fortran_order || format->kind == 'u' ||
+        format->element_bytes != element_bytes(tensor->dtype, 1)) {
+        return array_allocate(tensor) && convert(format, data, saturate, tensor);
+    }
+    tensor->data = memmove(*bytes, data, tensor->size_bytes);
+    *bytes = NULL;
+    return true;
+}
+
+bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
+{
+    static const int64_t scalar[] = {1};
+    const npy_header *format = &stored->format;
+    if (format->rank > AK_MAX_RANK) {
+        return FAIL("it has %d axes, and at most %d are supported", format->rank, AK_MAX_RANK);
+    }
+    uint64_t file_bytes = 0;
+    FILE *file = system_open_file(text_string(&stored->path), &file_bytes);
+    if (!file) {
+        return false;
+    }
+    uint8_t *bytes = NULL;
+    bool loaded = array_define(tensor, dtype_of(format), format->rank ? format->rank : 1,
+                               format->rank ? format->sizes : scalar, 0) &&
+                  unpack(file, stored, stored->unpacked_bytes, &bytes) &&
+                  (!stored->has_checksum ||
+                   crc32_z(0, bytes, (size_t)stored->unpacked_bytes) == stored->checksum ||
+                   FAIL("its checksum is wrong, so it is damaged")) &&
+                  decode(format, saturate, &bytes, tensor);
+    free(bytes);
+    (void)fclose(file);
+    return loaded;
+}

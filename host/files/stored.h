@@ -1,0 +1,35 @@
+/* A tensor as a file holds it, whatever the format: found and checked, but not yet read. */
+#ifndef HOST_FILES_STORED_H
+#define HOST_FILES_STORED_H
+
+#include "files/npy.h"
+#include "tensor/array.h"
+
+typedef struct stored_tensor {
+    text name, path;
+    npy_header format; /* its data offset counts from the start of the unpacked bytes */
+    uint64_t start_bytes, packed_bytes, unpacked_bytes;
+    bool deflated, has_checksum;
+    uint32_t checksum;
+} stored_tensor;
+
+/* Starts zeroed. */
+typedef struct stored_list {
+    stored_tensor *items;
+    size_t count, capacity;
+} stored_list;
+
+/* The result is valid until the next call. */
+stored_tensor *stored_list_add(stored_list *list, const char *path, const char *name,
+                               size_t name_length);
+void stored_list_free(stored_list *list);
+
+/* Fills in `format` for unpacked bytes that are a .npy file. */
+bool stored_read_npy_header(FILE *file, stored_tensor *stored);
+
+/* Gives a dense, row-major array. Every integer type becomes i32 and f64 becomes f32; a float that
+ * does not fit is refused, or with `saturate` becomes the nearest finite one. Memory is taken only
+ * for bytes that are really there. Messages name neither the file nor the tensor. */
+bool stored_load(const stored_tensor *stored, bool saturate, array *tensor);
+
+#endif
