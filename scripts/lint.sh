@@ -36,16 +36,15 @@ stage_tidy() {
 stage_python() {
     [[ -n $(project_files '*.py' | tr -d '\0') ]] || return 0
     local tools=build-lint/python/bin
-    if [[ ! -x $tools/mypy ]]; then
+    if [[ ! -x $tools/mypy ]] || ! "$tools/python" -c 'import numpy' 2>/dev/null; then
         [[ ${ATTNKIT_INSTALL:-} != no ]] || fail "ruff and mypy are not in $tools"
         install_apt python3-venv
-        say "installing ruff and mypy from PyPI into ${tools%/*}"
+        say "installing ruff, mypy and NumPy's types from PyPI into ${tools%/*}"
         python3 -m venv "${tools%/*}"
-        "$tools/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*'
+        "$tools/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*' 'numpy==2.2.*'
     fi
-    project_files '*.py' | xargs -0 "$tools/ruff" check --no-cache --line-length 100
-    project_files '*.py' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy \
-        --disallow-untyped-defs --ignore-missing-imports
+    project_files '*.py' | xargs -0 "$tools/ruff" check --no-cache
+    project_files '*.py' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
 }
 
 (($#)) || set -- format shell python warnings tidy

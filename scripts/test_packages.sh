@@ -32,6 +32,15 @@ copy_sources() {
     tar -c --exclude=./.git --exclude=./.deps --exclude='./build*' . | tar -x -C "$1"
 }
 
+# Commits the sources as they are now to a new repository in the given directory.
+make_repository() {
+    copy_sources "$1"
+    git -C "$1" init --quiet --initial-branch=main
+    git -C "$1" add --all
+    git -C "$1" -c user.name=test -c user.email=test@example.invalid \
+        -c commit.gpgsign=false commit --quiet --message=snapshot
+}
+
 # ---- The interface ----
 
 # expect_break SED_SCRIPT COMPLAINT: the record's check must notice this change to the headers.
@@ -133,11 +142,7 @@ stage_subproject() {
     install_apt git:git "${compiler_packages[@]}"
     make_work_directory
     local repository=$work/repository
-    copy_sources "$repository"
-    git -C "$repository" init --quiet --initial-branch=main
-    git -C "$repository" add --all
-    git -C "$repository" -c user.name=test -c user.email=test@example.invalid \
-        -c commit.gpgsign=false commit --quiet --message=snapshot
+    make_repository "$repository"
     build_project tests/subproject "$work/fetched" "-DATTNKIT_URL=file://$repository" \
         "-DATTNKIT_DEPS_PREFIX=$deps_prefix"
     build_project tests/subproject "$work/added" "-DATTNKIT_DIR=$repository"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # test.sh sources this, and sets the variables
-# The stage that runs tests/python, and the environment that it needs.
+# The stage that installs the Python package in every way, and runs tests/python on the wheel.
 
 # Sets `python` to an interpreter with PyTorch, transformers and pytest. $ATTNKIT_PYTHON names one
 # of the user's own. PyTorch comes from conda-forge, whose build for the CPU brings no CUDA.
@@ -14,8 +14,54 @@ find_test_python() {
     touch "$root/build-python/ready"
 }
 
+# install_package NAME PIP_ARGUMENT...: into a new environment, which has nothing else.
+install_package() {
+    python3 -m venv --without-pip "$work/$1"
+    quietly "$python" -m pip --python "$work/$1/bin/python" install --no-compile "${@:2}"
+}
+
+# Leaves the environments wheel, folder and git, and nothing of the sources or the build.
+install_in_every_way() {
+    local source=$work/source
+    make_repository "$source"
+    # These only save time: the C code is not optimised, and the first two ways share its build.
+    local quick=(-C cmake.build-type=None) shared=(-C "build-dir=$work/build")
+    export ATTNKIT_DEPS_PREFIX=$deps_prefix
+    quietly "$python" -m pip wheel --no-deps -w "$work" "${quick[@]}" "${shared[@]}" "$source"
+    (cd "$source" && install_package folder "${quick[@]}" "${shared[@]}" .)
+    # A fresh clone has no conda prefix, so this one takes the system's glslang.
+    unset ATTNKIT_DEPS_PREFIX
+    install_package git --no-cache-dir "${quick[@]}" "git+file://${source// /%20}"
+    rm -rf "$source" "$work/build"
+    install_package wheel "$work"/attnkit-*.whl
+}
+
+expect_working_package() {
+    local bin=$work/$1/bin loaded status=0
+    expect_output '^attnkit numpy: \[1\.5, 2\.0\]$' "$bin/python" -I "$root/tests/python/first_call.py"
+    expect_output "$(build/attnkit --version)" env -C "$work" "$bin/attnkit" --version
+    quietly env -C "$work" "$bin/attnkit" check --device vulkan --shape 1,2,64,32 --dtype f32
+    "$bin/attnkit" no-such-command 2>/dev/null || status=$?
+    ((status == 2)) || fail "the command from $1 ends bad usage with status $status, not 2"
+
+    loaded=$(ldd "$work/$1"/lib/*/site-packages/attnkit/_native/{bin/attnkit,lib/libattnkit.so.0})
+    if grep -E 'attnkit.so.* =>|cjson|xxhash|glslang|not found' <<<"$loaded" |
+        grep -vF "=> $work/$1/"; then
+        fail "the package from $1 needs a library that it does not carry"
+    fi
+}
+
 stage_python() {
+    install_apt git:git python3:python3 "${compiler_packages[@]}"
     build build attnkit_command
     find_test_python
-    ATTNKIT=$root/build/attnkit "$python" -m pytest -q -p no:cacheprovider tests/python
+    make_work_directory
+    install_in_every_way
+    local way
+    for way in wheel folder git; do
+        VK_ADD_DRIVER_FILES=$users_driver_files expect_working_package "$way"
+    done
+    quietly "$python" -m pip install --no-deps --target "$work/tested" "$work"/attnkit-*.whl
+    PYTHONPATH=$work/tested ATTNKIT=$root/build/attnkit \
+        "$python" -m pytest -q -p no:cacheprovider tests/python
 }

@@ -183,7 +183,7 @@ def main() -> int:
     print("| WMMA | Vector | LDS ops | Ratio | Ceiling |\n" + "|---" * 11 + "|")
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = pool.map(lambda job: build(options, chip, *job), jobs)
-        for (compiler, program), figures in zip(jobs, results):
+        for (compiler, program), figures in zip(jobs, results, strict=True):
             print(format_row(compiler, program, figures), flush=True)
             found = find_faults(program, sources[program["file"]], figures)
             faults += [f"{program['file']} under {compiler} {fault}" for fault in found]

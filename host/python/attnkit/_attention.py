@@ -1,0 +1,270 @@
+"""Attention, forward and backward."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict
+
+from attnkit import _abi
+from attnkit._call import Call, Data, Input, describe, require_rank, require_shape, round_length
+from attnkit._device import Device
+from attnkit._dtypes import F32, I32, ElementType
+from attnkit._sequences import check_pages, check_range, find_longest, on_host
+from attnkit._tensor import Tensor
+from attnkit.errors import InvalidError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Up to this many queries the library decodes. A plan keeps to one side of it, and so builds only
+# the program that the call needs.
+_MAX_DECODE_QUERIES = 16
+# A plan for this many keys already holds the program that merges split keys, which a growing
+# cache would otherwise stop to compile.
+_LEAST_PLANNED_KEYS = 4096
+
+_AXES = {"bhsd": "B, H, S, D", "bshd": "B, S, H, D", "thd": "T, H, D"}
+_SMALL_INPUTS = {
+    "sinks": F32,
+    "alibi_slopes": F32,
+    "kv_lens": I32,
+    "page_table": I32,
+    "cu_seqlens_q": I32,
+    "cu_seqlens_k": I32,
+}
+
+
+class AttentionOptions(TypedDict, total=False):
+    """The keyword arguments of the attention functions. None means the default."""
+
+    layout: Literal["bhsd", "bshd", "thd"] | None  # default: bhsd, or thd with cu_seqlens_q
+    causal: bool
+    offset: int | None  # query i is at position i + offset; default: kv_len - q_len
+    window: tuple[int, int] | None  # keys visible before and after that position; -1: all
+    scale: float | None  # default: 1 / sqrt(Dk)
+    softcap: float | None
+    mask: Input | None  # bool (true attends) or added; broadcasts to (B, H, Sq, Sk)
+    sinks: Input | None  # (H)
+    alibi_slopes: Input | None  # (H)
+    kv_len: int | None  # keys in use, when K and V have room for more
+    kv_lens: Input | None  # (B): the same for each sequence
+    page_table: Input | None  # (B, n); K and V are then pools, with pages in the place of B
+    cu_seqlens_q: Input | None  # (B + 1): where each packed sequence starts, then T
+    cu_seqlens_k: Input | None  # default: cu_seqlens_q
+    device: Device | None
+    variant: str | None  # this variant or an error
+
+
+@dataclass(frozen=True)
+class AttentionResult(Generic[Data]):
+    out: Data
+    lse: Data  # f32 (B, H, Sq); packed: (H, T)
+    stats: Data  # what the backward pass needs, in a form that only this version can read
+
+
+@dataclass(frozen=True)
+class AttentionGradients(Generic[Data]):
+    dq: Data
+    dk: Data
+    dv: Data
+    dsinks: Data | None
+
+
+def _settle_layout(options: AttentionOptions) -> str:
+    is_packed = options.get("cu_seqlens_q") is not None
+    layout = options.get("layout") or ("thd" if is_packed else "bhsd")
+    if layout not in _AXES:
+        raise InvalidError(f"layout is {layout!r}; it must be one of {', '.join(_AXES)}")
+    if is_packed != (layout == "thd"):
+        raise InvalidError(f"layout is {layout}; cu_seqlens_q goes with thd, and thd with it")
+    return layout
+
+
+class _Problem:
+    """A call's inputs on the device, with their axes in the library's order."""
+
+    def __init__(self, call: Call[Any], qkv: tuple[Input, ...], options: AttentionOptions) -> None:
+        if unknown := options.keys() - AttentionOptions.__annotations__.keys():
+            known = ", ".join(AttentionOptions.__annotations__)
+            raise TypeError(f"attention has no option {min(unknown)!r}; it has {known}")
+        self.call, self.options = call, options
+        self.layout = _settle_layout(options)
+        self.q, self.k, self.v = map(self.take_rows, "qkv", qkv)
+        given: dict[str, Any] = dict(options)
+        self.extras = {
+            name: call.take(name, given[name], kind)
+            for name, kind in _SMALL_INPUTS.items()
+            if given.get(name) is not None
+        }
+        self.mask = call.take_mask(options.get("mask"))
+        q_shape = self.q.shape
+        self.out_shape = (*q_shape[:-1], self.v.shape[-1])
+        self.lse_shape = (q_shape[1], q_shape[0]) if self.layout == "thd" else q_shape[:3]
+        self.stats_shape = (*self.lse_shape, _abi.AK_STATS_SIZE)
+
+    def reorder(self, tensor: Tensor) -> Tensor:
+        """From the caller's layout to the library's, or back."""
+        return tensor.transpose(0, 2, 1, 3) if self.layout == "bshd" else tensor
+
+    def take_rows(self, name: str, value: Input) -> Tensor:
+        tensor = self.call.take(name, value)
+        require_rank(name, tensor, _AXES[self.layout])
+        return self.reorder(tensor)
+
+    def output(
+        self, shape: tuple[int, ...], kind: ElementType, given: Tensor | None = None
+    ) -> Tensor:
+        """An output that is dense in the caller's layout."""
+        if self.layout == "bshd":
+            shape = (shape[0], shape[2], shape[1], shape[3])
+        return self.reorder(self.call.output(shape, kind, given))
+
+    def _plan_packed_lengths(self) -> dict[str, int]:
+        q_starts, k_starts = self.options.get("cu_seqlens_q"), self.options.get("cu_seqlens_k")
+        q_len = find_longest("cu_seqlens_q", q_starts, self.q.shape[0])
+        kv_len = q_len
+        if k_starts is not None:
+            kv_len = find_longest("cu_seqlens_k", k_starts, self.k.shape[0])
+        return {
+            "max_q_len": round_length(q_len, _MAX_DECODE_QUERIES + 1),
+            "max_kv_len": round_length(kv_len, _LEAST_PLANNED_KEYS),
+        }
+
+    def _plan_padded_lengths(self) -> dict[str, int]:
+        q_len, capacity, page_size = self.q.shape[2], self.k.shape[2], 0
+        if (table := self.extras.get("page_table")) is not None:
+            require_rank("page_table", table, "B, n")
+            page_size, capacity = capacity, capacity * table.shape[1]
+        kv_len, kv_lens = self.options.get("kv_len"), self.options.get("kv_lens")
+        kv_len = capacity if kv_len is None else kv_len
+        check_range("kv_lens", on_host(kv_lens), 0, kv_len)
+        ends = kv_len if kv_lens is None else kv_lens
+        check_pages(self.options.get("page_table"), self.k, 0, ends)
+        return {
+            "max_q_len": round_length(q_len),
+            "min_q_len": _MAX_DECODE_QUERIES + 1 if q_len > _MAX_DECODE_QUERIES else 0,
+            "max_kv_len": round_length(capacity, _LEAST_PLANNED_KEYS),
+            "page_size": page_size,
+        }
+
+    def desc(self) -> _abi.ak_attention_desc:
+        options, is_packed = self.options, self.layout == "thd"
+        window = options.get("window")
+        if window is not None and not (hasattr(window, "__len__") and len(window) == 2):
+            raise TypeError(f"window is {window!r}; it must be (left, right), with -1 for all")
+        left, right = (-1, -1) if window is None else window
+        # To the library a zero means the default, which is Q's.
+        if not (self.k.shape[1] and self.v.shape[-1]):
+            raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
+        flags = {
+            _abi.AK_ATTENTION_CAUSAL: options.get("causal"),
+            _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
+            _abi.AK_ATTENTION_PACKED: is_packed,
+            _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,
+            _abi.AK_ATTENTION_WINDOW_LEFT_SET: left is not None,
+            _abi.AK_ATTENTION_WINDOW_RIGHT_SET: right is not None,
+        }
+        return _abi.ak_attention_desc(
+            flags=sum(flag for flag, is_set in flags.items() if is_set),
+            dtype=self.q._type.code,
+            k_dtype=self.k._type.code,
+            v_dtype=self.v._type.code,
+            mask_dtype=self.mask and self.mask._type.code,
+            head_count=self.q.shape[1],
+            kv_head_count=self.k.shape[1],
+            head_size=self.q.shape[-1],
+            value_head_size=self.v.shape[-1],
+            window_left=left,
+            window_right=right,
+            scale=options.get("scale"),
+            softcap=options.get("softcap"),
+            **(self._plan_packed_lengths() if is_packed else self._plan_padded_lengths()),
+        )
+
+    def args(self, **outputs: Tensor) -> _abi.ak_attention_args:
+        offset, kv_len = self.options.get("offset"), self.options.get("kv_len")
+        return _abi.ak_attention_args(
+            flags=(offset is not None) * _abi.AK_ATTENTION_OFFSET_SET
+            | (kv_len is not None) * _abi.AK_ATTENTION_KV_LEN_SET,
+            offset=offset,
+            kv_len=kv_len,
+            **describe(q=self.q, k=self.k, v=self.v, mask=self.mask, **self.extras, **outputs),
+        )
+
+    def run_forward(self, given: Tensor | None = None, **row_outputs: Tensor) -> Tensor:
+        desc = self.desc()
+        out = self.output(self.out_shape, self.q._type, given)
+        self.call.run("attention", desc, self.args(out=out, **row_outputs))
+        return out
+
+    def run_backward(self, dout: Tensor, out: Tensor, stats: Tensor) -> dict[str, Tensor]:
+        desc = self.desc()
+        shape = self.q.shape
+        desc.max_query_count = round_length(shape[0] * (1 if self.layout == "thd" else shape[2]))
+        sources = {"dq": self.q, "dk": self.k, "dv": self.v}
+        gradients = {name: self.output(of.shape, of._type) for name, of in sources.items()}
+        if "sinks" in self.extras:
+            gradients["dsinks"] = self.call.output(self.extras["sinks"].shape, F32)
+        args = _abi.ak_attention_backward_args(
+            forward=ctypes.pointer(self.args(out=out, stats=stats)),
+            **describe(dout=dout, **gradients),
+        )
+        self.call.run("attention_backward", desc, args)
+        return gradients
+
+
+def _start(first: Data, options: AttentionOptions, *others: object) -> Call[Data]:
+    return Call(options.get("device"), options.get("variant"), first, *others, *options.values())
+
+
+def attention(
+    q: Data, k: Input, v: Input, *, out: Tensor | None = None, **options: "Unpack[AttentionOptions]"
+) -> Data:
+    """softmax(scale * q k^T + mask) v, for q (B, H, Sq, Dk), k (B, Hkv, Sk, Dk) and v likewise.
+
+    AttentionOptions lists the options. With `causal`, the last query is aligned with the last key;
+    `offset=0` gives PyTorch's `is_causal`. A row that sees no key is 0.
+    """
+    call = _start(q, options, k, v, out)
+    problem = _Problem(call, (q, k, v), options)
+    return call.give(problem.reorder(problem.run_forward(out)))
+
+
+def attention_forward(
+    q: Data, k: Input, v: Input, **options: "Unpack[AttentionOptions]"
+) -> AttentionResult[Data]:
+    """`attention`, with each row's log-sum-exp and what `attention_backward` needs."""
+    call = _start(q, options, k, v)
+    problem = _Problem(call, (q, k, v), options)
+    lse, stats = call.output(problem.lse_shape, F32), call.output(problem.stats_shape, F32)
+    out = problem.reorder(problem.run_forward(lse=lse, stats=stats))
+    return AttentionResult(call.give(out), call.give(lse), call.give(stats))
+
+
+def attention_backward(
+    dout: Data,
+    q: Input,
+    k: Input,
+    v: Input,
+    *,
+    out: Input | None = None,
+    stats: Input | None = None,
+    **options: "Unpack[AttentionOptions]",
+) -> AttentionGradients[Data]:
+    """The gradients, given the output's.
+
+    `out` and `stats` are what `attention_forward` gave for the same inputs and options. Without
+    them the forward pass runs first.
+    """
+    if (out is None) != (stats is None):
+        raise InvalidError("out and stats go together: give both or neither")
+    call = _start(dout, options, q, k, v, out, stats)
+    problem = _Problem(call, (q, k, v), options)
+    if out is None or stats is None:
+        stats = call.output(problem.stats_shape, F32)
+        out = problem.run_forward(stats=stats)
+    else:
+        out, stats = problem.take_rows("out", out), call.take("stats", stats)
+        require_shape("stats", stats, problem.stats_shape)
+    found = problem.run_backward(problem.take_rows("dout", dout), out, stats)
+    dq, dk, dv = (call.give(problem.reorder(found[name])) for name in ("dq", "dk", "dv"))
+    return AttentionGradients(dq, dk, dv, call.give_optional(found.get("dsinks")))

@@ -1,0 +1,239 @@
+"""Attention for PyTorch, with autograd.
+
+Tensors may be on any of PyTorch's devices. Every call copies them through host memory to attnkit's
+device, and its results back.
+"""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from attnkit._autograd import FLOAT_TYPES, Attention
+from attnkit._device import default_device
+from attnkit.errors import InvalidError, UnsupportedError
+
+__all__ = ["attention", "packed_attention", "scaled_dot_product_attention"]
+
+
+def _refuse_dropout(dropout_p: float) -> None:
+    if not 0 <= dropout_p <= 1:
+        raise InvalidError(f"dropout_p is {dropout_p}; it must be from 0 to 1")
+    if dropout_p > 0:
+        raise UnsupportedError(
+            f"dropout_p is {dropout_p}, but attnkit has no dropout. Set the attention's dropout "
+            "to 0, or for inference call model.eval()."
+        )
+
+
+def _refuse_gradient(name: str, tensor: object) -> None:
+    if isinstance(tensor, torch.Tensor) and tensor.requires_grad and torch.is_grad_enabled():
+        raise UnsupportedError(
+            f"{name} requires a gradient, but attnkit computes none for it. "
+            "Detach it, or run under torch.no_grad()."
+        )
+
+
+def _check_dense(**tensors: object) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, torch.Tensor):
+            raise TypeError(f"{name} is a {type(tensor).__name__}; it must be a torch.Tensor")
+        if tensor.is_nested or tensor.layout != torch.strided:
+            raise UnsupportedError(
+                f"{name} is nested or sparse. For sequences of several lengths, "
+                "use attnkit.torch.packed_attention."
+            )
+
+
+def _autocast(tensor: torch.Tensor) -> torch.Tensor:
+    place = tensor.device.type
+    if tensor.dtype in FLOAT_TYPES and torch.is_autocast_enabled(place):
+        return tensor.to(torch.get_autocast_dtype(place))
+    return tensor
+
+
+def _check_types(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+    if query.dtype not in FLOAT_TYPES or not query.dtype == key.dtype == value.dtype:
+        raise TypeError(
+            f"query, key and value are {query.dtype}, {key.dtype} and {value.dtype}; "
+            "they must all be float32, all float16 or all bfloat16"
+        )
+
+
+def _snapshot(name: str, option: Any) -> Any:
+    """Copies an option's values, so that backward sees what forward saw."""
+    _refuse_gradient(name, option)
+    if isinstance(option, torch.Tensor):
+        host = option.detach().cpu()
+        option = (host.float() if host.is_floating_point() else host).numpy()
+    return option.copy() if isinstance(option, np.ndarray | list) else option
+
+
+@torch.compiler.disable
+def attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *,
+    mask: torch.Tensor | None = None,
+    sinks: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    **options: Any,
+) -> torch.Tensor:
+    """`attnkit.attention`, with its options and conventions. Q, K, V and sinks get gradients."""
+    _refuse_dropout(dropout_p)
+    _check_dense(query=query, key=key, value=value)
+    query, key, value = map(_autocast, (query, key, value))
+    _check_types(query, key, value)
+    if mask is not None:
+        _check_dense(mask=mask)
+        _refuse_gradient("the mask", mask)
+        if mask.dtype != torch.bool and mask.dtype not in FLOAT_TYPES:
+            raise TypeError(
+                f"the mask is {mask.dtype}; it must be bool, or a float of 32 or 16 bits"
+            )
+    if sinks is not None:
+        _check_dense(sinks=sinks)
+        sinks = sinks.float()
+    options = {name: _snapshot(name, option) for name, option in options.items()}
+    options["device"] = options.get("device") or default_device()
+    inputs = (query, key, value, sinks)
+    will_differentiate = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in inputs
+    )
+    out: torch.Tensor = Attention.apply(*inputs, mask, options, will_differentiate)
+    return out
+
+
+def packed_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    cu_seqlens_q: torch.Tensor,
+    cu_seqlens_k: torch.Tensor | None = None,
+    **options: Any,
+) -> torch.Tensor:
+    """`attention` within each of several sequences that lie end to end, as (T, H, D).
+
+    Sequence b is the tokens from cu_seqlens[b] to before cu_seqlens[b + 1]. With `causal`, its last
+    query is aligned with its last key, as in FlashAttention.
+    """
+    starts = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    return attention(query, key, value, layout="thd", **starts, **options)
+
+
+def _settle_heads(counts: tuple[int, int, int], enable_gqa: bool) -> tuple[int, int]:
+    """Gives the head counts of the output, and of K and V together."""
+    q_heads, k_heads, v_heads = counts
+    if enable_gqa and k_heads and v_heads:
+        if q_heads % k_heads == 0 and q_heads % v_heads == 0:
+            return q_heads, math.lcm(k_heads, v_heads)
+        rule = "those of key and value must divide the query's"
+    elif len(set(counts) - {1}) <= 1:
+        return (0, 0) if 0 in counts else (max(counts), max(k_heads, v_heads))
+    else:
+        rule = "they must be equal or 1; for grouped heads pass enable_gqa=True"
+    raise InvalidError(
+        f"query, key and value have {q_heads}, {k_heads} and {v_heads} heads; {rule}"
+    )
+
+
+def _repeat_heads(tensor: torch.Tensor, heads: int) -> torch.Tensor:
+    if tensor.shape[-3] in (1, heads):
+        return tensor.expand(*tensor.shape[:-3], heads, -1, -1)
+    return tensor.repeat_interleave(heads // tensor.shape[-3], dim=-3)
+
+
+def _merge_batch(tensor: torch.Tensor, batch: tuple[int, ...]) -> torch.Tensor:
+    """Broadcasts the axes before the last three to `batch`, and makes them one."""
+    inner = tensor.shape[-3:]
+    return tensor.expand(*batch, *inner).reshape(math.prod(batch), *inner)
+
+
+def _broadcast_batch(*tensors: torch.Tensor) -> tuple[int, ...]:
+    batches = [tuple(tensor.shape[:-3]) for tensor in tensors]
+    try:
+        return np.broadcast_shapes(*batches)
+    except ValueError:
+        raise InvalidError(
+            "query, key and value have the batch sizes {}, {} and {}, "
+            "which do not broadcast".format(*batches)
+        ) from None
+
+
+def _read_causal_bias(mask: object) -> dict[str, Any] | None:
+    """The options for one of torch.nn.attention.bias's masks, which hold no elements."""
+    module = sys.modules.get("torch.nn.attention.bias")
+    if module is None or not isinstance(mask, module.CausalBias):
+        return None
+    is_upper_left = mask.variant == module.CausalVariant.UPPER_LEFT
+    return {"causal": True, "offset": 0 if is_upper_left else None}
+
+
+def _broadcast_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    enable_gqa: bool,
+    **options: Any,
+) -> torch.Tensor:
+    """`attention` on any ranks, broadcast as PyTorch does. Autograd sums over what is expanded."""
+    _check_dense(query=query, key=key, value=value, **({} if mask is None else {"attn_mask": mask}))
+    ranks = (query.dim(), key.dim(), value.dim())
+    if min(ranks) < 2:
+        raise InvalidError(
+            "query, key and value have ranks {}, {} and {}; each needs 2".format(*ranks)
+        )
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        wide = tensor[(None,) * (max(*ranks, 3) - tensor.dim())]
+        # Without grouping, a lone outer axis is a batch, whose size no plan depends on.
+        return wide.unsqueeze(1) if max(ranks) < 4 and not enable_gqa else wide
+
+    q, k, v = map(widen, (query, key, value))
+    heads, kv_heads = _settle_heads((q.shape[-3], k.shape[-3], v.shape[-3]), enable_gqa)
+    batch = _broadcast_batch(q, k, v)
+    outer = (*batch, heads) if max(ranks) > 3 else (math.prod(batch) * heads,)[: max(ranks) - 2]
+    if mask is not None:
+        scores = (*outer, q.shape[-2], k.shape[-2])
+        sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
+        if mask.dim() > len(scores) or any(size not in (1, full) for size, full in sizes):
+            raise InvalidError(f"attn_mask is {tuple(mask.shape)}; it must broadcast to {scores}")
+        mask = _merge_batch(widen(mask), batch)
+    q, k, v = (
+        _merge_batch(_repeat_heads(tensor, count), batch)
+        for tensor, count in ((q, heads), (k, kv_heads), (v, kv_heads))
+    )
+    out = attention(q, k, v, mask=mask, **options)
+    return out.reshape(*outer, *out.shape[-2:])
+
+
+@torch.compiler.disable
+def scaled_dot_product_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    """Stands in for torch.nn.functional.scaled_dot_product_attention, on the default device.
+
+    `is_causal` aligns the first query with the first key, and combines with `attn_mask`. A row that
+    sees no key is 0. Dropout, float64 and a mask that requires a gradient are refused.
+    """
+    causality = _read_causal_bias(attn_mask)
+    if causality is None:
+        causality = {"causal": bool(is_causal), "offset": 0}
+    elif is_causal:
+        raise InvalidError("attn_mask is a CausalBias, so is_causal must not be set")
+    else:
+        attn_mask = None
+    return _broadcast_attention(
+        query, key, value, attn_mask, enable_gqa, dropout_p=dropout_p, scale=scale, **causality
+    )

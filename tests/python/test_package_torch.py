@@ -1,0 +1,201 @@
+"""attnkit.torch against PyTorch's own function in float64, outputs and gradients."""
+
+import subprocess
+import sys
+from typing import Any
+
+import pytest
+import torch
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.nn.functional import scaled_dot_product_attention as theirs
+
+from attnkit.torch import packed_attention
+from attnkit.torch import scaled_dot_product_attention as ours
+from formulas import heads, normal
+
+# Four roundings of the type: of the weights, the output, the scores' gradient and the result.
+LIMITS = {torch.float32: 2e-5, torch.bfloat16: 4 * 2**-8}
+Shape = tuple[int, ...]
+
+
+def make(*shapes: Shape) -> list[torch.Tensor]:
+    return [torch.from_numpy(heads(seed, *shape)) for seed, shape in enumerate(shapes)]
+
+
+def make_mask(*shape: int) -> torch.Tensor:
+    return torch.as_tensor(normal(9, *shape) > -0.5)
+
+
+def compare(actual: Any, expected: Any, inputs: list[torch.Tensor]) -> None:
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    exact_leaves = [tensor.detach().double().requires_grad_() for tensor in inputs]
+    out, exact = actual(*leaves), expected(*exact_leaves)
+    assert out.dtype == inputs[0].dtype
+    dout = torch.from_numpy(normal(7, *exact.shape)).to(out.dtype)
+    found = (out, *torch.autograd.grad(out, leaves, dout))
+    wanted = (exact, *torch.autograd.grad(exact, exact_leaves, dout.double()))
+    limit = LIMITS[out.dtype]
+    torch.testing.assert_close([one.double() for one in found], wanted, rtol=limit, atol=limit)
+
+
+def compare_call(inputs: list[torch.Tensor], mask: Any = None, **options: Any) -> None:
+    exact_mask = mask.double() if mask is not None and mask.is_floating_point() else mask
+    compare(
+        lambda q, k, v: ours(q, k, v, mask, **options),
+        lambda q, k, v: theirs(q, k, v, exact_mask, **options),
+        inputs,
+    )
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "v", "options"),
+    [
+        ((2, 2, 20), (2, 2, 27), (2, 2, 27), {"scale": 0.3}),
+        ((2, 2, 20), (2, 2, 27), (2, 2, 27), {"is_causal": True}),
+        ((2, 2, 27), (2, 2, 20), (2, 2, 20), {"is_causal": True}),
+        ((2, 2, 1), (2, 2, 20), (2, 2, 20), {"is_causal": True}),
+        ((20,), (27,), (27,), {}),
+        ((3, 20), (3, 27), (3, 27), {}),
+        ((3, 20), (27,), (1, 27), {}),
+        ((2, 3, 2, 20), (3, 2, 27), (2, 1, 1, 27), {}),
+        ((1, 1, 20), (2, 3, 27), (2, 3, 27), {}),
+        ((2, 4, 20), (2, 1, 27), (2, 1, 27), {}),
+        ((2, 4, 20), (2, 2, 27), (2, 2, 27), {"enable_gqa": True}),
+        ((1, 12, 20), (1, 2, 27), (1, 3, 27), {"enable_gqa": True}),
+        ((4, 20), (2, 27), (2, 27), {"enable_gqa": True}),
+    ],
+)
+def test_shapes(q: Shape, k: Shape, v: Shape, options: Any) -> None:
+    compare_call(make(q, k, v), **options)
+
+
+@pytest.mark.parametrize(
+    ("q", "kv"), [((0, 2, 20),) * 2, ((1, 2, 0), (1, 2, 5)), ((2, 20), (2, 0))]
+)
+def test_empty_axes(q: Shape, kv: Shape) -> None:
+    inputs = [tensor.requires_grad_() for tensor in make(q, kv, kv)]
+    out = ours(*inputs)
+    out.sum().backward()
+    torch.testing.assert_close(out, torch.zeros_like(inputs[0]))
+    torch.testing.assert_close([one.grad for one in inputs], list(map(torch.zeros_like, inputs)))
+
+
+@pytest.mark.parametrize(
+    ("outer", "mask"),
+    [
+        ((2, 3), (20, 27)),
+        ((2, 3), (3, 1, 27)),
+        ((2, 3), (2, 1, 20, 27)),
+        ((2, 3), (20, 1)),
+        ((3,), (3, 20, 27)),
+        ((3,), (27,)),
+        ((3,), ()),
+        ((2, 3, 2), (3, 1, 20, 27)),
+        ((2, 3, 2), (2, 1, 1, 1, 27)),
+    ],
+)
+def test_masks_broadcast(outer: Shape, mask: Shape) -> None:
+    compare_call(make((*outer, 20), (*outer, 27), (*outer, 27)), make_mask(*mask))
+
+
+PLAIN = make((2, 2, 20), (2, 2, 27), (2, 2, 27))
+
+
+def test_an_additive_mask_with_hidden_and_padded_rows() -> None:
+    mask = torch.from_numpy(normal(9, 20, 27))
+    mask[3] = mask[:, 5] = -torch.inf
+    compare_call(PLAIN, mask)
+    mask[4] = torch.finfo(torch.float32).min
+    q = PLAIN[0].clone().requires_grad_()
+    out = ours(q, PLAIN[1], PLAIN[2], mask)
+    out.sum().backward()
+    assert q.grad is not None and q.grad.isfinite().all() and not q.grad[:, :, 3].any()
+    assert not out[:, :, 3].any()
+    torch.testing.assert_close(out[:, :, 4], PLAIN[2].mean(2))
+
+
+def test_causality_with_a_mask_and_as_a_bias() -> None:
+    mask, ones = make_mask(20, 27), torch.ones(20, 27, dtype=torch.bool)
+    torch.testing.assert_close(ours(*PLAIN, mask, 0.0, True), theirs(*PLAIN, mask.tril()))
+    for bias, diagonal in ((causal_upper_left, 0), (causal_lower_right, 7)):
+        torch.testing.assert_close(ours(*PLAIN, bias(20, 27)), theirs(*PLAIN, ones.tril(diagonal)))
+
+
+def test_inputs_that_are_not_contiguous() -> None:
+    fused, wide = make((2, 20, 2, 2))[0], torch.from_numpy(normal(1, 2, 2, 64, 20))
+    q, k = (part.transpose(1, 2) for part in fused.unbind(2))
+    compare_call([q, k, wide.mT[..., ::2]], make_mask(20, 20).T)
+
+
+def test_bf16_and_autocast() -> None:
+    narrow = [tensor.bfloat16() for tensor in PLAIN]
+    compare_call(narrow, is_causal=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        cast = ours(*PLAIN)
+    torch.testing.assert_close(cast, ours(*narrow), rtol=0, atol=0)
+
+
+def test_autograds_own_rules_hold() -> None:
+    q, k = PLAIN[0].clone().requires_grad_(), PLAIN[1].clone()
+    loss = ours(q, k, PLAIN[2]).sum()
+    first, second = (torch.autograd.grad(loss, q, retain_graph=True)[0] for _ in range(2))
+    assert torch.equal(first, second)
+    k += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        torch.testing.assert_close(ours(*PLAIN), theirs(*PLAIN))
+
+
+def test_inside_a_compiled_function() -> None:
+    compiled = torch.compile(lambda q, k, v: 2 * ours(q + 1, k, v), backend="eager")
+    compare(compiled, lambda q, k, v: 2 * theirs(q + 1, k, v), PLAIN)
+
+
+def test_packed_sequences() -> None:
+    q_lengths, k_lengths = [5, 0, 30, 1], [9, 2, 30, 4]
+    starts = [torch.tensor([0, *lengths]).cumsum(0) for lengths in (q_lengths, k_lengths)]
+
+    def one_by_one(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        outs = []
+        for parts in zip(q.split(q_lengths), k.split(k_lengths), v.split(k_lengths), strict=True):
+            queries, keys = len(parts[0]), len(parts[1])
+            mask = torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
+            outs.append(theirs(*(part.transpose(0, 1) for part in parts), mask, enable_gqa=True))
+        return torch.cat(outs, 1).transpose(0, 1)
+
+    inputs = make((36, 4), (45, 2), (45, 2))
+    compare(lambda q, k, v: packed_attention(q, k, v, *starts, causal=True), one_by_one, inputs)
+
+
+@pytest.mark.parametrize(
+    ("changes", "error", "message"),
+    [
+        ({"dropout_p": 0.1}, NotImplementedError, "dropout_p is 0.1"),
+        ({"dropout_p": -1}, ValueError, "from 0 to 1"),
+        ({"attn_mask": torch.zeros(27, requires_grad=True)}, NotImplementedError, "gradient"),
+        ({"attn_mask": torch.zeros(27, dtype=torch.int64)}, TypeError, "int64"),
+        ({"attn_mask": make_mask(3, 20, 27)}, ValueError, r"broadcast to \(2, 2, 20, 27\)"),
+        ({"query": PLAIN[0].double()}, TypeError, "float64"),
+        ({"key": PLAIN[1].half()}, TypeError, "float16"),
+        ({"query": make((2, 4, 20))[0]}, ValueError, "enable_gqa=True"),
+        ({"query": make((2, 3, 20))[0], "enable_gqa": True}, ValueError, "must divide"),
+        ({"query": make((3, 2, 20))[0]}, ValueError, "do not broadcast"),
+        ({"query": torch.zeros(32)}, ValueError, "ranks 1, 4 and 4"),
+        ({"value": PLAIN[0]}, ValueError, "v has length 20"),
+    ],
+)
+def test_refusals(changes: Any, error: type[Exception], message: str) -> None:
+    with pytest.raises(error, match=message):
+        ours(**dict(zip(("query", "key", "value"), PLAIN, strict=True)) | changes)
+
+
+def test_a_learned_mask_serves_for_inference() -> None:
+    mask = torch.nn.Parameter(torch.from_numpy(normal(9, 20, 27)))
+    with torch.no_grad():
+        torch.testing.assert_close(ours(*PLAIN, mask), theirs(*PLAIN, mask))
+
+
+def test_the_package_alone_does_not_import_pytorch() -> None:
+    code = "import sys, attnkit; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,132 @@
+"""attn_implementation="attnkit", and the example that checks a model."""
+
+import copy
+import runpy
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+import transformers
+
+import attnkit.transformers
+from formulas import HEAD_SIZE
+
+EXAMPLE = Path(__file__).resolve().parents[2] / "host/python/examples/check_model.py"
+SMALL: dict[str, Any] = {
+    "vocab_size": 64,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": HEAD_SIZE,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": None,
+}
+TOKENS = torch.randint(1, 64, (2, 20), generator=torch.Generator().manual_seed(0))
+PADDING = (torch.arange(20) >= torch.tensor([[0], [6]])).long()
+
+
+def make_pair(config: Any, other: str, auto: Any = transformers.AutoModelForCausalLM) -> list[Any]:
+    models = []
+    for implementation in ("attnkit", other):
+        torch.manual_seed(0)
+        own = copy.deepcopy(config)
+        models.append(auto.from_config(own, attn_implementation=implementation).eval())
+    return models
+
+
+@pytest.fixture
+def run_example() -> Any:
+    yield runpy.run_path(str(EXAMPLE))["main"]
+    transformers.AttentionInterface.register("attnkit", attnkit.transformers.attention_forward)
+
+
+@pytest.mark.parametrize(
+    "model", ["distilbert/distilgpt2", "cross-encoder/ms-marco-MiniLM-L6-v2", "random-modernbert"]
+)
+def test_the_example_passes(run_example: Any, model: str) -> None:
+    assert run_example([model]) == 0
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        pytest.param(lambda mask: mask.any(-2, keepdim=True), id="no window"),
+        pytest.param(lambda mask: mask & mask.roll(1, -2), id="window short by one"),
+        pytest.param(lambda mask: mask[1:], id="no padding"),
+    ],
+)
+def test_the_example_notices_a_wrong_mask(
+    run_example: Any, monkeypatch: pytest.MonkeyPatch, spoil: Any
+) -> None:
+    right = attnkit.transformers._broadcast_attention
+    monkeypatch.setattr(
+        attnkit.transformers,
+        "_broadcast_attention",
+        lambda q, k, v, mask, **options: right(q, k, v, spoil(mask), **options),
+    )
+    assert run_example(["random-modernbert"]) == 1
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("rows", [1, 2], ids=["alone", "padded"])
+def test_generation_with_grouped_heads(cache: str, rows: int) -> None:
+    found, expected = (
+        model.generate(
+            TOKENS[:rows],
+            attention_mask=PADDING[:rows],
+            max_new_tokens=8,
+            cache_implementation=cache,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        for model in make_pair(transformers.LlamaConfig(**SMALL), "sdpa")
+    )
+    torch.testing.assert_close(found.logits, expected.logits, rtol=1e-4, atol=1e-4)
+
+
+def test_training_with_sinks_and_a_window() -> None:
+    config = transformers.GptOssConfig(
+        **SMALL, sliding_window=5, num_local_experts=2, num_experts_per_tok=2
+    )
+    gradients = []
+    for model in make_pair(config, "eager"):
+        model.train()(TOKENS, labels=TOKENS).loss.backward()
+        gradients.append({name: value.grad for name, value in model.named_parameters()})
+    assert any(name.endswith("sinks") for name in gradients[0])
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+@torch.no_grad()
+def test_a_softcap() -> None:
+    config = transformers.Gemma2Config(
+        **SMALL, attn_logit_softcapping=1.0, layer_types=["full_attention"] * 2
+    )
+    found, expected = (model(TOKENS).logits for model in make_pair(config, "eager"))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_position_bias_serves_for_inference_only() -> None:
+    config = transformers.T5Config(vocab_size=64, d_model=32, d_kv=HEAD_SIZE, d_ff=32, num_layers=1)
+    models = make_pair(config, "eager", transformers.AutoModelForSeq2SeqLM)
+    batch = {"input_ids": TOKENS, "attention_mask": PADDING, "decoder_input_ids": TOKENS}
+    with torch.no_grad():
+        torch.testing.assert_close(*(one(**batch).logits for one in models), rtol=1e-4, atol=1e-4)
+    with pytest.raises(NotImplementedError, match="requires a gradient"):
+        models[0](**batch)
+
+
+def test_dropout_is_refused() -> None:
+    model, _ = make_pair(transformers.LlamaConfig(**SMALL, attention_dropout=0.1), "sdpa")
+    with pytest.raises(NotImplementedError, match="dropout"):
+        model.train()(TOKENS)
+
+
+def test_a_model_that_attends_by_itself_is_refused() -> None:
+    config = transformers.BloomConfig(vocab_size=64, hidden_size=32, n_layer=1)
+    with pytest.raises(NotImplementedError, match="BloomConfig"):
+        make_pair(config, "eager")[0](TOKENS)
