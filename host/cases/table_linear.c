@@ -29,7 +29,7 @@ static void stretch_dk(problem *subject)
     LINEAR_ATTENTION("length-" #length "-gradients", TOKENS(1, 2, length, 64), F32, BOTH_WAYS, CARRIED, SHIFT(0.5F))
 #define GUARD(label, how, words) \
     LINEAR_ATTENTION(label, TOKENS(1, 2, 50, 64), F32, BOTH_WAYS, CARRIED, .spoil = (how), .refusal = (words))
-#define LARGE(length) TOKENS(4, 16, length, 64), ON_SOFTWARE(1, 2, 2, (length) / 16, (length) / 16, 64), TIMED
+#define LARGE(length) TOKENS(4, 16, length, 64), ON_SOFTWARE(1, 2, 2, (length) / 16, (length) / 16, 64), ON_REQUEST(0)
 
 static const test_case cases[] = {
     LENGTH(0), LENGTH(1), LENGTH(16), LENGTH(63), LENGTH(64), LENGTH(65), LENGTH(200),

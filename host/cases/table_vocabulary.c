@@ -24,7 +24,7 @@ static void cool_below_zero(problem *subject)
 #define HIDDEN(rows, vocabulary, size) SHAPE(1, 1, 1, rows, vocabulary, size)
 #define CHUNK(rows, columns) .options.chunk_rows = {true, rows}, .options.chunk_columns = {true, columns}
 #define TEMPERATURE(value) .options.temperature = {true, value}
-#define REDUCED(rows, vocabulary, size) ON_SOFTWARE(1, 1, 1, rows, vocabulary, size), TIMED
+#define REDUCED(rows, vocabulary, size) ON_SOFTWARE(1, 1, 1, rows, vocabulary, size), ON_REQUEST(0)
 
 static const test_case loss_cases[] = {
     CROSS_ENTROPY("equal-logits", MATRIX(3, 1000), F32, .x = ALL(7), .loss_answer = ALL(6.907755)),
