@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from formulas import HEAD_SIZE, attend, expect_close, heads, normal, scores_of, softmax
 
 import attnkit
-from formulas import HEAD_SIZE, attend, expect_close, heads, normal, scores_of, softmax
 
 Q, K, V = heads(0, 2, 4, 20), heads(1, 2, 2, 24), heads(2, 2, 2, 24)
 AHEAD = np.arange(24) - np.arange(20)[:, None]  # of the key, with offset 0

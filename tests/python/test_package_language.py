@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from formulas import expect_close, heads, normal
 
 import attnkit
-from formulas import expect_close, heads, normal
 
 
 def leaves_of(*arrays: np.ndarray) -> list[torch.Tensor]:

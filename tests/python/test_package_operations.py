@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from formulas import expect_close, normal, softmax
 
 import attnkit
-from formulas import expect_close, normal, softmax
 
 
 @pytest.mark.parametrize("shape", [(50,), (3, 50), (2, 3, 2, 1, 4, 50), (0, 50)])

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from formulas import attend, expect_close, heads, normal
 
 import attnkit
-from formulas import attend, expect_close, heads, normal
 
 
 @pytest.mark.parametrize("dtype", ["<f4", ">f4", "<f2", "?", "<i4", ">i8"])

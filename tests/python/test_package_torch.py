@@ -6,12 +6,12 @@ from typing import Any
 
 import pytest
 import torch
+from formulas import heads, normal
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as theirs
 
 from attnkit.torch import packed_attention
 from attnkit.torch import scaled_dot_product_attention as ours
-from formulas import heads, normal
 
 # Four roundings of the type: of the weights, the output, the scores' gradient and the result.
 LIMITS = {torch.float32: 2e-5, torch.bfloat16: 4 * 2**-8}

@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 import torch
 import transformers
+from formulas import HEAD_SIZE
 
 import attnkit.transformers
-from formulas import HEAD_SIZE
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "host/python/examples/check_model.py"
 SMALL: dict[str, Any] = {
