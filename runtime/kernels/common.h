@@ -10,6 +10,11 @@
     struct name
 #endif
 
+/* Loops with a hint to the compiler. */
+#define UNROLLED_FOR UNROLL for
+#define KEPT_FOR KEEP_LOOP for
+#define KEPT_WHILE KEEP_LOOP while
+
 #define DTYPE_F32 1
 #define DTYPE_F16 2
 #define DTYPE_BF16 3
