@@ -97,8 +97,8 @@ FUNCTION chunk_place place_chunks(CONTEXT, uint view, uint round, uint thread)
 
     chunk_place place;
     place.exists = (round + 1u) * GROUP_THREADS <= PAIR_COUNT(view) || index < PAIR_COUNT(view);
-    place.key = 2u * (is_regular ? thread / chunks + round * (GROUP_THREADS / chunks)
-                                 : index / chunks);
+    place.key =
+        2u * (is_regular ? thread / chunks + round * (GROUP_THREADS / chunks) : index / chunks);
     place.chunk = (is_regular ? thread : index) % chunks;
     place.column = (view == VIEW_K ? 0u : self.first_out_column) + place.chunk * CHUNK_ELEMENTS;
     place.in_row = SIZE_OF(view) % (chunks * CHUNK_ELEMENTS) == 0u || place.column < SIZE_OF(view);
@@ -119,7 +119,7 @@ FUNCTION void store_values(CONTEXT, chunk_place place, uint4 first, uint4 second
     uint4 odd = (first >> 16) | (second & 0xFFFF0000u);
     uint columns[CHUNK_ELEMENTS] = {even.x, odd.x, even.y, odd.y, even.z, odd.z, even.w, odd.w};
     uint start = place.chunk / 2u * V_BLOCK_PITCH + operand_row(place.chunk * 8u) * V_PITCH;
-    UNROLL for (uint i = 0u; i < CHUNK_ELEMENTS; i++)
+    UNROLLED_FOR (uint i = 0u; i < CHUNK_ELEMENTS; i++)
         scratch.values.words[4u * (start + operand_row(i) * V_PITCH) + place.key / 2u] = columns[i];
 }
 
@@ -135,9 +135,9 @@ LANE_FUNCTION void start_loading(CONTEXT, uint view, uint first_key)
 {
     if (!IS_ALIGNED)
         return;
-    UNROLL for (uint round = 0u; round < ROUNDS(view); round++) {
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS(view); round++) {
         chunk_place place = place_chunks(PASS, view, round, self.thread);
-        UNROLL for (uint i = 0u; i < 2u; i++) {
+        UNROLLED_FOR (uint i = 0u; i < 2u; i++) {
             uint64_t row = key_address(PASS, self.tile, self.keys, view, first_key + place.key + i);
             self.fetched[round][i] =
                 fetch_chunk(row, place.in_row ? place.column : 0u, DTYPE_OF(view));
@@ -160,7 +160,7 @@ FUNCTION uint4 gather_key(CONTEXT, uint view, uint key, uint column)
 LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 {
     if (IS_ALIGNED) {
-        UNROLL for (uint round = 0u; round < ROUNDS(view); round++) {
+        UNROLLED_FOR (uint round = 0u; round < ROUNDS(view); round++) {
             chunk_place place = place_chunks(PASS, view, round, self.thread);
             store_chunks(PASS, view, place, unpack_fetched(self.fetched[round][0], view, place),
                          unpack_fetched(self.fetched[round][1], view, place));
@@ -169,7 +169,7 @@ LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
     }
     if (WHOLE_CHUNKS != 0)
         RARE_PATH();
-    KEEP_LOOP for (uint round = 0u; round < ROUNDS(view); round++) {
+    KEPT_FOR (uint round = 0u; round < ROUNDS(view); round++) {
         uint thread = self.thread;
         PIN(thread);
         chunk_place place = place_chunks(PASS, view, round, thread);
@@ -181,7 +181,7 @@ LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 
 FUNCTION void load_query(CONTEXT, uint64_t row, bool aligned)
 {
-    UNROLL for (uint depth = 0u; depth < DEPTHS; depth++) {
+    UNROLLED_FOR (uint depth = 0u; depth < DEPTHS; depth++) {
         uint column = depth * BLOCK + LANE_HALF * CHUNK_ELEMENTS;
         bool in_row = column < HEAD_SIZE;
         uint4 words = aligned ? fetch_chunk(row, in_row ? column : 0u, Q_DTYPE).words
@@ -200,13 +200,13 @@ LANE_FUNCTION void start_row(CONTEXT)
     self.rules = load_row_rules(PASS, row);
     self.maximum = LOWEST_SCORE;
     self.sum = 0.0f;
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
         self.totals[block] = (float8)(0.0f);
 }
 
 FUNCTION void multiply_depth(CONTEXT, uint depth, uint8 query, float8 *products)
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         uint index = (block * BLOCK + LANE_ROW) * K_PITCH + 2u * depth;
         products[block] =
             wmma((uint8)(scratch.keys[index], scratch.keys[index + 1u]), query, products[block]);
@@ -218,13 +218,13 @@ FUNCTION void multiply_depth(CONTEXT, uint depth, uint8 query, float8 *products)
 FUNCTION void multiply_keys(CONTEXT)
 {
     float8 products[KEY_BLOCKS];
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++)
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++)
         products[block] = (float8)(0.0f);
-    UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
+    UNROLLED_FOR (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
         multiply_depth(PASS, depth, self.queries[depth], products);
-    UNROLL for (uint depth = REGISTER_DEPTHS; depth < DEPTHS; depth++)
+    UNROLLED_FOR (uint depth = REGISTER_DEPTHS; depth < DEPTHS; depth++)
         multiply_depth(PASS, depth, join_halves(PASS, self.query_halves[depth]), products);
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         PIN(products[block]);
         vstore8(products[block], 0, self.scores[block]);
     }
@@ -233,11 +233,11 @@ FUNCTION void multiply_keys(CONTEXT)
 /* Applies the features to every score, or with `bounds` the causal, window and length limits. */
 FUNCTION void adjust_scores(CONTEXT, uint first_key, bool bounds)
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         uint own_key = first_key + block * BLOCK + LANE_HALF * 8u;
         if (SCORES_DEPEND_ON_KEY || bounds)
             PIN(own_key);
-        UNROLL for (uint i = 0u; i < 8u; i++) {
+        UNROLLED_FOR (uint i = 0u; i < 8u; i++) {
             uint key = own_key + i;
             float score = self.scores[block][i];
             self.scores[block][i] =
@@ -267,7 +267,7 @@ LANE_FUNCTION void move_maximum(CONTEXT, float highest)
         float shrink = score_weight(self.maximum, highest, args.log2_scale);
         self.maximum = highest;
         self.sum *= shrink;
-        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+        UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
             self.totals[block] *= shrink;
     }
 }
@@ -275,8 +275,8 @@ LANE_FUNCTION void move_maximum(CONTEXT, float highest)
 FUNCTION void update_maximum(CONTEXT)
 {
     float highest = self.maximum;
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
-        UNROLL for (uint i = 0u; i < 8u; i++)
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
+        UNROLLED_FOR (uint i = 0u; i < 8u; i++)
             highest = fmax(highest, self.scores[block][i]);
     }
     move_maximum(PASS, fmax(highest, float_of(other_half(bits_of(highest)))));
@@ -293,7 +293,7 @@ FUNCTION uint pack_weights(float first, float second)
 LANE_FUNCTION uint4 weigh_keys(CONTEXT, uint block)
 {
     float weights[8];
-    UNROLL for (uint i = 0u; i < 8u; i++) {
+    UNROLLED_FOR (uint i = 0u; i < 8u; i++) {
         weights[i] = score_weight(self.scores[block][i], self.maximum, args.log2_scale);
         self.sum += weights[i];
     }
@@ -303,9 +303,9 @@ LANE_FUNCTION uint4 weigh_keys(CONTEXT, uint block)
 
 FUNCTION void multiply_values(CONTEXT)
 {
-    UNROLL for (uint key_block = 0u; key_block < KEY_BLOCKS; key_block++) {
+    UNROLLED_FOR (uint key_block = 0u; key_block < KEY_BLOCKS; key_block++) {
         uint8 weights = join_halves(PASS, weigh_keys(PASS, key_block));
-        UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
+        UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
             uint index = block * V_BLOCK_PITCH + LANE_ROW * V_PITCH + 2u * key_block;
             uint8 values = (uint8)(scratch.values.chunks[index], scratch.values.chunks[index + 1u]);
             self.totals[block] = wmma(values, weights, self.totals[block]);
@@ -317,7 +317,7 @@ FUNCTION void multiply_values(CONTEXT)
 
 FUNCTION void store_totals(CONTEXT, row_output target, uint dtype, bool aligned)
 {
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
         uint column = self.first_out_column + block * BLOCK + LANE_HALF * 8u;
         float8 values = self.totals[block] * target.factor;
         store_four(target.address, column, VALUE_SIZE, dtype, aligned, values.lo);
@@ -355,11 +355,11 @@ FUNCTION void attend(CONTEXT, uint group)
     bool has_rows = IS_DECODING == 0 || wave_has_work(FIRST_WAVE_ROW < self.tile.row_count);
 
     start_row(PASS);
-    UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
+    UNROLLED_FOR (uint depth = 0u; depth < REGISTER_DEPTHS; depth++)
         self.queries[depth] = join_halves(PASS, self.query_halves[depth]);
     if (self.keys.begin < self.keys.end)
         start_loading(PASS, VIEW_K, self.keys.begin);
-    KEEP_LOOP for (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
+    KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
         finish_loading(PASS, VIEW_K, key);
         start_loading(PASS, VIEW_V, key);
         group_barrier();

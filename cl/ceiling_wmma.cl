@@ -21,13 +21,15 @@ FUNCTION void run_group(CONTEXT, uint group)
 {
     uint8 a = (uint8)(pack_f16x2((float2)(args.one)));
     uint8 b = (uint8)(pack_f16x2((float2)(args.also_one)));
-    UNROLL for (uint i = 0u; i < CEILING_CHAINS; i++) self.sums[i] = (float8)(to_float(i));
-    KEEP_LOOP for (uint iteration = 0u; iteration < args.iteration_count; iteration++)
-    {
-        UNROLL for (uint i = 0u; i < CEILING_CHAINS; i++) self.sums[i] = wmma(a, b, self.sums[i]);
+    UNROLLED_FOR (uint i = 0u; i < CEILING_CHAINS; i++)
+        self.sums[i] = (float8)(to_float(i));
+    KEPT_FOR (uint iteration = 0u; iteration < args.iteration_count; iteration++) {
+        UNROLLED_FOR (uint i = 0u; i < CEILING_CHAINS; i++)
+            self.sums[i] = wmma(a, b, self.sums[i]);
     }
     float total = 0.0f;
-    UNROLL for (uint i = 0u; i < CEILING_CHAINS; i++) total += self.sums[i].s0;
+    UNROLLED_FOR (uint i = 0u; i < CEILING_CHAINS; i++)
+        total += self.sums[i].s0;
     store_u32(args.views[CEILING_RESULT].address + (group * GROUP_THREADS + thread_index()) * 4u,
               bits_of(total));
 }

@@ -20,7 +20,7 @@
  * `args`, the group's `scratch` and the thread's `self`. */
 struct group_memory;
 struct thread_state;
-#define CONTEXT                                                                     \
+#define CONTEXT                                                                    \
     const kernel_args *args_pointer, __local struct group_memory *scratch_pointer, \
         struct thread_state *self_pointer
 #define PASS args_pointer, scratch_pointer, self_pointer
@@ -56,15 +56,15 @@ struct thread_state;
 #define VIEW_RESOLVE(index) block.views[index].address += (uintptr_t)buffer##index;
 
 /* Turns each view's offset into an address, as the Vulkan backend does on the host. */
-#define DEFINE_ENTRY(run_group)                                                       \
-    __kernel __attribute__((reqd_work_group_size(GROUP_THREADS, 1, 1))) void run(     \
-        kernel_args given, uint first_group EACH_VIEW(VIEW_COUNT, VIEW_PARAMETER))    \
-    {                                                                                 \
-        __local group_memory memory;                                                  \
-        thread_state state;                                                           \
-        kernel_args block = given;                                                    \
-        EACH_VIEW(VIEW_COUNT, VIEW_RESOLVE)                                           \
-        run_group(&block, &memory, &state, first_group + (uint)get_group_id(0));      \
+#define DEFINE_ENTRY(run_group)                                                    \
+    __kernel __attribute__((reqd_work_group_size(GROUP_THREADS, 1, 1))) void run(  \
+        kernel_args given, uint first_group EACH_VIEW(VIEW_COUNT, VIEW_PARAMETER)) \
+    {                                                                              \
+        __local group_memory memory;                                               \
+        thread_state state;                                                        \
+        kernel_args block = given;                                                 \
+        EACH_VIEW(VIEW_COUNT, VIEW_RESOLVE)                                        \
+        run_group(&block, &memory, &state, first_group + (uint)get_group_id(0));   \
     }
 
 #define make_float2(x, y) ((float2)(x, y))

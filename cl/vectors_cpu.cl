@@ -56,7 +56,8 @@ FUNCTION float8 load_eight_quants(uint64_t row, uint column, uint dtype)
     return convert_float8(quants) * scale;
 }
 
-/* Eight elements from a multiple of 8, with zeros past the row's end. The row need not be aligned. */
+/* Eight elements from a multiple of 8, with zeros past the row's end. The row need not be aligned.
+ */
 FUNCTION float8 load_eight(uint64_t row, uint column, uint size, uint dtype)
 {
     if (IS_QUANTISED(dtype))

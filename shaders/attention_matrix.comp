@@ -33,7 +33,8 @@ shared uint redo_key; /* starts the quick step that must be taken again */
 const block_shape k_block = block_shape(VIEW_K, K_DTYPE, HEAD_SIZE, STEP_KEYS, K_CHUNKS, 0u);
 const block_shape v_block = block_shape(VIEW_V, V_DTYPE, VALUE_SIZE, STEP_KEYS, V_CHUNKS, V_START);
 const block_shape passing_q = OWN_SHAPE(VIEW_Q, HEAD_SIZE, REGISTER_DEPTHS, Q_START);
-const block_shape resident_q = block_shape(VIEW_Q, Q_DTYPE, HEAD_SIZE, TILE_ROWS, Q_CHUNKS, Q_START);
+const block_shape resident_q =
+    block_shape(VIEW_Q, Q_DTYPE, HEAD_SIZE, TILE_ROWS, Q_CHUNKS, Q_START);
 
 attention_tile tile;
 key_range keys;
@@ -42,7 +43,7 @@ fetched_chunk fetched_k[ROUNDS_OF(k_block)];
 fetched_chunk fetched_v[ROUNDS_OF(v_block)];
 row_rules rules[ROW_BLOCKS][SUM_SLOTS];
 float maxima[ROW_BLOCKS][SUM_SLOTS];
-float sums[ROW_BLOCKS][SUM_SLOTS];    /* of this lane's weights, until the end */
+float sums[ROW_BLOCKS][SUM_SLOTS]; /* of this lane's weights, until the end */
 float scores[ROW_BLOCKS][KEY_BLOCKS][SUM_ELEMENTS];
 register_operand queries[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][KEY_BLOCKS];
@@ -74,17 +75,18 @@ void load_queries(CONTEXT)
 void start_rows(CONTEXT, uint r)
 {
     REPEAT(SUM_SLOTS, slot, {
-        rules[r][slot] = load_row_rules(PASS, locate_row(PASS, tile, first_row_of(r) + slot_row(slot)));
+        rules[r][slot] =
+            load_row_rules(PASS, locate_row(PASS, tile, first_row_of(r) + slot_row(slot)));
         maxima[r][slot] = LOWEST_SCORE;
         sums[r][slot] = 0.0;
     });
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
         totals[r][block] = zero_sums();
 }
 
 void multiply_depth(register_operand query[ROW_BLOCKS], uint depth)
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         memory_operand key = load_as_columns(k_block, block, depth);
         REPEAT(ROW_BLOCKS, r, products[r][block] = multiply_add(query[r], key, products[r][block]));
     }
@@ -92,29 +94,33 @@ void multiply_depth(register_operand query[ROW_BLOCKS], uint depth)
 
 void multiply_keys()
 {
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         REPEAT(ROW_BLOCKS, r, products[r][block] = zero_sums());
     }
     register_operand query[ROW_BLOCKS];
-    UNROLL for (uint depth = 0u; depth < REGISTER_DEPTHS; depth++) {
+    UNROLLED_FOR (uint depth = 0u; depth < REGISTER_DEPTHS; depth++) {
         REPEAT(ROW_BLOCKS, r, query[r] = queries[r][depth]);
         multiply_depth(query, depth);
     }
-    UNROLL for (uint depth = REGISTER_DEPTHS; depth < DEPTHS; depth++) {
+    UNROLLED_FOR (uint depth = REGISTER_DEPTHS; depth < DEPTHS; depth++) {
         REPEAT(ROW_BLOCKS, r, query[r] = load_own_block(resident_q, r, depth - REGISTER_DEPTHS));
         multiply_depth(query, depth);
     }
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         REPEAT(ROW_BLOCKS, r, read_sums(products[r][block], scores[r][block]));
     }
 }
 
 /* Passes every score of the step through one of the functions of attention_softmax.h. */
-#define ADJUST_SCORES(adjust, first_key)                                                           \
-    REPEAT(ROW_BLOCKS, r, UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {              \
-        uint lane_key = first_key + block * BLOCK_COLUMNS + sum_column(0u);                        \
-        REPEAT(SUM_ELEMENTS, i, scores[r][block][i] = adjust(PASS, rules[r][slot_of(i)], lane_key + scatter(SUM_COLUMN_OF_ELEMENT, i), tile.kv_len, scores[r][block][i])); \
-    })
+#define ADJUST_SCORES(adjust, first_key)                                                      \
+    REPEAT(                                                                                   \
+        ROW_BLOCKS, r, UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {          \
+            uint lane_key = first_key + block * BLOCK_COLUMNS + sum_column(0u);               \
+            REPEAT(SUM_ELEMENTS, i,                                                           \
+                   scores[r][block][i] = adjust(PASS, rules[r][slot_of(i)],                   \
+                                                lane_key + scatter(SUM_COLUMN_OF_ELEMENT, i), \
+                                                tile.kv_len, scores[r][block][i]));           \
+        })
 
 void compute_scores(CONTEXT, uint first_key)
 {
@@ -129,8 +135,9 @@ void compute_scores(CONTEXT, uint first_key)
 void update_maxima(CONTEXT, uint r)
 {
     float highest[SUM_SLOTS] = maxima[r];
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
-        REPEAT(SUM_ELEMENTS, i, highest[slot_of(i)] = max(highest[slot_of(i)], scores[r][block][i]));
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
+        REPEAT(SUM_ELEMENTS, i,
+               highest[slot_of(i)] = max(highest[slot_of(i)], scores[r][block][i]));
     }
     float shrink[SUM_SLOTS];
     REPEAT(SUM_SLOTS, slot, {
@@ -139,7 +146,7 @@ void update_maxima(CONTEXT, uint r)
         maxima[r][slot] = top;
         sums[r][slot] *= shrink[slot];
     });
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++)
+    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
         totals[r][block] = scale_rows(totals[r][block], shrink);
 }
 
@@ -156,7 +163,7 @@ void weigh_block(CONTEXT, uint r, uint block, bool is_quick)
         const uint slot = slot_of(i);
         float score = scores[r][block][i];
         scores[r][block][i] = is_quick ? exp2(fma(score, args.log2_scale, biases[r][slot]))
-                                                         : score_weight(score, maxima[r][slot], args.log2_scale);
+                                       : score_weight(score, maxima[r][slot], args.log2_scale);
         step_sums[r][slot] += scores[r][block][i];
     });
 }
@@ -165,7 +172,7 @@ void weigh_block(CONTEXT, uint r, uint block, bool is_quick)
 float weigh_step(CONTEXT, bool is_quick)
 {
     REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, step_sums[r][slot] = -0.0));
-    UNROLL for (uint block = 0u; block < KEY_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         REPEAT(ROW_BLOCKS, r, weigh_block(PASS, r, block, is_quick));
     }
     float largest = 0.0;
@@ -176,7 +183,8 @@ float weigh_step(CONTEXT, bool is_quick)
 register_operand weights_of(uint r, uint depth)
 {
     float values[HANDED_ELEMENTS];
-    REPEAT(HANDED_ELEMENTS, i, values[i] = scores[r][depth * SUMS_PER_OPERAND + i / SUM_ELEMENTS][i % SUM_ELEMENTS]);
+    REPEAT(HANDED_ELEMENTS, i,
+           values[i] = scores[r][depth * SUMS_PER_OPERAND + i / SUM_ELEMENTS][i % SUM_ELEMENTS]);
     return hand_over(values);
 }
 
@@ -184,7 +192,7 @@ void multiply_depth_of_values(uint depth)
 {
     register_operand weights[ROW_BLOCKS];
     REPEAT(ROW_BLOCKS, r, weights[r] = weights_of(r, depth));
-    UNROLL for (uint block = 0u; block < OUT_BLOCKS; block++) {
+    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
         memory_operand value = load_as_depth(v_block, depth, block);
         REPEAT(ROW_BLOCKS, r, totals[r][block] = multiply_add(weights[r], value, totals[r][block]));
     }
@@ -197,7 +205,8 @@ void multiply_values()
 }
 
 /* In decoding, subgroups without rows only help to load. */
-#define HAS_ROWS (IS_DECODING == 0 || GROUP_THREADS == SUBGROUP_SIZE || first_row_of(0u) < tile.row_count)
+#define HAS_ROWS \
+    (IS_DECODING == 0 || GROUP_THREADS == SUBGROUP_SIZE || first_row_of(0u) < tile.row_count)
 
 /* Leaves a step's weights in `scores`, its V in the pool, and the next K in flight. Decoding waits
  * for memory alone, so it fetches V as far ahead as K. */
@@ -227,8 +236,8 @@ void weigh_fully(CONTEXT, uint key)
 }
 
 #if QUICK_STEPS
-/* The same for a plain, unmasked step of aligned rows. If a sum passes `limit` anywhere in the group, it
- * returns false with this step's K in flight again. */
+/* The same for a plain, unmasked step of aligned rows. If a sum passes `limit` anywhere in the
+ * group, it returns false with this step's K in flight again. */
 bool weigh_quickly(CONTEXT, uint key, float limit)
 {
     COMMIT_BLOCK(fetched_k, k_block, 0u);
@@ -254,13 +263,16 @@ uint finish_steps(CONTEXT, uint key)
 {
     bool is_modest = true;
     REPEAT(ROW_BLOCKS, r, REPEAT(SUM_SLOTS, slot, {
-        biases[r][slot] = -maxima[r][slot] * args.log2_scale;
-        is_modest = is_modest && abs(biases[r][slot]) < MODEST_EXPONENT;
-    }));
+               biases[r][slot] = -maxima[r][slot] * args.log2_scale;
+               is_modest = is_modest && abs(biases[r][slot]) < MODEST_EXPONENT;
+           }));
     float limit = is_modest ? exp2(MAX_LOG2_WEIGHT) : -1.0;
-    bool may_hurry = IS_ALIGNED && int(key + STEP_KEYS) >= max(keys.plain_begin, int(keys.unmasked_begin));
-    int end = may_hurry ? min(min(keys.plain_end, int(keys.unmasked_end)) - STEP_KEYS + 1, int(keys.end)) : 0;
-    KEEP_LOOP while (true) {
+    bool may_hurry =
+        IS_ALIGNED && int(key + STEP_KEYS) >= max(keys.plain_begin, int(keys.unmasked_begin));
+    int end = may_hurry
+                  ? min(min(keys.plain_end, int(keys.unmasked_end)) - STEP_KEYS + 1, int(keys.end))
+                  : 0;
+    KEPT_WHILE (true) {
         multiply_values();
         key += STEP_KEYS;
         if (int(key) >= end || !weigh_quickly(PASS, key, limit))
@@ -282,7 +294,8 @@ void publish_stats(uint r)
     REPEAT(SUM_SLOTS, slot, {
         float sum = combine_row(sums[r][slot], true);
         if (sum_column(0u) == 0u)
-            pool[first_row_of(r) + slot_row(slot)] = uvec4(bits_of(maxima[r][slot]), bits_of(sum), 0u, 0u);
+            pool[first_row_of(r) + slot_row(slot)] =
+                uvec4(bits_of(maxima[r][slot]), bits_of(sum), 0u, 0u);
     });
 }
 
@@ -291,12 +304,14 @@ void store_rows(CONTEXT, uint part)
     barrier();
     REPEAT(ROW_BLOCKS, r, publish_stats(r));
     barrier();
-    KEEP_LOOP for (uint index = gl_LocalInvocationID.x; index < tile.row_count; index += GROUP_THREADS) {
+    KEPT_FOR (uint index = gl_LocalInvocationID.x; index < tile.row_count; index += GROUP_THREADS) {
         uvec4 stats = pool[index];
-        row_output row = close_row(PASS, tile, part, index, float_of(stats.x), float_of(stats.y), first_out_column == 0u);
+        row_output row = close_row(PASS, tile, part, index, float_of(stats.x), float_of(stats.y),
+                                   first_out_column == 0u);
         set_row_target(index, row.address, row.factor);
     }
-    store_target target = store_target(tile.row_count, first_out_column, VALUE_SIZE, args.split_count > 1u);
+    store_target target =
+        store_target(tile.row_count, first_out_column, VALUE_SIZE, args.split_count > 1u);
     STORE_TOTALS(totals, OUT_BLOCKS, target);
 }
 
@@ -316,7 +331,7 @@ void attend(CONTEXT, uint group)
         redo_key = keys.end;
     load_queries(PASS);
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
-    KEEP_LOOP for (uint key = keys.begin; key < keys.end;) {
+    KEPT_FOR (uint key = keys.begin; key < keys.end;) {
         weigh_fully(PASS, key);
         key = finish_steps(PASS, key);
     }

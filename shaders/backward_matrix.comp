@@ -21,11 +21,14 @@ shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHU
 #include "shaders/matrix_staging.glsl"
 #include "shaders/matrix_store.glsl"
 
-const block_shape first_block = block_shape(STREAMED_FIRST, Q_DTYPE, HEAD_SIZE, STEP_ROWS, FIRST_CHUNKS, 0u);
-const block_shape second_block = block_shape(STREAMED_SECOND, Q_DTYPE, VALUE_SIZE, STEP_ROWS, SECOND_CHUNKS, SECOND_START);
+const block_shape first_block =
+    block_shape(STREAMED_FIRST, Q_DTYPE, HEAD_SIZE, STEP_ROWS, FIRST_CHUNKS, 0u);
+const block_shape second_block =
+    block_shape(STREAMED_SECOND, Q_DTYPE, VALUE_SIZE, STEP_ROWS, SECOND_CHUNKS, SECOND_START);
 const block_shape passing_first = OWN_SHAPE(OWN_FIRST, HEAD_SIZE, FIRST_DEPTHS, POOL_CHUNKS);
 const block_shape passing_second = OWN_SHAPE(OWN_SECOND, VALUE_SIZE, REGISTER_DEPTHS, POOL_CHUNKS);
-const block_shape resident_second = block_shape(OWN_SECOND, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
+const block_shape resident_second =
+    block_shape(OWN_SECOND, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
 
 backward_work work;
 backward_step place; /* of the step being multiplied */
@@ -47,7 +50,8 @@ accumulator second_totals[ROW_BLOCKS][LARGER(SECOND_BLOCKS, 1)];
 uint64_t source_address(CONTEXT, uint view, uint row)
 {
     if (IS_OWNED(view))
-        return input_address(PASS, work.tile, view, work.tile.first_head, work.tile.first_row + row);
+        return input_address(PASS, work.tile, view, work.tile.first_head,
+                             work.tile.first_row + row);
     return input_address(PASS, work.tile, view, next.head, row);
 }
 
@@ -65,7 +69,8 @@ void start_rows(CONTEXT, uint r)
 {
 #if !OWNS_KEYS
     REPEAT(SUM_SLOTS, slot, {
-        attention_row query = locate_query(work.tile, work.tile.first_head, work.tile.first_row + first_row_of(r) + slot_row(slot));
+        attention_row query = locate_query(work.tile, work.tile.first_head,
+                                           work.tile.first_row + first_row_of(r) + slot_row(slot));
         own_rules[r][slot] = load_row_rules(PASS, query);
         own_terms[r][slot] = load_terms(PASS, query);
     });
@@ -80,7 +85,9 @@ void start_step(CONTEXT, uint index)
     START_LOADING(fetched_first, first_block, next.first_row, 0u)
     START_LOADING(fetched_second, second_block, next.first_row, 0u)
 #if OWNS_KEYS
-    fetched_terms = load_terms(PASS, locate_query(work.tile, next.head, next.first_row + gl_LocalInvocationID.x % STEP_ROWS));
+    fetched_terms =
+        load_terms(PASS, locate_query(work.tile, next.head,
+                                      next.first_row + gl_LocalInvocationID.x % STEP_ROWS));
 #endif
 }
 
@@ -97,32 +104,37 @@ void finish_step(CONTEXT)
 
 #define OWN_FIRST_AT(r, depth) own_first[r][depth]
 #if REGISTER_DEPTHS < SECOND_DEPTHS
-#define OWN_SECOND_AT(r, depth) \
+#define OWN_SECOND_AT(r, depth)                                                           \
     (depth < REGISTER_DEPTHS ? own_second[r][min(depth, LARGER(REGISTER_DEPTHS, 1) - 1u)] \
                              : load_own_block(resident_second, r, depth - REGISTER_DEPTHS))
 #else
 #define OWN_SECOND_AT(r, depth) own_second[r][depth]
 #endif
 
-#define MULTIPLY_STEP(results, own, depth_count, shape)                                            \
-    UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                                   \
-        REPEAT(ROW_BLOCKS, r, products[r][block] = zero_sums());                                   \
-    }                                                                                              \
-    UNROLL for (uint depth = 0u; depth < depth_count; depth++) {                                   \
-        UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                               \
-            memory_operand streamed = load_as_columns(shape, block, depth);                        \
-            REPEAT(ROW_BLOCKS, r, products[r][block] = multiply_add(own(r, depth), streamed, products[r][block])); \
-        }                                                                                          \
-    }                                                                                              \
-    UNROLL for (uint block = 0u; block < STEP_BLOCKS; block++) {                                   \
-        REPEAT(ROW_BLOCKS, r, read_sums(products[r][block], results[r][block]));                   \
+#define MULTIPLY_STEP(results, own, depth_count, shape)                            \
+    UNROLLED_FOR (uint block = 0u; block < STEP_BLOCKS; block++) {                 \
+        REPEAT(ROW_BLOCKS, r, products[r][block] = zero_sums());                   \
+    }                                                                              \
+    UNROLLED_FOR (uint depth = 0u; depth < depth_count; depth++) {                 \
+        UNROLLED_FOR (uint block = 0u; block < STEP_BLOCKS; block++) {             \
+            memory_operand streamed = load_as_columns(shape, block, depth);        \
+            REPEAT(ROW_BLOCKS, r,                                                  \
+                   products[r][block] =                                            \
+                       multiply_add(own(r, depth), streamed, products[r][block])); \
+        }                                                                          \
+    }                                                                              \
+    UNROLLED_FOR (uint block = 0u; block < STEP_BLOCKS; block++) {                 \
+        REPEAT(ROW_BLOCKS, r, read_sums(products[r][block], results[r][block]));   \
     }
 
 /* The query and the key of element i of an accumulator, by what the group owns. */
-#define COLUMN_OF(block, i) (block * BLOCK_COLUMNS + lane_column + scatter(SUM_COLUMN_OF_ELEMENT, i))
+#define COLUMN_OF(block, i) \
+    (block * BLOCK_COLUMNS + lane_column + scatter(SUM_COLUMN_OF_ELEMENT, i))
 #if OWNS_KEYS
-#define KEY_OF(r, block, i) (work.tile.first_row + first_row_of(r) + lane_row + scatter(SUM_ROW_OF_ELEMENT, i))
-#define RULES_OF(r, block, i) load_row_rules(PASS, locate_query(work.tile, place.head, place.first_row + COLUMN_OF(block, i)))
+#define KEY_OF(r, block, i) \
+    (work.tile.first_row + first_row_of(r) + lane_row + scatter(SUM_ROW_OF_ELEMENT, i))
+#define RULES_OF(r, block, i) \
+    load_row_rules(PASS, locate_query(work.tile, place.head, place.first_row + COLUMN_OF(block, i)))
 #define TERMS_OF(r, block, i) uintBitsToFloat(pool[TERMS_START + COLUMN_OF(block, i)])
 #else
 #define KEY_OF(r, block, i) (place.first_row + COLUMN_OF(block, i))
@@ -136,8 +148,10 @@ void score_block(CONTEXT, uint r, uint block)
     uint lane_column = sum_column(0u);
     REPEAT(SUM_ELEMENTS, i, {
         if (FIRST_BLOCKS > 0)
-            slopes[r][block][i] = score_slope(PASS, scores[r][block][i], slopes[r][block][i], TERMS_OF(r, block, i));
-        scores[r][block][i] = score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i), work.tile.kv_len, scores[r][block][i]);
+            slopes[r][block][i] =
+                score_slope(PASS, scores[r][block][i], slopes[r][block][i], TERMS_OF(r, block, i));
+        scores[r][block][i] = score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
+                                       work.tile.kv_len, scores[r][block][i]);
     });
 }
 
@@ -145,7 +159,9 @@ void bound_block(CONTEXT, uint r, uint block)
 {
     uint lane_row = slot_row(0u);
     uint lane_column = sum_column(0u);
-    REPEAT(SUM_ELEMENTS, i, scores[r][block][i] = bounded_score(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i), work.tile.kv_len, scores[r][block][i]));
+    REPEAT(SUM_ELEMENTS, i,
+           scores[r][block][i] = bounded_score(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
+                                               work.tile.kv_len, scores[r][block][i]));
 }
 
 void compute_scores(CONTEXT)
@@ -161,15 +177,19 @@ void compute_scores(CONTEXT)
 }
 
 /* P and dS of one depth of the step, as operands. */
-void weigh_depth(CONTEXT, uint r, uint depth, out register_operand weights, out register_operand gradients)
+void weigh_depth(CONTEXT, uint r, uint depth, out register_operand weights,
+                 out register_operand gradients)
 {
     uint lane_column = sum_column(0u);
     float probabilities[HANDED_ELEMENTS];
     float score_gradients[HANDED_ELEMENTS];
     REPEAT(HANDED_ELEMENTS, n, {
         const uint i = n % SUM_ELEMENTS;
-        probabilities[n] = probability_of(PASS, scores[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i], TERMS_OF(r, (depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS), i));
-        score_gradients[n] = probabilities[n] * slopes[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i];
+        probabilities[n] =
+            probability_of(PASS, scores[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i],
+                           TERMS_OF(r, (depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS), i));
+        score_gradients[n] =
+            probabilities[n] * slopes[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i];
     });
 #if FIRST_BLOCKS > 0
     gradients = hand_over(score_gradients);
@@ -179,10 +199,11 @@ void weigh_depth(CONTEXT, uint r, uint depth, out register_operand weights, out 
 #endif
 }
 
-#define ACCUMULATE(totals, block_count, operands, shape)                                          \
-    UNROLL for (uint block = 0u; block < block_count; block++) {                                  \
-        memory_operand streamed = load_as_depth(shape, depth, slice * block_count + block);       \
-        REPEAT(ROW_BLOCKS, r, totals[r][block] = multiply_add(operands[r], streamed, totals[r][block])); \
+#define ACCUMULATE(totals, block_count, operands, shape)                                    \
+    UNROLLED_FOR (uint block = 0u; block < block_count; block++) {                          \
+        memory_operand streamed = load_as_depth(shape, depth, slice * block_count + block); \
+        REPEAT(ROW_BLOCKS, r,                                                               \
+               totals[r][block] = multiply_add(operands[r], streamed, totals[r][block]));   \
     }
 
 void accumulate_depth(CONTEXT, uint depth)
@@ -196,7 +217,8 @@ void accumulate_depth(CONTEXT, uint depth)
 
 store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float factor)
 {
-    KEEP_LOOP for (uint index = gl_LocalInvocationID.x; index < work.tile.row_count; index += GROUP_THREADS)
+    KEPT_FOR (uint index = gl_LocalInvocationID.x; index < work.tile.row_count;
+              index += GROUP_THREADS)
         set_row_target(index, gradient_address(PASS, work.tile, view, index), factor);
     return store_target(work.tile.row_count, slice * block_count * BLOCK_COLUMNS, size, false);
 }
@@ -226,7 +248,7 @@ void differentiate(CONTEXT, uint group)
     if (work.step_count > 0u)
         start_step(PASS, 0u);
     barrier();
-    KEEP_LOOP for (uint index = 0u; index < work.step_count; index++) {
+    KEPT_FOR (uint index = 0u; index < work.step_count; index++) {
         finish_step(PASS);
         start_step(PASS, min(index + 1u, work.step_count - 1u));
         barrier();

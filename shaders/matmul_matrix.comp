@@ -48,10 +48,10 @@ uvec4 fetch(uint view, bool is_deep, uint first, uint size, uint first_depth, ui
 
 void fetch_step(uint depth)
 {
-    UNROLL for (uint i = 0u; i < THREAD_CHUNKS; i++) fetched_a[i] =
-        fetch(MATMUL_A, A_IS_DEEP, tile.first_row, args.row_count, depth, i);
-    UNROLL for (uint i = 0u; i < THREAD_CHUNKS; i++) fetched_b[i] =
-        fetch(MATMUL_B, B_IS_DEEP, tile.first_column, args.column_count, depth, i);
+    UNROLLED_FOR (uint i = 0u; i < THREAD_CHUNKS; i++)
+        fetched_a[i] = fetch(MATMUL_A, A_IS_DEEP, tile.first_row, args.row_count, depth, i);
+    UNROLLED_FOR (uint i = 0u; i < THREAD_CHUNKS; i++)
+        fetched_b[i] = fetch(MATMUL_B, B_IS_DEEP, tile.first_column, args.column_count, depth, i);
 }
 
 uint chunk_place(bool is_deep, uint turn)
@@ -62,8 +62,7 @@ uint chunk_place(bool is_deep, uint turn)
 
 void stage_fetched()
 {
-    UNROLL for (uint i = 0u; i < THREAD_CHUNKS; i++)
-    {
+    UNROLLED_FOR (uint i = 0u; i < THREAD_CHUNKS; i++) {
         staged_a[chunk_place(A_IS_DEEP, i)] = fetched_a[i];
         staged_b[chunk_place(B_IS_DEEP, i)] = fetched_b[i];
     }
@@ -76,19 +75,18 @@ uint block_place(bool is_deep, uint side, uint depth)
 
 void multiply_staged()
 {
-    UNROLL for (uint depth = 0u; depth < STEP_DEPTH; depth += MATRIX_K)
-    {
+    UNROLLED_FOR (uint depth = 0u; depth < STEP_DEPTH; depth += MATRIX_K) {
         matrix_b columns[COLUMN_BLOCKS];
-        UNROLL for (uint j = 0u; j < COLUMN_BLOCKS; j++) coopMatLoad(
-            columns[j], staged_b, block_place(B_IS_DEEP, QUARTER_COLUMN + j * MATRIX_N, depth),
-            PITCH(B_IS_DEEP), ORDER(B_TRANSPOSED));
-        UNROLL for (uint i = 0u; i < ROW_BLOCKS; i++)
-        {
+        UNROLLED_FOR (uint j = 0u; j < COLUMN_BLOCKS; j++)
+            coopMatLoad(columns[j], staged_b,
+                        block_place(B_IS_DEEP, QUARTER_COLUMN + j * MATRIX_N, depth),
+                        PITCH(B_IS_DEEP), ORDER(B_TRANSPOSED));
+        UNROLLED_FOR (uint i = 0u; i < ROW_BLOCKS; i++) {
             matrix_a rows;
             coopMatLoad(rows, staged_a, block_place(A_IS_DEEP, QUARTER_ROW + i * MATRIX_M, depth),
                         PITCH(A_IS_DEEP), ORDER(A_TRANSPOSED));
-            UNROLL for (uint j = 0u; j < COLUMN_BLOCKS; j++) sums[i][j] =
-                coopMatMulAdd(rows, columns[j], sums[i][j]);
+            UNROLLED_FOR (uint j = 0u; j < COLUMN_BLOCKS; j++)
+                sums[i][j] = coopMatMulAdd(rows, columns[j], sums[i][j]);
         }
     }
 }
@@ -96,13 +94,12 @@ void multiply_staged()
 /* Passes a row of blocks through shared memory, so that neighbouring lanes store neighbours. */
 void store_blocks(accumulator blocks[COLUMN_BLOCKS], uint first_row)
 {
-    UNROLL for (uint j = 0u; j < COLUMN_BLOCKS; j++)
+    UNROLLED_FOR (uint j = 0u; j < COLUMN_BLOCKS; j++)
         coopMatStore(blocks[j], results, RESULT_START + j * MATRIX_N / 4u, RESULT_PITCH,
                      gl_CooperativeMatrixLayoutRowMajor);
     barrier();
-    KEEP_LOOP for (uint i = gl_SubgroupInvocationID; i < MATRIX_M * QUARTER_SIDE / 4u;
-                   i += SUBGROUP_SIZE)
-    {
+    KEPT_FOR (uint i = gl_SubgroupInvocationID; i < MATRIX_M * QUARTER_SIDE / 4u;
+              i += SUBGROUP_SIZE) {
         uint row = i / (QUARTER_SIDE / 4u);
         uint vector = i % (QUARTER_SIDE / 4u);
         store_sums(PASS, tile, QUARTER_ROW + first_row + row, QUARTER_COLUMN + 4u * vector,
@@ -114,13 +111,12 @@ void store_blocks(accumulator blocks[COLUMN_BLOCKS], uint first_row)
 void run_group(CONTEXT, uint group)
 {
     tile = locate_tile(PASS, group);
-    UNROLL for (uint i = 0u; i < ROW_BLOCKS; i++)
-    {
-        UNROLL for (uint j = 0u; j < COLUMN_BLOCKS; j++) sums[i][j] = accumulator(0.0);
+    UNROLLED_FOR (uint i = 0u; i < ROW_BLOCKS; i++) {
+        UNROLLED_FOR (uint j = 0u; j < COLUMN_BLOCKS; j++)
+            sums[i][j] = accumulator(0.0);
     }
     fetch_step(0u);
-    KEEP_LOOP for (uint depth = 0u; depth < args.depth; depth += STEP_DEPTH)
-    {
+    KEPT_FOR (uint depth = 0u; depth < args.depth; depth += STEP_DEPTH) {
         stage_fetched();
         barrier();
         fetch_step(depth + STEP_DEPTH);

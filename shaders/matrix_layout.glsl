@@ -40,7 +40,7 @@
 
 #define LANE gl_SubgroupInvocationID
 #define WEIGHT_OF(code, bit) ((1u << ((uint(code) >> (4u * (bit))) & 15u)) >> 1)
-#define EACH_BIT(term, code, x)                                                                   \
+#define EACH_BIT(term, code, x)                                                      \
     (term(code, x, 0u) | term(code, x, 1u) | term(code, x, 2u) | term(code, x, 3u) | \
      term(code, x, 4u) | term(code, x, 5u))
 #define SCATTER_BIT(code, x, bit) ((((x) >> (bit)) & 1u) * WEIGHT_OF(code, bit))
@@ -76,7 +76,8 @@ float combine_lanes(float value, uint bit, bool adds)
 /* The sum or maximum over the lanes that share a row. */
 float combine_row(float value, bool adds)
 {
-    REPEAT(6, bit, if (WEIGHT_OF(SUM_COLUMN_OF_LANE, bit) != 0u) value = combine_lanes(value, bit, adds));
+    REPEAT(6, bit,
+           if (WEIGHT_OF(SUM_COLUMN_OF_LANE, bit) != 0u) value = combine_lanes(value, bit, adds));
     return value;
 }
 
@@ -114,7 +115,8 @@ register_operand make_operand(float values[OPERAND_ELEMENTS])
 #define SUM_START (gl_SubgroupID * BLOCK_ROWS * BLOCK_COLUMNS)
 #define OPERAND_START (gl_SubgroupID * BLOCK_ROWS * BLOCK_DEPTH)
 #define SUM_PLACE(i) sum_exchange[SUM_START + slot_row(slot_of(i)) * BLOCK_COLUMNS + sum_column(i)]
-#define OPERAND_PLACE(i) operand_exchange[OPERAND_START + operand_row(i) * BLOCK_DEPTH + operand_column(i)]
+#define OPERAND_PLACE(i) \
+    operand_exchange[OPERAND_START + operand_row(i) * BLOCK_DEPTH + operand_column(i)]
 
 shared float sum_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_COLUMNS];
 shared operand_element operand_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_DEPTH];
@@ -156,7 +158,7 @@ register_operand make_operand(float values[OPERAND_ELEMENTS])
 #endif
 
 /* Which of a lane's HANDED_ELEMENTS holds a position. It is linear in the position's bits. */
-#define handed_index(row, column)                                              \
+#define handed_index(row, column)                                                \
     ((column) / BLOCK_COLUMNS * SUM_ELEMENTS + gather(SUM_ROW_OF_ELEMENT, row) + \
      gather(SUM_COLUMN_OF_ELEMENT, column))
 
@@ -166,7 +168,8 @@ float fetch_element(float values[HANDED_ELEMENTS], uint row, uint column, uint i
 {
     uint lane_row = scatter(OPERAND_ROW_OF_LANE, LANE);
     uint lane_column = scatter(OPERAND_COLUMN_OF_LANE, LANE);
-    uint source = gather(SUM_ROW_OF_LANE, row + lane_row) + gather(SUM_COLUMN_OF_LANE, column + lane_column);
+    uint source =
+        gather(SUM_ROW_OF_LANE, row + lane_row) + gather(SUM_COLUMN_OF_LANE, column + lane_column);
     uint wanted = handed_index(lane_row, lane_column);
     float result = 0.0;
     REPEAT(HANDOVER_CANDIDATES, n, {
@@ -185,7 +188,8 @@ register_operand hand_over(float values[HANDED_ELEMENTS])
         const uint row = scatter(OPERAND_ROW_OF_ELEMENT, i);
         const uint column = scatter(OPERAND_COLUMN_OF_ELEMENT, i);
         const uint index = handed_index(row, column);
-        placed[i] = DIRECT_HANDOVER != 0 ? values[index] : fetch_element(values, row, column, index);
+        placed[i] =
+            DIRECT_HANDOVER != 0 ? values[index] : fetch_element(values, row, column, index);
     });
     return make_operand(placed);
 }

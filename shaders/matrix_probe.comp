@@ -30,7 +30,7 @@ void report(uint use, uint slot, uint value)
         coopMatLoad(rows, numbers, 0u, SIDE, gl_CooperativeMatrixLayoutRowMajor);           \
         coopMatLoad(columns, numbers, 0u, SIDE, gl_CooperativeMatrixLayoutColumnMajor);     \
         report(use, 0u, uint(rows.length()));                                               \
-        UNROLL for (int i = 0; i < rows.length(); i++)                                      \
+        UNROLLED_FOR (int i = 0; i < rows.length(); i++)                                    \
             report(use, uint(i) + 1u, uint(float(rows[i])) << 8 | uint(float(columns[i]))); \
     }
 

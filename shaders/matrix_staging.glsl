@@ -16,7 +16,7 @@ struct block_shape {
 };
 
 #define PITCH_OF(shape) (shape.chunks | 1u)
-#define ROUNDS_OF(shape) DIVIDE_UP(shape.rows * shape.chunks, GROUP_THREADS)
+#define ROUNDS_OF(shape) DIVIDE_UP(shape.rows *shape.chunks, GROUP_THREADS)
 
 /* One thread's share of one round. */
 struct chunk_place {
@@ -32,12 +32,14 @@ chunk_place place_chunk(block_shape shape, uint round, uint first_column)
     uint thread = gl_LocalInvocationID.x;
     uint index = round * GROUP_THREADS + thread;
     uint count = shape.rows * shape.chunks;
-    bool is_regular = GROUP_THREADS % shape.chunks == 0u; /* the rounds then share their arithmetic */
+    bool is_regular =
+        GROUP_THREADS % shape.chunks == 0u; /* the rounds then share their arithmetic */
     uint chunk = (is_regular ? thread : index) % shape.chunks;
 
     chunk_place place;
     place.exists = (round + 1u) * GROUP_THREADS <= count || index < count;
-    place.row = is_regular ? thread / shape.chunks + round * (GROUP_THREADS / shape.chunks) : index / shape.chunks;
+    place.row = is_regular ? thread / shape.chunks + round * (GROUP_THREADS / shape.chunks)
+                           : index / shape.chunks;
     place.column = first_column + chunk * CHUNK_ELEMENTS;
     place.in_row = shape.size % (shape.chunks * CHUNK_ELEMENTS) == 0u || place.column < shape.size;
     place.pool_index = shape.start + place.row * PITCH_OF(shape) + chunk;
@@ -61,30 +63,31 @@ void commit_round(block_shape shape, uint round, uint first_column, fetched_chun
 
 void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
 {
-    KEEP_LOOP for (uint round = 0u; round < ROUNDS_OF(shape); round++) {
+    KEPT_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) {
         chunk_place place = place_chunk(shape, round, first_column);
         uint64_t row = source_address(PASS, shape.view, first_row + place.row);
         if (place.exists)
-            pool[place.pool_index] = gather_chunk(row, place.column, shape.size, shape.dtype, MATRIX_DTYPE);
+            pool[place.pool_index] =
+                gather_chunk(row, place.column, shape.size, shape.dtype, MATRIX_DTYPE);
     }
 }
 
 /* For aligned rows: issues a block's loads into `fetched`, and later stores those in the pool. */
-#define FETCH_BLOCK(fetched, shape, first_row, first_column)        \
-    UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
-        fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
-#define COMMIT_BLOCK(fetched, shape, first_column)                  \
-    UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
-        commit_round(shape, round, first_column, fetched[round])
+#define FETCH_BLOCK(fetched, shape, first_row, first_column)          \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+    fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
+#define COMMIT_BLOCK(fetched, shape, first_column)                    \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+    commit_round(shape, round, first_column, fetched[round])
 
 /* The same for any rows. Those that are not aligned skip the registers, which are cleared so that
  * their old values do not stay alive. */
-#define START_LOADING(fetched, shape, first_row, first_column)          \
-    if (IS_ALIGNED) {                                                   \
-        FETCH_BLOCK(fetched, shape, first_row, first_column);           \
-    } else {                                                            \
-        UNROLL for (uint round = 0u; round < ROUNDS_OF(shape); round++) \
-            fetched[round] = fetched_chunk(uvec4(0u), 0u);              \
+#define START_LOADING(fetched, shape, first_row, first_column)            \
+    if (IS_ALIGNED) {                                                     \
+        FETCH_BLOCK(fetched, shape, first_row, first_column);             \
+    } else {                                                              \
+        UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+            fetched[round] = fetched_chunk(uvec4(0u), 0u);                \
     }
 
 #define FINISH_LOADING(fetched, shape, first_row, first_column) \
@@ -94,15 +97,15 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
         gather_block(PASS, shape, first_row, first_column);     \
     }
 
-#define COPY_OWN_BLOCK(shape, first_column)              \
-    barrier();                                           \
-    if (IS_ALIGNED) {                                    \
-        fetched_chunk copied[ROUNDS_OF(shape)];          \
-        FETCH_BLOCK(copied, shape, 0u, first_column);    \
-        COMMIT_BLOCK(copied, shape, first_column);       \
-    } else {                                             \
-        gather_block(PASS, shape, 0u, first_column);     \
-    }                                                    \
+#define COPY_OWN_BLOCK(shape, first_column)           \
+    barrier();                                        \
+    if (IS_ALIGNED) {                                 \
+        fetched_chunk copied[ROUNDS_OF(shape)];       \
+        FETCH_BLOCK(copied, shape, 0u, first_column); \
+        COMMIT_BLOCK(copied, shape, first_column);    \
+    } else {                                          \
+        gather_block(PASS, shape, 0u, first_column);  \
+    }                                                 \
     barrier()
 
 uint first_row_of(uint row_block)
@@ -113,7 +116,8 @@ uint first_row_of(uint row_block)
 register_operand load_own_block(block_shape shape, uint row_block, uint depth)
 {
     register_operand result;
-    coopMatLoad(result, pool, shape.start + first_row_of(row_block) * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
+    coopMatLoad(result, pool,
+                shape.start + first_row_of(row_block) * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
                 PITCH_OF(shape), ROWS_OUTER);
     return result;
 }
@@ -122,7 +126,8 @@ register_operand load_own_block(block_shape shape, uint row_block, uint depth)
 memory_operand load_as_columns(block_shape shape, uint block, uint depth)
 {
     memory_operand result;
-    coopMatLoad(result, pool, shape.start + block * BLOCK_COLUMNS * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
+    coopMatLoad(result, pool,
+                shape.start + block * BLOCK_COLUMNS * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
                 PITCH_OF(shape), COLUMNS_OUTER);
     return result;
 }
@@ -131,22 +136,25 @@ memory_operand load_as_columns(block_shape shape, uint block, uint depth)
 memory_operand load_as_depth(block_shape shape, uint depth, uint block)
 {
     memory_operand result;
-    coopMatLoad(result, pool, shape.start + depth * BLOCK_DEPTH * PITCH_OF(shape) + block * BLOCK_COLUMNS / 8u,
+    coopMatLoad(result, pool,
+                shape.start + depth * BLOCK_DEPTH * PITCH_OF(shape) + block * BLOCK_COLUMNS / 8u,
                 PITCH_OF(shape), DEPTH_OUTER);
     return result;
 }
 
 /* The tile's own rows reach their registers through the first `room` chunks of the pool, as many
  * columns at a time as fit. */
-#define OWN_SHAPE(view, size, depth_count, room)            \
-    block_shape(view, MATRIX_DTYPE, size, TILE_ROWS,        \
-                DEPTH_CHUNKS * clamp(((room) / TILE_ROWS - 1) / DEPTH_CHUNKS, 1, LARGER(depth_count, 1)), 0u)
+#define OWN_SHAPE(view, size, depth_count, room)                                                 \
+    block_shape(                                                                                 \
+        view, MATRIX_DTYPE, size, TILE_ROWS,                                                     \
+        DEPTH_CHUNKS *clamp(((room) / TILE_ROWS - 1) / DEPTH_CHUNKS, 1, LARGER(depth_count, 1)), \
+        0u)
 
 /* `stage(PASS, first_column)` is COPY_OWN_BLOCK of that shape. */
-#define LOAD_OWN_ROWS(operands, shape, depth_count, stage)                             \
-    REPEAT(depth_count, depth, {                                                       \
-        const uint staged_depth = depth % (shape.chunks / DEPTH_CHUNKS);               \
-        if (staged_depth == 0u)                                                        \
-            stage(PASS, depth * BLOCK_DEPTH);                                          \
+#define LOAD_OWN_ROWS(operands, shape, depth_count, stage)                                  \
+    REPEAT(depth_count, depth, {                                                            \
+        const uint staged_depth = depth % (shape.chunks / DEPTH_CHUNKS);                    \
+        if (staged_depth == 0u)                                                             \
+            stage(PASS, depth *BLOCK_DEPTH);                                                \
         REPEAT(ROW_BLOCKS, r, operands[r][depth] = load_own_block(shape, r, staged_depth)); \
     })

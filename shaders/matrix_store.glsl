@@ -24,13 +24,15 @@ void stage_sums(accumulator sums, uint row_block, uint block, uint staged_blocks
                  pitch, ROWS_OUTER);
 }
 
-void flush_sums(CONTEXT, store_target target, uint first_block, uint block_count, uint staged_blocks)
+void flush_sums(CONTEXT, store_target target, uint first_block, uint block_count,
+                uint staged_blocks)
 {
     uint vectors = block_count * BLOCK_VECTORS;
     barrier();
-    KEEP_LOOP for (uint i = gl_LocalInvocationID.x; i < target.row_count * vectors; i += GROUP_THREADS) {
+    KEPT_FOR (uint i = gl_LocalInvocationID.x; i < target.row_count * vectors; i += GROUP_THREADS) {
         uvec4 row = pool[i / vectors];
-        uvec4 bits = pool[TILE_ROWS + i / vectors * (staged_blocks * BLOCK_VECTORS | 1u) + i % vectors];
+        uvec4 bits =
+            pool[TILE_ROWS + i / vectors * (staged_blocks * BLOCK_VECTORS | 1u) + i % vectors];
         vec4 value = uintBitsToFloat(bits) * float_of(row.z);
         uint column = target.first_column + first_block * BLOCK_COLUMNS + i % vectors * 4u;
         if (target.as_f32)

@@ -36,10 +36,10 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
  * globals, so the CONTEXT that OpenCL must PASS along is a dummy. */
 #define CONTEXT int context
 #define PASS 0
-#define DECLARE_ARGS(type)                                       \
+#define DECLARE_ARGS(type)                                      \
     layout(set = 0, binding = 0, std140) uniform argument_block \
-    {                                                            \
-        type args;                                               \
+    {                                                           \
+        type args;                                              \
     }
 #define DECLARE_STATE()          \
     shared group_memory scratch; \
@@ -52,9 +52,9 @@ layout(push_constant) uniform launch_block
 }
 launch;
 
-#define DEFINE_ENTRY(run_group)                                \
-    void main()                                                \
-    {                                                          \
+#define DEFINE_ENTRY(run_group)                                 \
+    void main()                                                 \
+    {                                                           \
         run_group(PASS, launch.first_group + gl_WorkGroupID.x); \
     }
 
@@ -87,14 +87,14 @@ launch;
 #define thread_index() gl_LocalInvocationID.x
 #endif
 
-#define DECLARE_POINTERS(source, target, type, bytes)                                     \
-    layout(buffer_reference, std430, buffer_reference_align = bytes) readonly buffer source \
-    {                                                                        \
-        type value;                                                          \
-    };                                                                       \
+#define DECLARE_POINTERS(source, target, type, bytes)                                        \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) readonly buffer source  \
+    {                                                                                        \
+        type value;                                                                          \
+    };                                                                                       \
     layout(buffer_reference, std430, buffer_reference_align = bytes) writeonly buffer target \
-    {                                                                        \
-        type value;                                                          \
+    {                                                                                        \
+        type value;                                                                          \
     }
 DECLARE_POINTERS(source_u16, target_u16, uint16_t, 2);
 DECLARE_POINTERS(source_u32, target_u32, uint, 4);

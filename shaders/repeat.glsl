@@ -1,8 +1,8 @@
 /* REPEAT(count, i, statement) writes the statement out `count` times, with `i` a constant.
  *
- * [[unroll]] is only a hint. NVIDIA's compiler ignores it for a loop that holds a shuffle or is very
- * long, and it moves an array to memory unless every index is constant before it optimises. Either
- * costs several times the speed. `count` must expand to a plain number, at most 72. */
+ * [[unroll]] is only a hint. NVIDIA's compiler ignores it for a loop that holds a shuffle or is
+ * very long, and it moves an array to memory unless every index is constant before it optimises.
+ * Either costs several times the speed. `count` must expand to a plain number, at most 72. */
 #define REPEAT_EXPANDED(count, i, statement) REPEAT_##count(i, statement)
 #define REPEAT(count, i, statement) REPEAT_EXPANDED(count, i, statement)
 #define REPEAT_AT(n, i, statement) \

@@ -10,15 +10,16 @@
 enum {
     MAX_HEADS = 65536,
     MAX_SHORT_KEYS = 1024,
-    KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED | AK_ATTENTION_SCALE_SET |
-                  AK_ATTENTION_WINDOW_LEFT_SET | AK_ATTENTION_WINDOW_RIGHT_SET
+    KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED |
+                  AK_ATTENTION_SCALE_SET | AK_ATTENTION_WINDOW_LEFT_SET |
+                  AK_ATTENTION_WINDOW_RIGHT_SET
 };
 
 static ak_status check_blocks(const char *name, uint32_t size, uint32_t dtype)
 {
     if (ak_dtype_is_quantised(dtype) && size % AK_BLOCK_ELEMENTS)
-        return ak_fail(AK_ERROR_INVALID, "%s is %u; with %s it must be a multiple of %d", name, size,
-                       ak_dtype_name(dtype), AK_BLOCK_ELEMENTS);
+        return ak_fail(AK_ERROR_INVALID, "%s is %u; with %s it must be a multiple of %d", name,
+                       size, ak_dtype_name(dtype), AK_BLOCK_ELEMENTS);
     return AK_OK;
 }
 
@@ -33,7 +34,8 @@ static ak_status settle_heads(ak_attention_desc *desc)
     AK_TRY(ak_field_check_dtype("v_dtype", desc->v_dtype, AK_CACHE_DTYPES));
     AK_TRY(ak_field_check_range("head_count", desc->head_count, 1, MAX_HEADS));
     if (desc->head_count % desc->kv_head_count)
-        return ak_fail(AK_ERROR_INVALID, "head_count is %u; it must be a multiple of kv_head_count, which is %u",
+        return ak_fail(AK_ERROR_INVALID,
+                       "head_count is %u; it must be a multiple of kv_head_count, which is %u",
                        desc->head_count, desc->kv_head_count);
     AK_TRY(ak_field_check_range("head_size", desc->head_size, 1, AK_MAX_HEAD_SIZE));
     AK_TRY(ak_field_check_range("value_head_size", desc->value_head_size, 1, AK_MAX_HEAD_SIZE));
@@ -53,8 +55,10 @@ static ak_status settle_scores(ak_attention_desc *desc)
 {
     if (desc->mask_dtype)
         AK_TRY(ak_field_check_dtype("mask_dtype", desc->mask_dtype, AK_MASK_DTYPES));
-    AK_TRY(settle_window("window_left", desc->flags & AK_ATTENTION_WINDOW_LEFT_SET, &desc->window_left));
-    AK_TRY(settle_window("window_right", desc->flags & AK_ATTENTION_WINDOW_RIGHT_SET, &desc->window_right));
+    AK_TRY(settle_window("window_left", desc->flags & AK_ATTENTION_WINDOW_LEFT_SET,
+                         &desc->window_left));
+    AK_TRY(settle_window("window_right", desc->flags & AK_ATTENTION_WINDOW_RIGHT_SET,
+                         &desc->window_right));
     if (desc->flags & AK_ATTENTION_CAUSAL)
         desc->window_right = 0;
     if (desc->scale == 0 && !(desc->flags & AK_ATTENTION_SCALE_SET))
@@ -62,13 +66,16 @@ static ak_status settle_scores(ak_attention_desc *desc)
     AK_TRY(ak_field_check_finite("scale", desc->scale));
     AK_TRY(ak_field_check_finite("softcap", desc->softcap));
     if (desc->softcap < 0)
-        return ak_fail(AK_ERROR_INVALID, "softcap is %g; it must be positive, or 0 for none", desc->softcap);
-    return desc->softcap > 0 ? ak_field_check_finite("scale / softcap", desc->scale / desc->softcap) : AK_OK;
+        return ak_fail(AK_ERROR_INVALID, "softcap is %g; it must be positive, or 0 for none",
+                       desc->softcap);
+    return desc->softcap > 0 ? ak_field_check_finite("scale / softcap", desc->scale / desc->softcap)
+                             : AK_OK;
 }
 
 ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_attention_desc, max_query_count), desc, sizeof *desc));
+    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_attention_desc, max_query_count), desc,
+                          sizeof *desc));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, KNOWN_FLAGS));
     AK_TRY(settle_heads(desc));
     AK_TRY(settle_scores(desc));

@@ -9,7 +9,9 @@
 ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_desc *desc);
 
 /* `backward` is NULL for a forward call. Otherwise it has been read, and `given` is its forward. */
-ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *desc, const ak_attention_args *given,
-                                 const ak_attention_backward_args *backward, ak_attention_call *call);
+ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *desc,
+                                 const ak_attention_args *given,
+                                 const ak_attention_backward_args *backward,
+                                 ak_attention_call *call);
 
 #endif

@@ -33,12 +33,15 @@ static presence planned_if(bool condition)
     return condition ? REQUIRED_TENSOR : UNPLANNED_TENSOR;
 }
 
-static ak_status check_row(const ak_device *device, const tensor_row *row, ak_checked_tensor *checked)
+static ak_status check_row(const ak_device *device, const tensor_row *row,
+                           ak_checked_tensor *checked)
 {
     if (row->given && row->presence == UNPLANNED_TENSOR)
-        return ak_fail(AK_ERROR_INVALID, "%s is given, but the plan was made without %s", row->rule.name, row->switch_name);
+        return ak_fail(AK_ERROR_INVALID, "%s is given, but the plan was made without %s",
+                       row->rule.name, row->switch_name);
     if (!row->given && row->presence == REQUIRED_TENSOR && row->switch_name)
-        return ak_fail(AK_ERROR_INVALID, "%s is NULL, but the plan was made with %s", row->rule.name, row->switch_name);
+        return ak_fail(AK_ERROR_INVALID, "%s is NULL, but the plan was made with %s",
+                       row->rule.name, row->switch_name);
     if (row->given || row->presence == REQUIRED_TENSOR)
         return ak_tensor_check(device, &row->rule, row->given, checked);
     return AK_OK;
@@ -59,23 +62,66 @@ static ak_status check_tensors(const ak_device *device, checked_call *call)
     const ak_tensor *k_starts = args->cu_seqlens_k ? args->cu_seqlens_k : args->cu_seqlens_q;
     const tensor_row rows[] = {
         [VIEW_Q] = {args->q, {"q", q_axes, desc->dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_K] = {args->k, {"k", kv_axes, desc->k_dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_V] = {args->v, {"v", kv_axes, desc->v_dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_OUT] = {args->out, {"out", q_axes, desc->dtype, rank, forward, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_LSE] = {forward ? args->lse : NULL, {"lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true, false}, OPTIONAL_TENSOR, NULL},
-        [VIEW_MASK] = {args->mask, {"mask", NULL, desc->mask_dtype, 0, false, true}, planned_if(desc->mask_dtype), "mask_dtype"},
-        [VIEW_KV_LENS] = {args->kv_lens, {"kv_lens", "(B)", AK_I32, 1, false, false}, OPTIONAL_TENSOR, NULL},
-        [VIEW_SINKS] = {args->sinks, {"sinks", "(H)", AK_F32, 1, false, false}, back->dsinks ? REQUIRED_TENSOR : OPTIONAL_TENSOR, NULL},
-        [VIEW_SLOPES] = {args->alibi_slopes, {"alibi_slopes", "(H)", AK_F32, 1, false, false}, planned_if(desc->flags & AK_ATTENTION_ALIBI), "AK_ATTENTION_ALIBI"},
-        [VIEW_PAGE_TABLE] = {args->page_table, {"page_table", "(B, n)", AK_I32, 2, false, false}, planned_if(desc->page_size), "page_size"},
-        [VIEW_Q_STARTS] = {args->cu_seqlens_q, {"cu_seqlens_q", "(B + 1)", AK_I32, 1, false, false}, planned_if(packed), "AK_ATTENTION_PACKED"},
-        [VIEW_K_STARTS] = {k_starts, {"cu_seqlens_k", "(B + 1)", AK_I32, 1, false, false}, planned_if(packed), "AK_ATTENTION_PACKED"},
-        [VIEW_STATS] = {args->stats, {"stats", packed ? "(H, T, 4)" : "(B, H, Sq, 4)", AK_F32, rank, forward, false}, for_backward, NULL},
-        [VIEW_DOUT] = {back->dout, {"dout", q_axes, desc->dtype, rank, false, false}, for_backward, NULL},
+        [VIEW_K] = {args->k,
+                    {"k", kv_axes, desc->k_dtype, rank, false, false},
+                    REQUIRED_TENSOR,
+                    NULL},
+        [VIEW_V] = {args->v,
+                    {"v", kv_axes, desc->v_dtype, rank, false, false},
+                    REQUIRED_TENSOR,
+                    NULL},
+        [VIEW_OUT] = {args->out,
+                      {"out", q_axes, desc->dtype, rank, forward, false},
+                      REQUIRED_TENSOR,
+                      NULL},
+        [VIEW_LSE] = {forward ? args->lse : NULL,
+                      {"lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true, false},
+                      OPTIONAL_TENSOR,
+                      NULL},
+        [VIEW_MASK] = {args->mask,
+                       {"mask", NULL, desc->mask_dtype, 0, false, true},
+                       planned_if(desc->mask_dtype),
+                       "mask_dtype"},
+        [VIEW_KV_LENS] = {args->kv_lens,
+                          {"kv_lens", "(B)", AK_I32, 1, false, false},
+                          OPTIONAL_TENSOR,
+                          NULL},
+        [VIEW_SINKS] = {args->sinks,
+                        {"sinks", "(H)", AK_F32, 1, false, false},
+                        back->dsinks ? REQUIRED_TENSOR : OPTIONAL_TENSOR,
+                        NULL},
+        [VIEW_SLOPES] = {args->alibi_slopes,
+                         {"alibi_slopes", "(H)", AK_F32, 1, false, false},
+                         planned_if(desc->flags & AK_ATTENTION_ALIBI),
+                         "AK_ATTENTION_ALIBI"},
+        [VIEW_PAGE_TABLE] = {args->page_table,
+                             {"page_table", "(B, n)", AK_I32, 2, false, false},
+                             planned_if(desc->page_size),
+                             "page_size"},
+        [VIEW_Q_STARTS] = {args->cu_seqlens_q,
+                           {"cu_seqlens_q", "(B + 1)", AK_I32, 1, false, false},
+                           planned_if(packed),
+                           "AK_ATTENTION_PACKED"},
+        [VIEW_K_STARTS] = {k_starts,
+                           {"cu_seqlens_k", "(B + 1)", AK_I32, 1, false, false},
+                           planned_if(packed),
+                           "AK_ATTENTION_PACKED"},
+        [VIEW_STATS] = {args->stats,
+                        {"stats", packed ? "(H, T, 4)" : "(B, H, Sq, 4)", AK_F32, rank, forward,
+                         false},
+                        for_backward,
+                        NULL},
+        [VIEW_DOUT] = {back->dout,
+                       {"dout", q_axes, desc->dtype, rank, false, false},
+                       for_backward,
+                       NULL},
         [VIEW_DQ] = {back->dq, {"dq", q_axes, desc->dtype, rank, true, false}, for_backward, NULL},
         [VIEW_DK] = {back->dk, {"dk", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
         [VIEW_DV] = {back->dv, {"dv", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
-        [VIEW_DSINKS] = {back->dsinks, {"dsinks", "(H)", AK_F32, 1, true, false}, OPTIONAL_TENSOR, NULL},
+        [VIEW_DSINKS] = {back->dsinks,
+                         {"dsinks", "(H)", AK_F32, 1, true, false},
+                         OPTIONAL_TENSOR,
+                         NULL},
     };
     call->output_views = 1u << VIEW_WORKSPACE;
     for (uint32_t view = 0; view < AK_COUNT(rows); view++) {
@@ -124,7 +170,8 @@ static ak_status check_sizes(const checked_call *call)
         {true, VIEW_SINKS, 0, "head count", desc->head_count, "q"},
         {true, VIEW_SLOPES, 0, "head count", desc->head_count, "q"},
         {paged, VIEW_K, 2, "page size", desc->page_size, "the plan"},
-        {true, VIEW_V, length_axis, paged ? "page size" : "length", size_of(call, VIEW_K, length_axis), "k"},
+        {true, VIEW_V, length_axis, paged ? "page size" : "length",
+         size_of(call, VIEW_K, length_axis), "k"},
         {true, VIEW_OUT, length_axis, "length", q_len, "q"},
         {true, VIEW_LSE, dim_axis - 1, "length", q_len, "q"},
         {!packed && !paged, VIEW_K, 0, "batch size", batch, "q"},
@@ -148,21 +195,28 @@ static ak_status check_sizes(const checked_call *call)
 
 static ak_status check_gradient_sizes(const checked_call *call)
 {
-    static const uint32_t pairs[][2] = {{VIEW_DOUT, VIEW_OUT}, {VIEW_DQ, VIEW_Q}, {VIEW_DK, VIEW_K}, {VIEW_DV, VIEW_V}, {VIEW_DSINKS, VIEW_SINKS}};
+    static const uint32_t pairs[][2] = {{VIEW_DOUT, VIEW_OUT},
+                                        {VIEW_DQ, VIEW_Q},
+                                        {VIEW_DK, VIEW_K},
+                                        {VIEW_DV, VIEW_V},
+                                        {VIEW_DSINKS, VIEW_SINKS}};
     for (size_t i = 0; i < AK_COUNT(pairs); i++) {
         const ak_checked_tensor *source = &call->at[pairs[i][1]];
         for (uint32_t axis = 0; axis < source->tensor.rank; axis++)
-            AK_TRY(ak_tensor_expect_size(&call->at[pairs[i][0]], axis, "size", source->tensor.sizes[axis], source->name));
+            AK_TRY(ak_tensor_expect_size(&call->at[pairs[i][0]], axis, "size",
+                                         source->tensor.sizes[axis], source->name));
     }
     return AK_OK;
 }
 
-static ak_status check_total(const char *name, int64_t total, int64_t batch, const char *max_name, uint32_t max)
+static ak_status check_total(const char *name, int64_t total, int64_t batch, const char *max_name,
+                             uint32_t max)
 {
     AK_TRY(ak_field_check_range(name, total, 0, AK_MAX_LENGTH));
     if (total > batch * max)
-        return ak_fail(AK_ERROR_INVALID, "%s is %" PRId64 ", more than %" PRId64 " sequences of %s %u can have",
-                       name, total, batch, max_name, max);
+        return ak_fail(AK_ERROR_INVALID,
+                       "%s is %" PRId64 ", more than %" PRId64 " sequences of %s %u can have", name,
+                       total, batch, max_name, max);
     return AK_OK;
 }
 
@@ -170,12 +224,16 @@ static ak_status settle_packed_lengths(const checked_call *call, ak_attention_ca
 {
     const int64_t batch = batch_count_of(call);
     if (call->args.kv_len || call->args.flags & AK_ATTENTION_KV_LEN_SET)
-        return ak_fail(AK_ERROR_INVALID, "kv_len is set; packed sequences take their lengths from cu_seqlens_k");
+        return ak_fail(AK_ERROR_INVALID,
+                       "kv_len is set; packed sequences take their lengths from cu_seqlens_k");
     AK_TRY(ak_field_check_range("the size of cu_seqlens_q", batch + 1, 1, AK_MAX_LENGTH));
-    AK_TRY(check_total("q's token count", size_of(call, VIEW_Q, 0), batch, "max_q_len", call->desc->max_q_len));
-    AK_TRY(check_total("k's token count", size_of(call, VIEW_K, 0), batch, "max_kv_len", call->desc->max_kv_len));
+    AK_TRY(check_total("q's token count", size_of(call, VIEW_Q, 0), batch, "max_q_len",
+                       call->desc->max_q_len));
+    AK_TRY(check_total("k's token count", size_of(call, VIEW_K, 0), batch, "max_kv_len",
+                       call->desc->max_kv_len));
     if (!call->args.cu_seqlens_k)
-        AK_TRY(ak_tensor_expect_size(&call->at[VIEW_K], 0, "no cu_seqlens_k and token count", size_of(call, VIEW_Q, 0), "q"));
+        AK_TRY(ak_tensor_expect_size(&call->at[VIEW_K], 0, "no cu_seqlens_k and token count",
+                                     size_of(call, VIEW_Q, 0), "q"));
     settled->q_len = (uint32_t)size_of(call, VIEW_Q, 0);
     settled->kv_len = settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 0);
     return AK_OK;
@@ -185,20 +243,26 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
 {
     const ak_attention_desc *desc = call->desc;
     const int64_t q_len = size_of(call, VIEW_Q, 2);
-    const int64_t capacity = desc->page_size ? size_of(call, VIEW_PAGE_TABLE, 1) * desc->page_size : size_of(call, VIEW_K, 2);
+    const int64_t capacity = desc->page_size ? size_of(call, VIEW_PAGE_TABLE, 1) * desc->page_size
+                                             : size_of(call, VIEW_K, 2);
     int64_t kv_len = call->args.kv_lens ? AK_MIN(capacity, desc->max_kv_len) : capacity;
     if (call->args.kv_len || call->args.flags & AK_ATTENTION_KV_LEN_SET)
         kv_len = call->args.kv_len;
     if (q_len > desc->max_q_len || (q_len && q_len < desc->min_q_len))
-        return ak_fail(AK_ERROR_INVALID, "q has length %" PRId64 "; the plan has min_q_len %u and max_q_len %u",
+        return ak_fail(AK_ERROR_INVALID,
+                       "q has length %" PRId64 "; the plan has min_q_len %u and max_q_len %u",
                        q_len, desc->min_q_len, desc->max_q_len);
     if (kv_len > capacity)
-        return ak_fail(AK_ERROR_INVALID, "kv_len is %" PRId64 ", but %s has room for %" PRId64 " keys", kv_len,
+        return ak_fail(AK_ERROR_INVALID,
+                       "kv_len is %" PRId64 ", but %s has room for %" PRId64 " keys", kv_len,
                        desc->page_size ? "page_table" : "k", capacity);
     if (kv_len > desc->max_kv_len)
-        return ak_fail(AK_ERROR_INVALID, "the call has %" PRId64 " keys; the plan has max_kv_len %u", kv_len, desc->max_kv_len);
+        return ak_fail(AK_ERROR_INVALID,
+                       "the call has %" PRId64 " keys; the plan has max_kv_len %u", kv_len,
+                       desc->max_kv_len);
     if (desc->page_size && kv_len && size_of(call, VIEW_K, 0) == 0)
-        return ak_fail(AK_ERROR_INVALID, "k has no pages, but the call has %" PRId64 " keys", kv_len);
+        return ak_fail(AK_ERROR_INVALID, "k has no pages, but the call has %" PRId64 " keys",
+                       kv_len);
     settled->q_len = (uint32_t)q_len;
     settled->kv_len = (uint32_t)kv_len;
     settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 2);
@@ -206,16 +270,19 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     if (!desc->mask_dtype)
         return AK_OK;
     const int64_t sizes[] = {size_of(call, VIEW_Q, 0), desc->head_count, q_len, capacity};
-    return ak_tensor_broadcast_mask(&call->at[VIEW_MASK], sizes, kv_len, &settled->operands[VIEW_MASK], &settled->mask_key_step);
+    return ak_tensor_broadcast_mask(&call->at[VIEW_MASK], sizes, kv_len,
+                                    &settled->operands[VIEW_MASK], &settled->mask_key_step);
 }
 
 static ak_operand operand_of(const checked_call *call, uint32_t view)
 {
     const ak_checked_tensor *tensor = &call->at[view];
     if (view <= VIEW_OUT || (view >= VIEW_DOUT && view <= VIEW_DV))
-        return call->packed ? ak_tensor_operand(tensor, -1, 1, 0) : ak_tensor_operand(tensor, 0, 1, 2);
+        return call->packed ? ak_tensor_operand(tensor, -1, 1, 0)
+                            : ak_tensor_operand(tensor, 0, 1, 2);
     if (view == VIEW_LSE || view == VIEW_STATS)
-        return call->packed ? ak_tensor_operand(tensor, -1, 0, 1) : ak_tensor_operand(tensor, 0, 1, 2);
+        return call->packed ? ak_tensor_operand(tensor, -1, 0, 1)
+                            : ak_tensor_operand(tensor, 0, 1, 2);
     return ak_tensor_operand(tensor, view == VIEW_PAGE_TABLE ? 0 : -1, -1, -1);
 }
 
@@ -225,30 +292,40 @@ static ak_status settle_operands(const checked_call *call, ak_attention_call *se
         const ak_checked_tensor *tensor = &call->at[view];
         settled->operands[view] = operand_of(call, view);
         const uint64_t row_bytes = settled->operands[view].stride_bytes[2];
-        const bool is_streamed = view == VIEW_K || view == VIEW_V || (call->is_backward && (view == VIEW_Q || view == VIEW_DOUT));
+        const bool is_streamed = view == VIEW_K || view == VIEW_V ||
+                                 (call->is_backward && (view == VIEW_Q || view == VIEW_DOUT));
         if (is_streamed && row_bytes > UINT32_MAX)
-            return ak_fail(AK_ERROR_UNSUPPORTED, "%s has %" PRIu64 " bytes from one row to the next; it must be under 4 GiB",
+            return ak_fail(AK_ERROR_UNSUPPORTED,
+                           "%s has %" PRIu64
+                           " bytes from one row to the next; it must be under 4 GiB",
                            tensor->name, row_bytes);
-        for (uint32_t other = 0; other < BACKWARD_VIEW_COUNT && call->output_views >> view & 1; other++)
+        for (uint32_t other = 0; other < BACKWARD_VIEW_COUNT && call->output_views >> view & 1;
+             other++)
             AK_TRY(ak_tensor_expect_apart(tensor, &call->at[other]));
     }
     if (!ak_operand_is_aligned(&settled->operands[VIEW_STATS], 16))
-        return ak_fail(AK_ERROR_INVALID, "stats has rows that do not start on 16-byte boundaries, as they must");
+        return ak_fail(AK_ERROR_INVALID,
+                       "stats has rows that do not start on 16-byte boundaries, as they must");
     return AK_OK;
 }
 
-ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *desc, const ak_attention_args *given,
-                                 const ak_attention_backward_args *backward, ak_attention_call *call)
+ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *desc,
+                                 const ak_attention_args *given,
+                                 const ak_attention_backward_args *backward,
+                                 ak_attention_call *call)
 {
-    checked_call checked = {.desc = desc, .is_backward = backward != NULL, .packed = desc->flags & AK_ATTENTION_PACKED};
+    checked_call checked = {
+        .desc = desc, .is_backward = backward != NULL, .packed = desc->flags & AK_ATTENTION_PACKED};
     ak_attention_args *args = &checked.args;
-    AK_TRY(ak_struct_read(backward ? "args.forward" : "args", given, AK_SIZE_THROUGH(ak_attention_args, stats), args, sizeof *args));
+    AK_TRY(ak_struct_read(backward ? "args.forward" : "args", given,
+                          AK_SIZE_THROUGH(ak_attention_args, stats), args, sizeof *args));
     if (backward) {
         checked.gradients = *backward;
         args->workspace = backward->workspace;
         args->workspace_offset_bytes = backward->workspace_offset_bytes;
     }
-    AK_TRY(ak_field_check_flags("args.flags", args->flags, AK_ATTENTION_OFFSET_SET | AK_ATTENTION_KV_LEN_SET));
+    AK_TRY(ak_field_check_flags("args.flags", args->flags,
+                                AK_ATTENTION_OFFSET_SET | AK_ATTENTION_KV_LEN_SET));
     AK_TRY(ak_field_check_range("offset", args->offset, -AK_MAX_LENGTH, AK_MAX_LENGTH));
     AK_TRY(check_tensors(plan->device, &checked));
     AK_TRY(check_sizes(&checked));
@@ -261,5 +338,6 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
         .offset = args->offset,
     };
     AK_TRY(settle_operands(&checked, call));
-    return checked.packed ? settle_packed_lengths(&checked, call) : settle_padded_lengths(&checked, call);
+    return checked.packed ? settle_packed_lengths(&checked, call)
+                          : settle_padded_lengths(&checked, call);
 }

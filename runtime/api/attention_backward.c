@@ -8,13 +8,16 @@
 static ak_status check_covered(const ak_attention_desc *desc)
 {
     if (desc->page_size)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "page_size is %u; the backward pass takes no paged cache", desc->page_size);
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "page_size is %u; the backward pass takes no paged cache", desc->page_size);
     if (desc->k_dtype != desc->dtype || desc->v_dtype != desc->dtype)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "Q, K and V are %s, %s and %s; the backward pass needs one type",
-                       ak_dtype_name(desc->dtype), ak_dtype_name(desc->k_dtype), ak_dtype_name(desc->v_dtype));
+        return ak_fail(
+            AK_ERROR_UNSUPPORTED, "Q, K and V are %s, %s and %s; the backward pass needs one type",
+            ak_dtype_name(desc->dtype), ak_dtype_name(desc->k_dtype), ak_dtype_name(desc->v_dtype));
     /* Groups, and the steps of one group, are counted in 32 bits. */
     if (ak_saturating_multiply(desc->max_query_count, desc->head_count) > INT32_MAX)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "max_query_count times head_count is over %d; cut the batch", INT32_MAX);
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "max_query_count times head_count is over %d; cut the batch", INT32_MAX);
     return AK_OK;
 }
 
@@ -52,7 +55,9 @@ ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_ATTENTION_BACKWARD));
     const ak_backward_design *design = (const ak_backward_design *)plan->design;
     ak_attention_backward_args own;
-    AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_attention_backward_args, workspace_offset_bytes), &own, sizeof own));
+    AK_TRY(ak_struct_read("args", args,
+                          AK_SIZE_THROUGH(ak_attention_backward_args, workspace_offset_bytes), &own,
+                          sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     if (own.dmask)
         return ak_fail(AK_ERROR_UNSUPPORTED, "dmask is given; there is no gradient for the mask");

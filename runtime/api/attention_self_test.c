@@ -37,11 +37,14 @@ static ak_status test_phase(const ak_plan *plan, ak_attention_phase phase)
 {
     self_test test = {.design = *(const ak_attention_design *)plan->design};
     ak_attention_trial *trial = &test.trial;
-    AK_TRY(ak_attention_trial_create(&test.design.desc, phase == AK_DECODE ? DECODE_QUERIES : AK_TRIAL_MAX_QUERIES, false, trial));
+    AK_TRY(ak_attention_trial_create(&test.design.desc,
+                                     phase == AK_DECODE ? DECODE_QUERIES : AK_TRIAL_MAX_QUERIES,
+                                     false, trial));
     test.design.desc = trial->desc;
     test.design.base.splits = 1;
     test.design.tilings[phase].max_group_keys = AK_MAX_LENGTH;
-    ak_status status = ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, &test);
+    ak_status status =
+        ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, &test);
     for (uint32_t query = 0; query < trial->call.q_len && status == AK_OK; query++)
         status = check_row(trial, query);
     ak_free(trial->memory);

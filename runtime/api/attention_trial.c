@@ -8,7 +8,8 @@
 static void shrink_desc(ak_attention_desc *desc)
 {
     /* A scale is never compiled in, but the choice of raw scores is. */
-    desc->scale = (ak_attention_has_raw_scores(desc) ? 1.0f : -1.0f) / sqrtf((float)desc->head_size);
+    desc->scale =
+        (ak_attention_has_raw_scores(desc) ? 1.0f : -1.0f) / sqrtf((float)desc->head_size);
     desc->flags &= ~(uint32_t)AK_ATTENTION_PACKED;
     desc->head_count = desc->kv_head_count = 1;
     desc->max_q_len = AK_TRIAL_MAX_QUERIES;
@@ -40,7 +41,11 @@ ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_le
 {
     *trial = (ak_attention_trial){
         .desc = *desc,
-        .call = {.batch_count = 1, .q_len = q_len, .kv_len = AK_TRIAL_KEYS, .kv_capacity = AK_TRIAL_KEYS, .page_count = AK_TRIAL_KEYS},
+        .call = {.batch_count = 1,
+                 .q_len = q_len,
+                 .kv_len = AK_TRIAL_KEYS,
+                 .kv_capacity = AK_TRIAL_KEYS,
+                 .page_count = AK_TRIAL_KEYS},
     };
     shrink_desc(&trial->desc);
     const uint32_t backward_queries = is_backward ? q_len : 0;
@@ -69,9 +74,11 @@ ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_le
 
     for (const trial_tensor *tensor = tensors; tensor < tensors + AK_COUNT(tensors); tensor++)
         for (uint32_t row = 0; row < tensor->rows && tensor->is_input; row++)
-            ak_trial_write_row(ak_attention_trial_row(trial, tensor->view, row), tensor->dtype, tensor->view, row, tensor->width);
+            ak_trial_write_row(ak_attention_trial_row(trial, tensor->view, row), tensor->dtype,
+                               tensor->view, row, tensor->width);
     for (uint32_t page = 0; page < AK_TRIAL_KEYS; page++)
-        memcpy(ak_attention_trial_row(trial, VIEW_PAGE_TABLE, 0) + sizeof page * page, &page, sizeof page);
+        memcpy(ak_attention_trial_row(trial, VIEW_PAGE_TABLE, 0) + sizeof page * page, &page,
+               sizeof page);
     ak_trial_write_mask(ak_attention_trial_row(trial, VIEW_MASK, 0), desc->mask_dtype);
     return AK_OK;
 }
@@ -90,13 +97,15 @@ ak_attention_call ak_attention_trial_call(const ak_attention_trial *trial, ak_bu
     return call;
 }
 
-void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query, ak_trial_query *result)
+void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query,
+                              ak_trial_query *result)
 {
     const ak_attention_desc *desc = &trial->desc;
     const uint32_t visible = query + 1 + AK_TRIAL_KEYS - trial->call.q_len;
     *result = (ak_trial_query){.maximum = -INFINITY};
     for (uint32_t key = 0; key < visible; key++) {
-        const double score = desc->scale * ak_trial_dot(VIEW_Q, query, VIEW_K, key, desc->head_size);
+        const double score =
+            desc->scale * ak_trial_dot(VIEW_Q, query, VIEW_K, key, desc->head_size);
         const double capped = desc->softcap != 0 ? tanh(score / desc->softcap) : 0;
         result->weights[key] = desc->softcap != 0 ? desc->softcap * capped : score;
         result->cap_slopes[key] = 1 - capped * capped;

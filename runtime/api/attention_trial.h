@@ -34,7 +34,8 @@ typedef struct ak_trial_query {
     double maximum, sum;
 } ak_trial_query;
 
-void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query, ak_trial_query *result);
+void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query,
+                              ak_trial_query *result);
 
 /* The relative error of a weight and an output that are each rounded once, even by truncation. */
 double ak_attention_trial_error(const ak_attention_trial *trial);

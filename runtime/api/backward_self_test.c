@@ -24,9 +24,11 @@ static void prepare_query(self_test *test, uint32_t query)
 
     const double delta = ak_trial_dot(VIEW_DOUT, query, VIEW_OUT, query, desc->value_head_size);
     for (uint32_t key = 0; key < AK_TRIAL_KEYS; key++) {
-        const double weight_gradient = ak_trial_dot(VIEW_DOUT, query, VIEW_V, key, desc->value_head_size);
+        const double weight_gradient =
+            ak_trial_dot(VIEW_DOUT, query, VIEW_V, key, desc->value_head_size);
         test->weights[query][key] = row.weights[key];
-        test->score_gradients[query][key] = row.weights[key] * (weight_gradient - delta) * row.cap_slopes[key] * desc->scale;
+        test->score_gradients[query][key] =
+            row.weights[key] * (weight_gradient - delta) * row.cap_slopes[key] * desc->scale;
     }
 }
 
@@ -45,18 +47,22 @@ static ak_status check_gradient(const self_test *test, ak_gradient gradient)
     const bool owns_keys = gradient != AK_GRADIENT_Q;
     const uint32_t width = gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
     const uint32_t element_count = width * (owns_keys ? AK_TRIAL_KEYS : AK_TRIAL_MAX_QUERIES);
-    const double(*factors)[AK_TRIAL_KEYS] = gradient == AK_GRADIENT_V ? test->weights : test->score_gradients;
+    const double(*factors)[AK_TRIAL_KEYS] =
+        gradient == AK_GRADIENT_V ? test->weights : test->score_gradients;
     for (uint32_t index = 0; index < element_count; index++) {
         double expected = 0;
         double magnitude = 0x1p-4; /* covers terms that vanish in f16 */
-        for (uint32_t other = 0; other < (owns_keys ? AK_TRIAL_MAX_QUERIES : AK_TRIAL_KEYS); other++) {
-            const double factor = owns_keys ? factors[other][index / width] : factors[index / width][other];
+        for (uint32_t other = 0; other < (owns_keys ? AK_TRIAL_MAX_QUERIES : AK_TRIAL_KEYS);
+             other++) {
+            const double factor =
+                owns_keys ? factors[other][index / width] : factors[index / width][other];
             const double term = factor * ak_trial_value(sources[gradient], other, index % width);
             expected += term;
             magnitude += fabs(term);
         }
-        AK_TRY(ak_trial_expect(ak_attention_trial_row(&test->trial, results[gradient], 0), desc->dtype, index,
-                               expected, magnitude * ak_attention_trial_error(&test->trial)));
+        AK_TRY(ak_trial_expect(ak_attention_trial_row(&test->trial, results[gradient], 0),
+                               desc->dtype, index, expected,
+                               magnitude * ak_attention_trial_error(&test->trial)));
     }
     return AK_OK;
 }
@@ -70,7 +76,8 @@ static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, self_t
     test->design.terms_bytes = 0; /* nothing follows them */
     for (uint32_t query = 0; query < AK_TRIAL_MAX_QUERIES; query++)
         prepare_query(test, query);
-    AK_TRY(ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, test));
+    AK_TRY(
+        ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, test));
     if (gradient == AK_GRADIENT_K && test->design.keys_give_values)
         AK_TRY(check_gradient(test, AK_GRADIENT_V));
     return check_gradient(test, gradient);
@@ -80,7 +87,8 @@ ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index)
 {
     const ak_backward_design *design = (const ak_backward_design *)plan->design;
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
-        if (!design->tilings[gradient].rows || design->tilings[gradient].program_index != program_index)
+        if (!design->tilings[gradient].rows ||
+            design->tilings[gradient].program_index != program_index)
             continue;
         self_test *test = ak_allocate(1, sizeof *test);
         if (!test)

@@ -32,8 +32,10 @@ static ak_status check_row(const ak_softmax_design *design, const uint8_t *rows,
         const double logarithm = ak_trial_value(0, row, column) - log(sum);
         const double expected = design->desc.flags & AK_SOFTMAX_LOG ? logarithm : exp(logarithm);
         /* One rounding to the coarsest type, or f16's smallest normal, which drivers may flush. */
-        const double limit = fabs(expected) * 0x1p-7 + (design->desc.dtype == AK_F16 ? 0x1p-14 : 1e-6);
-        AK_TRY(ak_trial_expect(rows, design->desc.dtype, (size_t)row * width + column, expected, limit));
+        const double limit =
+            fabs(expected) * 0x1p-7 + (design->desc.dtype == AK_F16 ? 0x1p-14 : 1e-6);
+        AK_TRY(ak_trial_expect(rows, design->desc.dtype, (size_t)row * width + column, expected,
+                               limit));
     }
     return AK_OK;
 }
@@ -50,8 +52,10 @@ ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index)
         return AK_ERROR_OUT_OF_MEMORY;
     ak_trial_write_mask(memory, design.desc.mask_dtype);
     for (uint32_t row = 0; row < ROW_COUNT; row++)
-        ak_trial_write_row(memory + MASK_BYTES + row * row_bytes, design.desc.dtype, 0, row, design.segment_width);
-    ak_status status = ak_trial_run(plan->device, plan->programs, memory, size_bytes, emit, &design);
+        ak_trial_write_row(memory + MASK_BYTES + row * row_bytes, design.desc.dtype, 0, row,
+                           design.segment_width);
+    ak_status status =
+        ak_trial_run(plan->device, plan->programs, memory, size_bytes, emit, &design);
     for (uint32_t row = 0; row < ROW_COUNT && status == AK_OK; row++)
         status = check_row(&design, memory + MASK_BYTES, row);
     ak_free(memory);

@@ -5,12 +5,14 @@
 #include "base/arithmetic.h"
 #include "base/dtype.h"
 
-static ak_status check_buffer(const ak_device *device, const char *name, const ak_buffer *buffer, bool is_output)
+static ak_status check_buffer(const ak_device *device, const char *name, const ak_buffer *buffer,
+                              bool is_output)
 {
     if (!buffer)
         return ak_fail(AK_ERROR_INVALID, "%s has no buffer", name);
     if (buffer->device != device)
-        return ak_fail(AK_ERROR_INVALID, "%s's buffer belongs to another device than the plan", name);
+        return ak_fail(AK_ERROR_INVALID, "%s's buffer belongs to another device than the plan",
+                       name);
     if (buffer->is_mapped)
         return ak_fail(AK_ERROR_INVALID, "%s's buffer is mapped; unmap it before the call", name);
     if (is_output ? buffer->is_read_only : buffer->is_write_only)
@@ -42,10 +44,12 @@ static ak_status settle_strides(const ak_tensor_rule *rule, ak_tensor *tensor)
     bool is_dense = true;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         if (tensor->sizes[axis] < 0 || tensor->sizes[axis] > INT32_MAX)
-            return ak_fail(AK_ERROR_INVALID, "%s has size %" PRId64 " on axis %u; it must be from 0 to %d",
+            return ak_fail(AK_ERROR_INVALID,
+                           "%s has size %" PRId64 " on axis %u; it must be from 0 to %d",
                            rule->name, tensor->sizes[axis], axis, INT32_MAX);
         if (tensor->strides[axis] < 0)
-            return ak_fail(AK_ERROR_INVALID, "%s has stride %" PRId64 " on axis %u; it must not be negative",
+            return ak_fail(AK_ERROR_INVALID,
+                           "%s has stride %" PRId64 " on axis %u; it must not be negative",
                            rule->name, tensor->strides[axis], axis);
         is_dense &= tensor->strides[axis] == 0;
     }
@@ -65,16 +69,19 @@ static ak_status check_alignment(const ak_tensor_rule *rule, const ak_tensor *te
     const bool quantised = ak_dtype_is_quantised(tensor->dtype);
     const uint64_t unit_bytes = quantised ? 2 : ak_dtype_bytes(tensor->dtype, 1);
     if (tensor->offset_bytes % unit_bytes)
-        return ak_fail(AK_ERROR_INVALID, "%s has offset_bytes %" PRIu64 "; it must be a multiple of %" PRIu64,
+        return ak_fail(AK_ERROR_INVALID,
+                       "%s has offset_bytes %" PRIu64 "; it must be a multiple of %" PRIu64,
                        rule->name, tensor->offset_bytes, unit_bytes);
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         const int64_t stride = tensor->strides[axis];
         const bool is_last = axis + 1 == tensor->rank;
         if (is_last && tensor->sizes[axis] > 1 && stride != 1 && !(rule->is_mask && stride == 0))
-            return ak_fail(AK_ERROR_INVALID, "%s has stride %" PRId64 " on its last axis, which must be contiguous",
+            return ak_fail(AK_ERROR_INVALID,
+                           "%s has stride %" PRId64 " on its last axis, which must be contiguous",
                            rule->name, stride);
         if (!is_last && quantised && stride % AK_BLOCK_ELEMENTS)
-            return ak_fail(AK_ERROR_INVALID, "%s has stride %" PRId64 " on axis %u; it must be whole blocks of %d",
+            return ak_fail(AK_ERROR_INVALID,
+                           "%s has stride %" PRId64 " on axis %u; it must be whole blocks of %d",
                            rule->name, stride, axis, AK_BLOCK_ELEMENTS);
     }
     return AK_OK;
@@ -90,7 +97,8 @@ static ak_status check_writable(const char *name, const ak_tensor *tensor)
                 inner_reach += (uint64_t)(tensor->strides[other] * (tensor->sizes[other] - 1));
         if (tensor->sizes[axis] > 1 && (uint64_t)tensor->strides[axis] <= inner_reach)
             return ak_fail(AK_ERROR_INVALID,
-                           "%s has stride %" PRId64 " on axis %u, so its elements overlap; an output's must not",
+                           "%s has stride %" PRId64
+                           " on axis %u, so its elements overlap; an output's must not",
                            name, tensor->strides[axis], axis);
     }
     return AK_OK;
@@ -103,7 +111,8 @@ static ak_status check_extent(const ak_checked_tensor *checked)
         return ak_fail(AK_ERROR_INVALID,
                        "%s reaches past its buffer: it spans %" PRIu64 " bytes from offset %" PRIu64
                        ", and the buffer has %" PRIu64,
-                       checked->name, checked->extent_bytes, tensor->offset_bytes, tensor->buffer->size_bytes);
+                       checked->name, checked->extent_bytes, tensor->offset_bytes,
+                       tensor->buffer->size_bytes);
     return AK_OK;
 }
 
@@ -112,7 +121,8 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
 {
     ak_tensor *tensor = &checked->tensor;
     checked->name = rule->name;
-    AK_TRY(ak_struct_read(rule->name, given, AK_SIZE_THROUGH(ak_tensor, strides), tensor, sizeof *tensor));
+    AK_TRY(ak_struct_read(rule->name, given, AK_SIZE_THROUGH(ak_tensor, strides), tensor,
+                          sizeof *tensor));
     AK_TRY(check_buffer(device, rule->name, tensor->buffer, rule->is_output));
     AK_TRY(check_type_and_rank(rule, tensor));
     AK_TRY(settle_strides(rule, tensor));
@@ -122,7 +132,8 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         const uint64_t size = (uint64_t)tensor->sizes[axis];
         count = ak_saturating_multiply(count, size);
-        span = ak_saturating_add(span, ak_saturating_multiply(size - 1, (uint64_t)tensor->strides[axis]));
+        span = ak_saturating_add(span,
+                                 ak_saturating_multiply(size - 1, (uint64_t)tensor->strides[axis]));
     }
     checked->extent_bytes = 0;
     checked->has_gaps = span != count;
@@ -139,7 +150,8 @@ ak_status ak_tensor_expect_size(const ak_checked_tensor *checked, uint32_t axis,
 {
     if (!checked->tensor.buffer || checked->tensor.sizes[axis] == expected)
         return AK_OK;
-    return ak_fail(AK_ERROR_INVALID, "%s has %s %" PRId64 " (axis %u), but %s has %" PRId64 "; they must be equal",
+    return ak_fail(AK_ERROR_INVALID,
+                   "%s has %s %" PRId64 " (axis %u), but %s has %" PRId64 "; they must be equal",
                    checked->name, what, checked->tensor.sizes[axis], axis, source, expected);
 }
 
@@ -150,10 +162,12 @@ ak_status ak_tensor_expect_apart(const ak_checked_tensor *output, const ak_check
         return AK_OK;
     const uint64_t start = output->tensor.offset_bytes;
     const uint64_t other_start = other->tensor.offset_bytes;
-    const bool spans_meet = start < other_start + other->extent_bytes && other_start < start + output->extent_bytes;
+    const bool spans_meet =
+        start < other_start + other->extent_bytes && other_start < start + output->extent_bytes;
     if (start == other_start || (spans_meet && !output->has_gaps && !other->has_gaps))
         return ak_fail(AK_ERROR_INVALID,
-                       "%s at byte %" PRIu64 " overlaps %s at byte %" PRIu64 " of the same buffer; they must be apart",
+                       "%s at byte %" PRIu64 " overlaps %s at byte %" PRIu64
+                       " of the same buffer; they must be apart",
                        output->name, start, other->name, other_start);
     return AK_OK;
 }
@@ -165,7 +179,8 @@ ak_operand ak_tensor_operand(const ak_checked_tensor *checked, int first, int se
     ak_operand operand = {.buffer = tensor->buffer, .offset_bytes = tensor->offset_bytes};
     for (size_t i = 0; i < AK_COUNT(axes); i++)
         if (checked->extent_bytes && axes[i] >= 0)
-            operand.stride_bytes[i] = ak_dtype_bytes(tensor->dtype, (uint64_t)tensor->strides[axes[i]]);
+            operand.stride_bytes[i] =
+                ak_dtype_bytes(tensor->dtype, (uint64_t)tensor->strides[axes[i]]);
     return operand;
 }
 
@@ -185,7 +200,8 @@ ak_status ak_tensor_broadcast_mask(const ak_checked_tensor *mask, const int64_t 
         const int64_t least = axis + 1 == tensor->rank ? used_width : full;
         if (size != 1 && (size < least || size > full))
             return ak_fail(AK_ERROR_INVALID,
-                           "%s has size %" PRId64 " on axis %u; to broadcast it must be 1 or %" PRId64,
+                           "%s has size %" PRId64
+                           " on axis %u; to broadcast it must be 1 or %" PRId64,
                            mask->name, size, axis, full);
     }
     *operand = ak_tensor_outer_operand(mask);
@@ -200,11 +216,13 @@ ak_status ak_workspace_check(const ak_device *device, ak_buffer *buffer, uint64_
     if (size_bytes == 0)
         return AK_OK;
     if (!buffer)
-        return ak_fail(AK_ERROR_INVALID, "workspace is NULL; the plan needs one of %" PRIu64 " bytes", size_bytes);
+        return ak_fail(AK_ERROR_INVALID,
+                       "workspace is NULL; the plan needs one of %" PRIu64 " bytes", size_bytes);
     AK_TRY(check_buffer(device, checked->name, buffer, true));
     AK_TRY(check_buffer(device, checked->name, buffer, false));
     if (offset_bytes % 16)
-        return ak_fail(AK_ERROR_INVALID, "workspace_offset_bytes is %" PRIu64 "; it must be a multiple of 16",
+        return ak_fail(AK_ERROR_INVALID,
+                       "workspace_offset_bytes is %" PRIu64 "; it must be a multiple of 16",
                        offset_bytes);
     checked->tensor = (ak_tensor){.buffer = buffer, .offset_bytes = offset_bytes};
     checked->extent_bytes = size_bytes;

@@ -11,7 +11,8 @@
 ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *memory,
                        size_t size_bytes, ak_trial_steps emit, const void *user)
 {
-    const ak_buffer_params params = {.struct_size = sizeof params, .size_bytes = size_bytes, .data = memory};
+    const ak_buffer_params params = {
+        .struct_size = sizeof params, .size_bytes = size_bytes, .data = memory};
     ak_buffer *buffer = NULL;
     ak_recorder recorder = {.programs = programs};
     const ak_step_sink sink = ak_recorder_sink(&recorder);
@@ -37,7 +38,8 @@ float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column)
     return ((float)(hash >> 28) - 8) / 4;
 }
 
-double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row, uint32_t width)
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row,
+                    uint32_t width)
 {
     double sum = 0;
     for (uint32_t column = 0; column < width; column++)
@@ -66,7 +68,8 @@ static void write_quant(uint8_t *block, uint32_t dtype, uint32_t index, float va
         block[2 + index % 16] |= (uint8_t)((quant + 8) << index / 16 * 4);
 }
 
-void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row, uint32_t width)
+void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row,
+                        uint32_t width)
 {
     uint8_t *bytes = destination;
     for (uint32_t column = 0; column < width; column++) {
@@ -94,7 +97,8 @@ static float read_element(const uint8_t *bytes, uint32_t dtype)
     if (dtype == AK_F16) {
         /* Infinities and NaN come out as 65,536 or more, which no test expects. */
         const int exponent = (int)(bits >> 10 & 31);
-        const float magnitude = ldexpf((float)((bits & 1023) | (exponent ? 1024 : 0)), (exponent ? exponent : 1) - 25);
+        const float magnitude =
+            ldexpf((float)((bits & 1023) | (exponent ? 1024 : 0)), (exponent ? exponent : 1) - 25);
         return bits >> 15 ? -magnitude : magnitude;
     }
     bits <<= dtype == AK_BF16 ? 16 : 0;
@@ -103,12 +107,15 @@ static float read_element(const uint8_t *bytes, uint32_t dtype)
     return value;
 }
 
-ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, double expected, double limit)
+ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, double expected,
+                          double limit)
 {
-    const double actual = read_element((const uint8_t *)tensor + ak_dtype_bytes(dtype, index), dtype);
+    const double actual =
+        read_element((const uint8_t *)tensor + ak_dtype_bytes(dtype, index), dtype);
     if (fabs(actual - expected) <= limit)
         return AK_OK;
-    return ak_fail(AK_ERROR_COMPILE, "it failed its self-test: output %zu is %g, not %g", index, actual, expected);
+    return ak_fail(AK_ERROR_COMPILE, "it failed its self-test: output %zu is %g, not %g", index,
+                   actual, expected);
 }
 
 static ak_status emit_probe(const void *user, ak_buffer *buffer, const ak_step_sink *sink)
@@ -116,12 +123,14 @@ static ak_status emit_probe(const void *user, ak_buffer *buffer, const ak_step_s
     (void)user;
     const matrix_probe_args args = {0};
     const ak_operand result = {.buffer = buffer};
-    ak_step step = {.group_count = 1, .first_group_ns = 1, .last_group_ns = 1, .is_upper_bound = true};
+    ak_step step = {
+        .group_count = 1, .first_group_ns = 1, .last_group_ns = 1, .is_upper_bound = true};
     ak_step_set_args(&step, &args, sizeof args, &result, 1);
     return sink->take(sink->user, &step);
 }
 
-ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape, ak_matrix_layout *layout)
+ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,
+                                  ak_matrix_layout *layout)
 {
     ak_plan *owner = plan;
     ak_device *device = owner->device;
@@ -139,7 +148,8 @@ ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape, ak_m
     uint32_t *probed = ak_allocate(word_count, sizeof *probed);
     if (!probed)
         return AK_ERROR_OUT_OF_MEMORY;
-    const ak_status status = ak_trial_run(device, &program, probed, word_count * sizeof *probed, emit_probe, NULL);
+    const ak_status status =
+        ak_trial_run(device, &program, probed, word_count * sizeof *probed, emit_probe, NULL);
     if (status == AK_OK) {
         ak_matrix_layout_fit(shape, lane_count, probed, layout);
         ak_program_save_note(device->programs, program, layout, sizeof *layout);

@@ -13,7 +13,8 @@ ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *mem
 /* Test data: multiples of 1/4 from -2 to 7/4, which every type holds exactly. */
 float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column);
 
-double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row, uint32_t width);
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row,
+                    uint32_t width);
 
 /* Writes such values as one row of any float or quantised type. */
 void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row,

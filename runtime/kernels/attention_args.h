@@ -23,7 +23,8 @@
 #define VIEW_DK 16
 #define VIEW_DV 17
 #define VIEW_DSINKS 18
-#define VIEW_TERMS 19 /* the maximum, the factor, delta, and the row's share of the sink's gradient */
+#define VIEW_TERMS \
+    19 /* the maximum, the factor, delta, and the row's share of the sink's gradient */
 #define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
@@ -51,11 +52,12 @@
 #define SURVEY_BYTES 16u /* for one tile */
 
 #define MERGE_COLUMNS 32u /* of one row, merged by one group */
-#define TERM_LANES 8u /* threads on one row's terms */
+#define TERM_LANES 8u     /* threads on one row's terms */
 #define TERM_BYTES 16u
 #define ALL_STEPS 0xFFFFFFFFu
 
-STRUCT(attention_args) {
+STRUCT(attention_args)
+{
     tensor_view views[BACKWARD_VIEW_COUNT];
     uint32_t flags;
     uint32_t batch_count;
@@ -87,8 +89,8 @@ STRUCT(attention_args) {
     float scale;
     uint32_t kv_capacity; /* rows of dK and dV */
 
-    uint32_t first_step; /* backward: the part of a group's loop that this dispatch runs */
-    uint32_t end_step;   /* ALL_STEPS in the last */
+    uint32_t first_step;    /* backward: the part of a group's loop that this dispatch runs */
+    uint32_t end_step;      /* ALL_STEPS in the last */
     uint32_t survey_offset; /* in the workspace */
     uint32_t padding;
 };

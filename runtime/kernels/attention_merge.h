@@ -8,17 +8,20 @@
 #define SPLIT_LANES (GROUP_THREADS / VECTOR_LANES)
 #define LOADS_IN_FLIGHT 4u
 
-STRUCT(partial_result) {
+STRUCT(partial_result)
+{
     float4 total;
     float maximum;
     float sum;
 };
 
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     partial_result lanes[GROUP_THREADS];
 };
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     partial_result merged;
 };
 
@@ -36,10 +39,10 @@ FUNCTION void fold(CONTEXT, partial_result next)
 
 FUNCTION void fold_splits(CONTEXT, uint tile_index, uint row_index, uint column)
 {
-    KEEP_LOOP for (uint first = thread_index() / VECTOR_LANES; first < args.split_count;
-                   first += SPLIT_LANES * LOADS_IN_FLIGHT) {
+    KEPT_FOR (uint first = thread_index() / VECTOR_LANES; first < args.split_count;
+              first += SPLIT_LANES * LOADS_IN_FLIGHT) {
         partial_result loaded[LOADS_IN_FLIGHT];
-        UNROLL for (uint i = 0u; i < LOADS_IN_FLIGHT; i++) {
+        UNROLLED_FOR (uint i = 0u; i < LOADS_IN_FLIGHT; i++) {
             uint split = first + i * SPLIT_LANES;
             uint part = tile_index * args.split_count + smaller(split, args.split_count - 1u);
             uint64_t address = partial_address(PASS, part, row_index);
@@ -48,7 +51,7 @@ FUNCTION void fold_splits(CONTEXT, uint tile_index, uint row_index, uint column)
             loaded[i].sum = float_of(header.y);
             loaded[i].total = load_vector(address + PARTIAL_HEADER_BYTES, column, DTYPE_F32);
         }
-        UNROLL for (uint i = 0u; i < LOADS_IN_FLIGHT; i++)
+        UNROLLED_FOR (uint i = 0u; i < LOADS_IN_FLIGHT; i++)
             fold(PASS, loaded[i]);
     }
 }
@@ -59,7 +62,8 @@ FUNCTION void merge(CONTEXT, uint group)
     uint column = group % column_groups * MERGE_COLUMNS + thread_index() % VECTOR_LANES * 4u;
     uint row_index = group / column_groups % args.partial_rows;
     uint tile_index = group / column_groups / args.partial_rows;
-    attention_row row = locate_row(PASS, locate_tile(PASS, args.first_tile + tile_index), row_index);
+    attention_row row =
+        locate_row(PASS, locate_tile(PASS, args.first_tile + tile_index), row_index);
     bool has_work = row.exists && column < VALUE_SIZE;
 
     self.merged.maximum = LOWEST_SCORE;

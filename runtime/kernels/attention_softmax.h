@@ -9,7 +9,8 @@
 #include "runtime/kernels/scores.h"
 
 /* What the loop over keys needs of a row. */
-STRUCT(row_rules) {
+STRUCT(row_rules)
+{
     int position;
     float slope;
     uint64_t mask_row;
@@ -81,7 +82,8 @@ FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, 
     sum = is_empty ? 1.0f : sum * shrink + sink_weight;
     float factor = is_empty ? 0.0f : shrink / sum;
     if (is_leader && CALL_IS(CALL_HAS_LSE))
-        store_u32(ADDRESS_OF_ROW(VIEW_LSE, row), is_empty ? empty_lse_bits : bits_of(top + log(sum)));
+        store_u32(ADDRESS_OF_ROW(VIEW_LSE, row),
+                  is_empty ? empty_lse_bits : bits_of(top + log(sum)));
     if (is_leader && CALL_IS(CALL_HAS_STATS))
         store_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32,
                      make_float4(maximum, factor, is_empty ? 0.0f : sink_weight / sum, 0.0f));
@@ -96,7 +98,8 @@ FUNCTION uint64_t partial_address(CONTEXT, uint part, uint row_index)
 }
 
 /* Where a row's output goes, and its factor: the result, or with splits an f32 partial result. */
-STRUCT(row_output) {
+STRUCT(row_output)
+{
     uint64_t address;
     float factor;
 };

@@ -14,7 +14,8 @@ DECLARE_ARGS(attention_args);
 #define CALL_IS(flag) ((args.flags & (flag)) != 0u)
 #define TILE_HEADS (IS_DECODING != 0 ? args.tile_heads : 1u)
 
-STRUCT(attention_tile) {
+STRUCT(attention_tile)
+{
     uint batch;
     uint first_head;
     uint first_row;
@@ -27,7 +28,8 @@ STRUCT(attention_tile) {
     int offset;
 };
 
-STRUCT(attention_row) {
+STRUCT(attention_row)
+{
     bool exists; /* one that does not still has addresses that are safe to read */
     uint batch;
     uint head;
@@ -36,11 +38,12 @@ STRUCT(attention_row) {
 };
 
 /* The keys that a group visits, in whole steps from `begin`. */
-STRUCT(key_range) {
+STRUCT(key_range)
+{
     uint begin;
     uint end;
-    int plain_begin; /* every row of the tile sees every key from here */
-    int plain_end;   /* to here */
+    int plain_begin;     /* every row of the tile sees every key from here */
+    int plain_end;       /* to here */
     uint unmasked_begin; /* the mask is known to change nothing from here */
     uint unmasked_end;
     uint64_t k_address;
@@ -60,7 +63,7 @@ FUNCTION uint2 locate_sequence(CONTEXT, uint starts_view, uint total, uint batch
         return make_uint2(batch, row_tile);
     uint low = 0u;
     uint high = args.batch_count;
-    KEEP_LOOP while (high - low > 1u) {
+    KEPT_WHILE (high - low > 1u) {
         uint middle = (low + high) / 2u;
         if (first_packed_tile(PASS, starts_view, total, middle) <= row_tile)
             low = middle;
@@ -92,7 +95,8 @@ FUNCTION attention_tile describe_sequence(CONTEXT, uint batch)
     if (CALL_IS(CALL_HAS_KV_LENS))
         keys.y = load_index(args.views[VIEW_KV_LENS].address, batch, keys.y);
     int offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(keys.y) - to_int(queries.y);
-    attention_tile tile = {batch, 0u, 0u, 0u, queries.x, keys.x, queries.y, keys.y, capacity, offset};
+    attention_tile tile = {batch,  0u,        0u,     0u,       queries.x,
+                           keys.x, queries.y, keys.y, capacity, offset};
     return tile;
 }
 
@@ -100,8 +104,9 @@ FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 {
     uint head_tiles = args.head_count / TILE_HEADS;
     uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
-    uint2 place = locate_sequence(PASS, VIEW_Q_STARTS, args.q_len, tile_index % columns / head_tiles,
-                                  args.row_tile_count - 1u - tile_index / columns);
+    uint2 place =
+        locate_sequence(PASS, VIEW_Q_STARTS, args.q_len, tile_index % columns / head_tiles,
+                        args.row_tile_count - 1u - tile_index / columns);
     attention_tile tile = describe_sequence(PASS, place.x);
     uint sequence_rows = tile.q_len * TILE_HEADS;
     tile.first_head = tile_index % head_tiles * TILE_HEADS;
@@ -123,7 +128,8 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
     return row;
 }
 
-#define ADDRESS_OF_ROW(view, row) row_address(args.views[view], (row).batch, (row).head, (row).query)
+#define ADDRESS_OF_ROW(view, row) \
+    row_address(args.views[view], (row).batch, (row).head, (row).query)
 
 /* The first and the end of the keys that the mask shows to any row of the tile, then of those that
  * it leaves alone in all. Without a survey, the mask may do anything. */
@@ -136,7 +142,8 @@ FUNCTION uint4 surveyed_keys(CONTEXT, attention_tile tile)
     uint plane = mask.batch_stride == 0u ? 0u : tile.batch;
     plane = mask.head_stride == 0u ? plane : plane * args.head_count + tile.first_head;
     uint index = plane * args.row_tile_count + tile.first_row / args.tile_rows;
-    return load_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset + index * SURVEY_BYTES);
+    return load_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset +
+                      index * SURVEY_BYTES);
 #else
     return make_uint4(0u, tile.kv_len, 0u, tile.kv_len);
 #endif

@@ -17,8 +17,9 @@
 FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned)
 {
     bool is_first = view == VIEW_Q || view == VIEW_K;
-    uint64_t address = IS_OWNED(view) ? scratch.own_rows[is_first ? 0 : 1][row]
-                                      : input_address(PASS, self.work.tile, view, self.place.head, row);
+    uint64_t address = IS_OWNED(view)
+                           ? scratch.own_rows[is_first ? 0 : 1][row]
+                           : input_address(PASS, self.work.tile, view, self.place.head, row);
     return load_four(address, column, is_first ? HEAD_SIZE : VALUE_SIZE, Q_DTYPE, aligned);
 }
 
@@ -30,28 +31,32 @@ FUNCTION float weight_of(CONTEXT, row_rules rules, float4 terms, uint key, float
                          float weight_gradient)
 {
     uint kv_len = self.work.tile.kv_len;
-    float score = bounded_score(PASS, rules, key, kv_len, score_of(PASS, rules, key, kv_len, product));
+    float score =
+        bounded_score(PASS, rules, key, kv_len, score_of(PASS, rules, key, kv_len, product));
     float probability = probability_of(PASS, score, terms);
-    return FIRST_GRADIENTS != 0 ? probability * score_slope(PASS, product, weight_gradient, terms) : probability;
+    return FIRST_GRADIENTS != 0 ? probability * score_slope(PASS, product, weight_gradient, terms)
+                                : probability;
 }
 
 FUNCTION void weigh_step(CONTEXT)
 {
 #if OWNS_KEYS
-    UNROLL for (uint k = 0u; k < THREAD_KEYS; k++) {
+    UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
         attention_row query = locate_query(self.work.tile, self.place.head, STREAMED_ROW(k));
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
-        UNROLL for (uint r = 0u; r < THREAD_ROWS; r++)
-            self.scores[r][k] = weight_of(PASS, rules, terms, OWN_ROW(r), self.scores[r][k], self.weight_gradients[r][k]);
+        UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
+            self.scores[r][k] = weight_of(PASS, rules, terms, OWN_ROW(r), self.scores[r][k],
+                                          self.weight_gradients[r][k]);
     }
 #else
-    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
         attention_row query = locate_query(self.work.tile, self.place.head, OWN_ROW(r));
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
-        UNROLL for (uint k = 0u; k < THREAD_KEYS; k++)
-            self.scores[r][k] = weight_of(PASS, rules, terms, STREAMED_ROW(k), self.scores[r][k], self.weight_gradients[r][k]);
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
+            self.scores[r][k] = weight_of(PASS, rules, terms, STREAMED_ROW(k), self.scores[r][k],
+                                          self.weight_gradients[r][k]);
     }
 #endif
 }
@@ -62,35 +67,40 @@ FUNCTION void run_step(CONTEXT, uint index)
 #if FIRST_GRADIENTS
     multiply_rows(PASS, OWN_SECOND, STREAMED_SECOND, self.place.first_row, VALUE_SIZE);
 #endif
-    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
-        UNROLL for (uint k = 0u; k < THREAD_KEYS; k++)
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
             self.weight_gradients[r][k] = FIRST_GRADIENTS != 0 ? self.scores[r][k] : 0.0f;
     }
     multiply_rows(PASS, OWN_FIRST, STREAMED_FIRST, self.place.first_row, HEAD_SIZE);
     weigh_step(PASS);
-    accumulate_rows(PASS, FIRST_GRADIENTS != 0 ? STREAMED_FIRST : STREAMED_SECOND, self.place.first_row);
+    accumulate_rows(PASS, FIRST_GRADIENTS != 0 ? STREAMED_FIRST : STREAMED_SECOND,
+                    self.place.first_row);
 }
 
 FUNCTION uint64_t carried_row(CONTEXT, uint group, uint index)
 {
-    return args.views[VIEW_WORKSPACE].address + to_u64(group * TILE_ROWS + index) * CARRIED_BYTES(OUT_SIZE);
+    return args.views[VIEW_WORKSPACE].address +
+           to_u64(group * TILE_ROWS + index) * CARRIED_BYTES(OUT_SIZE);
 }
 
 FUNCTION void start_rows(CONTEXT, uint group)
 {
     attention_tile tile = self.work.tile;
-    KEEP_LOOP for (uint index = thread_index(); index < TILE_ROWS; index += GROUP_THREADS) {
-        scratch.own_rows[0][index] = input_address(PASS, tile, OWN_FIRST, tile.first_head, tile.first_row + index);
-        scratch.own_rows[1][index] = input_address(PASS, tile, OWN_SECOND, tile.first_head, tile.first_row + index);
+    KEPT_FOR (uint index = thread_index(); index < TILE_ROWS; index += GROUP_THREADS) {
+        scratch.own_rows[0][index] =
+            input_address(PASS, tile, OWN_FIRST, tile.first_head, tile.first_row + index);
+        scratch.own_rows[1][index] =
+            input_address(PASS, tile, OWN_SECOND, tile.first_head, tile.first_row + index);
     }
     clear_totals(PASS);
     if (args.first_step > 0u) {
-        UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
             uint index = ROW_LANE * THREAD_ROWS + r;
-            UNROLL for (uint v = 0u; v < OUT_VECTORS; v++) {
+            UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++) {
                 uint column = 4u * (v * KEY_THREADS + KEY_LANE);
                 if (index < tile.row_count && column < OUT_SIZE)
-                    self.totals[r][v] = load_vector(carried_row(PASS, group, index), column, DTYPE_F32);
+                    self.totals[r][v] =
+                        load_vector(carried_row(PASS, group, index), column, DTYPE_F32);
             }
         }
     }
@@ -102,13 +112,14 @@ FUNCTION void differentiate(CONTEXT, uint group)
     self.work = locate_work(PASS, args.first_tile + group, STEP_KEYS);
     start_rows(PASS, group);
     uint end_step = smaller(args.end_step, self.work.step_count);
-    KEEP_LOOP for (uint index = args.first_step; index < end_step; index++)
+    KEPT_FOR (uint index = args.first_step; index < end_step; index++)
         run_step(PASS, index);
 
     bool is_last = args.end_step == ALL_STEPS;
     uint end = smaller((ROW_LANE + 1u) * THREAD_ROWS, self.work.tile.row_count);
-    KEEP_LOOP for (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
-        uint64_t result = gradient_address(PASS, self.work.tile, FIRST_GRADIENTS != 0 ? FIRST_GRADIENT : VIEW_DV, index);
+    KEPT_FOR (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
+        uint64_t result = gradient_address(PASS, self.work.tile,
+                                           FIRST_GRADIENTS != 0 ? FIRST_GRADIENT : VIEW_DV, index);
         store_next_row(PASS, is_last ? result : carried_row(PASS, group, index),
                        is_last && FIRST_GRADIENTS != 0 ? args.scale : 1.0f, !is_last);
     }

@@ -5,11 +5,13 @@
  * end_step, in a fixed order, and adds it to what earlier dispatches found. */
 #include "runtime/kernels/attention_softmax.h"
 
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     float sums[GROUP_THREADS];
 };
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     float sum;
 };
 
@@ -45,14 +47,17 @@ FUNCTION void add_lanes(CONTEXT, uint lanes)
 
 FUNCTION void multiply_outputs(CONTEXT, attention_row row, bool aligned)
 {
-    for (uint column = thread_index() % TERM_LANES * 4u; column < VALUE_SIZE; column += TERM_LANES * 4u)
-        self.sum += dot(load_four(ADDRESS_OF_ROW(VIEW_DOUT, row), column, VALUE_SIZE, Q_DTYPE, aligned),
-                        load_four(ADDRESS_OF_ROW(VIEW_OUT, row), column, VALUE_SIZE, Q_DTYPE, aligned));
+    for (uint column = thread_index() % TERM_LANES * 4u; column < VALUE_SIZE;
+         column += TERM_LANES * 4u)
+        self.sum +=
+            dot(load_four(ADDRESS_OF_ROW(VIEW_DOUT, row), column, VALUE_SIZE, Q_DTYPE, aligned),
+                load_four(ADDRESS_OF_ROW(VIEW_OUT, row), column, VALUE_SIZE, Q_DTYPE, aligned));
 }
 
 FUNCTION void gather_sink_terms(CONTEXT, uint head)
 {
-    KEEP_LOOP for (uint index = args.first_step + thread_index(); index < args.end_step; index += GROUP_THREADS) {
+    KEPT_FOR (uint index = args.first_step + thread_index(); index < args.end_step;
+              index += GROUP_THREADS) {
         attention_row row = row_at(PASS, head, index);
         if (row.exists)
             self.sum += load_element(ADDRESS_OF_ROW(VIEW_TERMS, row), 3u, DTYPE_F32);
@@ -63,7 +68,8 @@ FUNCTION void prepare(CONTEXT, uint group)
 {
     bool sums_sinks = CALL_IS(CALL_SUMS_SINKS);
     uint head = group % args.head_count;
-    uint index = group / args.head_count * (GROUP_THREADS / TERM_LANES) + thread_index() / TERM_LANES;
+    uint index =
+        group / args.head_count * (GROUP_THREADS / TERM_LANES) + thread_index() / TERM_LANES;
     attention_row row = row_at(PASS, head, index);
     self.sum = 0.0f;
     if (sums_sinks)

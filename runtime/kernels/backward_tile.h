@@ -27,7 +27,8 @@
 
 #define IS_OWNED(view) ((view) == OWN_FIRST || (view) == OWN_SECOND)
 
-STRUCT(backward_work) {
+STRUCT(backward_work)
+{
     attention_tile tile; /* with OWNS_KEYS its rows are keys, and its head is a KV head */
     key_range range;     /* of the streamed rows, in each head; the addresses are not used */
     uint head_steps;
@@ -35,7 +36,8 @@ STRUCT(backward_work) {
 };
 
 /* Where a step's streamed rows are. */
-STRUCT(backward_step) {
+STRUCT(backward_step)
+{
     uint head;
     uint first_row;
 };
@@ -47,8 +49,8 @@ FUNCTION attention_tile locate_key_tile(CONTEXT, uint tile_index)
 {
     uint kv_heads = args.head_count / args.group_size;
     uint columns = CALL_IS(CALL_PACKED) ? kv_heads : kv_heads * args.batch_count;
-    uint2 place = locate_sequence(PASS, VIEW_K_STARTS, args.kv_capacity, tile_index % columns / kv_heads,
-                                  tile_index / columns);
+    uint2 place = locate_sequence(PASS, VIEW_K_STARTS, args.kv_capacity,
+                                  tile_index % columns / kv_heads, tile_index / columns);
     attention_tile tile = describe_sequence(PASS, place.x);
     tile.first_head = tile_index % kv_heads;
     tile.first_row = smaller(place.y * args.tile_rows, tile.kv_capacity);
@@ -67,7 +69,9 @@ FUNCTION key_range locate_queries(CONTEXT, attention_tile tile, uint step_rows)
     range.begin = to_uint(max(first - args.window_right, 0));
     range.begin = range.begin < range.end ? range.begin / step_rows * step_rows : range.end;
     range.plain_begin = last - args.window_right;
-    range.plain_end = tile.first_row + args.tile_rows > tile.kv_len ? 0 : min(first + args.window_left + 1, q_len);
+    range.plain_end = tile.first_row + args.tile_rows > tile.kv_len
+                          ? 0
+                          : min(first + args.window_left + 1, q_len);
     range.unmasked_begin = 0u;
     range.unmasked_end = 0u;
     range.k_address = to_u64(0u);
@@ -97,7 +101,8 @@ FUNCTION backward_step locate_step(CONTEXT, backward_work work, uint index, uint
     /* Lavapipe makes a loop's uniform loads even when there is no step, so the head must exist. */
     uint head = OWNS_KEYS != 0 && args.group_size > 1u ? index / max(work.head_steps, 1u) : 0u;
     backward_step place;
-    place.head = (OWNS_KEYS != 0 ? work.tile.first_head * args.group_size : work.tile.first_head) + head;
+    place.head =
+        (OWNS_KEYS != 0 ? work.tile.first_head * args.group_size : work.tile.first_head) + head;
     place.first_row = work.range.begin + (index - head * work.head_steps) * step_rows;
     return place;
 }

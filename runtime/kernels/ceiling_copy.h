@@ -24,17 +24,16 @@ FUNCTION void run_group(CONTEXT, uint group)
     uint64_t result = args.views[CEILING_RESULT].address + to_u64(first) * 16u;
     if (args.fills_source != 0u) {
         /* Untouched or uniform memory would be read faster than any real tensor. */
-        UNROLL for (uint i = 0u; i < COPY_CHUNKS; i++)
-        {
+        UNROLLED_FOR (uint i = 0u; i < COPY_CHUNKS; i++) {
             uint word = 4u * (first + i * GROUP_THREADS);
             store_u32x4(source + i * GROUP_THREADS * 16u,
                         make_uint4(word, word + 1u, word + 2u, word + 3u) * COPY_HASH);
         }
         return;
     }
-    UNROLL for (uint i = 0u; i < COPY_CHUNKS; i++) self.chunks[i] =
-        load_u32x4(source + i * GROUP_THREADS * 16u);
-    UNROLL for (uint i = 0u; i < COPY_CHUNKS; i++)
+    UNROLLED_FOR (uint i = 0u; i < COPY_CHUNKS; i++)
+        self.chunks[i] = load_u32x4(source + i * GROUP_THREADS * 16u);
+    UNROLLED_FOR (uint i = 0u; i < COPY_CHUNKS; i++)
         store_u32x4(result + i * GROUP_THREADS * 16u, self.chunks[i]);
 }
 

@@ -24,7 +24,8 @@
 
 /* Argument blocks hold an array of these, then 4-byte scalars up to a multiple of 16 bytes. That
  * lays them out alike in C, std140 and OpenCL. Strides are in bytes. */
-STRUCT(tensor_view) {
+STRUCT(tensor_view)
+{
     uint64_t address;
     uint64_t batch_stride;
     uint64_t head_stride;

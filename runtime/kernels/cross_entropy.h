@@ -66,8 +66,7 @@ FUNCTION void finish_row(CONTEXT, uint row)
 FUNCTION uint4 tally_share(CONTEXT)
 {
     uint4 own = EMPTY_TALLY;
-    KEEP_LOOP for (uint row = thread_index(); row < args.row_count; row += GROUP_THREADS)
-    {
+    KEPT_FOR (uint row = thread_index(); row < args.row_count; row += GROUP_THREADS) {
         uint target = target_of(PASS, row);
         bool counts = target < args.vocabulary_size;
         bool is_bad = !counts && to_int(target) != IGNORED_TARGET;

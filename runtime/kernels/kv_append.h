@@ -10,11 +10,13 @@
 DECLARE_ARGS(kv_append_args);
 
 /* The prelude declares both, and a struct may not be empty. */
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     uint unused;
 };
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     uint unused;
 };
 
@@ -59,7 +61,7 @@ FUNCTION uint divide_exactly(uint dividend, uint divisor)
         exponent -= 1u;
     }
     uint quotient = 0u;
-    KEEP_LOOP for (uint bit = 0u; bit < 25u; bit++) {
+    KEPT_FOR (uint bit = 0u; bit < 25u; bit++) {
         bool fits = rest >= below;
         quotient = 2u * quotient + (fits ? 1u : 0u);
         rest = 2u * (fits ? rest - below : rest);
@@ -72,7 +74,7 @@ FUNCTION uint divide_exactly(uint dividend, uint divisor)
 FUNCTION uint find_extreme(uint64_t source, uint first_column)
 {
     uint extreme = 0u;
-    KEEP_LOOP for (uint i = 0u; i < BLOCK_ELEMENTS; i++) {
+    KEPT_FOR (uint i = 0u; i < BLOCK_ELEMENTS; i++) {
         uint bits = bits_of(load_element(source, first_column + i, SOURCE_DTYPE));
         extreme = (bits & ~SIGN_BIT) > (extreme & ~SIGN_BIT) ? bits : extreme;
     }
@@ -111,7 +113,7 @@ FUNCTION void write_block(uint64_t source, uint64_t target, uint first_column, u
     }
     uint64_t block = block_address(target, first_column, dtype);
     store_u16(block, narrow_to_f16(scale | sign_bit));
-    KEEP_LOOP for (uint i = 0u; i < (dtype == DTYPE_Q8_0 ? 32u : 16u); i += 2u) {
+    KEPT_FOR (uint i = 0u; i < (dtype == DTYPE_Q8_0 ? 32u : 16u); i += 2u) {
         uint first = quantise_byte(source, first_column + i, inverse, dtype);
         uint second = quantise_byte(source, first_column + i + 1u, inverse, dtype);
         store_u16(block + (2u + i), first | (second << 8));
@@ -127,7 +129,8 @@ FUNCTION void write_unit(uint64_t source, uint64_t target, uint unit, uint dtype
     else if (SOURCE_DTYPE == DTYPE_F16)
         store_u16(target + unit * 2u, load_u16(source + unit * 2u));
     else
-        store_u16(target + unit * 2u, narrow_to_f16(bits_of(load_element(source, unit, SOURCE_DTYPE))));
+        store_u16(target + unit * 2u,
+                  narrow_to_f16(bits_of(load_element(source, unit, SOURCE_DTYPE))));
 }
 
 /* Where a token goes: the cache's outer index and its row, or NO_ROW. */

@@ -11,7 +11,8 @@
 #define APPEND_VIEW_COUNT 6
 
 /* A unit is what one thread writes: an element of a float cache, or a block of a quantised one. */
-STRUCT(kv_append_args) {
+STRUCT(kv_append_args)
+{
     tensor_view views[APPEND_VIEW_COUNT];
     uint32_t unit_count; /* of the call */
     uint32_t k_units;    /* of one token in one head */

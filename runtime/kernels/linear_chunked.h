@@ -66,9 +66,9 @@ FUNCTION void stage_lanes(CONTEXT)
         scratch.lanes[thread_index()] =
             last_column(PASS, self.first_token + thread_index() % TILE, of_weighed);
     } else {
-        KEEP_LOOP for (uint k = thread_index(); k < SIDE_CAPACITY; k += GROUP_THREADS)
+        KEPT_FOR (uint k = thread_index(); k < SIDE_CAPACITY; k += GROUP_THREADS)
             scratch.lanes[k] =
-            load_or_zero(self.slot + NORM_START * 4u, k, args.key_size, DTYPE_F32);
+                load_or_zero(self.slot + NORM_START * 4u, k, args.key_size, DTYPE_F32);
     }
 }
 
@@ -106,7 +106,8 @@ FUNCTION void start_sums(CONTEXT, uint stage)
                             scratch.lanes[column + 2u], scratch.lanes[column + 3u]);
     else if (column < WIDTH)
         right = load_vector(self.slot, NORM_START + column, DTYPE_F32);
-    UNROLL for (uint r = 0u; r < 8u; r++) self.sums[r] = scratch.lanes[first_lane + r] * right;
+    UNROLLED_FOR (uint r = 0u; r < 8u; r++)
+        self.sums[r] = scratch.lanes[first_lane + r] * right;
 }
 
 /* Threads skip the slices of the scores that lie wholly outside the triangle. */
@@ -120,8 +121,8 @@ FUNCTION void add_slice(CONTEXT, uint stage, uint first)
     bool has_side = stage == STAGE_BLOCK_SUM || (stage != STAGE_SCORES && HAS(LINEAR_NORMALISES));
     if (has_side && thread_index() < TILE_VECTORS) {
         /* Unrolled any further, its loads would set the whole kernel's register count. */
-        KEEP_LOOP for (uint base = 0u; base < SLICE; base += 4u) {
-            UNROLL for (uint k = 0u; k < 4u; k++)
+        KEPT_FOR (uint base = 0u; base < SLICE; base += 4u) {
+            UNROLLED_FOR (uint k = 0u; k < 4u; k++)
                 self.side += scratch.staged[left + (base + k) * TILE_PITCH + thread_index()] *
                              (is_triangle ? 1.0f : scratch.lanes[first + base + k]);
         }
@@ -133,8 +134,7 @@ FUNCTION void add_slice(CONTEXT, uint stage, uint first)
 FUNCTION void store_block_sum(CONTEXT)
 {
     uint column = self.first_column + TILE_COLUMN;
-    UNROLL for (uint r = 0u; r < 8u; r++)
-    {
+    UNROLLED_FOR (uint r = 0u; r < 8u; r++) {
         uint row = self.first_row + TILE_ROW + r;
         if (row < args.key_size && column < args.value_size)
             store_vector(self.slot, row * args.value_pitch + column, DTYPE_F32, self.sums[r]);
@@ -151,8 +151,7 @@ FUNCTION float visible_part(CONTEXT, float score, uint b_token, uint a_token)
 
 FUNCTION void keep_scores(CONTEXT)
 {
-    UNROLL for (uint r = 0u; r < 8u; r++)
-    {
+    UNROLLED_FOR (uint r = 0u; r < 8u; r++) {
         uint row = TILE_ROW + r;
         scratch.staged[STAGED_SCORES + row * TILE_PITCH + TILE_COLUMN / 4u] =
             make_float4(visible_part(PASS, self.sums[r].x, row, TILE_COLUMN),
@@ -168,8 +167,7 @@ FUNCTION void store_result(CONTEXT)
     uint column = self.first_column + TILE_COLUMN;
     uint64_t partner = ROW_OF(LINEAR_PARTNER, self.first_token + TILE_ROW);
     uint64_t result_row = ROW_OF(LINEAR_RESULT, self.first_token + TILE_ROW);
-    KEEP_LOOP for (uint row = TILE_ROW; row < smaller(TILE_ROW + 8u, self.token_count); row++)
-    {
+    KEPT_FOR (uint row = TILE_ROW; row < smaller(TILE_ROW + 8u, self.token_count); row++) {
         float4 result = take_top_row(PASS);
         if (HAS(LINEAR_NORMALISES)) {
             float divisor = component(scratch.side_sums[row / 4u], row % 4u);
@@ -224,8 +222,7 @@ FUNCTION void run_pass(CONTEXT, uint group)
     }
     run_shared_pass(PASS, part);
     uint count = multiplies ? 1u + 2u * DIVIDE_UP(WIDTH, TILE) : (takes_block ? 1u : 0u);
-    KEEP_LOOP for (uint index = 0u; index < count; index++)
-    {
+    KEPT_FOR (uint index = 0u; index < count; index++) {
         uint later = index % 2u == 1u ? STAGE_STATE : STAGE_TRIANGLE;
         if (index > 0u)
             self.first_column = (index - 1u) / 2u * TILE;

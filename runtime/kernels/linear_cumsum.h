@@ -65,10 +65,10 @@ FUNCTION void move_state(CONTEXT, uint slot_index, bool stores)
 {
     uint64_t slot = ROW_OF(LINEAR_SLOTS, slot_index);
     /* The vectors rotate, so that the loop needs no unrolling to keep them in registers. */
-    KEEP_LOOP for (uint row = PART * 4u; row < ROW_VECTORS * 4u; row += PARTS * 4u)
-    {
+    KEPT_FOR (uint row = PART * 4u; row < ROW_VECTORS * 4u; row += PARTS * 4u) {
         float4 held = self.state[0];
-        UNROLL for (uint v = 1u; v < THREAD_VECTORS; v++) self.state[v - 1u] = self.state[v];
+        UNROLLED_FOR (uint v = 1u; v < THREAD_VECTORS; v++)
+            self.state[v - 1u] = self.state[v];
         self.state[THREAD_VECTORS - 1] =
             make_float4(move_element(PASS, slot, row, held.x, stores),
                         move_element(PASS, slot, row + 1u, held.y, stores),
@@ -85,8 +85,7 @@ FUNCTION void move_state(CONTEXT, uint slot_index, bool stores)
 
 FUNCTION void stage_tokens(CONTEXT, uint first, uint count)
 {
-    KEEP_LOOP for (uint i = thread_index(); i < count * ROW_VECTORS; i += GROUP_THREADS)
-    {
+    KEPT_FOR (uint i = thread_index(); i < count * ROW_VECTORS; i += GROUP_THREADS) {
         uint token = token_at(PASS, first + i / ROW_VECTORS);
         uint column = i % ROW_VECTORS * 4u;
         bool aligned = args.aligned != 0u;
@@ -97,8 +96,7 @@ FUNCTION void stage_tokens(CONTEXT, uint first, uint count)
         scratch.a[i] = zero_from(prepare_factor(PASS, a, args.a_form), column, DEPTH);
         scratch.b[i] = zero_from(prepare_factor(PASS, b, args.b_form), column, DEPTH);
     }
-    KEEP_LOOP for (uint t = PART; t < count; t += PARTS)
-    {
+    KEPT_FOR (uint t = PART; t < count; t += PARTS) {
         uint token = token_at(PASS, first + t);
         float c = load_or_zero(ROW_OF(LINEAR_C, token), COLUMN, WIDTH, form_dtype(args.c_form));
         c = (args.c_form & FORM_FEATURES) != 0u ? feature(c + args.shift) : c;
@@ -113,8 +111,7 @@ FUNCTION void step_through(CONTEXT, uint count)
     for (uint t = 0u; t < count; t++) {
         float c = scratch.c[t * COLUMNS + LANE];
         float4 sums = splat4(0.0f);
-        UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
-        {
+        UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
             uint at = t * ROW_VECTORS + v * PARTS + PART;
             self.state[v] += scratch.b[at] * c;
             sums += scratch.a[at] * self.state[v];
@@ -131,15 +128,14 @@ FUNCTION void step_through(CONTEXT, uint count)
 FUNCTION float add_parts(CONTEXT, uint t, uint lane)
 {
     float sum = 0.0f;
-    UNROLL for (uint part = 0u; part < PARTS; part++) sum +=
-        scratch.lanes[t * GROUP_THREADS + part * COLUMNS + lane];
+    UNROLLED_FOR (uint part = 0u; part < PARTS; part++)
+        sum += scratch.lanes[t * GROUP_THREADS + part * COLUMNS + lane];
     return sum;
 }
 
 FUNCTION void store_tokens(CONTEXT, uint first, uint count)
 {
-    KEEP_LOOP for (uint t = PART; t < count && !IS_NORM_LANE && COLUMN < WIDTH; t += PARTS)
-    {
+    KEPT_FOR (uint t = PART; t < count && !IS_NORM_LANE && COLUMN < WIDTH; t += PARTS) {
         uint token = token_at(PASS, first + t);
         float result = add_parts(PASS, t, LANE);
         if (HAS(LINEAR_NORMALISES)) {
@@ -162,13 +158,13 @@ FUNCTION void run_pass(CONTEXT, uint group)
     bool recurs = args.pass == LINEAR_PASS_PRODUCT;
     self.first_column = part * STRIP;
     self.last_row = 0.0f;
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) self.state[v] = splat4(0.0f);
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
+        self.state[v] = splat4(0.0f);
     if (recurs)
         move_state(PASS, args.slot, false);
     run_shared_pass(PASS, part);
     uint end = recurs ? args.end : 0u;
-    KEEP_LOOP for (uint first = args.first; first < end; first += STAGE_TOKENS)
-    {
+    KEPT_FOR (uint first = args.first; first < end; first += STAGE_TOKENS) {
         uint count = smaller(end - first, to_uint(STAGE_TOKENS));
         stage_tokens(PASS, first, count);
         group_barrier();

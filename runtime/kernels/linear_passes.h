@@ -73,13 +73,11 @@ FUNCTION void carry_states(CONTEXT, uint part)
         sum = load_f32(is_norm ? ROW_OF(LINEAR_NORM_IN, 0u) : ROW_OF(LINEAR_STATE_IN, row), column);
     store_element(ROW_OF(LINEAR_SLOTS, args.first), element, DTYPE_F32, sum);
 
-    KEEP_LOOP for (uint slot = args.first + 1u; slot <= args.end; slot += CARRY_BATCH)
-    {
+    KEPT_FOR (uint slot = args.first + 1u; slot <= args.end; slot += CARRY_BATCH) {
         float terms[CARRY_BATCH];
-        UNROLL for (uint i = 0u; i < CARRY_BATCH; i++) terms[i] =
-            load_f32(ROW_OF(LINEAR_SLOTS, smaller(slot + i, args.end)), element);
-        UNROLL for (uint i = 0u; i < CARRY_BATCH; i++)
-        {
+        UNROLLED_FOR (uint i = 0u; i < CARRY_BATCH; i++)
+            terms[i] = load_f32(ROW_OF(LINEAR_SLOTS, smaller(slot + i, args.end)), element);
+        UNROLLED_FOR (uint i = 0u; i < CARRY_BATCH; i++) {
             if (slot + i <= args.end) {
                 sum += terms[i];
                 store_element(ROW_OF(LINEAR_SLOTS, slot + i), element, DTYPE_F32, sum);
@@ -102,8 +100,7 @@ FUNCTION void weigh_rows(CONTEXT, uint part)
     bool aligned = args.aligned != 0u;
     float divisor = size != 0u ? load_f32(row, DIVISOR_COLUMN) : 0.0f;
     float product = 0.0f;
-    KEEP_LOOP for (uint column = lane * 4u; column < size; column += LINEAR_WEIGH_LANES * 4u)
-    {
+    KEPT_FOR (uint column = lane * 4u; column < size; column += LINEAR_WEIGH_LANES * 4u) {
         float4 y = zero_from(load_vector(row, column, DTYPE_F32), column, size);
         float4 dout = load_four(ROW_OF(LINEAR_A, token), column, size, DTYPE, aligned);
         product += sum_of(y * dout);
@@ -120,8 +117,8 @@ FUNCTION void finish_weighing(CONTEXT, uint part)
     uint token = (part * GROUP_THREADS + thread_index()) / LINEAR_WEIGH_LANES;
     if (thread_index() % LINEAR_WEIGH_LANES == 0u && token < args.token_total) {
         float sum = 0.0f;
-        UNROLL for (uint i = 0u; i < LINEAR_WEIGH_LANES; i++) sum -=
-            scratch.lanes[thread_index() + i];
+        UNROLLED_FOR (uint i = 0u; i < LINEAR_WEIGH_LANES; i++)
+            sum -= scratch.lanes[thread_index() + i];
         store_element(ROW_OF(LINEAR_WEIGHED, token), args.value_pitch, DTYPE_F32, sum);
     }
 }

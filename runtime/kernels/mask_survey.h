@@ -10,7 +10,8 @@
 #define ROWS_IN_FLIGHT 8u
 
 /* In vectors of four keys. */
-STRUCT(findings) {
+STRUCT(findings)
+{
     uint visible_begin;
     uint visible_end;
     uint neutral_begin;
@@ -18,11 +19,13 @@ STRUCT(findings) {
     uint neutral_count;
 };
 
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     findings threads[GROUP_THREADS];
 };
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     findings found;
 };
 
@@ -30,7 +33,8 @@ DECLARE_STATE();
 
 FUNCTION uint classify(float addend)
 {
-    return (is_minus_infinity(addend) ? 0u : SOME_VISIBLE) | ((bits_of(addend) << 1) == 0u ? 0u : SOME_CHANGED);
+    return (is_minus_infinity(addend) ? 0u : SOME_VISIBLE) |
+           ((bits_of(addend) << 1) == 0u ? 0u : SOME_CHANGED);
 }
 
 FUNCTION uint classify_vector(CONTEXT, uint64_t row, uint key, bool aligned)
@@ -40,7 +44,7 @@ FUNCTION uint classify_vector(CONTEXT, uint64_t row, uint key, bool aligned)
     if (aligned) {
         bytes = load_u32(row + key);
     } else {
-        UNROLL for (uint i = 0u; i < 4u; i++)
+        UNROLLED_FOR (uint i = 0u; i < 4u; i++)
             bytes |= load_u8(row + smaller(key + i, args.kv_len - 1u)) << (8u * i);
     }
     bool has_zero_byte = ((bytes - 0x01010101u) & ~bytes & 0x80808080u) != 0u;
@@ -55,9 +59,10 @@ FUNCTION uint classify_vector(CONTEXT, uint64_t row, uint key, bool aligned)
 FUNCTION uint classify_columns(CONTEXT, uint64_t first_row, uint row_count, uint key, bool aligned)
 {
     uint seen = 0u;
-    KEEP_LOOP for (uint first = 0u; first < row_count; first += ROWS_IN_FLIGHT) {
-        UNROLL for (uint i = 0u; i < ROWS_IN_FLIGHT; i++) {
-            uint64_t row = first_row + to_u64(smaller(first + i, row_count - 1u)) * args.views[VIEW_MASK].row_stride;
+    KEPT_FOR (uint first = 0u; first < row_count; first += ROWS_IN_FLIGHT) {
+        UNROLLED_FOR (uint i = 0u; i < ROWS_IN_FLIGHT; i++) {
+            uint64_t row = first_row + to_u64(smaller(first + i, row_count - 1u)) *
+                                           args.views[VIEW_MASK].row_stride;
             seen |= classify_vector(PASS, row, key, aligned);
         }
     }
@@ -78,7 +83,8 @@ FUNCTION findings findings_of(uint vector, uint seen, uint vector_count)
     bool visible = (seen & SOME_VISIBLE) != 0u;
     bool neutral = (seen & SOME_CHANGED) == 0u;
     findings found = {visible ? vector : vector_count, visible ? vector + 1u : 0u,
-                      neutral ? vector : vector_count, neutral ? vector + 1u : 0u, neutral ? 1u : 0u};
+                      neutral ? vector : vector_count, neutral ? vector + 1u : 0u,
+                      neutral ? 1u : 0u};
     return found;
 }
 
@@ -93,9 +99,10 @@ FUNCTION void survey(CONTEXT, uint group)
     uint vector_count = DIVIDE_UP(args.kv_len, 4u);
 
     self.found = findings_of(0u, SOME_CHANGED, vector_count);
-    KEEP_LOOP for (uint vector = thread_index(); vector < vector_count; vector += GROUP_THREADS) {
-        uint seen = CALL_IS(CALL_MASK_ALIGNED) ? classify_columns(PASS, first_row, row_count, 4u * vector, true)
-                                               : classify_columns(PASS, first_row, row_count, 4u * vector, false);
+    KEPT_FOR (uint vector = thread_index(); vector < vector_count; vector += GROUP_THREADS) {
+        uint seen = CALL_IS(CALL_MASK_ALIGNED)
+                        ? classify_columns(PASS, first_row, row_count, 4u * vector, true)
+                        : classify_columns(PASS, first_row, row_count, 4u * vector, false);
         add_findings(PASS, findings_of(vector, seen, vector_count));
     }
     scratch.threads[thread_index()] = self.found;
@@ -107,7 +114,8 @@ FUNCTION void survey(CONTEXT, uint group)
         bool is_one_run = found.neutral_begin + found.neutral_count == found.neutral_end;
         store_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset + group * SURVEY_BYTES,
                     make_uint4(found.visible_begin, found.visible_end, found.neutral_begin,
-                               is_one_run ? found.neutral_end : 0u) * 4u);
+                               is_one_run ? found.neutral_end : 0u) *
+                        4u);
     }
 }
 

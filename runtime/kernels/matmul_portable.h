@@ -34,9 +34,8 @@ FUNCTION float4 load_stored(CONTEXT, uint view, uint dtype, uint2 place, uint2 s
 FUNCTION void stage_operand(CONTEXT, uint view, uint dtype, bool rows_are_deep, uint first,
                             uint size, uint first_depth)
 {
-    KEEP_LOOP for (uint block = thread_index(); block < SIDE_VECTORS * DEPTH_BLOCKS;
-                   block += GROUP_THREADS)
-    {
+    KEPT_FOR (uint block = thread_index(); block < SIDE_VECTORS * DEPTH_BLOCKS;
+              block += GROUP_THREADS) {
         uint vector = rows_are_deep ? block / DEPTH_BLOCKS : block % SIDE_VECTORS;
         uint depth = 4u * (rows_are_deep ? block % DEPTH_BLOCKS : block / SIDE_VECTORS);
         uint2 place = make_uint2(first + 4u * vector, first_depth + depth);
@@ -46,10 +45,9 @@ FUNCTION void stage_operand(CONTEXT, uint view, uint dtype, bool rows_are_deep, 
             sizes = sizes.yx;
         }
         float4 rows[4];
-        UNROLL for (uint i = 0u; i < 4u; i++) rows[i] =
-            load_stored(PASS, view, dtype, make_uint2(place.x + i, place.y), sizes);
-        UNROLL for (uint i = 0u; i < 4u; i++)
-        {
+        UNROLLED_FOR (uint i = 0u; i < 4u; i++)
+            rows[i] = load_stored(PASS, view, dtype, make_uint2(place.x + i, place.y), sizes);
+        UNROLLED_FOR (uint i = 0u; i < 4u; i++) {
             float4 column = make_float4(component(rows[0], i), component(rows[1], i),
                                         component(rows[2], i), component(rows[3], i));
             scratch.staged[view][depth + i][vector] = rows_are_deep ? column : rows[i];
@@ -59,16 +57,14 @@ FUNCTION void stage_operand(CONTEXT, uint view, uint dtype, bool rows_are_deep, 
 
 FUNCTION void multiply_staged(CONTEXT, uint down, uint across)
 {
-    KEEP_LOOP for (uint depth = 0u; depth < STEP_DEPTH; depth++)
-    {
+    KEPT_FOR (uint depth = 0u; depth < STEP_DEPTH; depth++) {
         float4 columns[THREAD_VECTORS];
-        UNROLL for (uint j = 0u; j < THREAD_VECTORS; j++) columns[j] =
-            scratch.staged[MATMUL_B][depth][j * SIDE_THREADS + across];
-        UNROLL for (uint i = 0u; i < THREAD_ROWS; i++)
-        {
+        UNROLLED_FOR (uint j = 0u; j < THREAD_VECTORS; j++)
+            columns[j] = scratch.staged[MATMUL_B][depth][j * SIDE_THREADS + across];
+        UNROLLED_FOR (uint i = 0u; i < THREAD_ROWS; i++) {
             float4 rows = scratch.staged[MATMUL_A][depth][i / 4u * SIDE_THREADS + down];
-            UNROLL for (uint j = 0u; j < THREAD_VECTORS; j++) self.sums[i][j] +=
-                component(rows, i % 4u) * columns[j];
+            UNROLLED_FOR (uint j = 0u; j < THREAD_VECTORS; j++)
+                self.sums[i][j] += component(rows, i % 4u) * columns[j];
         }
     }
 }
@@ -78,18 +74,15 @@ FUNCTION void multiply_staged(CONTEXT, uint down, uint across)
 FUNCTION void store_tile(CONTEXT, uint down, uint across)
 {
     float4 results[THREAD_ROWS * THREAD_VECTORS];
-    UNROLL for (uint i = 0u; i < THREAD_ROWS; i++)
-    {
-        UNROLL for (uint j = 0u; j < THREAD_VECTORS; j++) results[i * THREAD_VECTORS + j] =
-            self.sums[i][j];
+    UNROLLED_FOR (uint i = 0u; i < THREAD_ROWS; i++) {
+        UNROLLED_FOR (uint j = 0u; j < THREAD_VECTORS; j++)
+            results[i * THREAD_VECTORS + j] = self.sums[i][j];
     }
-    KEEP_LOOP for (uint index = 0u; index < THREAD_ROWS * THREAD_VECTORS; index++)
-    {
+    KEPT_FOR (uint index = 0u; index < THREAD_ROWS * THREAD_VECTORS; index++) {
         uint i = index / THREAD_VECTORS;
         store_sums(PASS, self.tile, 4u * (i / 4u * SIDE_THREADS + down) + i % 4u,
                    4u * (index % THREAD_VECTORS * SIDE_THREADS + across), results[0]);
-        UNROLL for (uint next = 1u; next < THREAD_ROWS * THREAD_VECTORS; next++)
-        {
+        UNROLLED_FOR (uint next = 1u; next < THREAD_ROWS * THREAD_VECTORS; next++) {
             results[next - 1u] = results[next];
         }
     }
@@ -100,12 +93,11 @@ FUNCTION void run_group(CONTEXT, uint group)
     uint down = thread_index() / SIDE_THREADS;
     uint across = thread_index() % SIDE_THREADS;
     self.tile = locate_tile(PASS, group);
-    UNROLL for (uint i = 0u; i < THREAD_ROWS; i++)
-    {
-        UNROLL for (uint j = 0u; j < THREAD_VECTORS; j++) self.sums[i][j] = splat4(0.0f);
+    UNROLLED_FOR (uint i = 0u; i < THREAD_ROWS; i++) {
+        UNROLLED_FOR (uint j = 0u; j < THREAD_VECTORS; j++)
+            self.sums[i][j] = splat4(0.0f);
     }
-    KEEP_LOOP for (uint depth = 0u; depth < args.depth; depth += STEP_DEPTH)
-    {
+    KEPT_FOR (uint depth = 0u; depth < args.depth; depth += STEP_DEPTH) {
         stage_operand(PASS, MATMUL_A, A_DTYPE, A_TRANSPOSED == 0, self.tile.first_row,
                       args.row_count, depth);
         stage_operand(PASS, MATMUL_B, B_DTYPE, B_TRANSPOSED != 0, self.tile.first_column,

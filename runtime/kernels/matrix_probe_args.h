@@ -8,7 +8,8 @@
 #define PROBE_MAX_LANES 64
 #define PROBE_SLOTS 65
 
-STRUCT(matrix_probe_args) {
+STRUCT(matrix_probe_args)
+{
     tensor_view views[1];
 };
 

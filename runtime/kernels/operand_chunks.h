@@ -7,7 +7,8 @@
 
 #define CHUNK_ELEMENTS 8u
 
-STRUCT(fetched_chunk) {
+STRUCT(fetched_chunk)
+{
     uint4 words; /* two elements each */
     uint scale_bits;
 };

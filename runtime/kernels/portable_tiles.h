@@ -26,13 +26,15 @@
 #define V_START (STEP_KEYS * WEIGHT_PITCH)
 #define POOL_VECTORS LARGER(K_START + STEP_KEYS * DIM_PITCH, V_START + STAGED_KEYS * VALUE_PITCH)
 
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     float4 pool[POOL_VECTORS];
     float4 exchange[ROW_VECTORS * GROUP_THREADS];
     uint64_t own_rows[OWN_TENSORS][TILE_ROWS];
 };
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     float scores[THREAD_ROWS][THREAD_KEYS];
     float4 totals[THREAD_ROWS][OUT_VECTORS];
     THREAD_FIELDS
@@ -47,7 +49,8 @@ DECLARE_STATE();
 FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned);
 
 /* A block of a view, and its place in the pool. All but the first row and column are constants. */
-STRUCT(staged_block) {
+STRUCT(staged_block)
+{
     uint view;
     uint first_row;
     uint first_column;
@@ -60,32 +63,32 @@ FUNCTION void stage_vector(CONTEXT, staged_block block, uint index, bool aligned
 {
     uint row = index / block.vectors;
     uint vector = index % block.vectors;
-    scratch.pool[block.start + row * block.pitch + vector] =
-        load_source(PASS, block.view, block.first_row + row, block.first_column + 4u * vector, aligned);
+    scratch.pool[block.start + row * block.pitch + vector] = load_source(
+        PASS, block.view, block.first_row + row, block.first_column + 4u * vector, aligned);
 }
 
 FUNCTION void stage_block(CONTEXT, staged_block block, uint vector_count)
 {
     if (IS_ALIGNED) {
-        UNROLL for (uint first = 0u; first < vector_count; first += GROUP_THREADS) {
+        UNROLLED_FOR (uint first = 0u; first < vector_count; first += GROUP_THREADS) {
             if (first + GROUP_THREADS <= vector_count || first + thread_index() < vector_count)
                 stage_vector(PASS, block, first + thread_index(), true);
         }
     } else {
-        KEEP_LOOP for (uint index = thread_index(); index < vector_count; index += GROUP_THREADS)
+        KEPT_FOR (uint index = thread_index(); index < vector_count; index += GROUP_THREADS)
             stage_vector(PASS, block, index, false);
     }
 }
 
 FUNCTION void multiply_staged_rows(CONTEXT)
 {
-    KEEP_LOOP for (uint vector = 0u; vector < DIM_VECTORS; vector++) {
+    KEPT_FOR (uint vector = 0u; vector < DIM_VECTORS; vector++) {
         float4 keys[THREAD_KEYS];
-        UNROLL for (uint k = 0u; k < THREAD_KEYS; k++)
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
             keys[k] = scratch.pool[K_START + (k * KEY_THREADS + KEY_LANE) * DIM_PITCH + vector];
-        UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
             float4 query = scratch.pool[(ROW_LANE * THREAD_ROWS + r) * DIM_PITCH + vector];
-            UNROLL for (uint k = 0u; k < THREAD_KEYS; k++) {
+            UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
                 self.scores[r][k] += query.x * keys[k].x;
                 self.scores[r][k] += query.y * keys[k].y;
                 self.scores[r][k] += query.z * keys[k].z;
@@ -98,13 +101,14 @@ FUNCTION void multiply_staged_rows(CONTEXT)
 /* Sets `scores` to the dot products of the owned rows with a step of streamed ones. */
 FUNCTION void multiply_rows(CONTEXT, uint own_view, uint streamed_view, uint first_row, uint size)
 {
-    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
-        UNROLL for (uint k = 0u; k < THREAD_KEYS; k++)
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
             self.scores[r][k] = 0.0f;
     }
-    KEEP_LOOP for (uint first_dim = 0u; first_dim < size; first_dim += STAGED_DIMS) {
+    KEPT_FOR (uint first_dim = 0u; first_dim < size; first_dim += STAGED_DIMS) {
         staged_block own = {own_view, 0u, first_dim, DIM_VECTORS, 0u, DIM_PITCH};
-        staged_block streamed = {streamed_view, first_row, first_dim, DIM_VECTORS, K_START, DIM_PITCH};
+        staged_block streamed = {streamed_view, first_row, first_dim,
+                                 DIM_VECTORS,   K_START,   DIM_PITCH};
         stage_block(PASS, own, TILE_ROWS * DIM_VECTORS);
         stage_block(PASS, streamed, STEP_KEYS * DIM_VECTORS);
         group_barrier();
@@ -115,13 +119,14 @@ FUNCTION void multiply_rows(CONTEXT, uint own_view, uint streamed_view, uint fir
 
 FUNCTION void accumulate_staged_rows(CONTEXT, uint first_staged)
 {
-    KEEP_LOOP for (uint key = 0u; key < STAGED_KEYS; key++) {
+    KEPT_FOR (uint key = 0u; key < STAGED_KEYS; key++) {
         float4 weights[ROW_VECTORS];
-        UNROLL for (uint v = 0u; v < ROW_VECTORS; v++)
-            weights[v] = scratch.pool[(first_staged + key) * WEIGHT_PITCH + ROW_LANE * ROW_VECTORS + v];
-        UNROLL for (uint v = 0u; v < OUT_VECTORS; v++) {
+        UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++)
+            weights[v] =
+                scratch.pool[(first_staged + key) * WEIGHT_PITCH + ROW_LANE * ROW_VECTORS + v];
+        UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++) {
             float4 value = scratch.pool[V_START + key * VALUE_PITCH + v * KEY_THREADS + KEY_LANE];
-            UNROLL for (uint r = 0u; r < THREAD_ROWS; r++)
+            UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
                 self.totals[r][v] += value * component(weights[r / 4u], r % 4u);
         }
     }
@@ -130,14 +135,15 @@ FUNCTION void accumulate_staged_rows(CONTEXT, uint first_staged)
 /* Adds a step of streamed rows, weighted by `scores`, to `totals`. */
 FUNCTION void accumulate_rows(CONTEXT, uint streamed_view, uint first_row)
 {
-    UNROLL for (uint k = 0u; k < THREAD_KEYS; k++) {
-        UNROLL for (uint v = 0u; v < ROW_VECTORS; v++)
+    UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
+        UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++)
             scratch.pool[(k * KEY_THREADS + KEY_LANE) * WEIGHT_PITCH + ROW_LANE * ROW_VECTORS + v] =
                 make_float4(self.scores[4u * v][k], self.scores[4u * v + 1u][k],
                             self.scores[4u * v + 2u][k], self.scores[4u * v + 3u][k]);
     }
-    KEEP_LOOP for (uint first = 0u; first < STEP_KEYS; first += STAGED_KEYS) {
-        staged_block rows = {streamed_view, first_row + first, 0u, VALUE_PITCH, V_START, VALUE_PITCH};
+    KEPT_FOR (uint first = 0u; first < STEP_KEYS; first += STAGED_KEYS) {
+        staged_block rows = {streamed_view, first_row + first, 0u,
+                             VALUE_PITCH,   V_START,           VALUE_PITCH};
         stage_block(PASS, rows, STAGED_KEYS * VALUE_PITCH);
         group_barrier();
         accumulate_staged_rows(PASS, first);
@@ -147,8 +153,8 @@ FUNCTION void accumulate_rows(CONTEXT, uint streamed_view, uint first_row)
 
 FUNCTION void clear_totals(CONTEXT)
 {
-    UNROLL for (uint r = 0u; r < THREAD_ROWS; r++) {
-        UNROLL for (uint v = 0u; v < OUT_VECTORS; v++)
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++)
             self.totals[r][v] = splat4(0.0f);
     }
 }
@@ -158,14 +164,14 @@ FUNCTION void clear_totals(CONTEXT)
  * the totals out of registers for the whole kernel. */
 FUNCTION void store_next_row(CONTEXT, uint64_t address, float factor, bool as_f32)
 {
-    UNROLL for (uint v = 0u; v < OUT_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++) {
         uint column = 4u * (v * KEY_THREADS + KEY_LANE);
         float4 value = self.totals[0][v] * factor;
         if (as_f32)
             store_four(address, column, OUT_SIZE, DTYPE_F32, true, value);
         else
             store_four(address, column, OUT_SIZE, Q_DTYPE, IS_ALIGNED, value);
-        UNROLL for (uint r = 1u; r < THREAD_ROWS; r++)
+        UNROLLED_FOR (uint r = 1u; r < THREAD_ROWS; r++)
             self.totals[r - 1u][v] = self.totals[r][v];
     }
 }

@@ -38,8 +38,7 @@ FUNCTION void project(CONTEXT, uint group)
     uint end_row = column < args.columns ? smaller(first_row + TILE_ROW + 8u, args.rows) : 0u;
 
     clear_sums(PASS);
-    UNROLL for (uint r = 0u; r < 8u; r++)
-    {
+    UNROLLED_FOR (uint r = 0u; r < 8u; r++) {
         uint row = first_row + TILE_ROW + r;
         if (args.continues != 0u && row < end_row)
             self.sums[r] = load_vector(ROW_OF(PROJECTION_SUMS, row), column, DTYPE_F32);
@@ -47,15 +46,13 @@ FUNCTION void project(CONTEXT, uint group)
     factor own = FACTOR(PROJECTION_RIGHT, args.right_form, first_column, args.columns);
     if (STAGES_LEFT)
         own = FACTOR(PROJECTION_LEFT, args.left_form, first_row, args.rows);
-    KEEP_LOOP for (uint first = 0u; first < args.depth; first += SLICE)
-    {
+    KEPT_FOR (uint first = 0u; first < args.depth; first += SLICE) {
         stage_patch(PASS, own, first);
         group_barrier();
         multiply_slice(PASS, STAGED_LEFT);
         group_barrier();
     }
-    KEEP_LOOP for (uint row = first_row + TILE_ROW; row < end_row; row++)
-    {
+    KEPT_FOR (uint row = first_row + TILE_ROW; row < end_row; row++) {
         float4 sums = take_top_row(PASS);
         if (args.finishes != 0u)
             store_four(ROW_OF(PROJECTION_OUT, row), column, args.columns, DTYPE, args.aligned != 0u,

@@ -16,8 +16,7 @@ FUNCTION uint4 random_words(CONTEXT, uint row, uint column)
     uint row_low = args.row_offset_low + row;
     uint4 words =
         make_uint4(column / 4u, row_low, args.row_offset_high + (row_low < row ? 1u : 0u), 0u);
-    UNROLL for (uint i = 0u; i < 10u; i++)
-    {
+    UNROLLED_FOR (uint i = 0u; i < 10u; i++) {
         uint64_t first = to_u64(0xD2511F53u) * to_u64(words.x);
         uint64_t second = to_u64(0xCD9E8D57u) * to_u64(words.z);
         words = make_uint4(

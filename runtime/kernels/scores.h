@@ -47,8 +47,9 @@ FUNCTION float score_weight(float score, float maximum, float log2_scale)
 FUNCTION float safe_tanh(float x)
 {
     float square = x * x;
-    float series = -1.0f / 3.0f +
-                   square * (2.0f / 15.0f + square * (-17.0f / 315.0f + square * (62.0f / 2835.0f)));
+    float series =
+        -1.0f / 3.0f +
+        square * (2.0f / 15.0f + square * (-17.0f / 315.0f + square * (62.0f / 2835.0f)));
     float decay = fast_exp2(fabs(x) * (-2.0f * LOG2_E));
     float magnitude = (1.0f - decay) / (1.0f + decay);
     return square < 0.0625f ? x + x * square * series : (x < 0.0f ? -magnitude : magnitude);

@@ -5,7 +5,8 @@
  * once. A wider one is measured by one dispatch and normalised by the next. */
 #include "runtime/kernels/scores.h"
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     float4 scores[THREAD_VECTORS];
     uint first_column;
 };
@@ -14,7 +15,8 @@ STRUCT(thread_state) {
 
 FUNCTION float score_of(CONTEXT, float x, uint64_t mask_row, uint column)
 {
-    float score = masked_score(x * args.scale, mask_row, smaller(column, args.width - 1u) * args.mask_step);
+    float score =
+        masked_score(x * args.scale, mask_row, smaller(column, args.width - 1u) * args.mask_step);
     return column >= args.width || is_minus_infinity(x) ? HIDDEN_SCORE : score;
 }
 
@@ -29,7 +31,7 @@ FUNCTION float raw_score(float x, bool is_inside)
 FUNCTION void load_raw_segment(CONTEXT, uint row)
 {
     uint64_t x_row = address_of(PASS, SOFTMAX_X, row);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
         bool is_inside = COLUMN_OF(v) < args.width;
         float4 x = load_vector(x_row, smaller(COLUMN_OF(v), args.width - 4u), X_DTYPE);
         self.scores[v] = make_float4(raw_score(x.x, is_inside), raw_score(x.y, is_inside),
@@ -42,13 +44,13 @@ FUNCTION void load_segment(CONTEXT, uint row)
     uint64_t x_row = address_of(PASS, SOFTMAX_X, row);
     uint64_t mask_row = address_of(PASS, SOFTMAX_MASK, row);
     if (MASK_DTYPE != 0 && args.aligned != 0u) {
-        UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+        UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
             self.scores[v] = load_four(x_row, COLUMN_OF(v), args.width, X_DTYPE, true);
     } else {
-        UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+        UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
             self.scores[v] = load_four(x_row, COLUMN_OF(v), args.width, X_DTYPE, false);
     }
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
         float4 x = self.scores[v];
         self.scores[v] = make_float4(score_of(PASS, x.x, mask_row, COLUMN_OF(v)),
                                      score_of(PASS, x.y, mask_row, COLUMN_OF(v) + 1u),
@@ -63,11 +65,12 @@ FUNCTION void load_segment(CONTEXT, uint row)
 FUNCTION float2 gather_stats(CONTEXT, uint64_t stats, uint segment_count)
 {
     float2 merged = make_float2(LOWEST_SCORE, 0.0f);
-    KEEP_LOOP for (uint segment = LANE; segment < segment_count; segment += ROW_THREADS) {
+    KEPT_FOR (uint segment = LANE; segment < segment_count; segment += ROW_THREADS) {
         uint2 bits = load_u32x2(stats + segment * SEGMENT_STATS_BYTES);
         float maximum = fmax(merged.x, float_of(bits.x));
         float added = float_of(bits.y) * score_weight(float_of(bits.x), maximum, LOG2_SCALE);
-        merged = make_float2(maximum, merged.y * score_weight(merged.x, maximum, LOG2_SCALE) + added);
+        merged =
+            make_float2(maximum, merged.y * score_weight(merged.x, maximum, LOG2_SCALE) + added);
     }
     return merged;
 }
@@ -76,11 +79,11 @@ FUNCTION float2 gather_stats(CONTEXT, uint64_t stats, uint segment_count)
 FUNCTION float2 measure_scores(CONTEXT)
 {
     float4 maxima = splat4(LOWEST_SCORE);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
         maxima = fmax(maxima, self.scores[v]);
     float maximum = fmax(fmax(maxima.x, maxima.y), fmax(maxima.z, maxima.w));
     float4 sums = splat4(0.0f);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
         float4 weights = fast_exp2((self.scores[v] - maximum) * LOG2_SCALE);
         sums += weights;
         self.scores[v] = IS_LOG != 0 ? self.scores[v] : weights;
@@ -91,29 +94,32 @@ FUNCTION float2 measure_scores(CONTEXT)
 FUNCTION float log_result(CONTEXT, float score, float maximum, float log_sum)
 {
     float result = (score - maximum) * args.score_unit - log_sum;
-    return float_of(bits_of(score) == bits_of(HIDDEN_SCORE) ? MINUS_INFINITY_BITS : bits_of(result));
+    return float_of(bits_of(score) == bits_of(HIDDEN_SCORE) ? MINUS_INFINITY_BITS
+                                                            : bits_of(result));
 }
 
 FUNCTION float4 result_of(CONTEXT, float4 s, float maximum, float adjustment)
 {
     if (IS_LOG == 0)
         return s * adjustment;
-    return make_float4(log_result(PASS, s.x, maximum, adjustment), log_result(PASS, s.y, maximum, adjustment),
-                       log_result(PASS, s.z, maximum, adjustment), log_result(PASS, s.w, maximum, adjustment));
+    return make_float4(
+        log_result(PASS, s.x, maximum, adjustment), log_result(PASS, s.y, maximum, adjustment),
+        log_result(PASS, s.z, maximum, adjustment), log_result(PASS, s.w, maximum, adjustment));
 }
 
 FUNCTION void store_segment(CONTEXT, uint row, float own_maximum, float maximum, float sum)
 {
     uint64_t out_row = address_of(PASS, SOFTMAX_OUT, row);
     sum = sum == 0.0f ? 1.0f : sum;
-    float adjustment = IS_LOG != 0 ? log(sum) : score_weight(own_maximum, maximum, LOG2_SCALE) / sum;
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+    float adjustment =
+        IS_LOG != 0 ? log(sum) : score_weight(own_maximum, maximum, LOG2_SCALE) / sum;
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
         self.scores[v] = result_of(PASS, self.scores[v], maximum, adjustment);
     if (args.aligned != 0u) {
-        UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+        UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
             store_four(out_row, COLUMN_OF(v), args.width, X_DTYPE, true, self.scores[v]);
     } else {
-        UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+        UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
             store_four(out_row, COLUMN_OF(v), args.width, X_DTYPE, false, self.scores[v]);
     }
 }

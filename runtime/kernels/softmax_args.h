@@ -19,7 +19,8 @@
 #define PASS_NORMALISE 2u
 #define SEGMENT_STATS_BYTES 8u
 
-STRUCT(softmax_args) {
+STRUCT(softmax_args)
+{
     tensor_view views[SOFTMAX_VIEW_COUNT];
     uint32_t width;
     uint32_t head_count; /* sizes of the second and third axes */

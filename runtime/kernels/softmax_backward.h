@@ -5,7 +5,8 @@
  * finished by the next. */
 #include "runtime/kernels/scores.h"
 
-STRUCT(thread_state) {
+STRUCT(thread_state)
+{
     float4 y[THREAD_VECTORS];
     float4 dy[THREAD_VECTORS];
     uint first_column;
@@ -17,7 +18,7 @@ FUNCTION void load_vectors(CONTEXT, uint row, bool aligned)
 {
     uint64_t y_row = address_of(PASS, SOFTMAX_Y, row);
     uint64_t dy_row = address_of(PASS, SOFTMAX_DY, row);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
         self.y[v] = load_four(y_row, COLUMN_OF(v), args.width, X_DTYPE, aligned);
         self.dy[v] = load_four(dy_row, COLUMN_OF(v), args.width, X_DTYPE, aligned);
     }
@@ -26,7 +27,7 @@ FUNCTION void load_vectors(CONTEXT, uint row, bool aligned)
 FUNCTION float sum_own_terms(CONTEXT)
 {
     float4 sums = splat4(0.0f);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++)
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)
         sums += IS_LOG != 0 ? self.dy[v] : self.y[v] * self.dy[v];
     return (sums.x + sums.y) + (sums.z + sums.w);
 }
@@ -35,7 +36,7 @@ FUNCTION float sum_own_terms(CONTEXT)
 FUNCTION float gather_sums(uint64_t stats, uint segment_count)
 {
     float sum = 0.0f;
-    KEEP_LOOP for (uint segment = LANE; segment < segment_count; segment += ROW_THREADS)
+    KEPT_FOR (uint segment = LANE; segment < segment_count; segment += ROW_THREADS)
         sum += float_of(load_u32(stats + segment * SEGMENT_STATS_BYTES));
     return sum;
 }
@@ -52,7 +53,7 @@ FUNCTION float gradient_of(float y, float dy, float sum)
 FUNCTION void store_gradients(CONTEXT, uint row, float sum)
 {
     uint64_t dx_row = address_of(PASS, SOFTMAX_DX, row);
-    UNROLL for (uint v = 0u; v < THREAD_VECTORS; v++) {
+    UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++) {
         float4 y = self.y[v];
         float4 dy = self.dy[v];
         float4 dx = make_float4(gradient_of(y.x, dy.x, sum), gradient_of(y.y, dy.y, sum),

@@ -23,7 +23,8 @@ DECLARE_ARGS(softmax_args);
 #define CLUSTER WIDEST_CLUSTER
 #endif
 
-STRUCT(group_memory) {
+STRUCT(group_memory)
+{
     float threads[GROUP_THREADS];
     float clusters[GROUP_THREADS / CLUSTER];
 };
@@ -55,7 +56,7 @@ FUNCTION float reduce(CONTEXT, float value, bool adds)
     group_barrier();
     uint first_thread = thread_index() / CLUSTER * CLUSTER;
     value = scratch.threads[first_thread];
-    UNROLL for (uint i = 1u; i < CLUSTER; i++)
+    UNROLLED_FOR (uint i = 1u; i < CLUSTER; i++)
         value = combine(value, scratch.threads[first_thread + i], adds);
 #endif
 #if ROW_THREADS > CLUSTER
@@ -64,7 +65,7 @@ FUNCTION float reduce(CONTEXT, float value, bool adds)
     group_barrier();
     uint first_cluster = (thread_index() - LANE) / CLUSTER;
     value = scratch.clusters[first_cluster];
-    UNROLL for (uint i = 1u; i < ROW_THREADS / CLUSTER; i++)
+    UNROLLED_FOR (uint i = 1u; i < ROW_THREADS / CLUSTER; i++)
         value = combine(value, scratch.clusters[first_cluster + i], adds);
 #endif
 #if ROW_THREADS > SUBGROUP_SIZE && ROW_THREADS > 1
@@ -85,7 +86,8 @@ FUNCTION uint64_t address_of(CONTEXT, uint view, uint row)
 
 #define COLUMN_OF(vector) (self.first_column + (vector)*ROW_THREADS * 4u)
 
-STRUCT(row_segment) {
+STRUCT(row_segment)
+{
     bool exists;
     uint row;
     uint64_t row_stats; /* in the workspace */
@@ -102,7 +104,8 @@ FUNCTION row_segment start_segment(CONTEXT, uint group)
     row_segment part;
     part.row = args.first_row + row;
     part.exists = part.row < args.end_row;
-    part.row_stats = args.views[SOFTMAX_WORKSPACE].address + (index - segment) * SEGMENT_STATS_BYTES;
+    part.row_stats =
+        args.views[SOFTMAX_WORKSPACE].address + (index - segment) * SEGMENT_STATS_BYTES;
     part.own_stats = part.row_stats + segment * SEGMENT_STATS_BYTES;
     return part;
 }

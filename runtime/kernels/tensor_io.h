@@ -78,7 +78,8 @@ FUNCTION uint64_t quant_address(uint64_t row, uint column, uint dtype)
 FUNCTION float2 unpack_quants(uint bytes, uint column, uint dtype)
 {
     if (dtype == DTYPE_Q8_0)
-        return make_float2(to_float(to_int(bytes << 24) >> 24), to_float(to_int(bytes << 16) >> 24));
+        return make_float2(to_float(to_int(bytes << 24) >> 24),
+                           to_float(to_int(bytes << 16) >> 24));
     uint nibbles = bytes >> (column % BLOCK_ELEMENTS / 16u * 4u);
     return make_float2(to_float(nibbles & 15u) - 8.0f, to_float((nibbles >> 8) & 15u) - 8.0f);
 }

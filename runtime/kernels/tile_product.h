@@ -45,7 +45,8 @@ FUNCTION factor factor_of(uint64_t address, uint64_t row_stride, uint form, uint
 
 FUNCTION void clear_sums(CONTEXT)
 {
-    UNROLL for (uint r = 0u; r < 8u; r++) self.sums[r] = splat4(0.0f);
+    UNROLLED_FOR (uint r = 0u; r < 8u; r++)
+        self.sums[r] = splat4(0.0f);
 }
 
 FUNCTION float4 finish_row(CONTEXT, factor own, float4 value, uint row, uint column)
@@ -96,7 +97,8 @@ FUNCTION void stage_patch(CONTEXT, factor own, uint first_depth)
 FUNCTION float4 take_top_row(CONTEXT)
 {
     float4 top = self.sums[0];
-    UNROLL for (uint r = 0u; r < 7u; r++) self.sums[r] = self.sums[r + 1u];
+    UNROLLED_FOR (uint r = 0u; r < 7u; r++)
+        self.sums[r] = self.sums[r + 1u];
     return top;
 }
 

@@ -21,10 +21,10 @@ STRUCT(thread_state)
 DECLARE_STATE();
 
 #define ROW_OF(view, row) row_address(args.views[view], 0u, 0u, row)
-#define EACH_COLUMN(segment)                                                                \
-    KEEP_LOOP for (uint column = (segment)*SEGMENT_COLUMNS + thread_index() * 4u;           \
-                   column < smaller(((segment) + 1u) * SEGMENT_COLUMNS, args.column_count); \
-                   column += GROUP_THREADS * 4u)
+#define EACH_COLUMN(segment)                                                           \
+    KEPT_FOR (uint column = (segment)*SEGMENT_COLUMNS + thread_index() * 4u;           \
+              column < smaller(((segment) + 1u) * SEGMENT_COLUMNS, args.column_count); \
+              column += GROUP_THREADS * 4u)
 #define LOAD_LOGITS(row)                                                                        \
     load_four(ROW_OF(VOCABULARY_LOGITS, row), column, args.column_count, form_dtype(args.form), \
               args.aligned != 0u)

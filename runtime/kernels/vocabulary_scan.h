@@ -14,14 +14,14 @@ FUNCTION uint4 combine_group(CONTEXT, uint4 own, bool combines)
     scratch.threads[thread_index()] = own;
     group_barrier();
     if (combines && thread_index() % CLUSTER_THREADS == 0u) {
-        KEEP_LOOP for (uint i = 1u; i < CLUSTER_THREADS; i++) own =
-            combine(PASS, own, scratch.threads[thread_index() + i]);
+        KEPT_FOR (uint i = 1u; i < CLUSTER_THREADS; i++)
+            own = combine(PASS, own, scratch.threads[thread_index() + i]);
         scratch.threads[thread_index()] = own;
     }
     group_barrier();
     if (combines && thread_index() == 0u) {
-        KEEP_LOOP for (uint i = CLUSTER_THREADS; i < GROUP_THREADS; i += CLUSTER_THREADS) own =
-            combine(PASS, own, scratch.threads[i]);
+        KEPT_FOR (uint i = CLUSTER_THREADS; i < GROUP_THREADS; i += CLUSTER_THREADS)
+            own = combine(PASS, own, scratch.threads[i]);
     }
     return own;
 }
@@ -45,8 +45,9 @@ FUNCTION void add_to_slot(CONTEXT, uint row, uint segment, uint4 summary)
 FUNCTION uint4 combine_slots(CONTEXT, uint row)
 {
     uint4 whole = EMPTY_SUMMARY;
-    KEEP_LOOP for (uint segment = 0u; segment < args.segment_count; segment++) whole =
-        combine(PASS, whole, load_u32x4(ROW_OF(VOCABULARY_SLOTS, row) + segment * SUMMARY_BYTES));
+    KEPT_FOR (uint segment = 0u; segment < args.segment_count; segment++)
+        whole = combine(PASS, whole,
+                        load_u32x4(ROW_OF(VOCABULARY_SLOTS, row) + segment * SUMMARY_BYTES));
     return whole;
 }
 

@@ -10,7 +10,7 @@
 enum {
     AK_MAX_DECODE_QUERIES = 16,
     AK_MAX_SPLITS = 1024,
-    AK_SURVEY_TILES = 16384, /* a call with more goes without a survey of its mask */
+    AK_SURVEY_TILES = 16384,         /* a call with more goes without a survey of its mask */
     AK_SURVEY_LEAST_SCORES = 1 << 18 /* in one head; fewer are not worth the dispatch */
 };
 
@@ -92,7 +92,8 @@ uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention
                                      const ak_attention_tiling *tiling);
 
 /* The arguments of a call, without those of its tiling. */
-attention_args ak_attention_describe_call(const ak_attention_desc *desc, const ak_attention_call *call);
+attention_args ak_attention_describe_call(const ak_attention_desc *desc,
+                                          const ak_attention_call *call);
 
 /* Sets `row_tile_count` for sequences of `row_count` rows, or packed ones of that many in all, and
  * counts the tiles of `head_count` heads. */

@@ -21,12 +21,14 @@ bool ak_attention_has_prefill(const ak_attention_desc *desc)
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc)
 {
     return ak_scale_suits_raw_scores(desc->scale) && desc->softcap == 0 &&
-           !(desc->flags & AK_ATTENTION_ALIBI) && (!desc->mask_dtype || desc->mask_dtype == AK_BOOL);
+           !(desc->flags & AK_ATTENTION_ALIBI) &&
+           (!desc->mask_dtype || desc->mask_dtype == AK_BOOL);
 }
 
 bool ak_attention_has_whole_chunks(const ak_attention_desc *desc)
 {
-    const bool all_f32 = desc->dtype == AK_F32 && desc->k_dtype == AK_F32 && desc->v_dtype == AK_F32;
+    const bool all_f32 =
+        desc->dtype == AK_F32 && desc->k_dtype == AK_F32 && desc->v_dtype == AK_F32;
     return (desc->head_size | desc->value_head_size) % (all_f32 ? 4 : 8) == 0;
 }
 
@@ -74,11 +76,13 @@ uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention
                                      const ak_attention_tiling *tiling)
 {
     const double dims = desc->head_size + desc->value_head_size;
-    const double key_ns = ak_target_estimate_ns(target, on_matrix_units, product_count * dims * tiling->rows, 2 * dims);
+    const double key_ns = ak_target_estimate_ns(target, on_matrix_units,
+                                                product_count * dims * tiling->rows, 2 * dims);
     double steps = MAX_GROUP_NS / (key_ns * tiling->step_keys * target->profile.compute_units);
     if (target->profile.max_loop_iterations)
         steps = fmin(steps, ((double)target->profile.max_loop_iterations - SETUP_ITERATIONS) /
-                                    tiling->step_iterations - 1);
+                                    tiling->step_iterations -
+                                1);
     return (uint32_t)fmin(fmax(floor(steps), 1) * tiling->step_keys, AK_MAX_LENGTH);
 }
 
@@ -104,7 +108,8 @@ void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_pro
 void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *spec)
 {
     /* No feature matters to it, so they all share one program. */
-    const ak_attention_desc plain = {.dtype = desc->dtype, .value_head_size = desc->value_head_size};
+    const ak_attention_desc plain = {.dtype = desc->dtype,
+                                     .value_head_size = desc->value_head_size};
     ak_attention_define(&plain, true, spec);
 }
 
@@ -117,7 +122,8 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
                               sizeof(attention_args), &tiling->program_index);
     ak_attention_define(&design->desc, phase == AK_DECODE, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
-    tiling->max_group_keys = ak_attention_max_group_keys(design->base.target, &design->desc, kernel->on_matrix_units, 2, tiling);
+    tiling->max_group_keys = ak_attention_max_group_keys(design->base.target, &design->desc,
+                                                         kernel->on_matrix_units, 2, tiling);
     return AK_OK;
 }
 
@@ -126,7 +132,8 @@ static void add_merge(ak_attention_design *design)
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-merge", "runtime/kernels/attention_merge.h", ATTENTION_VIEW_COUNT,
         sizeof(attention_args), &design->merge_program_index);
-    spec->group_threads = AK_MIN(MERGE_THREADS, design->base.target->facts.max_group_threads / 8 * 8);
+    spec->group_threads =
+        AK_MIN(MERGE_THREADS, design->base.target->facts.max_group_threads / 8 * 8);
     ak_attention_define_rows(&design->desc, spec);
 }
 
@@ -135,13 +142,17 @@ static void add_survey(ak_attention_design *design)
     const ak_attention_desc *desc = &design->desc;
     const ak_target *target = design->base.target;
     const uint32_t threads = AK_MIN(SURVEY_THREADS, target->facts.max_group_threads);
-    const uint64_t iterations = (desc->max_kv_len / (4 * threads) + 1ull) * (design->tilings[AK_PREFILL].rows / 8 + 4);
-    const bool loops_allow = !target->profile.max_loop_iterations || 2 * iterations < target->profile.max_loop_iterations;
-    if (!desc->mask_dtype || !design->tilings[AK_PREFILL].rows || !loops_allow || design->partial_bytes > INT32_MAX ||
+    const uint64_t iterations =
+        (desc->max_kv_len / (4 * threads) + 1ull) * (design->tilings[AK_PREFILL].rows / 8 + 4);
+    const bool loops_allow = !target->profile.max_loop_iterations ||
+                             2 * iterations < target->profile.max_loop_iterations;
+    if (!desc->mask_dtype || !design->tilings[AK_PREFILL].rows || !loops_allow ||
+        design->partial_bytes > INT32_MAX ||
         (uint64_t)desc->max_q_len * desc->max_kv_len < AK_SURVEY_LEAST_SCORES)
         return;
-    ak_program_spec *spec = ak_design_add_program(&design->base, "mask-survey", "runtime/kernels/mask_survey.h",
-                                                  ATTENTION_VIEW_COUNT, sizeof(attention_args), &design->survey_program_index);
+    ak_program_spec *spec = ak_design_add_program(
+        &design->base, "mask-survey", "runtime/kernels/mask_survey.h", ATTENTION_VIEW_COUNT,
+        sizeof(attention_args), &design->survey_program_index);
     spec->group_threads = threads;
     ak_attention_define(&(ak_attention_desc){.mask_dtype = desc->mask_dtype}, false, spec);
     design->base.workspace_bytes += (uint64_t)AK_SURVEY_TILES * SURVEY_BYTES;
@@ -161,7 +172,8 @@ static uint64_t workspace_bytes(const ak_attention_design *design, ak_attention_
         const uint32_t heads = phase == AK_DECODE ? desc->head_count / desc->kv_head_count : 1;
         rows = AK_MIN(rows, (uint64_t)desc->max_q_len * heads);
     }
-    return AK_MAX(splits, wanted_groups(design, phase)) * rows * PARTIAL_BYTES(desc->value_head_size);
+    return AK_MAX(splits, wanted_groups(design, phase)) * rows *
+           PARTIAL_BYTES(desc->value_head_size);
 }
 
 ak_status ak_attention_design_complete(ak_attention_design *design)

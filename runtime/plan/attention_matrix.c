@@ -48,9 +48,11 @@ static uint32_t local_bytes(const tiles *t)
 {
     const uint32_t depth_chunks = t->use.block_depth / 8;
     const uint32_t shared_depths = t->depths - t->register_depths;
-    const uint32_t streamed = t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
+    const uint32_t streamed =
+        t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
     const uint32_t resident = shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0;
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) + 16 * (resident + 1);
+    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) +
+           16 * (resident + 1);
 }
 
 /* Equal slices, none wider than `value_dims`. */
@@ -75,9 +77,11 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
     t->register_depths = dims >= desc->head_size ? t->depths : dims / depth;
     t->slice_columns = slice_columns(design, &t->use);
     t->row_blocks = 1;
-    t->subgroups = ak_design_value(base, phase == AK_DECODE ? DECODE_SUBGROUPS : SUBGROUPS, subgroups);
+    t->subgroups =
+        ak_design_value(base, phase == AK_DECODE ? DECODE_SUBGROUPS : SUBGROUPS, subgroups);
     if (phase == AK_PREFILL) {
-        t->row_blocks = AK_MAX(ak_design_value(base, SUBGROUP_ROWS, t->use.block_rows) / t->use.block_rows, 1);
+        t->row_blocks =
+            AK_MAX(ak_design_value(base, SUBGROUP_ROWS, t->use.block_rows) / t->use.block_rows, 1);
     }
 
     uint32_t *keys = &base->values.at[phase == AK_DECODE ? DECODE_KEYS : KEYS];
@@ -91,7 +95,8 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
 /* They need aligned rows. With ALiBi the maximum moves at nearly every step. */
 static bool takes_quick_steps(ak_attention_design *design)
 {
-    return ak_design_value(&design->base, LOOPS, 2) == 2 && ak_attention_has_whole_chunks(&design->desc) &&
+    return ak_design_value(&design->base, LOOPS, 2) == 2 &&
+           ak_attention_has_whole_chunks(&design->desc) &&
            !(design->desc.flags & AK_ATTENTION_ALIBI);
 }
 
@@ -118,10 +123,12 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     tiling->rows = tile_rows(&t);
     tiling->step_keys = t.keys;
     tiling->slice_count = (uint32_t)ak_divide_up(design->desc.value_head_size, t.slice_columns);
-    tiling->groups_per_unit = phase == AK_DECODE ? ak_design_value(&design->base, DECODE_GROUPS_PER_UNIT, 3) : 2;
+    tiling->groups_per_unit =
+        phase == AK_DECODE ? ak_design_value(&design->base, DECODE_GROUPS_PER_UNIT, 3) : 2;
     /* Only the loads of unaligned rows stay loops. */
     tiling->step_iterations =
-        2 * (t.keys * (t.depths * t.use.block_depth + t.slice_columns) / 8 / spec->group_threads + 4);
+        2 *
+        (t.keys * (t.depths * t.use.block_depth + t.slice_columns) / 8 / spec->group_threads + 4);
     return AK_OK;
 }
 

@@ -58,8 +58,10 @@ static uint32_t local_bytes(const tiles *t)
     const uint32_t rows = t->at[ROW_THREADS] * t->at[THREAD_ROWS];
     const uint32_t keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
     const uint32_t scoring = (rows + keys) * (t->at[STAGED_DIMS] / 4 | 1);
-    const uint32_t summing = keys * (rows / 4 | 1) + t->staged_keys * t->out_vectors * t->at[KEY_THREADS];
-    return 16 * (AK_MAX(scoring, summing) + rows / 4 * t->at[KEY_THREADS]) + 8 * rows * t->own_tensors;
+    const uint32_t summing =
+        keys * (rows / 4 | 1) + t->staged_keys * t->out_vectors * t->at[KEY_THREADS];
+    return 16 * (AK_MAX(scoring, summing) + rows / 4 * t->at[KEY_THREADS]) +
+           8 * rows * t->own_tensors;
 }
 
 /* Stages as many rows of the second product at once as a little more local memory allows. */
@@ -109,14 +111,18 @@ static void describe_tiles(const tiles *t, ak_attention_tiling *tiling, ak_progr
     tiling->slice_count = 1;
     tiling->groups_per_unit = 2;
 
-    /* The loops that the kernel keeps, with a few iterations more for entering each; then twice that. */
+    /* The loops that the kernel keeps, with a few iterations more for entering each; then twice
+     * that. */
     const uint32_t dim_vectors = t->at[STAGED_DIMS] / 4;
-    const uint32_t per_dims = (tiling->rows + tiling->step_keys) * dim_vectors / spec->group_threads + dim_vectors + 6;
-    const uint32_t per_keys = t->staged_keys * t->out_vectors / t->at[ROW_THREADS] + t->staged_keys + 4;
+    const uint32_t per_dims =
+        (tiling->rows + tiling->step_keys) * dim_vectors / spec->group_threads + dim_vectors + 6;
+    const uint32_t per_keys =
+        t->staged_keys * t->out_vectors / t->at[ROW_THREADS] + t->staged_keys + 4;
     const uint32_t dim_rounds = (uint32_t)(ak_divide_up(t->product_sizes[0], t->at[STAGED_DIMS]) +
                                            ak_divide_up(t->product_sizes[1], t->at[STAGED_DIMS]));
-    tiling->step_iterations = 2 * (dim_rounds * per_dims + tiling->step_keys / t->staged_keys * per_keys +
-                                   t->at[THREAD_ROWS] / 4 * t->at[KEY_THREADS]);
+    tiling->step_iterations =
+        2 * (dim_rounds * per_dims + tiling->step_keys / t->staged_keys * per_keys +
+             t->at[THREAD_ROWS] / 4 * t->at[KEY_THREADS]);
 }
 
 static ak_status shape_forward(ak_attention_design *design, ak_attention_phase phase,

@@ -13,7 +13,8 @@ _Static_assert(sizeof(attention_args) <= AK_MAX_ARGS_BYTES && sizeof(attention_a
 
 static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_call *call)
 {
-    static const uint32_t views[] = {VIEW_Q, VIEW_K, VIEW_V, VIEW_OUT, VIEW_DOUT, VIEW_DQ, VIEW_DK, VIEW_DV};
+    static const uint32_t views[] = {VIEW_Q,    VIEW_K,  VIEW_V,  VIEW_OUT,
+                                     VIEW_DOUT, VIEW_DQ, VIEW_DK, VIEW_DV};
     for (size_t i = 0; i < AK_COUNT(views); i++) {
         const bool is_quantised = (views[i] == VIEW_K && ak_dtype_is_quantised(desc->k_dtype)) ||
                                   (views[i] == VIEW_V && ak_dtype_is_quantised(desc->v_dtype));
@@ -23,7 +24,8 @@ static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_c
     return ak_attention_has_whole_chunks(desc);
 }
 
-attention_args ak_attention_describe_call(const ak_attention_desc *desc, const ak_attention_call *call)
+attention_args ak_attention_describe_call(const ak_attention_desc *desc,
+                                          const ak_attention_call *call)
 {
     const float score_unit = ak_attention_has_raw_scores(desc) ? desc->scale : 1;
     return (attention_args){
@@ -32,7 +34,7 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc, const a
                  (call->operands[VIEW_KV_LENS].buffer ? CALL_HAS_KV_LENS : 0) |
                  (call->operands[VIEW_SINKS].buffer ? CALL_HAS_SINKS : 0) |
                  (call->operands[VIEW_STATS].buffer ? CALL_HAS_STATS : 0) |
- (call->has_offset ? CALL_HAS_OFFSET : 0) |
+                 (call->has_offset ? CALL_HAS_OFFSET : 0) |
                  (desc->flags & AK_ATTENTION_PACKED ? CALL_PACKED : 0),
         .batch_count = call->batch_count,
         .head_count = desc->head_count,
@@ -62,9 +64,12 @@ ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uin
     const bool packed = args->flags & CALL_PACKED;
     args->row_tile_count = packed && row_count ? row_count / args->tile_rows + args->batch_count
                                                : (uint32_t)ak_divide_up(row_count, args->tile_rows);
-    *tile_count = ak_saturating_multiply((uint64_t)args->row_tile_count * head_count, packed ? 1 : args->batch_count);
+    *tile_count = ak_saturating_multiply((uint64_t)args->row_tile_count * head_count,
+                                         packed ? 1 : args->batch_count);
     if (*tile_count > INT32_MAX / slice_count)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch", *tile_count);
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch",
+                       *tile_count);
     return AK_OK;
 }
 
@@ -83,11 +88,14 @@ typedef struct tiled_call {
 static double tile_keys(const tiled_call *tiled, uint64_t tile)
 {
     const attention_args *args = &tiled->args;
-    double keys = ak_attention_visible_keys(&tiled->design->desc, args->tile_rows, tiled->longest_kv_len);
+    double keys =
+        ak_attention_visible_keys(&tiled->design->desc, args->tile_rows, tiled->longest_kv_len);
     if (!tiled->lengths_on_device && args->window_left == UNBOUNDED_WINDOW) {
-        const double offset = tiled->call->has_offset ? args->offset : (double)args->kv_len - args->q_len;
+        const double offset =
+            tiled->call->has_offset ? args->offset : (double)args->kv_len - args->q_len;
         const double share = 1 - (double)tile / (double)tiled->tile_count;
-        keys = fmin(keys, fmax(share * args->q_len + offset + args->window_right, 0) + args->tile_rows);
+        keys = fmin(keys,
+                    fmax(share * args->q_len + offset + args->window_right, 0) + args->tile_rows);
     }
     return keys;
 }
@@ -103,10 +111,12 @@ static double group_ns(const tiled_call *tiled, uint64_t tile)
                                       ak_dtype_bytes(desc->v_dtype, desc->value_head_size));
     /* The row tiles of a sequence find its keys in cache. */
     return ak_target_estimate_ns(tiled->design->base.target, kernel->on_matrix_units,
-                                 2 * dims * keys * tiling->rows, keys * key_bytes / tiled->args.row_tile_count);
+                                 2 * dims * keys * tiling->rows,
+                                 keys * key_bytes / tiled->args.row_tile_count);
 }
 
-static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, const ak_step_sink *sink)
+static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
+                            const ak_step_sink *sink)
 {
     const ak_attention_design *design = tiled->design;
     const uint32_t splits = tiled->args.split_count;
@@ -121,7 +131,8 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, c
     if (kernel->goes_head_by_head && splits == 1)
         step.first_group_ns = step.last_group_ns = group_ns(tiled, count / 2);
     tiled->args.first_tile = (uint32_t)first;
-    ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands, ATTENTION_VIEW_COUNT);
+    ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands,
+                     ATTENTION_VIEW_COUNT);
     AK_TRY(sink->take(sink->user, &step));
     if (splits == 1)
         return AK_OK;
@@ -130,7 +141,8 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count, c
     step.group_count = (uint32_t)(count * tiled->args.partial_rows *
                                   ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
     const double merged = (double)MERGE_COLUMNS * AK_MAX(splits, 64);
-    step.first_group_ns = ak_target_estimate_ns(design->base.target, false, 16 * merged, 4 * merged);
+    step.first_group_ns =
+        ak_target_estimate_ns(design->base.target, false, 16 * merged, 4 * merged);
     step.last_group_ns = step.first_group_ns;
     return sink->take(sink->user, &step);
 }
@@ -140,13 +152,17 @@ static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
     const ak_attention_design *design = tiled->design;
     const ak_operand *mask = &tiled->call->operands[VIEW_MASK];
     attention_args *args = &tiled->args;
-    const uint64_t tile_count = (uint64_t)args->row_tile_count * (mask->stride_bytes[0] ? args->batch_count : 1) *
+    const uint64_t tile_count = (uint64_t)args->row_tile_count *
+                                (mask->stride_bytes[0] ? args->batch_count : 1) *
                                 (mask->stride_bytes[1] ? args->head_count : 1);
     if (!design->survey_program_index || !args->mask_key_step || tile_count > AK_SURVEY_TILES ||
         (uint64_t)args->q_len * args->kv_len < AK_SURVEY_LEAST_SCORES)
         return AK_OK;
     const uint64_t vector_bytes = ak_dtype_bytes(design->desc.mask_dtype, 4);
-    args->flags |= CALL_HAS_SURVEY | (args->kv_len % 4 == 0 && ak_operand_is_aligned(mask, vector_bytes) ? CALL_MASK_ALIGNED : 0);
+    args->flags |=
+        CALL_HAS_SURVEY |
+        (args->kv_len % 4 == 0 && ak_operand_is_aligned(mask, vector_bytes) ? CALL_MASK_ALIGNED
+                                                                            : 0);
     args->survey_offset = (uint32_t)design->partial_bytes;
     tiled->lengths_on_device = true;
 
@@ -154,7 +170,8 @@ static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
     ak_step step = {
         .program_index = design->survey_program_index,
         .group_count = (uint32_t)tile_count,
-        .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * vectors, vectors * (double)vector_bytes),
+        .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * vectors,
+                                                vectors * (double)vector_bytes),
     };
     step.last_group_ns = step.first_group_ns;
     ak_step_set_args(&step, args, sizeof *args, tiled->call->operands, ATTENTION_VIEW_COUNT);
@@ -169,7 +186,8 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     const ak_attention_desc *desc = &design->desc;
     const bool packed = desc->flags & AK_ATTENTION_PACKED;
     const ak_attention_phase phase =
-        design->tilings[AK_DECODE].rows && call->q_len <= AK_MAX_DECODE_QUERIES ? AK_DECODE : AK_PREFILL;
+        design->tilings[AK_DECODE].rows && call->q_len <= AK_MAX_DECODE_QUERIES ? AK_DECODE
+                                                                                : AK_PREFILL;
     tiled_call tiled = {
         .design = design,
         .tiling = &design->tilings[phase],
@@ -183,8 +201,10 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->tile_heads = phase == AK_DECODE ? args->group_size : 1;
     const uint32_t rows = call->q_len * args->tile_heads;
     args->partial_rows = AK_MIN(rows, args->tile_rows);
-    AK_TRY(ak_attention_count_tiles(args, rows, desc->head_count / args->tile_heads, tiled.tiling->slice_count, &tiled.tile_count));
-    args->split_count = ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
+    AK_TRY(ak_attention_count_tiles(args, rows, desc->head_count / args->tile_heads,
+                                    tiled.tiling->slice_count, &tiled.tile_count));
+    args->split_count =
+        ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
 
     if (phase == AK_PREFILL)
         AK_TRY(emit_survey(&tiled, sink));

@@ -21,7 +21,9 @@ static uint64_t most_steps(const ak_backward_design *design, ak_gradient gradien
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_tiling *tiling = &design->tilings[gradient];
     const uint32_t heads = gradient == AK_GRADIENT_Q ? 1 : desc->head_count / desc->kv_head_count;
-    return heads * (ak_divide_up(ak_attention_visible_keys(desc, tiling->rows, length), tiling->step_keys) + 1);
+    return heads *
+           (ak_divide_up(ak_attention_visible_keys(desc, tiling->rows, length), tiling->step_keys) +
+            1);
 }
 
 static uint32_t dispatch_steps(const ak_backward_design *design, ak_gradient gradient)
@@ -33,7 +35,8 @@ static uint32_t dispatch_steps(const ak_backward_design *design, ak_gradient gra
 
 static uint64_t tile_carry_bytes(const ak_backward_design *design, ak_gradient gradient)
 {
-    return (uint64_t)design->tilings[gradient].rows * CARRIED_BYTES(gradient_size(&design->desc, gradient));
+    return (uint64_t)design->tilings[gradient].rows *
+           CARRIED_BYTES(gradient_size(&design->desc, gradient));
 }
 
 static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
@@ -42,12 +45,14 @@ static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
     const ak_target *target = design->base.target;
     const ak_backward_kernel *kernel = design->base.variant->kernel;
     ak_attention_tiling *tiling = &design->tilings[gradient];
-    ak_program_spec *spec = ak_design_add_program(&design->base, kernel->name, kernel->file, BACKWARD_VIEW_COUNT,
-                                                  sizeof(attention_args), &tiling->program_index);
+    ak_program_spec *spec =
+        ak_design_add_program(&design->base, kernel->name, kernel->file, BACKWARD_VIEW_COUNT,
+                              sizeof(attention_args), &tiling->program_index);
     ak_attention_define(desc, false, spec);
     ak_spec_define(spec, "OWNS_KEYS", gradient != AK_GRADIENT_Q);
     AK_TRY(kernel->shape(design, gradient, tiling, spec));
-    tiling->max_group_keys = ak_attention_max_group_keys(target, desc, kernel->on_matrix_units, PRODUCTS, tiling);
+    tiling->max_group_keys =
+        ak_attention_max_group_keys(target, desc, kernel->on_matrix_units, PRODUCTS, tiling);
 
     const uint32_t length = gradient == AK_GRADIENT_Q ? desc->max_kv_len : desc->max_q_len;
     if (most_steps(design, gradient, length) > dispatch_steps(design, gradient)) {
@@ -67,9 +72,11 @@ ak_status ak_backward_design_complete(ak_backward_design *design)
         if (gradient != AK_GRADIENT_V || !design->keys_give_values)
             AK_TRY(add_gradient(design, gradient));
 
-    ak_program_spec *spec = ak_design_add_program(&design->base, "attention-backward-terms", "runtime/kernels/backward_terms.h",
-                                                  BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->terms_program_index);
-    spec->group_threads = AK_MIN(TERMS_THREADS, design->base.target->facts.max_group_threads / TERM_LANES * TERM_LANES);
+    ak_program_spec *spec = ak_design_add_program(
+        &design->base, "attention-backward-terms", "runtime/kernels/backward_terms.h",
+        BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->terms_program_index);
+    spec->group_threads = AK_MIN(TERMS_THREADS, design->base.target->facts.max_group_threads /
+                                                    TERM_LANES * TERM_LANES);
     ak_attention_define_rows(desc, spec);
     return AK_OK;
 }
@@ -85,7 +92,8 @@ typedef struct backward_call {
 
 static ak_status emit(const backward_call *work, ak_step *step)
 {
-    ak_step_set_args(step, &work->args, sizeof work->args, work->call.operands, BACKWARD_VIEW_COUNT);
+    ak_step_set_args(step, &work->args, sizeof work->args, work->call.operands,
+                     BACKWARD_VIEW_COUNT);
     return step->group_count ? work->sink->take(work->sink->user, step) : AK_OK;
 }
 
@@ -93,11 +101,13 @@ static ak_status emit_terms(backward_call *work)
 {
     const ak_backward_design *design = work->design;
     const ak_target *target = design->base.target;
-    const uint32_t group_rows = design->base.programs[design->terms_program_index].group_threads / TERM_LANES;
+    const uint32_t group_rows =
+        design->base.programs[design->terms_program_index].group_threads / TERM_LANES;
     const double elements = 2.0 * group_rows * design->desc.value_head_size;
     ak_step step = {
         .program_index = design->terms_program_index,
-        .group_count = (uint32_t)(ak_divide_up(work->query_count, group_rows) * design->desc.head_count),
+        .group_count =
+            (uint32_t)(ak_divide_up(work->query_count, group_rows) * design->desc.head_count),
         .first_group_ns = ak_target_estimate_ns(target, false, 8 * elements, 4 * elements),
     };
     step.last_group_ns = step.first_group_ns;
@@ -112,26 +122,31 @@ static ak_status emit_terms(backward_call *work)
         args->first_step = args->end_step;
         args->end_step = (uint32_t)AK_MIN(args->first_step + SINK_QUERIES, work->query_count);
         const double rows = 1.0 + args->end_step - args->first_step;
-        step.first_group_ns = step.last_group_ns = ak_target_estimate_ns(target, false, 64 * rows, TERM_BYTES * rows);
+        step.first_group_ns = step.last_group_ns =
+            ak_target_estimate_ns(target, false, 64 * rows, TERM_BYTES * rows);
         AK_TRY(emit(work, &step));
     } while (args->end_step < work->query_count);
     return AK_OK;
 }
 
-/* Groups go from the longest to the shortest. Only the square causal case is known to fall evenly. */
-static void estimate_groups(const backward_call *work, ak_gradient gradient, uint64_t steps, bool is_whole, ak_step *step)
+/* Groups go from the longest to the shortest. Only the square causal case is known to fall evenly.
+ */
+static void estimate_groups(const backward_call *work, ak_gradient gradient, uint64_t steps,
+                            bool is_whole, ak_step *step)
 {
     const ak_backward_design *design = work->design;
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_tiling *tiling = &design->tilings[gradient];
     const ak_backward_kernel *kernel = design->base.variant->kernel;
     const double dims = desc->head_size + desc->value_head_size;
-    const double step_ns = ak_target_estimate_ns(design->base.target, kernel->on_matrix_units,
-                                                 PRODUCTS * dims * tiling->rows * tiling->step_keys, 0);
+    const double step_ns =
+        ak_target_estimate_ns(design->base.target, kernel->on_matrix_units,
+                              PRODUCTS * dims * tiling->rows * tiling->step_keys, 0);
     const ak_attention_call *call = &work->call;
     step->is_upper_bound = !is_whole || work->packed || call->operands[VIEW_KV_LENS].buffer;
-    const bool falls = !step->is_upper_bound && desc->window_right == 0 && desc->window_left == UNBOUNDED_WINDOW &&
-                       call->q_len == call->kv_len && call->offset == 0;
+    const bool falls = !step->is_upper_bound && desc->window_right == 0 &&
+                       desc->window_left == UNBOUNDED_WINDOW && call->q_len == call->kv_len &&
+                       call->offset == 0;
     step->first_group_ns = step_ns * (double)steps;
     step->last_group_ns = falls ? step_ns * tiling->rows / tiling->step_keys : step->first_group_ns;
 }
@@ -147,13 +162,17 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     const uint32_t heads = owns_keys ? desc->kv_head_count : desc->head_count;
     uint64_t tile_count = 0;
     args->tile_rows = tiling->rows;
-    AK_TRY(ak_attention_count_tiles(args, owns_keys ? call->kv_capacity : call->q_len, heads, tiling->slice_count, &tile_count));
+    AK_TRY(ak_attention_count_tiles(args, owns_keys ? call->kv_capacity : call->q_len, heads,
+                                    tiling->slice_count, &tile_count));
 
-    const uint32_t length = owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : AK_MIN(call->kv_len, desc->max_kv_len);
+    const uint32_t length =
+        owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : AK_MIN(call->kv_len, desc->max_kv_len);
     const uint64_t steps = most_steps(design, gradient, length);
     const uint64_t pause_steps = AK_MIN(steps, dispatch_steps(design, gradient));
-    const uint64_t batch_tiles = pause_steps == steps ? tile_count
-                                 : (design->base.workspace_bytes - design->terms_bytes) / tile_carry_bytes(design, gradient);
+    const uint64_t batch_tiles = pause_steps == steps
+                                     ? tile_count
+                                     : (design->base.workspace_bytes - design->terms_bytes) /
+                                           tile_carry_bytes(design, gradient);
     ak_step step = {.program_index = tiling->program_index};
     estimate_groups(work, gradient, pause_steps, pause_steps == steps, &step);
     for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
@@ -161,7 +180,8 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
         step.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * tiling->slice_count;
         for (uint64_t first = 0; first < steps; first += pause_steps) {
             args->first_step = (uint32_t)first;
-            args->end_step = first + pause_steps < steps ? (uint32_t)(first + pause_steps) : ALL_STEPS;
+            args->end_step =
+                first + pause_steps < steps ? (uint32_t)(first + pause_steps) : ALL_STEPS;
             AK_TRY(emit(work, &step));
         }
     }
@@ -181,13 +201,17 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
     };
     work.query_count = (uint64_t)call->q_len * (work.packed ? 1 : call->batch_count);
     if (work.query_count > desc->max_query_count)
-        return ak_fail(AK_ERROR_INVALID, "the call has %" PRIu64 " queries in all; the plan has max_query_count %" PRIu64,
+        return ak_fail(AK_ERROR_INVALID,
+                       "the call has %" PRIu64
+                       " queries in all; the plan has max_query_count %" PRIu64,
                        work.query_count, desc->max_query_count);
 
     ak_operand *workspace = &work.call.operands[VIEW_WORKSPACE];
     const uint64_t head_bytes = (uint64_t)call->q_len * TERM_BYTES;
-    work.call.operands[VIEW_TERMS] = (ak_operand){workspace->buffer, workspace->offset_bytes,
-                                                  {work.packed ? 0 : desc->head_count * head_bytes, head_bytes, TERM_BYTES}};
+    work.call.operands[VIEW_TERMS] =
+        (ak_operand){workspace->buffer,
+                     workspace->offset_bytes,
+                     {work.packed ? 0 : desc->head_count * head_bytes, head_bytes, TERM_BYTES}};
     workspace->offset_bytes += design->terms_bytes;
     AK_TRY(emit_terms(&work));
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)

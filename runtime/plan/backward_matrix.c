@@ -8,7 +8,7 @@ enum {
     SUBGROUPS = AK_MATRIX_TUNABLE_COUNT, /* these three for dQ, */
     SUBGROUP_ROWS,
     STEP_ROWS,
-    KEY_SUBGROUPS, /* and the same for dK and dV */
+    KEY_SUBGROUPS,                     /* and the same for dK and dV */
     GRADIENT_DIMS = KEY_SUBGROUPS + 3, /* of one gradient that one group takes */
     KEY_PASSES,                        /* 1: dK and dV together; 2: apart, in fewer registers */
     REGISTER_DIMS                      /* of dO or V; the rest stay in shared memory */
@@ -49,8 +49,11 @@ static side shape_side(const tiles *t, uint32_t size, bool has_gradient)
 {
     side result = {.depths = (uint32_t)ak_divide_up(size, t->use.block_depth)};
     if (has_gradient)
-        result.slice_blocks = (uint32_t)ak_divide_up(ak_divide_up(size, t->slice_count), t->use.block_columns);
-    result.chunks = AK_MAX(result.depths * t->use.block_depth, t->slice_count * result.slice_blocks * t->use.block_columns) / 8;
+        result.slice_blocks =
+            (uint32_t)ak_divide_up(ak_divide_up(size, t->slice_count), t->use.block_columns);
+    result.chunks = AK_MAX(result.depths * t->use.block_depth,
+                           t->slice_count * result.slice_blocks * t->use.block_columns) /
+                    8;
     return result;
 }
 
@@ -69,7 +72,8 @@ static uint32_t local_bytes(const tiles *t)
 }
 
 /* dK and dV together fill the registers at a head size of 128, or sooner when the scores have
- * features. Past that, NVIDIA's compiler (driver 580) has been seen to crash as well as to spill. */
+ * features. Past that, NVIDIA's compiler (driver 580) has been seen to crash as well as to spill.
+ */
 static uint32_t default_key_passes(const ak_attention_desc *desc)
 {
     const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype;
@@ -85,23 +89,27 @@ static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, 
     const uint32_t shift = gradient == AK_GRADIENT_Q ? 0 : KEY_SUBGROUPS - SUBGROUPS;
     design->keys_give_values = ak_design_value(base, KEY_PASSES, default_key_passes(desc)) == 1;
     t->subgroups = ak_design_value(base, SUBGROUPS + shift, ak_matrix_default_subgroups(facts));
-    t->row_blocks = AK_MAX(ak_design_value(base, SUBGROUP_ROWS + shift, t->use.block_rows) / t->use.block_rows, 1);
-    t->step_rows = (uint32_t)ak_round_up(ak_design_value(base, STEP_ROWS + shift, size <= 128 ? 32 : 16), t->use.block_depth);
+    t->row_blocks = AK_MAX(
+        ak_design_value(base, SUBGROUP_ROWS + shift, t->use.block_rows) / t->use.block_rows, 1);
+    t->step_rows = (uint32_t)ak_round_up(
+        ak_design_value(base, STEP_ROWS + shift, size <= 128 ? 32 : 16), t->use.block_depth);
     t->slice_count = (uint32_t)ak_divide_up(size, ak_design_value(base, GRADIENT_DIMS, 128));
     t->first = shape_side(t, desc->head_size, gradient != AK_GRADIENT_V);
-    t->second = shape_side(t, desc->value_head_size, gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
+    t->second = shape_side(t, desc->value_head_size,
+                           gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
     t->second_depths = t->first.slice_blocks ? t->second.depths : 0; /* dV needs no dP */
     const uint32_t dims = ak_design_value(base, REGISTER_DIMS, MAX_HEAD_SIZE);
     t->register_depths = AK_MIN(dims / t->use.block_depth, t->second_depths);
 
     const uint32_t threads = t->subgroups * facts->subgroup_size;
     if (gradient != AK_GRADIENT_Q && t->step_rows > threads)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "its steps of %u queries need as many threads, not %u", t->step_rows, threads);
+        return ak_fail(AK_ERROR_UNSUPPORTED, "its steps of %u queries need as many threads, not %u",
+                       t->step_rows, threads);
     return ak_target_check_group(base->target, threads, local_bytes(t));
 }
 
-static ak_status shape(ak_backward_design *design, ak_gradient gradient, ak_attention_tiling *tiling,
-                       ak_program_spec *spec)
+static ak_status shape(ak_backward_design *design, ak_gradient gradient,
+                       ak_attention_tiling *tiling, ak_program_spec *spec)
 {
     const ak_attention_desc *desc = &design->desc;
     AK_TRY(ak_attention_check_matrix_types(desc));
@@ -127,8 +135,11 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient, ak_atte
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
     ak_matrix_use_define(&t.use, spec);
     spec->group_threads = t.subgroups * t.use.lane_count;
-    *tiling = (ak_attention_tiling){.rows = tile_rows(&t), .step_keys = t.step_rows, .slice_count = t.slice_count,
-                                    .step_iterations = 1, .program_index = tiling->program_index};
+    *tiling = (ak_attention_tiling){.rows = tile_rows(&t),
+                                    .step_keys = t.step_rows,
+                                    .slice_count = t.slice_count,
+                                    .step_iterations = 1,
+                                    .program_index = tiling->program_index};
     if (design->base.target->profile.max_loop_iterations)
         return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot bound its loops, as this driver may need");
     return AK_OK;

@@ -32,7 +32,8 @@ static uint32_t merit_of(const ak_matrix_shape *shape)
     return AK_MAX(AK_MAX(shape->m, shape->n), shape->k) > 16 ? 1 : shape->m * shape->n * shape->k;
 }
 
-ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype, const ak_matrix_shape *fixed, const ak_matrix_shape **found)
+ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,
+                               const ak_matrix_shape *fixed, const ak_matrix_shape **found)
 {
     const ak_matrix_shape *best = NULL;
     bool has_dtype = false;
@@ -58,7 +59,8 @@ ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use
 {
     const ak_device_facts *facts = &design->target->facts;
     uint32_t *values = design->values.at;
-    const ak_matrix_shape fixed = {.m = values[AK_MATRIX_M], .n = values[AK_MATRIX_N], .k = values[AK_MATRIX_K]};
+    const ak_matrix_shape fixed = {
+        .m = values[AK_MATRIX_M], .n = values[AK_MATRIX_N], .k = values[AK_MATRIX_K]};
     const ak_matrix_shape *best = NULL;
     AK_TRY(ak_matrix_find_shape(facts, dtype, &fixed, &best));
 

@@ -13,10 +13,12 @@ enum {
     AK_MATRIX_TUNABLE_COUNT
 };
 
-#define AK_MATRIX_TUNABLES                                                                   \
-    {"matrix_m", 8, 32, true}, {"matrix_n", 8, 32, true}, {"matrix_k", 8, 32, true},        \
-        {"orientation", AK_ORIENTATION_PLAIN, AK_ORIENTATION_TRANSPOSED, false},             \
-        {"elements", AK_ELEMENTS_IN_PLACE, AK_ELEMENTS_SHARED, false}
+#define AK_MATRIX_TUNABLES                                                           \
+    {"matrix_m", 8, 32, true}, {"matrix_n", 8, 32, true}, {"matrix_k", 8, 32, true}, \
+        {"orientation", AK_ORIENTATION_PLAIN, AK_ORIENTATION_TRANSPOSED, false},     \
+    {                                                                                \
+        "elements", AK_ELEMENTS_IN_PLACE, AK_ELEMENTS_SHARED, false                  \
+    }
 
 uint32_t ak_matrix_default_subgroups(const ak_device_facts *facts);
 
@@ -25,9 +27,11 @@ ak_status ak_matrix_check_device(const ak_device_facts *facts);
 
 /* The best of the device's shapes for operands of `dtype`, among those with the sides that are not
  * 0 in `fixed`. */
-ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype, const ak_matrix_shape *fixed, const ak_matrix_shape **found);
+ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,
+                               const ak_matrix_shape *fixed, const ak_matrix_shape **found);
 
-/* Picks a shape for operands of `dtype`, has its layout measured, and settles the tunables above. */
+/* Picks a shape for operands of `dtype`, has its layout measured, and settles the tunables above.
+ */
 ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use);
 
 #endif

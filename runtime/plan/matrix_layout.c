@@ -100,7 +100,8 @@ static ak_element_map fit_map(const uint32_t *probed, uint32_t lane_count, uint3
         }
     }
     const uint32_t size = row_count * column_count;
-    const bool covers = last == ((row_count - 1) << 8 | (column_count - 1)) && 1u << used_bits == size;
+    const bool covers =
+        last == ((row_count - 1) << 8 | (column_count - 1)) && 1u << used_bits == size;
     return covers && (may_repeat || lane_count * map.element_count == size) ? map : none;
 }
 
@@ -167,7 +168,8 @@ static double complete_use(const ak_matrix_layout *layout, ak_matrix_use *use)
 
     const double handed = (double)sum->element_count * use->block_depth / use->block_columns;
     const double handover =
-        use->direct_handover ? 0 : (operand->element_count << count_bits(use->candidate_bits)) / handed;
+        use->direct_handover ? 0
+                             : (operand->element_count << count_bits(use->candidate_bits)) / handed;
     /* Rows that are spread over many lanes cost little: their maxima seldom move. */
     const double reduction = 0.1 * count_bits(scatter(sum->column_of_lane, UINT32_MAX));
     return handover + reduction + (use->elements == AK_ELEMENTS_SHARED ? SHARED_COST : 0);
@@ -204,7 +206,8 @@ uint32_t ak_matrix_pool_bytes(const ak_matrix_use *use, uint32_t subgroup_count,
 {
     const uint32_t least = tile_rows * AK_MAX(use->block_depth / 8 | 1, use->block_columns / 4 + 2);
     const uint32_t exchange = use->block_rows * (4 * use->block_columns + 2 * use->block_depth);
-    return 16 * AK_MAX(chunk_count, least) + (use->elements == AK_ELEMENTS_SHARED ? subgroup_count * exchange : 0);
+    return 16 * AK_MAX(chunk_count, least) +
+           (use->elements == AK_ELEMENTS_SHARED ? subgroup_count * exchange : 0);
 }
 
 void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec)

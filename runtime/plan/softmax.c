@@ -163,7 +163,8 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
         .mask_step = call->mask_step,
         .scale = design->desc.scale,
     };
-    args.has_raw_scores = args.aligned && !design->desc.mask_dtype && ak_scale_suits_raw_scores(args.scale);
+    args.has_raw_scores =
+        args.aligned && !design->desc.mask_dtype && ak_scale_suits_raw_scores(args.scale);
     args.score_unit = args.has_raw_scores ? args.scale : 1;
     if (args.segment_count == 1)
         return emit_pass(design, call, &args, PASS_WHOLE, sink);

@@ -29,7 +29,8 @@ void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, u
 {
     for (uint32_t i = 0; i < target->profile.tuning_count; i++) {
         const ak_tuning *tuning = &target->profile.tunings[i];
-        const bool suits = !tuning->phase || tuning->phase == phase || tuning->phase == AK_TUNING_DECODE;
+        const bool suits =
+            !tuning->phase || tuning->phase == phase || tuning->phase == AK_TUNING_DECODE;
         if (!suits || !covers(tuning, variant, dtype, size))
             continue;
         for (uint32_t t = 0; t < variant->tunable_count; t++)

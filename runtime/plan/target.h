@@ -23,7 +23,8 @@ typedef struct ak_tuning {
     /* The class, by the larger head size for attention and by the width for softmax. */
     uint32_t min_size, max_size;
     bool preferred; /* try this variant first */
-    uint32_t phase; /* ak_tuning_phase: the plans that it is for; decoding values serve every plan */
+    uint32_t
+        phase; /* ak_tuning_phase: the plans that it is for; decoding values serve every plan */
     ak_tunable_values values;
 } ak_tuning;
 
