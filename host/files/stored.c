@@ -48,14 +48,13 @@ static bool grow(uint8_t **bytes, uint64_t size_bytes)
 {
     uint8_t *grown = size_bytes < SIZE_MAX ? realloc(*bytes, (size_t)size_bytes + 1) : NULL;
     *bytes = grown ? grown : *bytes;
-    return grown || FAIL("the host has no room for %" PRIu64 " bytes", size_bytes);
+    return grown != NULL || FAIL("the host has no room for %" PRIu64 " bytes", size_bytes);
 }
 
 /* The buffer grows with what comes out, so a size that is a lie costs nothing. */
-static bool inflate_into(z_stream *stream, FILE *file, const stored_tensor *stored, uint64_t wanted,
-                         uint8_t **bytes)
+static bool inflate_into(z_stream *stream, uint8_t *chunk, FILE *file, const stored_tensor *stored,
+                         uint64_t wanted, uint8_t **bytes)
 {
-    uint8_t chunk[CHUNK_BYTES];
     uint64_t consumed = 0;
     uint64_t room = 0;
     while (room - stream->avail_out < wanted) {
@@ -94,15 +93,18 @@ static bool inflate_into(z_stream *stream, FILE *file, const stored_tensor *stor
 /* The first `wanted` unpacked bytes, which the caller frees in any event. */
 static bool unpack(FILE *file, const stored_tensor *stored, uint64_t wanted, uint8_t **bytes)
 {
-    if (!stored->deflated || wanted == 0) {
-        return grow(bytes, wanted) &&
-               system_read_at(file, stored->start_bytes, *bytes, (size_t)wanted);
+    if (!grow(bytes, stored->deflated ? 0 : wanted)) {
+        return false;
     }
+    if (!stored->deflated) {
+        return system_read_at(file, stored->start_bytes, *bytes, (size_t)wanted);
+    }
+    uint8_t chunk[CHUNK_BYTES];
     z_stream stream = {0};
     if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
         return FAIL("the host has no room to decompress it");
     }
-    bool unpacked = inflate_into(&stream, file, stored, wanted, bytes);
+    bool unpacked = inflate_into(&stream, chunk, file, stored, wanted, bytes);
     (void)inflateEnd(&stream);
     return unpacked;
 }

@@ -55,16 +55,24 @@ static bool load(const slot_spec *spec, const stored_tensor *stored, array *tens
            array_convert(tensor, AK_F32);
 }
 
+static bool is_kept(const tensor_sources *sources, const char *path)
+{
+    for (size_t index = 0; index < COUNT_OF(sources->destinations); index++) {
+        const char *destination = sources->destinations[index];
+        if (destination && system_same_file(path, destination)) {
+            return FAIL("the results would replace the input %s", path);
+        }
+    }
+    return true;
+}
+
 static bool take(gathering *work, const stored_tensor *stored, int slot)
 {
     const operation *kind = work->set->operation;
     const char *name = text_string(&stored->name);
     const char *path = text_string(&stored->path);
-    for (size_t index = 0; index < COUNT_OF(work->sources->destinations); index++) {
-        const char *destination = work->sources->destinations[index];
-        if (destination && system_same_file(path, destination)) {
-            return FAIL("the results would replace the input %s", path);
-        }
+    if (!is_kept(work->sources, path)) {
+        return false;
     }
     if (slot < 0 && !work->sources->with_results) {
         (void)operation_find_input(kind, name);
@@ -147,7 +155,7 @@ static bool take_all(gathering *work, const char *path, uint32_t chosen)
 {
     const operation *kind = work->set->operation;
     stored_list list = {0};
-    bool taken = catalog_add(path, &list);
+    bool taken = is_kept(work->sources, path) && catalog_add(path, &list);
     bool prefer_output = work->sources->with_results && holds_only_results(kind, &list);
     for (size_t index = 0; taken && index < list.count; index++) {
         const char *name = text_string(&list.items[index].name);

@@ -28,6 +28,7 @@ typedef struct mistake {
 
 typedef struct candidate {
     mistake parts[2];
+    cause_kind kind; /* of the first */
     double fraction; /* on the sample; infinite once it is ruled out */
 } candidate;
 
@@ -47,7 +48,7 @@ typedef struct stage {
 static void add_candidate(candidate_list *list, mistake first, mistake second)
 {
     list->items = reallocate(list->items, list->count + 1, sizeof *list->items);
-    list->items[list->count++] = (candidate){.parts = {first, second}};
+    list->items[list->count++] = (candidate){.parts = {first, second}, .kind = first.source->kind};
 }
 
 static candidate_list list_singles(unsigned kinds)
@@ -103,8 +104,8 @@ static bool try_candidate(const stage *from, const candidate *chosen, double wor
         idea->first = false;
     }
     /* A precision that suits the output by luck must not win over one that suits the LSE too. */
-    bool with_lse = chosen->parts[0].source->kind == CAUSE_PRECISION &&
-                    is_attention(&from->given->subject) && from->slot == ATTENTION_OUT;
+    bool with_lse = chosen->kind == CAUSE_PRECISION && is_attention(&from->given->subject) &&
+                    from->slot == ATTENTION_OUT;
     uint32_t required = 1U << from->slot | (with_lse ? 1U << ATTENTION_LSE : 0);
     return judge_submission(&idea->changed, work_budget > 0 ? required : from->found->judged,
                             work_budget, found) &&
@@ -117,7 +118,7 @@ static void screen(const stage *from, candidate *chosen)
     verdict found;
     bool fits = try_candidate(from, chosen, screening_work_budget, &idea, &found);
     /* Wider limits always fit better, so the narrowest that will do must win. */
-    bool ranked = chosen->parts[0].source->kind != CAUSE_PRECISION;
+    bool ranked = chosen->kind != CAUSE_PRECISION;
     chosen->fraction = fits ? ranked * found.results[from->slot].worst_fraction : INFINITY;
     verdict_free(&found);
     suspicion_free(&idea);
