@@ -51,10 +51,11 @@ expect_working_package() {
     fi
 }
 
-stage_python() {
-    install_apt git:git python3:python3 "${compiler_packages[@]}"
-    build build attnkit_command
-    find_test_python
+run_pytest() {
+    ATTNKIT=$root/build/attnkit "$python" -m pytest -q -p no:cacheprovider "$@"
+}
+
+test_package() {
     make_work_directory
     install_in_every_way
     local way
@@ -62,6 +63,19 @@ stage_python() {
         VK_ADD_DRIVER_FILES=$users_driver_files expect_working_package "$way"
     done
     quietly "$python" -m pip install --no-deps --target "$work/tested" "$work"/attnkit-*.whl
-    PYTHONPATH=$work/tested ATTNKIT=$root/build/attnkit \
-        "$python" -m pytest -q -p no:cacheprovider tests/python
+    PYTHONPATH=$work/tested run_pytest tests/python/test_package_*.py
+}
+
+stage_python() {
+    install_apt git:git python3:python3 "${compiler_packages[@]}"
+    build build attnkit_command
+    find_test_python
+    # Each half keeps about one core busy, so they run side by side.
+    local log=$results/package.log package status=0
+    test_package >"$log" 2>&1 &
+    package=$!
+    run_pytest tests/python --ignore-glob='*/test_package_*' || status=$?
+    wait "$package" || status=$?
+    cat "$log"
+    return "$status"
 }
