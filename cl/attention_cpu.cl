@@ -85,22 +85,24 @@ FUNCTION void add_product(floats *sums, const tile_column *column, float element
 FUNCTION void load_four_queries(CONTEXT, uint four)
 {
     uint64_t addresses[4];
-    KEEP_LOOP for (uint i = 0u; i < 4u; i++) {
+    KEPT_FOR (uint i = 0u; i < 4u; i++) {
         attention_row row = locate_row(PASS, self.tile, 4u * four + i);
         addresses[i] = ADDRESS_OF_ROW(VIEW_Q, row);
         self.rules[4u * four + i] = load_row_rules(PASS, row);
         self.positions.rows[4u * four + i] = row.position;
     }
-    KEEP_LOOP for (uint column = 0u; column < HEAD_SIZE; column += 8u) {
+    KEPT_FOR (uint column = 0u; column < HEAD_SIZE; column += 8u) {
         float4 low[4], high[4];
-        EACH_OF_FOUR(i) {
+        EACH_OF_FOUR(i)
+        {
             float8 elements = load_eight(addresses[i], column, HEAD_SIZE, Q_DTYPE);
             low[i] = elements.lo;
             high[i] = elements.hi;
         }
         transpose_four(low);
         transpose_four(high);
-        EACH_OF_FOUR(i) {
+        EACH_OF_FOUR(i)
+        {
             self.queries[column + i].fours[four] = low[i];
             self.queries[column + 4u + i].fours[four] = high[i];
         }
@@ -109,11 +111,12 @@ FUNCTION void load_four_queries(CONTEXT, uint four)
 
 FUNCTION void start_rows(CONTEXT)
 {
-    KEEP_LOOP for (uint four = 0u; four < TILE_ROWS / 4u; four++)
+    KEPT_FOR (uint four = 0u; four < TILE_ROWS / 4u; four++)
         load_four_queries(PASS, four);
-    KEEP_LOOP for (uint column = 0u; column < PADDED(VALUE_SIZE); column++)
+    KEPT_FOR (uint column = 0u; column < PADDED(VALUE_SIZE); column++)
         EACH_VECTOR(v) self.totals[column].vectors[v] = (floats)(0.0f);
-    EACH_VECTOR(v) {
+    EACH_VECTOR(v)
+    {
         self.maximum.vectors[v] = (floats)(LOWEST_SCORE);
         self.sum.vectors[v] = (floats)(0.0f);
     }
@@ -123,7 +126,7 @@ FUNCTION void start_rows(CONTEXT)
 FUNCTION void multiply_keys(CONTEXT, uint first_key, uint index)
 {
     uint64_t rows[BLOCK];
-    KEEP_LOOP for (uint b = 0u; b < BLOCK; b++) {
+    KEPT_FOR (uint b = 0u; b < BLOCK; b++) {
         uint key = first_key + index + b;
         rows[b] = key_address(PASS, self.tile, self.keys, VIEW_K, key);
         self.value_rows[index + b] = key_address(PASS, self.tile, self.keys, VIEW_V, key);
@@ -140,8 +143,9 @@ FUNCTION void multiply_keys(CONTEXT, uint first_key, uint index)
     }
     register_block sums;
     clear_block(&sums);
-    KEEP_LOOP for (size_t column = 0u; column < HEAD_SIZE; column++) {
-        EACH_OF_BLOCK(b) {
+    KEPT_FOR (size_t column = 0u; column < HEAD_SIZE; column++) {
+        EACH_OF_BLOCK(b)
+        {
             float element = K_DTYPE == DTYPE_F32 ? POINTER(const float, rows[b])[column]
                                                  : self.converted_keys[b].columns[column];
             add_product(sums.at[b], &self.queries[column], element);
@@ -152,7 +156,7 @@ FUNCTION void multiply_keys(CONTEXT, uint first_key, uint index)
 
 FUNCTION void apply_features(CONTEXT, uint first_key, uint key_count)
 {
-    KEEP_LOOP for (uint index = 0u; index < key_count; index++) {
+    KEPT_FOR (uint index = 0u; index < key_count; index++) {
         float *scores = self.scores[index].rows;
         for (uint row = 0u; row < self.tile.row_count; row++)
             scores[row] =
@@ -163,9 +167,10 @@ FUNCTION void apply_features(CONTEXT, uint first_key, uint key_count)
 /* The window of bounded_score, for whole vectors. No step goes past kv_len. */
 FUNCTION void apply_bounds(CONTEXT, uint first_key, uint key_count)
 {
-    KEEP_LOOP for (uint index = 0u; index < key_count; index++) {
+    KEPT_FOR (uint index = 0u; index < key_count; index++) {
         int key = to_int(first_key + index);
-        EACH_VECTOR(v) {
+        EACH_VECTOR(v)
+        {
             ints positions = self.positions.vectors[v];
             ints is_visible =
                 (positions - args.window_left <= key) & (positions + args.window_right >= key);
@@ -184,24 +189,28 @@ FUNCTION floats vector_weight(CONTEXT, floats score, floats maximum)
 FUNCTION void update_row_stats(CONTEXT, uint key_count)
 {
     floats highest[ROW_VECTORS], sums[ROW_VECTORS];
-    EACH_VECTOR(v) {
+    EACH_VECTOR(v)
+    {
         highest[v] = self.maximum.vectors[v];
         sums[v] = (floats)(0.0f);
     }
-    KEEP_LOOP for (uint index = 0u; index < key_count; index++) {
-        EACH_VECTOR(v) {
+    KEPT_FOR (uint index = 0u; index < key_count; index++) {
+        EACH_VECTOR(v)
+        {
             floats score = self.scores[index].vectors[v];
             highest[v] = score > highest[v] ? score : highest[v];
         }
     }
-    KEEP_LOOP for (uint index = 0u; index < key_count; index++) {
-        EACH_VECTOR(v) {
+    KEPT_FOR (uint index = 0u; index < key_count; index++) {
+        EACH_VECTOR(v)
+        {
             floats weight = vector_weight(PASS, self.scores[index].vectors[v], highest[v]);
             self.scores[index].vectors[v] = weight;
             sums[v] += weight;
         }
     }
-    EACH_VECTOR(v) {
+    EACH_VECTOR(v)
+    {
         floats shrink = vector_weight(PASS, self.maximum.vectors[v], highest[v]);
         self.shrink.vectors[v] = shrink;
         self.maximum.vectors[v] = highest[v];
@@ -211,7 +220,7 @@ FUNCTION void update_row_stats(CONTEXT, uint key_count)
 
 FUNCTION void convert_values(CONTEXT, uint first_column, uint key_count)
 {
-    KEEP_LOOP for (uint index = 0u; index < key_count; index++) {
+    KEPT_FOR (uint index = 0u; index < key_count; index++) {
         for (uint eight = 0u; eight < STRIP_COLUMNS / 8u; eight++) {
             uint column = first_column + 8u * eight;
             if (VALUE_SIZE % STRIP_COLUMNS == 0u || column < VALUE_SIZE)
@@ -235,11 +244,12 @@ FUNCTION void multiply_values(CONTEXT, uint first_column, uint key_count)
 {
     register_block sums;
     clear_block(&sums);
-    KEEP_LOOP for (size_t index = 0u; index < key_count; index++) {
+    KEPT_FOR (size_t index = 0u; index < key_count; index++) {
         EACH_OF_BLOCK(b)
-            add_product(sums.at[b], &self.scores[index], value_at(PASS, index, first_column, b));
+        add_product(sums.at[b], &self.scores[index], value_at(PASS, index, first_column, b));
     }
-    EACH_OF_BLOCK(b) EACH_VECTOR(v) {
+    EACH_OF_BLOCK(b) EACH_VECTOR(v)
+    {
         floats *total = &self.totals[first_column + b].vectors[v];
         *total = *total * self.shrink.vectors[v] + sums.at[b][v];
     }
@@ -247,14 +257,14 @@ FUNCTION void multiply_values(CONTEXT, uint first_column, uint key_count)
 
 FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
 {
-    KEEP_LOOP for (uint index = 0u; index < key_count; index += BLOCK)
+    KEPT_FOR (uint index = 0u; index < key_count; index += BLOCK)
         multiply_keys(PASS, first_key, index);
     if (HAS_FEATURES)
         apply_features(PASS, first_key, key_count);
     if (!step_is_plain(self.keys, first_key, key_count))
         apply_bounds(PASS, first_key, key_count);
     update_row_stats(PASS, key_count);
-    KEEP_LOOP for (uint column = 0u; column < VALUE_SIZE; column += BLOCK) {
+    KEPT_FOR (uint column = 0u; column < VALUE_SIZE; column += BLOCK) {
         if (V_DTYPE != DTYPE_F32 && column % STRIP_COLUMNS == 0u)
             convert_values(PASS, column, key_count);
         multiply_values(PASS, column, key_count);
@@ -263,7 +273,7 @@ FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
 
 FUNCTION void store_row(CONTEXT, row_output target, uint row, uint dtype)
 {
-    KEEP_LOOP for (uint column = 0u; column < VALUE_SIZE; column += 4u) {
+    KEPT_FOR (uint column = 0u; column < VALUE_SIZE; column += 4u) {
         const tile_column *totals = &self.totals[column];
         float4 values = (float4)(totals[0].rows[row], totals[1].rows[row], totals[2].rows[row],
                                  totals[3].rows[row]);
@@ -274,7 +284,7 @@ FUNCTION void store_row(CONTEXT, row_output target, uint row, uint dtype)
 
 FUNCTION void store_rows(CONTEXT, uint part)
 {
-    KEEP_LOOP for (uint row = 0u; row < self.tile.row_count; row++) {
+    KEPT_FOR (uint row = 0u; row < self.tile.row_count; row++) {
         row_output target =
             close_row(PASS, self.tile, part, row, self.maximum.rows[row], self.sum.rows[row], true);
         if (Q_DTYPE == DTYPE_F32 || args.split_count > 1u)
@@ -284,8 +294,8 @@ FUNCTION void store_rows(CONTEXT, uint part)
     }
 }
 
-/* Drivers give each core a run of groups. Taking the tiles head by head keeps K and V in that core's
- * cache, and makes the runs equally long. Splits keep the order in which they are merged. */
+/* Drivers give each core a run of groups. Taking the tiles head by head keeps K and V in that
+ * core's cache, and makes the runs equally long. Splits keep the order in which they are merged. */
 FUNCTION uint tile_of_part(CONTEXT, uint part)
 {
     if (args.split_count > 1u)
@@ -301,7 +311,7 @@ FUNCTION void attend(CONTEXT, uint part)
         return;
     self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
     start_rows(PASS);
-    KEEP_LOOP for (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS)
+    KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS)
         take_step(PASS, key, smaller(self.keys.end - key, STEP_KEYS));
     store_rows(PASS, part);
 }

@@ -5,15 +5,25 @@
 #include "support/expect.h"
 
 static const ak_target smallest = {
-    .facts = {.api = AK_API_VULKAN, .max_group_threads = 128, .max_group_count = 65535, .local_memory_bytes = 16384},
+    .facts = {.api = AK_API_VULKAN,
+              .max_group_threads = 128,
+              .max_group_count = 65535,
+              .local_memory_bytes = 16384},
     .profile = {.compute_units = 8, .gflops = 50, .matrix_gflops = 50, .gigabytes_per_second = 10},
 };
 
-static ak_attention_desc describe(uint32_t head_size, uint32_t min_q_len, uint32_t max_q_len, uint32_t max_kv_len)
+static ak_attention_desc describe(uint32_t head_size, uint32_t min_q_len, uint32_t max_q_len,
+                                  uint32_t max_kv_len)
 {
-    const ak_attention_desc given = {.struct_size = sizeof given, .dtype = AK_F16, .head_count = 8, .kv_head_count = 2,
-                                     .head_size = head_size, .min_q_len = min_q_len, .max_q_len = max_q_len,
-                                     .max_kv_len = max_kv_len, .max_query_count = 4ull * max_q_len};
+    const ak_attention_desc given = {.struct_size = sizeof given,
+                                     .dtype = AK_F16,
+                                     .head_count = 8,
+                                     .kv_head_count = 2,
+                                     .head_size = head_size,
+                                     .min_q_len = min_q_len,
+                                     .max_q_len = max_q_len,
+                                     .max_kv_len = max_kv_len,
+                                     .max_query_count = 4ull * max_q_len};
     ak_attention_desc desc;
     expect_ok(ak_attention_read_desc(&given, &desc));
     return desc;
@@ -21,7 +31,8 @@ static ak_attention_desc describe(uint32_t head_size, uint32_t min_q_len, uint32
 
 static ak_attention_design design_forward(const ak_target *target, ak_attention_desc desc)
 {
-    ak_attention_design design = {.base = {.target = target, .variant = &ak_attention_portable_variant}, .desc = desc};
+    ak_attention_design design = {
+        .base = {.target = target, .variant = &ak_attention_portable_variant}, .desc = desc};
     expect_ok(ak_attention_design_complete(&design));
     return design;
 }
@@ -30,13 +41,18 @@ static void every_head_size_fits_the_smallest_device(void **state)
 {
     (void)state;
     for (uint32_t size = 1; size <= AK_MAX_HEAD_SIZE; size++) {
-        const ak_attention_design forward = design_forward(&smallest, describe(size, 1, 1000, 1000));
-        ak_backward_design backward = {.base = {.target = &smallest, .variant = &ak_backward_portable_variant}, .desc = forward.desc};
+        const ak_attention_design forward =
+            design_forward(&smallest, describe(size, 1, 1000, 1000));
+        ak_backward_design backward = {
+            .base = {.target = &smallest, .variant = &ak_backward_portable_variant},
+            .desc = forward.desc};
         expect_ok(ak_backward_design_complete(&backward));
         for (uint32_t i = 0; i < AK_MAX_DESIGN_PROGRAMS; i++) {
             assert_in_range(forward.base.programs[i].group_threads, 0, 128);
             assert_in_range(backward.base.programs[i].group_threads, 1, 128);
-            assert_int_equal(forward.base.programs[i].subgroup_size + backward.base.programs[i].subgroup_size, 0);
+            assert_int_equal(forward.base.programs[i].subgroup_size +
+                                 backward.base.programs[i].subgroup_size,
+                             0);
         }
     }
 }
@@ -57,14 +73,16 @@ static ak_status count_step(void *user, const ak_step *step)
     assert_int_equal(args.first_tile, seen->next_tile);
     assert_int_equal(step->group_count % args.split_count, 0);
     if (args.split_count > 1)
-        assert_true((uint64_t)step->group_count * args.partial_rows * PARTIAL_BYTES(64) <= seen->design->partial_bytes);
+        assert_true((uint64_t)step->group_count * args.partial_rows * PARTIAL_BYTES(64) <=
+                    seen->design->partial_bytes);
     seen->next_tile += step->group_count / args.split_count;
     seen->split_count = args.split_count;
     seen->program_index = step->program_index;
     return AK_OK;
 }
 
-static tally schedule(const ak_attention_design *design, uint32_t batch, uint32_t q_len, uint32_t kv_len)
+static tally schedule(const ak_attention_design *design, uint32_t batch, uint32_t q_len,
+                      uint32_t kv_len)
 {
     tally seen = {.design = design};
     const ak_attention_call call = {.batch_count = batch, .q_len = q_len, .kv_len = kv_len};
@@ -105,7 +123,8 @@ static void a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries(voi
     const ak_attention_tiling *tiling = &many.tilings[AK_PREFILL];
     const tally seen = schedule(&many, 2, 5000, 100000);
     assert_int_equal(seen.next_tile, 2 * 8 * ((5000 + tiling->rows - 1) / tiling->rows));
-    assert_in_range((100000 / seen.split_count / tiling->step_keys + 1) * tiling->step_iterations, 1, 65535);
+    assert_in_range((100000 / seen.split_count / tiling->step_keys + 1) * tiling->step_iterations,
+                    1, 65535);
 }
 
 static void a_plan_that_only_prefills_needs_no_workspace(void **state)
@@ -129,7 +148,9 @@ static void tunings_hold_for_their_phase(void **state)
     ak_target target = smallest;
     target.profile.tunings = tunings;
     target.profile.tuning_count = AK_COUNT(tunings);
-    const uint32_t expected[][3] = {[AK_TUNING_PREFILL] = {2, 1, 8}, [AK_TUNING_SHORT] = {1, 4, 8}, [AK_TUNING_DECODE] = {1, 1, 8}};
+    const uint32_t expected[][3] = {[AK_TUNING_PREFILL] = {2, 1, 8},
+                                    [AK_TUNING_SHORT] = {1, 4, 8},
+                                    [AK_TUNING_DECODE] = {1, 1, 8}};
     for (ak_tuning_phase phase = AK_TUNING_PREFILL; phase < AK_TUNING_PHASE_COUNT; phase++) {
         ak_tunable_values values = {{0}};
         ak_target_find_tuning(&target, variant, AK_F16, 64, phase, &values);
@@ -141,15 +162,17 @@ static void bad_tunables_are_named(void **state)
 {
     (void)state;
     const char *const rows[][2] = {
-        {"row_threads=3", "a power of two"},  {"row_threads=0", "from 1 to 64"},
+        {"row_threads=3", "a power of two"},   {"row_threads=0", "from 1 to 64"},
         {"rows=4", "has no tunable \"rows\""}, {"row_threads", "NAME=NUMBER"},
-        {"row_threads=4x", "NAME=NUMBER"},    {"row_threads=99999999999999999999", "NAME=NUMBER"},
+        {"row_threads=4x", "NAME=NUMBER"},     {"row_threads=99999999999999999999", "NAME=NUMBER"},
     };
     ak_tunable_values values = {{0}};
     for (size_t i = 0; i < AK_COUNT(rows); i++)
-        expect_error(ak_tunables_parse(&ak_attention_portable_variant, rows[i][0], &values), AK_ERROR_INVALID, rows[i][1]);
+        expect_error(ak_tunables_parse(&ak_attention_portable_variant, rows[i][0], &values),
+                     AK_ERROR_INVALID, rows[i][1]);
     char text[128];
-    expect_ok(ak_tunables_parse(&ak_attention_portable_variant, "thread_keys=2, row_threads=4", &values));
+    expect_ok(
+        ak_tunables_parse(&ak_attention_portable_variant, "thread_keys=2, row_threads=4", &values));
     ak_tunables_format(&ak_attention_portable_variant, &values, text, sizeof text);
     assert_string_equal(text, "row_threads=4,thread_keys=2");
 }

@@ -71,7 +71,7 @@ static void reads_the_windows_of_each_family(void **state)
          ", \"sliding_window\": 8, \"sliding_window_pattern\": 3}}",
          "WWGWWG", 7},
         {"{" SMALL ", \"num_hidden_layers\": 2, \"sliding_window\": 8, \"layer_types\": "
-                   "[\"sliding_attention\", \"full_attention\"]}",
+         "[\"sliding_attention\", \"full_attention\"]}",
          "WG", 7},
     };
     for (size_t index = 0; index < COUNT_OF(families); index++) {

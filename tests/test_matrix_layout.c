@@ -1,4 +1,5 @@
-/* Fitting matrix layouts of devices that are not here, and the use that the planner makes of them. */
+/* Fitting matrix layouts of devices that are not here, and the use that the planner makes of them.
+ */
 #include <stdlib.h>
 
 #include "kernels/common.h"
@@ -58,12 +59,27 @@ static place repeating(uint32_t lane, uint32_t i)
     return (place){i % 8, lane};
 }
 
-static const hardware nvidia = {{AK_F16, 16, 16, 16}, 32, {{8, nvidia_square, false}, {8, nvidia_square, false}, {8, nvidia_square, true}}};
-static const hardware nvidia_16x8 = {{AK_F16, 16, 8, 16}, 32, {{4, nvidia_narrow, false}, {8, nvidia_square, false}, {4, nvidia_square, true}}};
-static const hardware lavapipe = {{AK_F16, 8, 8, 8}, 8, {{8, column_in_lane, false}, {8, column_in_lane, false}, {8, column_in_lane, true}}};
-static const hardware rdna3 = {{AK_F16, 16, 16, 16}, 32, {{8, rdna3_sum, false}, {16, rdna3_operand, false}, {16, rdna3_operand, true}}};
+static const hardware nvidia = {
+    {AK_F16, 16, 16, 16},
+    32,
+    {{8, nvidia_square, false}, {8, nvidia_square, false}, {8, nvidia_square, true}}};
+static const hardware nvidia_16x8 = {
+    {AK_F16, 16, 8, 16},
+    32,
+    {{4, nvidia_narrow, false}, {8, nvidia_square, false}, {4, nvidia_square, true}}};
+static const hardware lavapipe = {
+    {AK_F16, 8, 8, 8},
+    8,
+    {{8, column_in_lane, false}, {8, column_in_lane, false}, {8, column_in_lane, true}}};
+static const hardware rdna3 = {
+    {AK_F16, 16, 16, 16},
+    32,
+    {{8, rdna3_sum, false}, {16, rdna3_operand, false}, {16, rdna3_operand, true}}};
 /* Made up, with 8 rows as Intel's shapes have. */
-static const hardware eight_rows = {{AK_F16, 8, 16, 16}, 16, {{8, column_in_lane, false}, {8, column_in_lane, false}, {16, column_in_lane, false}}};
+static const hardware eight_rows = {
+    {AK_F16, 8, 16, 16},
+    16,
+    {{8, column_in_lane, false}, {8, column_in_lane, false}, {16, column_in_lane, false}}};
 
 static place held(const role *which, uint32_t lane, uint32_t element, bool transposed)
 {
@@ -71,7 +87,8 @@ static place held(const role *which, uint32_t lane, uint32_t element, bool trans
     return which->transposed != transposed ? (place){at.column, at.row} : at;
 }
 
-static ak_status choose(const hardware *device, uint32_t orientation, uint32_t elements, ak_matrix_use *use)
+static ak_status choose(const hardware *device, uint32_t orientation, uint32_t elements,
+                        ak_matrix_use *use)
 {
     static uint32_t probed[PROBE_USES][PROBE_MAX_LANES][PROBE_SLOTS];
     for (uint32_t r = 0; r < PROBE_USES; r++) {
@@ -85,7 +102,8 @@ static ak_status choose(const hardware *device, uint32_t orientation, uint32_t e
     }
     ak_matrix_layout layout;
     ak_matrix_layout_fit(&device->shape, device->lane_count, (const uint32_t *)probed, &layout);
-    return ak_matrix_choose_use(&device->shape, device->lane_count, &layout, orientation, elements, use);
+    return ak_matrix_choose_use(&device->shape, device->lane_count, &layout, orientation, elements,
+                                use);
 }
 
 static uint32_t scatter(uint32_t code, uint32_t index)
@@ -96,14 +114,17 @@ static uint32_t scatter(uint32_t code, uint32_t index)
     return position;
 }
 
-static void expect_map(const ak_element_map *map, const role *which, uint32_t lane_count, bool transposed)
+static void expect_map(const ak_element_map *map, const role *which, uint32_t lane_count,
+                       bool transposed)
 {
     assert_int_equal(map->element_count, which->element_count);
     for (uint32_t lane = 0; lane < lane_count; lane++) {
         for (uint32_t i = 0; i < which->element_count; i++) {
             const place at = held(which, lane, i, transposed);
-            assert_int_equal(scatter(map->row_of_lane, lane) + scatter(map->row_of_element, i), at.row);
-            assert_int_equal(scatter(map->column_of_lane, lane) + scatter(map->column_of_element, i), at.column);
+            assert_int_equal(scatter(map->row_of_lane, lane) + scatter(map->row_of_element, i),
+                             at.row);
+            assert_int_equal(
+                scatter(map->column_of_lane, lane) + scatter(map->column_of_element, i), at.column);
         }
     }
 }
@@ -130,10 +151,8 @@ static void the_cheapest_use_is_chosen(void **state)
         uint32_t orientation;
         bool direct;
     } rows[] = {
-        {&nvidia, AK_ORIENTATION_PLAIN, true},
-        {&nvidia_16x8, AK_ORIENTATION_PLAIN, true},
-        {&lavapipe, AK_ORIENTATION_PLAIN, true},
-        {&rdna3, AK_ORIENTATION_TRANSPOSED, false},
+        {&nvidia, AK_ORIENTATION_PLAIN, true},          {&nvidia_16x8, AK_ORIENTATION_PLAIN, true},
+        {&lavapipe, AK_ORIENTATION_PLAIN, true},        {&rdna3, AK_ORIENTATION_TRANSPOSED, false},
         {&eight_rows, AK_ORIENTATION_TRANSPOSED, true},
     };
     for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
@@ -149,7 +168,8 @@ static void the_cheapest_use_is_chosen(void **state)
 static void other_layouts_go_through_shared_memory(void **state)
 {
     (void)state;
-    const role strange_sums[] = {{8, skewed, false}, {16, repeating, false}, {7, column_in_lane, false}};
+    const role strange_sums[] = {
+        {8, skewed, false}, {16, repeating, false}, {7, column_in_lane, false}};
     for (size_t i = 0; i < sizeof strange_sums / sizeof strange_sums[0]; i++) {
         hardware device = lavapipe;
         device.roles[0] = strange_sums[i];

@@ -8,12 +8,14 @@ static ak_buffer buffer = {.device = &device, .size_bytes = 4096};
 static ak_tensor matrix(uint32_t dtype, uint64_t offset_bytes, int64_t rows, int64_t columns,
                         int64_t row_stride, int64_t column_stride)
 {
-    return (ak_tensor){sizeof(ak_tensor), dtype, &buffer, offset_bytes, 2, {rows, columns}, {row_stride, column_stride}};
+    return (ak_tensor){sizeof(ak_tensor),          dtype, &buffer, offset_bytes, 2, {rows, columns},
+                       {row_stride, column_stride}};
 }
 
 static ak_status check(ak_tensor tensor, bool is_output, ak_checked_tensor *checked)
 {
-    const ak_tensor_rule rule = {is_output ? "out" : "x", "(R, C)", tensor.dtype, 2, is_output, false};
+    const ak_tensor_rule rule = {
+        is_output ? "out" : "x", "(R, C)", tensor.dtype, 2, is_output, false};
     return ak_tensor_check(&device, &rule, &tensor, checked);
 }
 
@@ -23,7 +25,8 @@ static void a_view_may_reach_the_last_byte(void **state)
     ak_checked_tensor checked;
     expect_ok(check(matrix(AK_F16, 0, 32, 64, 0, 0), true, &checked));
     assert_int_equal(ak_tensor_outer_operand(&checked).stride_bytes[2], 128);
-    expect_error(check(matrix(AK_F16, 2, 32, 64, 0, 0), true, &checked), AK_ERROR_INVALID, "out reaches past");
+    expect_error(check(matrix(AK_F16, 2, 32, 64, 0, 0), true, &checked), AK_ERROR_INVALID,
+                 "out reaches past");
     expect_ok(check(matrix(AK_Q8_0, 16, 60, 64, 64, 1), false, &checked));
     assert_int_equal(checked.extent_bytes, 60 * 68);
     expect_ok(check(matrix(AK_F32, 0, INT32_MAX, 1024, 0, 1), false, &checked));
@@ -67,7 +70,8 @@ static void outputs_may_interleave_but_not_overlap(void **state)
     expect_ok(check(matrix(AK_F32, 64, 4, 4, 0, 0), false, &other));
     expect_ok(ak_tensor_expect_apart(&out, &other));
     expect_ok(check(matrix(AK_F32, 60, 4, 4, 0, 0), false, &other));
-    expect_error(ak_tensor_expect_apart(&out, &other), AK_ERROR_INVALID, "out at byte 0 overlaps x at byte 60");
+    expect_error(ak_tensor_expect_apart(&out, &other), AK_ERROR_INVALID,
+                 "out at byte 0 overlaps x at byte 60");
 }
 
 static void masks_broadcast_as_in_numpy(void **state)
@@ -84,7 +88,8 @@ static void masks_broadcast_as_in_numpy(void **state)
     expect_ok(check(matrix(AK_BOOL, 0, 1, 12, 0, 0), false, &mask));
     expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 12, &operand, &step));
     assert_int_equal(step, 1);
-    expect_error(ak_tensor_broadcast_mask(&mask, sizes, 13, &operand, &step), AK_ERROR_INVALID, "size 12 on axis 1");
+    expect_error(ak_tensor_broadcast_mask(&mask, sizes, 13, &operand, &step), AK_ERROR_INVALID,
+                 "size 12 on axis 1");
 }
 
 int main(void)

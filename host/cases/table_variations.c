@@ -1,5 +1,5 @@
-/* What a prefill costs in another type, at a wide head, and when its tensors are not the plain ones.
- * The layouts and masks are variations of prefill/f16-1x32x4096x128. */
+/* What a prefill costs in another type, at a wide head, and when its tensors are not the plain
+ * ones. The layouts and masks are variations of prefill/f16-1x32x4096x128. */
 #include "cases/tables.h"
 
 /* clang-format off */

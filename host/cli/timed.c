@@ -27,7 +27,8 @@ static bool select_cases(case_request *request, const command_line *line)
     for (size_t index = 0; index < chosen->count; index++) {
         const test_case *row = chosen->cases[index].row;
         bool is_wanted = is_named || !(row->flags & CASE_ON_REQUEST);
-        if (has_own_case || (row->flags & CASE_TIMED && is_wanted) || (line->full && case_can_be_timed(row))) {
+        if (has_own_case || (row->flags & CASE_TIMED && is_wanted) ||
+            (line->full && case_can_be_timed(row))) {
             chosen->cases[kept_count++] = chosen->cases[index];
         }
     }

@@ -70,7 +70,9 @@ static void add_target(text *out, const check_report *report, const target *wher
         return;
     }
     tally total = check_tally(report, where);
-    if (total.counts[STATUS_PASS] + total.counts[STATUS_FAIL] + total.counts[STATUS_SKIP] + total.counts[STATUS_ERROR] == 0) {
+    if (total.counts[STATUS_PASS] + total.counts[STATUS_FAIL] + total.counts[STATUS_SKIP] +
+            total.counts[STATUS_ERROR] ==
+        0) {
         return; /* the variant belongs to operations that were not asked for */
     }
     text_add(out, "  %-14s %5zu %5zu %5zu %5zu", where->variant, total.counts[STATUS_PASS],

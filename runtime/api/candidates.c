@@ -67,7 +67,8 @@ static void add_defaults(lister *state, uint32_t tuning_count)
     target.profile.tuning_count = tuning_count;
     for (uint32_t i = 0; i < state->variant_count; i++) {
         ak_tunable_values values = {{0}};
-        ak_target_find_tuning(&target, state->variants[i], request->dtype, request->size, request->phase, &values);
+        ak_target_find_tuning(&target, state->variants[i], request->dtype, request->size,
+                              request->phase, &values);
         /* As in planning, a tuning that does not suit the problem gives way to the defaults. */
         if (ak_plan_design_variant(&state->draft, request, state->variants[i], &values, 0) ==
             AK_ERROR_UNSUPPORTED)

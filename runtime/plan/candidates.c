@@ -123,7 +123,8 @@ bool ak_candidate_row_applies(const ak_candidate_row *row, const ak_device_facts
     const ak_variant *variant = problem_class->variant;
     return row->operation == variant->operation &&
            (!row->variant || strcmp(row->variant, variant->name) == 0) &&
-           row->phase == (problem_class->phase == AK_TUNING_SHORT ? AK_TUNING_PREFILL : problem_class->phase) &&
+           row->phase == (problem_class->phase == AK_TUNING_SHORT ? AK_TUNING_PREFILL
+                                                                  : problem_class->phase) &&
            row->for_software == (facts->kind == AK_DEVICE_SOFTWARE) &&
            (!row->max_size || problem_class->max_size <= row->max_size);
 }
