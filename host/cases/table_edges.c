@@ -21,6 +21,7 @@
 #define SPLIT_HEADS(count) \
     ATTENTION("heads-after-" #count "-splits", SHAPE(1, 8, 2, 1, 1025, 64), .splits = (count), ZERO_Q, \
               .v = LINEAR(HEAD_STEPS, 1, 1), .answer = LINEAR(HEAD_STEPS, 1, 4))
+#define HUGE_EQUAL_SCORES .dtype = AK_BF16, .q = ALL(133120), .k = ALL(133120), .v = AT_ROW(0, 1, 3), .answer = ALL(2)
 #define PACKED_MEANS \
     .q_lens = LENGTHS(3, 0, 1, 5), CAUSAL, ZERO_Q, .k = ALL(0), .v = ROW_NUMBERS(0), \
     .answer = ROWS_ARE(0, 0, 1, 0.5, 2, 1, 3, 3, 4, 4, 5, 4.5, 6, 5, 7, 5.5, 8, 6)
@@ -56,8 +57,8 @@ static const test_case cases[] = {
           SCALE(1), .answer = ALL(1), .lse_answer = ALL(102400)),
     KNOWN("sum-overflows-f16", 1024, ZERO_Q, .v = ALL(1024), .answer = ALL(1024)),
     KNOWN("sum-stalls", 16384, ZERO_Q, .v = ALL(1.009765625), .splits = 1, .answer = ALL(1.009765625)),
-    KNOWN_RARE("huge-equal-scores", 2, 16, .dtype = AK_BF16, .q = ALL(133120), .k = ALL(133120),
-               .v = AT_ROW(0, 1, 3), .answer = ALL(2)),
+    BOTH_KERNELS("huge-equal-scores", 2, 16, CASE_SLOW, CASE_SLOW, HUGE_EQUAL_SCORES),
+    KNOWN_RARE("huge-equal-scores-head-64", 2, 64, HUGE_EQUAL_SCORES, SCALE(0.0625F)),
     KNOWN_RARE("tanh-saturates", 2, 64, SOFTCAP(50), .q = ALL(32), .k = AT_ROW(0, 32, -32), .v = AT_ROW(0, 1, 0),
                .mask_dtype = AK_BOOL, .mask = ALL(1), .answer = ALL(1), .lse_answer = ALL(50)),
     KNOWN_RARE("softcap-keeps-keys-hidden", 2, 64, SOFTCAP(2), ZERO_Q, .v = AT_ROW(0, 1, 60000),

@@ -1,5 +1,7 @@
 #include "suite/runner.h"
 
+#include "support/system.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -71,19 +73,57 @@ static void start_entry(const heat *work, size_t index, const prepared_case *pre
     }
 }
 
+typedef struct round_job {
+    const heat *work;
+    const prepared_case *prepared;
+    bool on_every_core; /* the software devices take their turns at once */
+} round_job;
+
+static void run_entry(const round_job *job, size_t index)
+{
+    const prepared_case *prepared = job->prepared;
+    attempt *state = &job->work->attempts[index];
+    if (prepared->round == 0) {
+        start_entry(job->work, index, prepared);
+    } else {
+        attempt_continue(state, prepared);
+    }
+    retire_if_lost(job->work->entries[index].where->on, &state->result);
+    if (prepared->round + 1 >= prepared->row->rounds) {
+        attempt_close(state);
+    }
+}
+
+static bool runs_in_parallel(const round_job *job, size_t index)
+{
+    return job->on_every_core && device_is_software(&job->work->entries[index].where->on->info);
+}
+
+/* A device's entries are neighbours and share a stream, so the task of the first runs them all. */
+static void run_device(void *user, size_t first)
+{
+    const round_job *job = user;
+    const case_result *entries = job->work->entries;
+    const fleet_device *member = entries[first].where->on;
+    if (!runs_in_parallel(job, first) || (first > 0 && entries[first - 1].where->on == member)) {
+        return;
+    }
+    for (size_t index = first; index < job->work->count && entries[index].where->on == member;
+         index++) {
+        run_entry(job, index);
+    }
+}
+
+/* Software drivers finish compiling at a program's first run, on one thread each. A locale belongs
+ * to the whole process, so a case that changes it runs alone. */
 static void run_round(const heat *work, const prepared_case *prepared)
 {
+    round_job job = {work, prepared,
+                     prepared->round == 0 && !(prepared->row->flags & CASE_DECIMAL_COMMA)};
+    system_run_parallel(work->count, run_device, &job);
     for (size_t index = 0; index < work->count; index++) {
-        attempt *state = &work->attempts[index];
-        fleet_device *member = work->entries[index].where->on;
-        if (prepared->round == 0) {
-            start_entry(work, index, prepared);
-        } else {
-            attempt_continue(state, prepared);
-        }
-        retire_if_lost(member, &state->result);
-        if (prepared->round + 1 >= prepared->row->rounds) {
-            attempt_close(state);
+        if (!runs_in_parallel(&job, index)) {
+            run_entry(&job, index);
         }
     }
 }

@@ -40,7 +40,7 @@ static ak_status prepare(ak_device *device, trial *made)
                                         .size_bytes = info.workspace_bytes};
     AK_TRY(ak_buffer_create(device, &data, &made->buffer));
     AK_TRY(ak_buffer_create(device, &workspace, &made->workspace));
-    const ak_stream_params stream = {.struct_size = sizeof stream, .timeout_ms = 10000};
+    const ak_stream_params stream = {.struct_size = sizeof stream};
     return ak_stream_create(device, &stream, &made->stream);
 }
 
