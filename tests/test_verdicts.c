@@ -70,7 +70,7 @@ static outcome judge_current_fault(void)
     const test_case row =
         SOFTMAX("faulty", MATRIX(2, 100), .dtype = AK_F32, .x = ALL(0), .row_gap = 1,
                 .flags = CASE_SAME_BITS, .spoil = current->must_refuse ? spoil_nothing : NULL,
-                .refusal = "unheard|unsaid");
+                .refusal = current->must_refuse ? "unheard|unsaid" : NULL);
     prepared_case prepared;
     attempt state = {0};
     assert_true(prepared_create(&prepared, &row, 0));

@@ -60,69 +60,36 @@ static ak_status check_tensors(const ak_device *device, checked_call *call)
     const char *kv_axes = desc->page_size ? "(pages, Hkv, page, D)" : "(B, Hkv, Sk, D)";
     kv_axes = packed ? "(Tk, Hkv, D)" : kv_axes;
     const ak_tensor *k_starts = args->cu_seqlens_k ? args->cu_seqlens_k : args->cu_seqlens_q;
+    const uint32_t dtype = desc->dtype;
+    const presence for_alibi = planned_if(desc->flags & AK_ATTENTION_ALIBI);
+    /* clang-format off */
+#define READ(name, axes, its_dtype, its_rank) {name, axes, its_dtype, its_rank, false, false}
+#define RESULT(name, axes, its_dtype, its_rank, is_written) {name, axes, its_dtype, its_rank, is_written, false}
     const tensor_row rows[] = {
-        [VIEW_Q] = {args->q, {"q", q_axes, desc->dtype, rank, false, false}, REQUIRED_TENSOR, NULL},
-        [VIEW_K] = {args->k,
-                    {"k", kv_axes, desc->k_dtype, rank, false, false},
-                    REQUIRED_TENSOR,
-                    NULL},
-        [VIEW_V] = {args->v,
-                    {"v", kv_axes, desc->v_dtype, rank, false, false},
-                    REQUIRED_TENSOR,
-                    NULL},
-        [VIEW_OUT] = {args->out,
-                      {"out", q_axes, desc->dtype, rank, forward, false},
-                      REQUIRED_TENSOR,
-                      NULL},
-        [VIEW_LSE] = {forward ? args->lse : NULL,
-                      {"lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true, false},
-                      OPTIONAL_TENSOR,
-                      NULL},
-        [VIEW_MASK] = {args->mask,
-                       {"mask", NULL, desc->mask_dtype, 0, false, true},
-                       planned_if(desc->mask_dtype),
-                       "mask_dtype"},
-        [VIEW_KV_LENS] = {args->kv_lens,
-                          {"kv_lens", "(B)", AK_I32, 1, false, false},
-                          OPTIONAL_TENSOR,
-                          NULL},
-        [VIEW_SINKS] = {args->sinks,
-                        {"sinks", "(H)", AK_F32, 1, false, false},
-                        back->dsinks ? REQUIRED_TENSOR : OPTIONAL_TENSOR,
-                        NULL},
-        [VIEW_SLOPES] = {args->alibi_slopes,
-                         {"alibi_slopes", "(H)", AK_F32, 1, false, false},
-                         planned_if(desc->flags & AK_ATTENTION_ALIBI),
-                         "AK_ATTENTION_ALIBI"},
-        [VIEW_PAGE_TABLE] = {args->page_table,
-                             {"page_table", "(B, n)", AK_I32, 2, false, false},
-                             planned_if(desc->page_size),
-                             "page_size"},
-        [VIEW_Q_STARTS] = {args->cu_seqlens_q,
-                           {"cu_seqlens_q", "(B + 1)", AK_I32, 1, false, false},
-                           planned_if(packed),
-                           "AK_ATTENTION_PACKED"},
-        [VIEW_K_STARTS] = {k_starts,
-                           {"cu_seqlens_k", "(B + 1)", AK_I32, 1, false, false},
-                           planned_if(packed),
-                           "AK_ATTENTION_PACKED"},
-        [VIEW_STATS] = {args->stats,
-                        {"stats", packed ? "(H, T, 4)" : "(B, H, Sq, 4)", AK_F32, rank, forward,
-                         false},
-                        for_backward,
-                        NULL},
-        [VIEW_DOUT] = {back->dout,
-                       {"dout", q_axes, desc->dtype, rank, false, false},
-                       for_backward,
-                       NULL},
-        [VIEW_DQ] = {back->dq, {"dq", q_axes, desc->dtype, rank, true, false}, for_backward, NULL},
-        [VIEW_DK] = {back->dk, {"dk", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
-        [VIEW_DV] = {back->dv, {"dv", kv_axes, desc->dtype, rank, true, false}, for_backward, NULL},
-        [VIEW_DSINKS] = {back->dsinks,
-                         {"dsinks", "(H)", AK_F32, 1, true, false},
-                         OPTIONAL_TENSOR,
-                         NULL},
+        [VIEW_Q] = {args->q, READ("q", q_axes, dtype, rank), REQUIRED_TENSOR, NULL},
+        [VIEW_K] = {args->k, READ("k", kv_axes, desc->k_dtype, rank), REQUIRED_TENSOR, NULL},
+        [VIEW_V] = {args->v, READ("v", kv_axes, desc->v_dtype, rank), REQUIRED_TENSOR, NULL},
+        [VIEW_OUT] = {args->out, RESULT("out", q_axes, dtype, rank, forward), REQUIRED_TENSOR, NULL},
+        [VIEW_LSE] = {forward ? args->lse : NULL, RESULT("lse", packed ? "(H, T)" : "(B, H, Sq)", AK_F32, rank - 1, true),
+                      OPTIONAL_TENSOR, NULL},
+        [VIEW_MASK] = {args->mask, {.name = "mask", .dtype = desc->mask_dtype, .is_mask = true},
+                       planned_if(desc->mask_dtype), "mask_dtype"},
+        [VIEW_KV_LENS] = {args->kv_lens, READ("kv_lens", "(B)", AK_I32, 1), OPTIONAL_TENSOR, NULL},
+        [VIEW_SINKS] = {args->sinks, READ("sinks", "(H)", AK_F32, 1), back->dsinks ? REQUIRED_TENSOR : OPTIONAL_TENSOR, NULL},
+        [VIEW_SLOPES] = {args->alibi_slopes, READ("alibi_slopes", "(H)", AK_F32, 1), for_alibi, "AK_ATTENTION_ALIBI"},
+        [VIEW_PAGE_TABLE] = {args->page_table, READ("page_table", "(B, n)", AK_I32, 2), planned_if(desc->page_size), "page_size"},
+        [VIEW_Q_STARTS] = {args->cu_seqlens_q, READ("cu_seqlens_q", "(B + 1)", AK_I32, 1), planned_if(packed), "AK_ATTENTION_PACKED"},
+        [VIEW_K_STARTS] = {k_starts, READ("cu_seqlens_k", "(B + 1)", AK_I32, 1), planned_if(packed), "AK_ATTENTION_PACKED"},
+        [VIEW_STATS] = {args->stats, RESULT("stats", packed ? "(H, T, 4)" : "(B, H, Sq, 4)", AK_F32, rank, forward), for_backward, NULL},
+        [VIEW_DOUT] = {back->dout, READ("dout", q_axes, dtype, rank), for_backward, NULL},
+        [VIEW_DQ] = {back->dq, RESULT("dq", q_axes, dtype, rank, true), for_backward, NULL},
+        [VIEW_DK] = {back->dk, RESULT("dk", kv_axes, dtype, rank, true), for_backward, NULL},
+        [VIEW_DV] = {back->dv, RESULT("dv", kv_axes, dtype, rank, true), for_backward, NULL},
+        [VIEW_DSINKS] = {back->dsinks, RESULT("dsinks", "(H)", AK_F32, 1, true), OPTIONAL_TENSOR, NULL},
     };
+#undef READ
+#undef RESULT
+    /* clang-format on */
     call->output_views = 1u << VIEW_WORKSPACE;
     for (uint32_t view = 0; view < AK_COUNT(rows); view++) {
         AK_TRY(check_row(device, &rows[view], &call->at[view]));
@@ -318,7 +285,7 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
         .desc = desc, .is_backward = backward != NULL, .packed = desc->flags & AK_ATTENTION_PACKED};
     ak_attention_args *args = &checked.args;
     AK_TRY(ak_struct_read(backward ? "args.forward" : "args", given,
-                          AK_SIZE_THROUGH(ak_attention_args, stats), args, sizeof *args));
+                          offsetof(ak_attention_args, stats) + sizeof(void *), args, sizeof *args));
     if (backward) {
         checked.gradients = *backward;
         args->workspace = backward->workspace;

@@ -121,7 +121,8 @@ static void describe_tiles(const tiles *t, ak_attention_tiling *tiling, ak_progr
     const uint32_t dim_rounds = (uint32_t)(ak_divide_up(t->product_sizes[0], t->at[STAGED_DIMS]) +
                                            ak_divide_up(t->product_sizes[1], t->at[STAGED_DIMS]));
     tiling->step_iterations =
-        2 * (dim_rounds * per_dims + tiling->step_keys / t->staged_keys * per_keys +
+        2 * (dim_rounds * per_dims +
+             (uint32_t)ak_divide_up(tiling->step_keys, AK_MAX(t->staged_keys, 1)) * per_keys +
              t->at[THREAD_ROWS] / 4 * t->at[KEY_THREADS]);
 }
 

@@ -125,6 +125,7 @@ static ak_element_map invent_map(uint32_t lane_count, uint32_t row_count, uint32
 {
     ak_element_map map = {.element_count = row_count * column_count / lane_count};
     const uint32_t lane_bits = count_bits(lane_count - 1);
+    const uint32_t row_bits = count_bits(row_count - 1);
     for (uint32_t bit = 0; 1u << bit < row_count * column_count; bit++) {
         const uint32_t weight = 1u << bit;
         const bool in_lane = bit < lane_bits;
@@ -133,7 +134,7 @@ static ak_element_map invent_map(uint32_t lane_count, uint32_t row_count, uint32
             set_weight(in_lane ? &map.row_of_lane : &map.row_of_element, digit, weight);
         else
             set_weight(in_lane ? &map.column_of_lane : &map.column_of_element, digit,
-                       weight / row_count);
+                       weight >> row_bits);
     }
     return map;
 }

@@ -89,7 +89,7 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
     const uint32_t vectors = ak_next_power_of_two((uint32_t)ak_divide_up(desc->max_width, 4));
     const uint32_t thread_vectors = AK_MIN(
         ak_design_value(base, THREAD_VECTORS, is_backward(design) ? 4 : 8), AK_MAX(vectors / 8, 1));
-    const uint32_t row_threads = AK_MIN(vectors / thread_vectors, threads);
+    const uint32_t row_threads = AK_MAX(AK_MIN(vectors / thread_vectors, threads), 1);
     design->segment_width = 4 * row_threads * thread_vectors;
     design->group_segments = threads / row_threads;
 
