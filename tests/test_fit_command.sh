@@ -10,6 +10,8 @@ expect 2 "a size with a unit" fit --reserve -1GiB
 expect 2 "more than --reserve" fit --memory-limit 1GB --reserve 1GiB
 expect 2 "B,S or B,H,S,D" fit --shape 1,2,3
 expect 2 "--resume needs --json" fit --resume
+expect 2 "fit takes no option --out" fit --out fit.json --config absent.json
+expect 2 "compile takes no option --config" compile --config absent.json
 expect 2 "absent.json: No such file" fit --config absent.json
 expect 3 "no such chip" fit --device "no such chip"
 
