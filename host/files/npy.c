@@ -2,12 +2,14 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
     MAGIC_BYTES = 6,
     VERSION_END = 8,
     WORD_BYTES = 32,
+    MAX_TEXT_LENGTH = 1 << 28,
     DATA_ALIGNMENT = 64
 };
 
@@ -61,6 +63,24 @@ static bool take_string(cursor *from, char word[WORD_BYTES])
     return true;
 }
 
+/* Dumps often hold a string, such as layout="bhsd". It is measured so that it can be passed over.
+ */
+static bool read_text_type(const char *code, npy_header *header)
+{
+    if ((code[0] != 'U' && code[0] != 'S') || !isdigit((unsigned char)code[1])) {
+        return false;
+    }
+    char *end = NULL;
+    long length = strtol(code + 1, &end, 10);
+    if (*end || length > MAX_TEXT_LENGTH) {
+        return false;
+    }
+    header->type_name = "text";
+    header->kind = 'U';
+    header->element_bytes = (int)length * (code[0] == 'U' ? 4 : 1);
+    return true;
+}
+
 static bool read_type(cursor *from, npy_header *header)
 {
     char descr[WORD_BYTES];
@@ -80,7 +100,8 @@ static bool read_type(cursor *from, npy_header *header)
             return true;
         }
     }
-    return FAIL("its type is \"%s\", not a float, an integer or a boolean of up to 8 bytes", descr);
+    return read_text_type(code, header) ||
+           FAIL("its type is \"%s\", not a float, an integer or a boolean of up to 8 bytes", descr);
 }
 
 static bool read_order(cursor *from, npy_header *header)

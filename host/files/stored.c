@@ -196,6 +196,9 @@ bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
 {
     static const int64_t scalar[] = {1};
     const npy_header *format = &stored->format;
+    if (format->kind == 'U') {
+        return FAIL("it holds text, not numbers");
+    }
     if (format->rank > AK_MAX_RANK) {
         return FAIL("it has %d axes, and at most %d are supported", format->rank, AK_MAX_RANK);
     }

@@ -153,6 +153,14 @@ def test_ambiguous_layouts(tmp_path: Path) -> None:
     expect_refusal("fit --layout bshd", save(path, swapped))
 
 
+def test_text_is_passed_over_unless_it_is_needed(tmp_path: Path, arrays: Arrays) -> None:
+    path = tmp_path / "dump.npz"
+    np.savez(path, **arrays, model="Zoë's", labels=[b"first", b"second"], comment="")
+    assert "not used: model, labels, comment" in expect_pass(path)
+    np.savez(path, **{**arrays, "mask": "causal"})
+    expect_refusal("tensor mask: it holds text", path)
+
+
 def test_pickles_are_refused(tmp_path: Path, arrays: Arrays) -> None:
     objects = np.array([{"q": 1}], dtype=object)
     np.save(tmp_path / "q.npy", objects)
