@@ -64,6 +64,16 @@ expect 2 "replace the input" compute attention junk.safetensors --out ./junk.saf
     expect 3 "nstall" devices
 )
 
+# A crash in the middle of a long export, which loads no driver.
+"$ATTNKIT" check --full --export cases >printed 2>&1 &
+while [[ ! -d cases ]] && kill -0 $!; do sleep 0.05; done
+kill -ABRT $!
+status=0
+wait $! || status=$?
+[[ $status == 4 ]] || exit 1
+grep -qF "attnkit: crashed" printed
+rm -r cases
+
 expect 0 "Choice: " devices
 one_case=(check --device auto --variant portable --filter softmax/vector --cache-dir "my cache")
 expect 0 "PASS" "${one_case[@]}" --junit report.xml

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "operation/trial.h"
 #include "suite/fleet.h"
+#include "support/crash.h"
 #include "support/system.h"
 
 #include <string.h>
@@ -63,7 +64,8 @@ static void print_overview(FILE *stream)
     text_add(&out,
              "\n`attnkit COMMAND --help` lists its options, and `attnkit --version` the version.\n"
              "Exit status: 0 passed, 1 wrong numbers, 2 bad usage or input, 3 no device or\n"
-             "nothing ran, 4 a failed build, a timeout or a lost device, 5 slower than a gate.\n");
+             "nothing ran, 4 a crash, a failed build, a timeout or a lost device, 5 slower\n"
+ "than a gate.\n");
     text_print(&out, stream);
 }
 
@@ -173,5 +175,6 @@ int main(int count, char **arguments)
         print_overview(stderr);
         return EXIT_BAD_INPUT;
     }
+    crash_report_from_now();
     return (int)dispatch(count, arguments);
 }
