@@ -14,6 +14,7 @@ expect 2 "devices takes no option --seed" devices --seed 1
 expect 2 'argument "extra"' check extra
 expect 2 "--json needs a value" check --json --full
 expect 2 '--seed takes a whole number' check --seed -1
+expect 2 "--repeats takes a whole number from 3 to 1000" tune --repeats 1
 expect 2 "--seed is given twice" check --seed 1 --seed 2
 expect 2 "--full takes no value" check --full=no
 expect 2 "--shape takes 4 whole numbers" check --shape 1,2,3

@@ -18,7 +18,7 @@ static void add_variant(listing *out, cJSON *variants, const char *operation_nam
 {
     bool manual = (variant->flags & AK_VARIANT_MANUAL) != 0;
     const char *state = manual ? "on with --variant only" : "on";
-    text_add(&out->prose, "    %-10s %-14s %s%s\n", operation_name, variant->name,
+    text_add(&out->prose, "    %-18s %-14s %s%s\n", operation_name, variant->name,
              variant->unavailable_reason ? "off: " : state,
              variant->unavailable_reason ? variant->unavailable_reason : "");
     cJSON *object = json_append_object(variants);

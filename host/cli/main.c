@@ -65,7 +65,7 @@ static void print_overview(FILE *stream)
              "\n`attnkit COMMAND --help` lists its options, and `attnkit --version` the version.\n"
              "Exit status: 0 passed, 1 wrong numbers, 2 bad usage or input, 3 no device or\n"
              "nothing ran, 4 a crash, a failed build, a timeout or a lost device, 5 slower\n"
- "than a gate.\n");
+             "than a gate.\n");
     text_print(&out, stream);
 }
 

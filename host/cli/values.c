@@ -20,8 +20,10 @@ bool parse_integers(const char *value, int count, int64_t lowest, int64_t highes
         numbers[index] = strtoll(value, &end, 10);
         if (end == value || *end != (index + 1 < count ? ',' : '\0') || numbers[index] < lowest ||
             numbers[index] > highest) {
-            return FAIL("%d whole number%s from %" PRId64 " to %" PRId64, count,
-                        count > 1 ? "s, separated by commas, each" : "", lowest, highest);
+            failure_set("from %" PRId64 " to %" PRId64, lowest, highest);
+            return count == 1 ? FAIL("a whole number %s", failure_message())
+                              : FAIL("%d whole numbers, separated by commas, each %s", count,
+                                     failure_message());
         }
         value = end + 1;
     }

@@ -2,7 +2,7 @@
 #ifndef HOST_SUPPORT_CRASH_H
 #define HOST_SUPPORT_CRASH_H
 
-#define CRASH_MESSAGE \
+#define CRASH_MESSAGE                                                                            \
     "\nattnkit: crashed, in a driver or in attnkit itself. --verbose logs the steps before the " \
     "crash, and --device or --disable may avoid it.\n"
 
