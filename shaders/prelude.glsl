@@ -106,6 +106,11 @@ layout(buffer_reference, std430, buffer_reference_align = 16) buffer pinned_u32x
 {
     uvec4 value;
 };
+layout(buffer_reference, std430, buffer_reference_align = 2) buffer pinned_u16
+{
+    uint16_t value;
+};
+#define prefetch_u16(address) uint(pinned_u16(address).value)
 #define prefetch_u32x4(address) pinned_u32x4(address).value
 
 #define load_u16(address) uint(source_u16(address).value)

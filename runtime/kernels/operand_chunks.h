@@ -19,9 +19,9 @@ FUNCTION fetched_chunk fetch_chunk(uint64_t row, uint column, uint dtype)
     fetched_chunk chunk;
     if (IS_QUANTISED(dtype)) {
         uint64_t quants = quant_address(row, column, dtype);
-        chunk.words = make_uint4(load_u16(quants), load_u16(quants + 2u), load_u16(quants + 4u),
-                                 load_u16(quants + 6u));
-        chunk.scale_bits = load_u16(block_address(row, column, dtype));
+        chunk.words = make_uint4(prefetch_u16(quants), prefetch_u16(quants + 2u),
+                                 prefetch_u16(quants + 4u), prefetch_u16(quants + 6u));
+        chunk.scale_bits = prefetch_u16(block_address(row, column, dtype));
     } else {
         chunk.words = prefetch_u32x4(row + column * 2u);
         chunk.scale_bits = 0u;
@@ -31,6 +31,18 @@ FUNCTION fetched_chunk fetch_chunk(uint64_t row, uint column, uint dtype)
 
 FUNCTION uint dequantise_pair(uint bytes, float scale, uint column, uint dtype, uint operand_dtype)
 {
+#ifdef ROUNDS_TO_NEAREST
+    /* In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
+    if (operand_dtype == DTYPE_F16) {
+        uint spread = (bytes | bytes << 8) & 0x00FF00FFu;
+        uint nibbles = spread >> (column % BLOCK_ELEMENTS / 16u * 4u) & 0x000F000Fu;
+        uint biased = dtype == DTYPE_Q8_0 ? spread ^ 0x64806480u : nibbles | 0x64006400u;
+        precise f16vec2 quants =
+            unpackFloat2x16(biased) - float16_t(dtype == DTYPE_Q8_0 ? 1152 : 1032);
+        precise f16vec2 scaled = quants * float16_t(scale);
+        return packFloat2x16(scaled);
+    }
+#endif
     float2 values = unpack_quants(bytes, column, dtype) * scale;
     if (operand_dtype == DTYPE_F16)
         return pack_f16x2_quickly(values);
