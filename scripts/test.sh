@@ -204,10 +204,20 @@ stage_matrix() {
     done
 }
 
+# Every case once, on the driver that compiles fastest and has the loop limit; then the matrix
+# kernel on every feature.
 stage_full() {
     build build attnkit_command
-    run_check build full --full
-    expect_software_drivers full
+    VK_ADD_DRIVER_FILES=$users_driver_files run_check build full --full --device vulkan
+    run_check build full-matrix --device vulkan --variant matrix --suite forward,features
+    expect_variant_passed full-matrix matrix
+}
+
+# Every case on every driver and variant. It takes too long for CI.
+stage_everything() {
+    build build attnkit_command
+    run_check build everything --full
+    expect_software_drivers everything
 }
 
 (($#)) || set -- "${quick_stages[@]}"
