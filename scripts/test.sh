@@ -208,7 +208,13 @@ stage_matrix() {
 # kernel on every feature.
 stage_full() {
     build build attnkit_command
-    VK_ADD_DRIVER_FILES=$users_driver_files run_check build full --full --device vulkan
+    install_apt locales
+    mkdir -p "$results/locales"
+    localedef --inputfile de_DE --charmap UTF-8 "$results/locales/de_DE.UTF-8"
+    LOCPATH=$results/locales VK_ADD_DRIVER_FILES=$users_driver_files \
+        run_check build full --full --device vulkan
+    expect_report full '.cases | any(.name == "edges/decimal-comma" and .status == "pass")' \
+        "nothing was compiled in a locale with a decimal comma"
     run_check build full-matrix --device vulkan --variant matrix --suite forward,features
     expect_variant_passed full-matrix matrix
 }

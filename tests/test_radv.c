@@ -70,13 +70,14 @@ static void plan_case(ak_device *device, const test_case *row)
     problem subject;
     assert_true(case_define(row, &subject));
     ak_plan_options options = {.struct_size = sizeof options};
-    for (bool done = false; !done; options.variant = "portable") {
+    const char *last = subject.operation->id == AK_OP_LINEAR_ATTENTION ? "cumsum" : "portable";
+    for (bool done = false; !done; options.variant = last) {
         ak_plan *plan = NULL;
         ak_plan_info info = {.struct_size = sizeof info};
         expect_ok(subject.operation->plan(&subject, device, &options, &plan));
         expect_ok(ak_plan_get_info(plan, &info));
         assert_null(strstr(info.passed_over, "as tuned"));
-        done = strcmp(info.variant, "portable") == 0;
+        done = strcmp(info.variant, last) == 0;
         ak_plan_destroy(plan);
     }
     problem_free(&subject);
