@@ -85,4 +85,6 @@ expect 2 "nope" "${one_case[@]}" --tunables nope=1
 expect 0 "own/f16-2x4x40x64" check --device auto --shape 2,4,40,64 --kv-heads 2 --kv-len 70 --causal
 expect 0 "my cache: 0 entries" cache clear --cache-dir "my cache"
 expect 2 "info or clear" cache purge
+mkdir -m 777 open-cache
+expect 0 "warning: not using the cache" check --variant portable --filter softmax/vector --cache-dir open-cache
 [[ -z $(find . -name '*.part') ]]

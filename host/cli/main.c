@@ -94,6 +94,14 @@ static void print_log(void *user, ak_log_level level, const char *message)
     text_print(&out, stderr);
 }
 
+/* A cache or a variant that was passed over must not go unnoticed. */
+static void print_warnings(void *user, ak_log_level level, const char *message)
+{
+    if (level <= AK_LOG_WARNING) {
+        print_log(user, level, message);
+    }
+}
+
 /* Refuses a bad destination before any work is done, and keeps prose out of a piped file. */
 static bool check_destinations(const command_line *line, FILE **prose)
 {
@@ -134,7 +142,7 @@ static exit_status run_command(const command *row, const command_line *line)
                            .cache_dir = line->cache_dir,
                            .devices_file = line->devices_file,
                            .disabled_variants = line->disabled.bytes,
-                           .log = line->verbose ? print_log : NULL}};
+                           .log = line->verbose ? print_log : print_warnings}};
     if (!check_destinations(line, &call.prose)) {
         return complain(EXIT_BAD_INPUT);
     }
