@@ -2,6 +2,8 @@
 #ifndef HOST_OPERATION_LINEAR_H
 #define HOST_OPERATION_LINEAR_H
 
+#include <attnkit/linear_attention.h>
+
 #include "operation/problem.h"
 
 /* A file has one name for a state that goes in and the one that comes out, and likewise for their

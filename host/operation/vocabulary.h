@@ -3,6 +3,8 @@
 #ifndef HOST_OPERATION_VOCABULARY_H
 #define HOST_OPERATION_VOCABULARY_H
 
+#include <attnkit/logits.h>
+
 #include "operation/problem.h"
 
 enum vocabulary_slot {

@@ -29,8 +29,8 @@ ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int
 ak_status ak_field_check_flags(const char *name, uint32_t flags, uint32_t known)
 {
     if (flags & ~known)
-        return ak_fail(AK_ERROR_INVALID, "%s has the bits 0x%x, which this version does not know",
-                       name, flags & ~known);
+        return ak_fail(AK_ERROR_INVALID, "%s has the bits 0x%x, which are none of its flags", name,
+                       flags & ~known);
     return AK_OK;
 }
 

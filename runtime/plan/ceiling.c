@@ -123,6 +123,7 @@ ak_status ak_ceiling_design_create(const ak_target *target, ak_ceiling_kind kind
         return AK_OK;
     case AK_CEILING_MATRIX:
         return design_matrix(target, size, design);
+    default:
+        return ak_fail(AK_ERROR_INVALID, "kind is %d, which is no ak_ceiling_kind", (int)kind);
     }
-    return ak_fail(AK_ERROR_INVALID, "kind is %d, which is no ak_ceiling_kind", (int)kind);
 }

@@ -2,6 +2,8 @@
 #ifndef AK_PLAN_LINEAR_H
 #define AK_PLAN_LINEAR_H
 
+#include <attnkit/linear_attention.h>
+
 #include "kernels/common.h"
 #include "plan/design.h"
 

@@ -2,6 +2,8 @@
 #ifndef AK_PLAN_VOCABULARY_H
 #define AK_PLAN_VOCABULARY_H
 
+#include <attnkit/logits.h>
+
 #include "kernels/common.h"
 #include "plan/design.h"
 

@@ -1,17 +1,27 @@
 /* attnkit: attention and softmax kernels, compiled at load time for Vulkan and OpenCL devices.
  *
- * Conventions that hold for the whole interface:
+ * The headers beside this one add operations (linear_attention.h, logits.h, matmul.h), an
+ * application's own objects (vulkan.h, opencl.h) and tools (tuning.h, offline.h). These conventions
+ * hold for all of them:
  *
  * - A struct starts with `struct_size`, which the caller sets to its sizeof, for outputs too.
- *   Structs grow only at the end, and a zero field means the default. A struct longer than this
- *   library knows is accepted only when the unknown tail is zero.
+ *   Structs grow only at the end, and a zero field means the default, so clear what you do not set.
+ *   A struct longer than this library knows is accepted only when the unknown tail is zero.
  * - Where 0 is a real value, a flag says that the field is set. Any other value counts as set.
- * - A call that fails leaves its cause in ak_last_error(). A call refused as invalid or
- *   unsupported has recorded and written nothing.
+ * - A flag that a struct does not take is refused. A plan's flags and a call's flags share no bit,
+ *   so one that is put in the wrong struct is refused too.
+ * - Structs and strings are read during the call and not kept. Callbacks and their `user` pointers
+ *   are kept, and must outlive the object.
+ * - A call that fails leaves its cause in ak_last_error(), and NULL in the handle that it was to
+ *   make. A call refused as invalid or unsupported has recorded and written nothing.
  * - Destroy an object before the one it was made from. Destroying NULL does nothing.
  * - Contexts, devices, buffers and plans may be shared between threads. A stream belongs to one
- *   thread at a time.
+ *   thread at a time. No object survives fork().
  * - The library never aborts, exits, prints or changes the locale. Strings are UTF-8.
+ *
+ * Later versions only add. They may return a status, kind, flag or variant that is not named here:
+ * take any status but AK_OK as a failure. They may also word messages, choose variants, size
+ * workspaces and round the last bits of results differently.
  */
 #ifndef ATTNKIT_ATTNKIT_H
 #define ATTNKIT_ATTNKIT_H
@@ -35,13 +45,16 @@
 extern "C" {
 #endif
 
+/* Ends each enum that is passed by value, so that every compiler gives it room for later values. */
+#define AK_ENUM_WIDTH 0x7FFFFFFF
+
 typedef struct ak_context ak_context;
 typedef struct ak_device ak_device;
 typedef struct ak_buffer ak_buffer;
 typedef struct ak_stream ak_stream;
 typedef struct ak_plan ak_plan;
 
-/* ---- Status ---------------------------------------------------------------------------------- */
+/* ---- Status ---- */
 
 typedef enum ak_status {
     AK_OK = 0,
@@ -53,7 +66,8 @@ typedef enum ak_status {
     AK_ERROR_TIMEOUT = 6,
     AK_ERROR_CANCELLED = 7,
     AK_ERROR_DEVICE_LOST = 8, /* the driver failed; destroy the device and open it again */
-    AK_ERROR_IO = 9           /* a file operation that the caller asked for failed */
+    AK_ERROR_IO = 9,          /* a file operation that the caller asked for failed */
+    AK_STATUS_WIDTH = AK_ENUM_WIDTH
 } ak_status;
 
 /* The version of the loaded library, such as "0.1.0". */
@@ -65,14 +79,14 @@ AK_API const char *ak_status_name(ak_status status);
 /* Why this thread's latest failed call failed. Valid until the thread's next library call. */
 AK_API const char *ak_last_error(void);
 
-/* ---- Context: drivers, device profiles and the cache ------------------------------------------
- */
+/* ---- Context: drivers, device profiles and the cache ---- */
 
 typedef enum ak_log_level {
     AK_LOG_ERROR = 1,
     AK_LOG_WARNING = 2, /* a variant, a device or the cache was passed over */
     AK_LOG_INFO = 3,    /* choices, compilations */
-    AK_LOG_DEBUG = 4
+    AK_LOG_DEBUG = 4,
+    AK_LOG_LEVEL_WIDTH = AK_ENUM_WIDTH
 } ak_log_level;
 
 /* May be called from any thread that is inside a library call. It must not call the library. */
@@ -118,8 +132,7 @@ AK_API ak_status ak_cache_get_info(ak_context *context, ak_cache_info *info);
 /* Deletes the cache's own entries, and nothing else in its directory. */
 AK_API ak_status ak_cache_clear(ak_context *context);
 
-/* ---- Devices ----------------------------------------------------------------------------------
- */
+/* ---- Devices ---- */
 
 typedef enum ak_api {
     AK_API_VULKAN = 1,
@@ -194,8 +207,7 @@ typedef struct ak_device_stats {
 AK_API ak_status ak_device_get_stats(ak_device *device, ak_device_stats *stats);
 AK_API ak_status ak_device_reset_peak(ak_device *device);
 
-/* ---- Buffers and tensors ----------------------------------------------------------------------
- */
+/* ---- Buffers and tensors ---- */
 
 enum {
     AK_BUFFER_MAPPABLE = 1 << 0 /* allow ak_buffer_map; on unified memory nothing is copied */
@@ -233,8 +245,9 @@ typedef enum ak_dtype {
     AK_I32 = 4,
     AK_BOOL = 5, /* one byte; anything but 0 is true */
     AK_Q8_0 = 6, /* ggml's blocks of 32 in 34 bytes: an f16 scale, then 32 signed bytes */
-    AK_Q4_0 = 7  /* ggml's blocks of 32 in 18 bytes: an f16 scale, then 16 bytes whose low nibbles
+    AK_Q4_0 = 7, /* ggml's blocks of 32 in 18 bytes: an f16 scale, then 16 bytes whose low nibbles
                     are elements 0-15 and high nibbles 16-31, each with 8 added */
+    AK_DTYPE_WIDTH = AK_ENUM_WIDTH
 } ak_dtype;
 
 /* "f16" and so on; NULL for a value that is no ak_dtype. */
@@ -261,8 +274,7 @@ typedef struct ak_tensor {
     int64_t strides[AK_MAX_RANK]; /* in elements, not negative */
 } ak_tensor;
 
-/* ---- Streams ----------------------------------------------------------------------------------
- */
+/* ---- Streams ---- */
 
 typedef struct ak_stream_params {
     uint32_t struct_size;
@@ -303,8 +315,7 @@ typedef struct ak_stream_stats {
 /* Totals since the stream was created. */
 AK_API ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *stats);
 
-/* ---- Plans and variants -----------------------------------------------------------------------
- */
+/* ---- Plans and variants ---- */
 
 typedef enum ak_operation {
     AK_OP_ATTENTION = 1,
@@ -315,7 +326,8 @@ typedef enum ak_operation {
     AK_OP_SOFTMAX_BACKWARD = 6,
     AK_OP_LINEAR_ATTENTION = 7,
     AK_OP_CROSS_ENTROPY = 8,
-    AK_OP_SAMPLE = 9
+    AK_OP_SAMPLE = 9,
+    AK_OPERATION_WIDTH = AK_ENUM_WIDTH
 } ak_operation;
 
 enum {
@@ -362,8 +374,7 @@ AK_API ak_status ak_plan_get_info(const ak_plan *plan, ak_plan_info *info);
 /* Work that is still running does not need the plan. */
 AK_API void ak_plan_destroy(ak_plan *plan);
 
-/* ---- Attention --------------------------------------------------------------------------------
- */
+/* ---- Attention ---- */
 
 #define AK_MAX_HEAD_SIZE 576
 #define AK_STATS_SIZE 4
@@ -402,8 +413,8 @@ typedef struct ak_attention_desc {
 } ak_attention_desc;
 
 enum {
-    AK_ATTENTION_OFFSET_SET = 1 << 0, /* flags of ak_attention_args */
-    AK_ATTENTION_KV_LEN_SET = 1 << 1
+    AK_ATTENTION_OFFSET_SET = 1 << 16, /* flags of ak_attention_args */
+    AK_ATTENTION_KV_LEN_SET = 1 << 17
 };
 
 /* One call. B is the batch, H and Hkv the head counts, Sq and Sk the lengths, Dk and Dv the head
@@ -443,8 +454,7 @@ AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *d
 AK_API ak_status ak_attention_run(ak_stream *stream, const ak_plan *plan,
                                   const ak_attention_args *args);
 
-/* ---- Attention backward -----------------------------------------------------------------------
- */
+/* ---- Attention backward ---- */
 
 /* Gradients have the sizes and the type of their tensors, with strides of their own. They are
  * overwritten, with zeros for keys that no query sees. */
@@ -471,7 +481,7 @@ AK_API ak_status ak_attention_backward_plan(ak_device *device, const ak_attentio
 AK_API ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
                                            const ak_attention_backward_args *args);
 
-/* ---- Appending to a KV cache ----------------------------------------------------------------- */
+/* ---- Appending to a KV cache ---- */
 
 /* Floats are rounded to nearest. Blocks are quantised as ggml's reference code does it. */
 typedef struct ak_kv_append_desc {
@@ -506,8 +516,7 @@ AK_API ak_status ak_kv_append_plan(ak_device *device, const ak_kv_append_desc *d
 AK_API ak_status ak_kv_append_run(ak_stream *stream, const ak_plan *plan,
                                   const ak_kv_append_args *args);
 
-/* ---- Softmax and log-softmax ------------------------------------------------------------------
- */
+/* ---- Softmax and log-softmax ---- */
 
 enum {
     AK_SOFTMAX_LOG = 1 << 0,
@@ -555,136 +564,6 @@ AK_API ak_status ak_softmax_backward_plan(ak_device *device, const ak_softmax_de
                                           const ak_plan_options *options, ak_plan **plan);
 AK_API ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
                                          const ak_softmax_backward_args *args);
-
-/* ---- Linear attention -------------------------------------------------------------------------
- */
-
-enum {
-    AK_LINEAR_ATTENTION_GRADIENTS = 1 << 0 /* calls may bring `dout`; the workspace is larger */
-};
-
-/* What a plan fixes. docs/linear-attention.md defines the result. */
-typedef struct ak_linear_attention_desc {
-    uint32_t struct_size;
-    uint32_t flags; /* AK_LINEAR_ATTENTION_* */
-    uint32_t dtype; /* f32, f16 or bf16; states are always f32 */
-    uint32_t head_count;
-    uint32_t head_size;       /* of Q and K: 1 to AK_MAX_HEAD_SIZE */
-    uint32_t value_head_size; /* of V and the output; default: `head_size` */
-    uint32_t max_batch;       /* default: 1 */
-    uint32_t max_length;      /* of one call: 1 to AK_MAX_LENGTH */
-    float shift;              /* added to Q and K before the feature map */
-} ak_linear_attention_desc;
-
-/* One call, on the next S tokens of B sequences. With `dout` it also gives the gradients, for which
- * it needs nothing from an earlier call. Outputs must not overlap inputs or each other, but a state
- * or its gradient may be updated in place, by giving the very same view. */
-typedef struct ak_linear_attention_args {
-    uint32_t struct_size;
-    uint32_t flags;               /* none is defined */
-    const ak_tensor *q;           /* (B, H, S, Dk) */
-    const ak_tensor *k;           /* (B, H, S, Dk) */
-    const ak_tensor *v;           /* (B, H, S, Dv) */
-    const ak_tensor *out;         /* as `v`; optional with `dout` */
-    const ak_tensor *state;       /* f32 (B, H, Dk, Dv), before the first token; default: zeros */
-    const ak_tensor *norm;        /* f32 (B, H, Dk); likewise */
-    const ak_tensor *final_state; /* optional outputs: the same after the last token */
-    const ak_tensor *final_norm;
-    const ak_tensor *dout; /* optional, as `v`; the rest go only with it */
-    const ak_tensor *dq;   /* required outputs, which are overwritten */
-    const ak_tensor *dk;
-    const ak_tensor *dv;
-    const ak_tensor *dfinal_state; /* the `dstate` of the tokens that follow; default: zeros */
-    const ak_tensor *dfinal_norm;
-    const ak_tensor *dstate; /* optional outputs: the gradients of `state` and `norm` */
-    const ak_tensor *dnorm;
-    ak_buffer *workspace;
-    uint64_t workspace_offset_bytes;
-} ak_linear_attention_args;
-
-AK_API ak_status ak_linear_attention_plan(ak_device *device, const ak_linear_attention_desc *desc,
-                                          const ak_plan_options *options, ak_plan **plan);
-AK_API ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
-                                         const ak_linear_attention_args *args);
-
-/* ---- Cross-entropy and sampling ---------------------------------------------------------------
- */
-
-#define AK_MAX_HIDDEN_SIZE (1 << 16)
-#define AK_IGNORED_TARGET (-100)
-
-enum {
-    AK_LOGITS_GRADIENTS = 1 << 0 /* cross-entropy only: calls may ask for gradients */
-};
-
-/* Where N rows of V logits come from: the caller, or `hidden` times `weight` transposed, of which
- * only one chunk exists at a time. docs/cross-entropy.md defines the results. */
-typedef struct ak_logits_desc {
-    uint32_t struct_size;
-    uint32_t flags;           /* AK_LOGITS_* */
-    uint32_t dtype;           /* of the inputs and their gradients: f32, f16 or bf16 */
-    uint32_t vocabulary_size; /* V: 1 to AK_MAX_LENGTH */
-    uint32_t hidden_size;     /* D: up to AK_MAX_HIDDEN_SIZE; default: calls bring `logits` */
-    uint32_t max_rows;        /* 1 to AK_MAX_LENGTH */
-    uint32_t chunk_rows;      /* the most rows in a chunk; default: the planner's */
-    uint32_t chunk_columns;   /* the most tokens in one, but at least 4; likewise */
-} ak_logits_desc;
-
-enum {
-    AK_CROSS_ENTROPY_SCALE_SET = 1 << 0 /* a flag of ak_cross_entropy_args */
-};
-
-/* The targets live on the device, so a call cannot refuse one that is out of range. It makes the
- * loss and that row's gradient NaN, and `report` names the row. Gradients are optional, each on its
- * own, and are overwritten. Outputs must not overlap inputs or each other. */
-typedef struct ak_cross_entropy_args {
-    uint32_t struct_size;
-    uint32_t flags;              /* AK_CROSS_ENTROPY_* */
-    const ak_tensor *logits;     /* (N, V); or else both of the next */
-    const ak_tensor *hidden;     /* (N, D) */
-    const ak_tensor *weight;     /* (V, D) */
-    const ak_tensor *targets;    /* i32 (N): 0 to V - 1, or AK_IGNORED_TARGET */
-    const ak_tensor *loss;       /* f32 (1): the mean over the rows that count; 0 when none does */
-    const ak_tensor *row_losses; /* optional, f32 (N); 0 for an ignored row */
-    const ak_tensor *report;  /* optional, i32 (2): the rows that count; the first bad one or -1 */
-    const ak_tensor *dlogits; /* may be the very same view as `logits` */
-    const ak_tensor *dhidden;
-    const ak_tensor *dweight;
-    ak_buffer *workspace;
-    uint64_t workspace_offset_bytes;
-    float gradient_scale; /* multiplies the gradients before they are rounded; default: 1 */
-    uint32_t reserved;    /* 0 */
-} ak_cross_entropy_args;
-
-AK_API ak_status ak_cross_entropy_plan(ak_device *device, const ak_logits_desc *desc,
-                                       const ak_plan_options *options, ak_plan **plan);
-AK_API ak_status ak_cross_entropy_run(ak_stream *stream, const ak_plan *plan,
-                                      const ak_cross_entropy_args *args);
-
-enum {
-    AK_SAMPLE_TEMPERATURE_SET = 1 << 0 /* a flag of ak_sample_args */
-};
-
-/* Draws a token for each row from softmax(logits / temperature). The random numbers of row i depend
- * only on `seed` and `row_offset` + i, so advance one of them from call to call. */
-typedef struct ak_sample_args {
-    uint32_t struct_size;
-    uint32_t flags;          /* AK_SAMPLE_* */
-    const ak_tensor *logits; /* (N, V); or else both of the next */
-    const ak_tensor *hidden; /* (N, D) */
-    const ak_tensor *weight; /* (V, D) */
-    const ak_tensor *tokens; /* output, i32 (N); -1 for a row with NaN, or with only -inf */
-    ak_buffer *workspace;
-    uint64_t workspace_offset_bytes;
-    uint64_t seed;
-    uint64_t row_offset;
-    float temperature; /* not negative; 0 takes the first maximum; default: 1 */
-    uint32_t reserved; /* 0 */
-} ak_sample_args;
-
-AK_API ak_status ak_sample_plan(ak_device *device, const ak_logits_desc *desc,
-                                const ak_plan_options *options, ak_plan **plan);
-AK_API ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_args *args);
 
 #ifdef __cplusplus
 }

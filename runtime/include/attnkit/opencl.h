@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* ---- The application's objects --------------------------------------------------------------- */
+/* ---- The application's objects ---- */
 
 /* Each of these retains what it is given until the result is destroyed. */
 
@@ -34,8 +34,8 @@ typedef struct ak_opencl_stream_params {
     uint32_t struct_size;
     uint32_t timeout_ms; /* of ak_stream_finish; default: the context's */
     uint64_t slice_us;   /* device time to aim at for one slice; default: 50,000 */
-    cl_command_queue
-        queue; /* in-order, for the device; with profiling, slices adapt to its speed */
+    /* In-order, for the device. With profiling, slices adapt to its speed. */
+    cl_command_queue queue;
     ak_opencl_slice_callback on_slice; /* optional */
     void *user;
 } ak_opencl_stream_params;
@@ -46,7 +46,7 @@ typedef struct ak_opencl_stream_params {
 AK_API ak_status ak_opencl_stream_import(ak_device *device, const ak_opencl_stream_params *params,
                                          ak_stream **stream);
 
-/* ---- Events, on any stream of an OpenCL device ----------------------------------------------- */
+/* ---- Events, on any stream of an OpenCL device ---- */
 
 /* Later calls on the stream start after these events. The host does not wait for them here. */
 AK_API ak_status ak_opencl_stream_wait_events(ak_stream *stream, uint32_t count,
@@ -55,7 +55,7 @@ AK_API ak_status ak_opencl_stream_wait_events(ak_stream *stream, uint32_t count,
 /* Submits, and gives an event that completes after the calls so far. The caller releases it. */
 AK_API ak_status ak_opencl_stream_get_event(ak_stream *stream, cl_event *event);
 
-/* ---- The objects behind ours ----------------------------------------------------------------- */
+/* ---- The objects behind ours ---- */
 
 /* The handles are not retained: they live as long as the object that they came from. */
 AK_API ak_status ak_opencl_device_get_handles(const ak_device *device, cl_context *context,

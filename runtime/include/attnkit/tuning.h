@@ -49,7 +49,8 @@ AK_API ak_status ak_tuning_save(const ak_plan *plan, const char *path);
 typedef enum ak_ceiling_kind {
     AK_CEILING_BANDWIDTH = 1, /* a copy far larger than any cache */
     AK_CEILING_F32 = 2,       /* independent multiply-adds in registers */
-    AK_CEILING_MATRIX = 3     /* the same on the matrix units, with f16 operands and f32 sums */
+    AK_CEILING_MATRIX = 3,    /* the same on the matrix units, with f16 operands and f32 sums */
+    AK_CEILING_KIND_WIDTH = AK_ENUM_WIDTH
 } ak_ceiling_kind;
 
 /* Builds a workload that only this limit holds back, allocates its memory, and runs it once to

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* ---- The device ------------------------------------------------------------------------------ */
+/* ---- The device ---- */
 
 typedef struct ak_vulkan_device_params {
     uint32_t struct_size;
@@ -57,7 +57,7 @@ AK_API void ak_vulkan_features_destroy(ak_vulkan_features *features);
 AK_API ak_status ak_vulkan_device_import(ak_context *context, const ak_vulkan_device_params *params,
                                          ak_device **device);
 
-/* ---- Buffers --------------------------------------------------------------------------------- */
+/* ---- Buffers ---- */
 
 typedef struct ak_vulkan_buffer_params {
     uint32_t struct_size;
@@ -78,7 +78,7 @@ AK_API ak_status ak_vulkan_buffer_wrap(ak_device *device, const ak_vulkan_buffer
 AK_API ak_status ak_vulkan_buffer_get_params(const ak_buffer *buffer,
                                              ak_vulkan_buffer_params *params);
 
-/* ---- Recording into the application's command buffers ---------------------------------------- */
+/* ---- Recording into the application's command buffers ---- */
 
 /* Called inside a call when `*command_buffer` holds a full slice and more work follows. The
  * application ends and submits it, and stores a command buffer that is recording. `ticket` is for
@@ -90,8 +90,8 @@ typedef ak_status (*ak_vulkan_slice_callback)(void *user, uint64_t ticket,
 
 typedef struct ak_vulkan_stream_params {
     uint32_t struct_size;
-    /* Dispatches recorded and not retired; default: 4,096. Each has 768 bytes of arguments. A call
-     * takes one or two, and more when it is sliced. One that finds no room fails with
+    /* Dispatches recorded and not retired; default: 4,096. Each holds under 1 KiB of memory. A
+     * call takes a few, and more when it is sliced. One that finds no room fails with
      * AK_ERROR_OUT_OF_MEMORY, and may be repeated after a ticket is retired. */
     uint32_t max_dispatches;
     uint64_t slice_us;                 /* device time to aim at for one slice; default: 50,000 */
