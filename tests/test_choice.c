@@ -65,7 +65,7 @@ static void vulkan_comes_first_then_opencl_then_software(void **state)
     (void)state;
     MACHINE(&lavapipe_26_identity, &intel_vulkan_identity, &h100_vulkan_identity, &pocl_identity,
             &h100_opencl_identity);
-    assert_string_equal(rank("all", true), "vulkan:2 vulkan:1 opencl:1 vulkan:0 opencl:0");
+    assert_string_equal(rank("all", true), "vulkan:2 vulkan:1 opencl:1 opencl:0 vulkan:0");
     assert_string_equal(rank(NULL, false), "vulkan:2 vulkan:1 opencl:1");
     expect_text(reason, "ahead of vulkan:1: a discrete GPU comes first");
 
@@ -115,8 +115,10 @@ static void software_serves_only_when_allowed(void **state)
 {
     (void)state;
     MACHINE(&lavapipe_22_identity, &lavapipe_26_identity, &pocl_identity);
-    assert_string_equal(rank("auto", true), "vulkan:1 vulkan:0 opencl:0");
-    expect_text(reason, "cooperative matrices; it runs on the CPU");
+    assert_string_equal(rank("auto", true), "opencl:0 vulkan:1 vulkan:0");
+    expect_text(reason, "the profile \"pocl\" prefers opencl; it runs on the CPU");
+    assert_string_equal(rank("vulkan", true), "vulkan:1 vulkan:0");
+    expect_text(reason, "it has cooperative matrices");
     assert_string_equal(rank("vulkan:0", false), "");
     expect_text(reason, "software devices are not allowed");
 }
