@@ -142,6 +142,17 @@ static void the_emulation_notices_halves_that_disagree(void **state)
     assert_true(fabs(strtod(strstr(info.choice_reason, "output 0 is ") + 12, NULL)) >= 65536);
 }
 
+static void the_self_test_reaches_the_paths_of_long_calls(void **state)
+{
+    static const char *const faults[] = {"plain-steps", "rescale"};
+    for (size_t i = 0; i < AK_COUNT(faults); i++) {
+        setenv("MOCK_OPENCL_FAULT", faults[i], 1);
+        start(*state, true, NULL);
+        expect_ok(ak_cache_clear(context));
+        expect_choice("auto", "vulkan:0", "it failed its self-test: output");
+    }
+}
+
 static void wave64_falls_back_to_vulkan(void **state)
 {
     setenv("GPU_ENABLE_WAVE32_MODE", "0", 1);
@@ -238,6 +249,7 @@ int main(void)
         mock_test(a_failed_build_falls_back_to_vulkan),
         mock_test(a_wrong_layout_fails_the_self_test_and_the_verdict_is_kept),
         mock_test(the_emulation_notices_halves_that_disagree),
+        mock_test(the_self_test_reaches_the_paths_of_long_calls),
         mock_test(wave64_falls_back_to_vulkan),
         mock_test(rusticl_falls_back_to_vulkan),
         mock_test(both_runtimes_show_one_gpu_of_40_units),

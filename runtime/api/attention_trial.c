@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 
-static void shrink_desc(ak_attention_desc *desc)
+static void shrink_desc(ak_attention_desc *desc, uint32_t kv_len)
 {
     /* A scale is never compiled in, but the choice of raw scores is. */
     desc->scale =
@@ -14,7 +14,7 @@ static void shrink_desc(ak_attention_desc *desc)
     desc->head_count = desc->kv_head_count = 1;
     desc->max_q_len = AK_TRIAL_MAX_QUERIES;
     desc->max_query_count = AK_TRIAL_MAX_QUERIES;
-    desc->max_kv_len = AK_TRIAL_KEYS;
+    desc->max_kv_len = kv_len;
     desc->window_left = UNBOUNDED_WINDOW;
     desc->window_right = 0;
     desc->softcap = desc->softcap != 0 ? 8 : 0;
@@ -36,28 +36,28 @@ static void place_tensor(ak_attention_trial *trial, const trial_tensor *tensor)
     trial->placed_views |= 1u << tensor->view;
 }
 
-ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, bool is_backward,
-                                    ak_attention_trial *trial)
+ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, uint32_t kv_len,
+                                    bool is_backward, ak_attention_trial *trial)
 {
     *trial = (ak_attention_trial){
         .desc = *desc,
         .call = {.batch_count = 1,
                  .q_len = q_len,
-                 .kv_len = AK_TRIAL_KEYS,
-                 .kv_capacity = AK_TRIAL_KEYS,
-                 .page_count = AK_TRIAL_KEYS},
+                 .kv_len = kv_len,
+                 .kv_capacity = kv_len,
+                 .page_count = kv_len},
     };
-    shrink_desc(&trial->desc);
+    shrink_desc(&trial->desc, kv_len);
     const uint32_t backward_queries = is_backward ? q_len : 0;
-    const uint32_t backward_keys = is_backward ? AK_TRIAL_KEYS : 0;
+    const uint32_t backward_keys = is_backward ? kv_len : 0;
     const trial_tensor tensors[] = {
         {VIEW_Q, desc->dtype, q_len, desc->head_size, true},
-        {VIEW_K, desc->k_dtype, AK_TRIAL_KEYS, desc->head_size, true},
-        {VIEW_V, desc->v_dtype, AK_TRIAL_KEYS, desc->value_head_size, true},
+        {VIEW_K, desc->k_dtype, kv_len, desc->head_size, true},
+        {VIEW_V, desc->v_dtype, kv_len, desc->value_head_size, true},
         {VIEW_OUT, desc->dtype, q_len, desc->value_head_size, is_backward},
         {VIEW_MASK, AK_F32, 1, 1, false},
         {VIEW_SLOPES, AK_F32, 1, 1, false},
-        {VIEW_PAGE_TABLE, AK_I32, 1, AK_TRIAL_KEYS, false},
+        {VIEW_PAGE_TABLE, AK_I32, 1, kv_len, false},
         {VIEW_DOUT, desc->dtype, backward_queries, desc->value_head_size, true},
         {VIEW_STATS, AK_F32, backward_queries, AK_STATS_SIZE, false},
         {VIEW_WORKSPACE, AK_F32, backward_queries, TERM_BYTES / 4, false},
@@ -76,7 +76,7 @@ ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_le
         for (uint32_t row = 0; row < tensor->rows && tensor->is_input; row++)
             ak_trial_write_row(ak_attention_trial_row(trial, tensor->view, row), tensor->dtype,
                                tensor->view, row, tensor->width);
-    for (uint32_t page = 0; page < AK_TRIAL_KEYS; page++)
+    for (uint32_t page = 0; page < kv_len; page++)
         memcpy(ak_attention_trial_row(trial, VIEW_PAGE_TABLE, 0) + sizeof page * page, &page,
                sizeof page);
     ak_trial_write_mask(ak_attention_trial_row(trial, VIEW_MASK, 0), desc->mask_dtype);
@@ -101,7 +101,7 @@ void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query,
                               ak_trial_query *result)
 {
     const ak_attention_desc *desc = &trial->desc;
-    const uint32_t visible = query + 1 + AK_TRIAL_KEYS - trial->call.q_len;
+    const uint32_t visible = query + 1 + trial->call.kv_len - trial->call.q_len;
     *result = (ak_trial_query){.maximum = -INFINITY};
     for (uint32_t key = 0; key < visible; key++) {
         const double score =

@@ -7,7 +7,8 @@
 #include "plan/attention.h"
 
 enum {
-    AK_TRIAL_KEYS = 83,
+    AK_TRIAL_KEYS = 83, /* at least; the queries' diagonal crosses the last of them */
+    AK_TRIAL_MAX_KEYS = AK_TRIAL_KEYS + 512,
     AK_TRIAL_MAX_QUERIES = 37
 };
 
@@ -21,16 +22,16 @@ typedef struct ak_attention_trial {
 } ak_attention_trial;
 
 /* Keeps what `desc` compiles into a program, and shrinks the rest. */
-ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, bool is_backward,
-                                    ak_attention_trial *trial);
+ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, uint32_t kv_len,
+                                    bool is_backward, ak_attention_trial *trial);
 
 uint8_t *ak_attention_trial_row(const ak_attention_trial *trial, uint32_t view, uint32_t row);
 ak_attention_call ak_attention_trial_call(const ak_attention_trial *trial, ak_buffer *buffer);
 
 /* One query, worked out on the host. Keys that it does not see have weight 0. */
 typedef struct ak_trial_query {
-    double weights[AK_TRIAL_KEYS];
-    double cap_slopes[AK_TRIAL_KEYS]; /* the softcap's derivative */
+    double weights[AK_TRIAL_MAX_KEYS];
+    double cap_slopes[AK_TRIAL_MAX_KEYS]; /* the softcap's derivative */
     double maximum, sum;
 } ak_trial_query;
 

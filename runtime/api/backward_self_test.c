@@ -71,7 +71,8 @@ static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, self_t
 {
     ak_attention_trial *trial = &test->trial;
     test->design = *(const ak_backward_design *)plan->design;
-    AK_TRY(ak_attention_trial_create(&test->design.desc, AK_TRIAL_MAX_QUERIES, true, trial));
+    AK_TRY(ak_attention_trial_create(&test->design.desc, AK_TRIAL_MAX_QUERIES, AK_TRIAL_KEYS, true,
+                                     trial));
     test->design.desc = trial->desc;
     test->design.terms_bytes = 0; /* nothing follows them */
     for (uint32_t query = 0; query < AK_TRIAL_MAX_QUERIES; query++)

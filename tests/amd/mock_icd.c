@@ -150,6 +150,11 @@ static const struct {
     /* The kernel forgets that both halves must bring the same operand. */
     {"halves", "(uint8)(own, other) : (uint8)(other, own)",
      "(uint8)(own, other) : (uint8)(own, other)"},
+    /* Only the steps that need no masking go wrong. */
+    {"plain-steps", "adjust_scores(PASS, first_key, false);",
+     "adjust_scores(PASS, first_key, false);"
+     "if (step_is_plain(self.keys, first_key, STEP_KEYS)) self.scores[0][0] *= 0.5f;"},
+    {"rescale", "self.totals[block] *= shrink;", ";"},
 };
 
 /* Takes `text` and gives another. A fault that no longer applies must not pass for none. */
