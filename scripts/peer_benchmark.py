@@ -9,6 +9,7 @@ Options after `--` go to `attnkit bench`.
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import math
 import statistics
@@ -59,16 +60,25 @@ def attention_inputs(problem: Record, device: str) -> Inputs:
         batch, size = problem["batch"], problem["head_size"]
         if problem["layout"] == "bhsd":
             return random_tensor(problem, device, batch, count, length, size)
-        return random_tensor(problem, device, batch, length, count, size).transpose(
-            1, 2
-        )
+        return random_tensor(problem, device, batch, length, count, size).transpose(1, 2)
 
     cache = (problem["kv_heads"], problem["kv_len"])
     return heads(problem["heads"], problem["q_len"]), heads(*cache), heads(*cache)
 
 
+def is_plain(problem: Record) -> bool:
+    """Whether PyTorch can be given the same work."""
+    options = ("offset", "window_left", "window_right", "softcap", "mask_dtype")
+    return (
+        all(problem[key] is None for key in options)
+        and not (problem["alibi"] or problem["sinks"])
+        and problem["value_head_size"] == problem["head_size"]
+        and all(length == problem["kv_len"] for length in problem["kv_lens"] or [])
+    )
+
+
 def attention_calls(problem: Record, device: str) -> dict[str, Call]:
-    if any(problem[key] is not None for key in ("offset", "window_left", "softcap")):
+    if not is_plain(problem):
         return {}
     options = {
         "enable_gqa": problem["heads"] != problem["kv_heads"],
@@ -82,13 +92,42 @@ def attention_calls(problem: Record, device: str) -> dict[str, Call]:
     def through(backend: SDPBackend) -> Call:
         def call(inputs: Inputs) -> torch.Tensor:
             with sdpa_kernel(backend):
-                return torch.nn.functional.scaled_dot_product_attention(
-                    *inputs, **options
-                )
+                return torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
 
         return call
 
     return {name: through(backend) for name, backend in SDPA_BACKENDS[device].items()}
+
+
+def packed_inputs(problem: Record, device: str) -> Inputs:
+    starts = [0, *itertools.accumulate(problem["q_lens"])]
+    counts = (problem["heads"], problem["kv_heads"], problem["kv_heads"])
+    qkv = [random_tensor(problem, device, starts[-1], n, problem["head_size"]) for n in counts]
+    return (*qkv, torch.tensor(starts, dtype=torch.int32, device=device))
+
+
+def packed_calls(problem: Record, device: str) -> dict[str, Call]:
+    """FlashAttention-2 takes packed sequences in one call. The CPU takes them one by one."""
+    if not is_plain(problem):
+        return {}
+    lengths, causal, scale = problem["q_lens"], problem["causal"], problem["scale"]
+
+    def at_once(inputs: Inputs) -> torch.Tensor:
+        *qkv, starts = inputs
+        return torch.ops.aten._flash_attention_forward(
+            *qkv, starts, starts, max(lengths), max(lengths), 0.0, causal, False, scale=scale
+        )[0]
+
+    def one_by_one(inputs: Inputs) -> list[torch.Tensor]:
+        parts = [tensor.transpose(0, 1)[None].split(lengths, dim=2) for tensor in inputs[:3]]
+        return [
+            torch.nn.functional.scaled_dot_product_attention(
+                *qkv, is_causal=causal, scale=scale, enable_gqa=True
+            )
+            for qkv in zip(*parts, strict=True)
+        ]
+
+    return {"CPU flash": one_by_one} if device == "cpu" else {"FA2": at_once}
 
 
 def backward_inputs(problem: Record, device: str) -> Inputs:
@@ -99,19 +138,14 @@ def backward_inputs(problem: Record, device: str) -> Inputs:
         forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         saved = (*forward(*qkv, 0.0, causal, scale=scale), 0.0, causal)
     else:
-        results = torch.ops.aten._scaled_dot_product_flash_attention(
-            *qkv, 0.0, causal, scale=scale
-        )
+        results = torch.ops.aten._scaled_dot_product_flash_attention(*qkv, 0.0, causal, scale=scale)
         saved = (*results[:6], 0.0, causal, *results[6:8])
     return (torch.randn_like(saved[0]), *qkv, *saved)
 
 
 def backward_calls(problem: Record, device: str) -> dict[str, Call]:
     """The operator itself, because autograd cannot enter a CUDA graph without its forward pass."""
-    square = (
-        problem["q_len"] == problem["kv_len"]
-        and problem["heads"] == problem["kv_heads"]
-    )
+    square = problem["q_len"] == problem["kv_len"] and problem["heads"] == problem["kv_heads"]
     if not square or problem["dtype"] == "f32" or not attention_calls(problem, device):
         return {}
     if device == "cpu":
@@ -139,11 +173,13 @@ class Peer:
 
 
 def operation_of(problem: Record) -> str:
-    return f"{problem['operation']}{'-backward' if problem['backward'] else ''}"
+    packing = "-packed" if problem["layout"] == "thd" else ""
+    return f"{problem['operation']}{packing}{'-backward' if problem['backward'] else ''}"
 
 
 PEERS = {
     "attention": Peer(attention_inputs, attention_calls),
+    "attention-packed": Peer(packed_inputs, packed_calls),
     "attention-backward": Peer(backward_inputs, backward_calls),
     "softmax": Peer(softmax_inputs, softmax_calls),
 }
@@ -201,9 +237,7 @@ class Sampler:
         return elapsed_ms(self.work, self.device) / self.call_count
 
 
-def time_peers(
-    case: Record, device: str, repeats: int, notes: list[str]
-) -> dict[str, float]:
+def time_peers(case: Record, device: str, repeats: int, notes: list[str]) -> dict[str, float]:
     """The median time of each peer that takes the case. They take turns."""
     problem = case["problem"]
     peer = PEERS.get(operation_of(problem))
@@ -217,22 +251,17 @@ def time_peers(
         try:
             samplers[name] = Sampler(call, copies, device)
         except RuntimeError as refusal:
-            notes.append(
-                f"{case['name']}: {name} did not run: {str(refusal).splitlines()[0]}"
-            )
+            notes.append(f"{case['name']}: {name} did not run: {str(refusal).splitlines()[0]}")
     warm_until = time.perf_counter() + WARM_SECONDS[device]
     while samplers and time.perf_counter() < warm_until:
         for sampler in samplers.values():
             sampler.sample_ms()
-    rounds = [
-        {name: one.sample_ms() for name, one in samplers.items()}
-        for _ in range(repeats)
-    ]
+    rounds = [{name: one.sample_ms() for name, one in samplers.items()} for _ in range(repeats)]
+    if problem["page_size"]:
+        notes.append(f"{case['name']}: PyTorch reads K and V without pages.")
     if problem["k_dtype"] != problem["dtype"]:
         notes.append(f"{case['name']}: PyTorch reads K and V in {problem['dtype']}.")
-    return {
-        name: statistics.median(times[name] for times in rounds) for name in samplers
-    }
+    return {name: statistics.median(times[name] for times in rounds) for name in samplers}
 
 
 # ---- attnkit, and the table ----
@@ -245,9 +274,7 @@ class Row:
     peer_ms: dict[str, float] = field(default_factory=dict)
 
 
-def run_attnkit(
-    arguments: argparse.Namespace, device: str, passed_on: list[str]
-) -> Record:
+def run_attnkit(arguments: argparse.Namespace, device: str, passed_on: list[str]) -> Record:
     command = [
         arguments.attnkit,
         "bench",
@@ -264,9 +291,7 @@ def run_attnkit(
     try:
         finished = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     except OSError as trouble:
-        sys.exit(
-            f"cannot run {arguments.attnkit}: {trouble.strerror}; name it with --attnkit"
-        )
+        sys.exit(f"cannot run {arguments.attnkit}: {trouble.strerror}; name it with --attnkit")
     if not finished.stdout:
         sys.exit(finished.returncode)
     return {**json.loads(finished.stdout), "exit_status": finished.returncode}
@@ -311,9 +336,7 @@ def print_tables(reports: list[Record], rows: list[Row]) -> None:
         by_operation: dict[str, list[Row]] = {}
         for row in rows:
             if device["id"] in row.ours:
-                by_operation.setdefault(operation_of(row.case["problem"]), []).append(
-                    row
-                )
+                by_operation.setdefault(operation_of(row.case["problem"]), []).append(row)
         for group in by_operation.values():
             print("", *table_lines(group, device["id"]), sep="\n")
 
@@ -323,13 +346,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--attnkit", default="build/attnkit", help="the command's path")
     parser.add_argument("--device", action="append", help="attnkit's; may be repeated")
     parser.add_argument("--suite", default="prefill,decode,softmax")
-    parser.add_argument(
-        "--quick", action="store_true", help="no baselines, ceilings or start-up"
-    )
+    parser.add_argument("--quick", action="store_true", help="no baselines, ceilings or start-up")
     parser.add_argument("--repeats", type=int, default=21, help="samples of each peer")
-    parser.add_argument(
-        "--json", metavar="FILE", help="keep attnkit's reports and the peer times"
-    )
+    parser.add_argument("--json", metavar="FILE", help="keep attnkit's reports and the peer times")
     words = sys.argv[1:]
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_args(words[:split])
@@ -340,39 +359,24 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 def main() -> int:
     arguments, passed_on = parse_arguments()
-    warnings.simplefilter(
-        "ignore"
-    )  # a backend that refuses a case warns at length, then raises
-    reports = [
-        run_attnkit(arguments, device, passed_on)
-        for device in arguments.device or ["auto"]
-    ]
+    warnings.simplefilter("ignore")  # a backend that refuses a case warns at length, then raises
+    reports = [run_attnkit(arguments, device, passed_on) for device in arguments.device or ["auto"]]
     notes: list[str] = []
     rows = collect_rows(reports, notes)
     on_gpu = torch.cuda.is_available() and not all(row.case["software"] for row in rows)
     for row in rows:
-        row.peer_ms = time_peers(
-            row.case, "cuda" if on_gpu else "cpu", arguments.repeats, notes
-        )
+        row.peer_ms = time_peers(row.case, "cuda" if on_gpu else "cpu", arguments.repeats, notes)
         if on_gpu:
             torch.cuda.empty_cache()
-    where = (
-        torch.cuda.get_device_name()
-        if on_gpu
-        else f"{torch.get_num_threads()} CPU threads"
-    )
+    where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"PyTorch {torch.__version__} on {where}. Above 1x, attnkit is faster.")
     print_tables(reports, rows)
     print("", *(f"- {note}" for note in notes), sep="\n")
     if arguments.json:
         peers = [{"name": row.case["name"], "ms": row.peer_ms} for row in rows]
         with open(arguments.json, "w", encoding="utf-8") as file:
-            json.dump(
-                {"torch": torch.__version__, "peers": peers, "reports": reports}, file
-            )
-    return next(
-        (report["exit_status"] for report in reports if report["exit_status"]), 0
-    )
+            json.dump({"torch": torch.__version__, "peers": peers, "reports": reports}, file)
+    return next((report["exit_status"] for report in reports if report["exit_status"]), 0)
 
 
 if __name__ == "__main__":

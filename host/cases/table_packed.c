@@ -27,9 +27,9 @@ static void overlap(problem *subject)
 
 /* clang-format off */
 #define BOTH_PASSES(label, ...) BACKWARD(label, __VA_ARGS__), ATTENTION(label "-forward", __VA_ARGS__)
-#define TRAINING PACKED(6, 1, 256), .dtype = AK_BF16, CAUSAL, SLOW
+#define TRAINING PACKED(6, 1, 256), .dtype = AK_BF16, CAUSAL
 #define REAL(label, lengths, software_lengths) \
-    BOTH_PASSES(label, TRAINING, .max_relative_error = 1e-2, .q_lens = LENGTHS lengths, .software_q_lens = LENGTHS software_lengths)
+    BOTH_PASSES(label, TRAINING, ON_REQUEST(0), .max_relative_error = 1e-2, .q_lens = LENGTHS lengths, .software_q_lens = LENGTHS software_lengths)
 #define MEANS \
     .q_lens = LENGTHS(3, 0, 1, 5), .q = ALL(0), .k = ALL(0), .v = ROW_NUMBERS(0), .dout = ALL(1), \
     .answer = ROWS_ARE(0, 0, 1, 0.5, 2, 1, 3, 3, 4, 4, 5, 4.5, 6, 5, 7, 5.5, 8, 6), .dq_answer = ALL(0), .dk_answer = ALL(0), \
@@ -41,8 +41,8 @@ static const test_case cases[] = {
     REAL("8700+9100+400", (8700, 9100, 400), (136, 142, 6)),
     REAL("12288", (12288), (192)),
     REAL("9000+3200+80+8", (9000, 3200, 80, 8), (141, 50, 8, 1)),
-    BACKWARD("needles-head-256", TRAINING, HALF_NEEDLES(0.5), .q_lens = LENGTHS(4097, 0, 511), .software_q_lens = LENGTHS(129, 0, 31)),
-    BACKWARD("means-head-256", TRAINING, MEANS),
+    BACKWARD("needles-head-256", TRAINING, SLOW, HALF_NEEDLES(0.5), .q_lens = LENGTHS(4097, 0, 511), .software_q_lens = LENGTHS(129, 0, 31)),
+    BACKWARD("means-head-256", TRAINING, SLOW, MEANS),
 
     BACKWARD("means", PACKED(6, 1, 64), CAUSAL, MEANS),
     BACKWARD("empty-sequences", PACKED(4, 2, 64), .q_lens = LENGTHS(0, 70, 0, 0, 1, 129, 33, 0), CAUSAL,

@@ -76,6 +76,14 @@ static void add_startup(cJSON *device, const device_bench *bench)
     json_add_text(object, "driver_cache_switch", bench->started.driver_cache_switch);
 }
 
+static void add_lengths(cJSON *object, const char *key, const length_list *lengths)
+{
+    cJSON_AddItemToObject(object, key,
+                          lengths->count > 0
+                              ? cJSON_CreateIntArray(lengths->values, (int)lengths->count)
+                              : cJSON_CreateNull());
+}
+
 static void add_problem(cJSON *object, const test_case *row)
 {
     const problem_options *options = &row->options;
@@ -93,6 +101,14 @@ static void add_problem(cJSON *object, const test_case *row)
     json_add_count(about, "q_len", (uint64_t)shape->q_len);
     json_add_count(about, "kv_len", (uint64_t)shape->kv_len);
     json_add_count(about, "head_size", (uint64_t)shape->head_size);
+    json_add_count(about, "value_head_size",
+                   (uint64_t)(row->value_head_size ? row->value_head_size : shape->head_size));
+    add_lengths(about, "q_lens", &row->q_lens);
+    add_lengths(about, "kv_lens", &row->kv_lens);
+    json_add_real(about, "page_size", row->page_size ? (double)row->page_size : NAN);
+    json_add_text(about, "mask_dtype", ak_dtype_name(row->mask_dtype));
+    cJSON_AddBoolToObject(about, "alibi", (row->flags & CASE_ALIBI) != 0);
+    cJSON_AddBoolToObject(about, "sinks", (row->flags & CASE_SINKS) != 0);
     json_add_text(about, "layout", layouts[options->layout]);
     cJSON_AddBoolToObject(about, "causal", options->causal);
     json_add_real(about, "offset", options->offset.set ? (double)options->offset.value : NAN);
