@@ -129,6 +129,23 @@ static void a_file_saved_on_windows_works(void **state)
     assert_string_equal(profile.name, "m\xc3\xafne");
 }
 
+static void an_id_is_hexadecimal_or_decimal_with_or_without_quotes(void **state)
+{
+    static const char *const ids[] = {"4318",   "'4318'", "'0x10de'",     "'0X10DE'",
+                                      "0x10de", "0X10DE", "0x00000010de", "[0xffffffff,0x10de]"};
+    for (size_t index = 0; index < AK_COUNT(ids); index++) {
+        char text[256];
+        snprintf(text, sizeof text, FILE_OF("{'match': {'vendor_id':%s}, 'name': '0x10'}"),
+                 ids[index]);
+        expect_ok(add(text));
+        assert_string_equal(resolve(&h100_vulkan_identity)->name, "0x10");
+        assert_string_not_equal(resolve(&intel_vulkan_identity)->name, "0x10");
+        start_over(state);
+    }
+    expect_ok(add(ENTRY_OF("'compute_units': 0x1000")));
+    assert_int_equal(resolve(&h100_vulkan_identity)->compute_units, 4096);
+}
+
 static void a_fault_is_named_with_its_place(void **state)
 {
     static const char *const faults[][2] = {
@@ -137,6 +154,21 @@ static void a_fault_is_named_with_its_place(void **state)
         {"{\r\n'\xc3\xa9': x}", "my.json: line 2, column 6: not valid JSON"},
         {"{'schema': 1,\n'entries': [", "line 2"},
         {FILE_OF("") "\n\n x", "line 3, column 2: text after"},
+        {"{'schema': 1,\r\n'entries': [],\r\n}",
+         "line 2, column 14: not valid JSON: remove this comma"},
+        {"{'schema': 1,\r'entries': [{},]}",
+         "line 2, column 15: not valid JSON: remove this comma"},
+        {"{'schema': 0x1\n'entries': []}", "line 2, column 1: not valid JSON: is a comma"},
+        {"{\n // mine\n}", "line 2, column 2: not valid JSON: it has no comments"},
+        {"{schema: 1}", "line 1, column 2: not valid JSON: text needs double quotes"},
+        {"{\xe2\x80\x9cschema\xe2\x80\x9d: 1}", "column 2: not valid JSON: use straight quotes"},
+        {"{'note': 'mine,\n'schema': 1}", "line 1, column 10: this quote is not closed"},
+        {"{'note': 'a\\*'}", "line 1, column 12: not valid JSON: write a backslash as"},
+        {"{'schema\\u0000x': 1}", "line 1, column 9: text cannot hold"},
+        {"{'a': True}", "line 1, column 7: not valid JSON: write true"},
+        {"{'a': 10de}", "line 1, column 7: not valid JSON: text needs double quotes, and a hex"},
+        {"{'a': 0x100000000}", "line 1, column 7: not a hexadecimal number of 32 bits"},
+        {"{'a': 0x}", "line 1, column 7: not a hexadecimal"},
         {"[]", "must be an object"},
         {"{'entries': []}", "the key \"schema\" is missing"},
         {"{'schema': 2, 'entries': []}", "schema: is 2"},
@@ -148,6 +180,16 @@ static void a_fault_is_named_with_its_place(void **state)
         {ENTRY_OF("'gflops': 0"), "gflops: must be a whole number from 1"},
         {ENTRY_OF("'gflops': 1.5"), "gflops: must be a whole number"},
         {ENTRY_OF("'gflops': 4294967296"), "gflops: must be a whole number"},
+        {ENTRY_OF("'gflops': '5'"),
+         "gflops: must be a whole number from 1 to 4294967295, without quotes"},
+        {ENTRY_OF("'compute_units': 4097"), "compute_units: must be a whole number from 1 to 4096"},
+        {ENTRY_OF("'match': {'vendor_id': '1002'}"), "vendor_id: 1002 in decimal is no maker"},
+        {ENTRY_OF("'match': {'vendor_id': 8086}"), "Intel is \"0x8086\""},
+        {TUNING_OF("'dtype': 'fp16'"), "tuning 1: dtype: \"fp16\" is not one of f32, f16, bf16"},
+        {TUNING_OF("'values': {'key_threads': 24}"),
+         "values: tunable key_threads is 24; it must be a power of two"},
+        {ENTRY_OF("'tunings': [{'operation': 'softmax', 'variant': 'portable', 'phase': 'short'}]"),
+         "tuning 1: phase: only attention has phases"},
         {ENTRY_OF("'source': 'guessed'"), "source: \"guessed\" is not one of estimated, measured"},
         {ENTRY_OF("'match': {'vendor': 1}"), "match: unknown key \"vendor\""},
         {ENTRY_OF("'match': {'vendor_id': '10de'}"), "match: vendor_id: \"10de\" is not"},
@@ -178,6 +220,7 @@ int main(void)
         cmocka_unit_test_setup(a_match_needs_every_key_and_any_value, start_over),
         cmocka_unit_test_setup(tunings_arrive_in_rising_precedence, start_over),
         cmocka_unit_test_setup(a_file_saved_on_windows_works, start_over),
+        cmocka_unit_test_setup(an_id_is_hexadecimal_or_decimal_with_or_without_quotes, start_over),
         cmocka_unit_test_setup(a_fault_is_named_with_its_place, start_over),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -65,12 +65,15 @@ static ak_status design_tuned(ak_plan *plan, const ak_plan_request *request,
         return status;
 
     char reason[AK_REASON_BYTES] = "";
+    char places[AK_MESSAGE_BYTES] = "";
     ak_append(reason, sizeof reason, "%s", ak_last_error());
+    ak_target_name_tunings(&plan->device->target, variant, request->dtype, request->size,
+                           request->phase, places, sizeof places);
     AK_TRY(ak_plan_design_variant(plan, request, variant, &asked, options->splits));
     ak_append(plan->passed_over, sizeof plan->passed_over, "%s%s as tuned: %s",
               plan->passed_over[0] ? "; " : "", variant->name, reason);
-    ak_log(plan->device->logger, AK_LOG_WARNING, "%s uses its defaults, not its tuning: %s",
-           variant->name, reason);
+    ak_log(plan->device->logger, AK_LOG_WARNING, "%s uses its defaults, not its tuning: %s; see %s",
+           variant->name, reason, places);
     return AK_OK;
 }
 

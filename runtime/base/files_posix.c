@@ -90,7 +90,11 @@ static FILE *open_stream(const char *path, int flags, const char *mode)
 
 FILE *ak_os_open_existing(const char *path)
 {
-    return open_stream(path, O_RDONLY, "rb");
+    /* Opening a FIFO would wait for a writer that may never come. Without one it is empty. */
+    FILE *file = open_stream(path, O_RDONLY | O_NONBLOCK, "rb");
+    if (file)
+        fcntl(fileno(file), F_SETFL, 0);
+    return file;
 }
 
 FILE *ak_os_create_new(const char *path)

@@ -24,18 +24,42 @@ static bool covers(const ak_tuning *tuning, const ak_variant *variant, uint32_t 
            size >= tuning->min_size && (!tuning->max_size || size <= tuning->max_size);
 }
 
+static bool gives_values(const ak_tuning *tuning, const ak_variant *variant, uint32_t dtype,
+                         uint32_t size, ak_tuning_phase phase)
+{
+    return (!tuning->phase || tuning->phase == phase || tuning->phase == AK_TUNING_DECODE) &&
+           covers(tuning, variant, dtype, size);
+}
+
 void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
                            uint32_t size, ak_tuning_phase phase, ak_tunable_values *values)
 {
     for (uint32_t i = 0; i < target->profile.tuning_count; i++) {
         const ak_tuning *tuning = &target->profile.tunings[i];
-        const bool suits =
-            !tuning->phase || tuning->phase == phase || tuning->phase == AK_TUNING_DECODE;
-        if (!suits || !covers(tuning, variant, dtype, size))
+        if (!gives_values(tuning, variant, dtype, size, phase))
             continue;
         for (uint32_t t = 0; t < variant->tunable_count; t++)
             if (tuning->values.at[t])
                 values->at[t] = tuning->values.at[t];
+    }
+}
+
+void ak_target_name_tunings(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                            uint32_t size, ak_tuning_phase phase, char *text, size_t capacity)
+{
+    uint32_t decided = 0; /* a bit for each tunable */
+    for (uint32_t count = target->profile.tuning_count; count > 0; count--) {
+        const ak_tuning *tuning = &target->profile.tunings[count - 1];
+        const ak_tuning_place *place = &tuning->place;
+        const uint32_t before = decided;
+        if (!place->origin || !gives_values(tuning, variant, dtype, size, phase))
+            continue;
+        for (uint32_t t = 0; t < variant->tunable_count; t++)
+            decided |= tuning->values.at[t] ? 1u << t : 0;
+        if (decided != before)
+            ak_append(text, capacity, "%s%s: entry %u (\"%.100s\"): tuning %u",
+                      before ? ", over " : "", place->origin, place->entry_number,
+                      place->entry_name, place->number);
     }
 }
 

@@ -16,6 +16,12 @@ typedef enum ak_tuning_phase {
 /* As files spell them; NULL for any phase. */
 extern const char *const ak_tuning_phase_words[AK_TUNING_PHASE_COUNT];
 
+/* Where a file has a tuning. The numbers count from 1. */
+typedef struct ak_tuning_place {
+    const char *origin, *entry_name; /* NULL when it is from no file */
+    uint32_t entry_number, number;
+} ak_tuning_place;
+
 /* Tunable values for one variant on a class of problems. */
 typedef struct ak_tuning {
     const ak_variant *variant;
@@ -26,6 +32,7 @@ typedef struct ak_tuning {
     uint32_t
         phase; /* ak_tuning_phase: the plans that it is for; decoding values serve every plan */
     ak_tunable_values values;
+    ak_tuning_place place;
 } ak_tuning;
 
 typedef struct ak_profile {
@@ -55,6 +62,10 @@ ak_status ak_target_check_variant(const ak_target *target, const ak_variant *var
 /* Merges the tunings for one problem into `values`. */
 void ak_target_find_tuning(const ak_target *target, const ak_variant *variant, uint32_t dtype,
                            uint32_t size, ak_tuning_phase phase, ak_tunable_values *values);
+
+/* Appends to `text` the places of the tunings that those values come from, the latest first. */
+void ak_target_name_tunings(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                            uint32_t size, ak_tuning_phase phase, char *text, size_t capacity);
 
 /* The variants that may be chosen automatically, in the order to try them: the table's, but with
  * one that a tuning prefers first. `*is_preferred` tells whether that changed the order. */

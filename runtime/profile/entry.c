@@ -4,14 +4,18 @@
 
 #include "base/memory.h"
 
+enum {
+    MAX_COMPUTE_UNITS = 4096 /* workspaces grow with the count */
+};
+
 static ak_status read_positive(const cJSON *value, void *target)
 {
-    return ak_json_read_integer(value, 1, target);
+    return ak_json_read_integer(value, 1, UINT32_MAX, target);
 }
 
 static ak_status read_count(const cJSON *value, void *target)
 {
-    return ak_json_read_integer(value, 0, target);
+    return ak_json_read_integer(value, 0, UINT32_MAX, target);
 }
 
 /* ---- Tunings ---- */
@@ -53,7 +57,13 @@ static ak_status read_dtype(const cJSON *value, void *target)
 
 static ak_status read_phase(const cJSON *value, void *target)
 {
-    return ak_json_read_word(value, ak_tuning_phase_words, AK_TUNING_PHASE_COUNT, target);
+    tuning_draft *draft = target;
+    if (draft->operation != AK_OP_ATTENTION)
+        return ak_fail(AK_ERROR_INVALID,
+                       "only attention has phases, so this would never apply to %s",
+                       ak_operation_name(draft->operation));
+    return ak_json_read_word(value, ak_tuning_phase_words, AK_TUNING_PHASE_COUNT,
+                             &draft->tuning.phase);
 }
 
 static ak_status read_values(const cJSON *value, void *target)
@@ -62,9 +72,9 @@ static ak_status read_values(const cJSON *value, void *target)
     AK_TRY(ak_json_check_object(value));
     for (const cJSON *item = value->child; item; item = item->next) {
         uint32_t number;
-        if (ak_json_read_integer(item, 0, &number) != AK_OK)
-            return ak_fail(AK_ERROR_INVALID, "%.100s: must be a positive whole number",
-                           item->string);
+        if (ak_json_read_integer(item, 0, UINT32_MAX, &number) != AK_OK)
+            return ak_fail(AK_ERROR_INVALID, "%.100s: must be a positive whole number%s",
+                           item->string, cJSON_IsString(item) ? ", without quotes" : "");
         AK_TRY(ak_tunable_set(tuning->variant, &tuning->values, item->string, number));
     }
     return AK_OK;
@@ -79,7 +89,7 @@ static ak_status read_tuning(const cJSON *value, void *target)
         {"min_size", read_count, offsetof(tuning_draft, tuning.min_size), false},
         {"max_size", read_positive, offsetof(tuning_draft, tuning.max_size), false},
         {"preferred", ak_json_read_bool, offsetof(tuning_draft, tuning.preferred), false},
-        {"phase", read_phase, offsetof(tuning_draft, tuning.phase), false},
+        {"phase", read_phase, 0, false},
         {"values", read_values, offsetof(tuning_draft, tuning), false},
         {"note", ak_json_read_note, 0, false},
     };
@@ -89,6 +99,8 @@ static ak_status read_tuning(const cJSON *value, void *target)
         return ak_fail(AK_ERROR_INVALID, "min_size %" PRIu32 " is above max_size %" PRIu32,
                        draft.tuning.min_size, draft.tuning.max_size);
     ak_profile_entry *entry = target;
+    draft.tuning.place =
+        (ak_tuning_place){entry->origin, entry->name, entry->number, entry->tuning_count + 1};
     entry->tunings[entry->tuning_count++] = draft.tuning;
     return AK_OK;
 }
@@ -110,6 +122,11 @@ static ak_status read_source(const cJSON *value, void *target)
     return ak_json_read_word(value, words, AK_COUNT(words), target);
 }
 
+static ak_status read_compute_units(const cJSON *value, void *target)
+{
+    return ak_json_read_integer(value, 1, MAX_COMPUTE_UNITS, target);
+}
+
 static ak_status read_needed_variant(const cJSON *value, void *target)
 {
     ak_profile_entry *entry = target;
@@ -125,7 +142,7 @@ static ak_status read_setting(const cJSON *value, void *target)
 {
     ak_setting *setting = target;
     setting->is_set = true;
-    return ak_json_read_integer(value, 0, &setting->value);
+    return read_count(value, &setting->value);
 }
 
 static ak_status read_quirks(const cJSON *value, void *target)
@@ -159,7 +176,7 @@ ak_status ak_profile_entry_read(const cJSON *value, ak_profile_entry *entry)
         {"match", ak_match_read, AT(match), false},
         {"preferred_api", ak_match_read_api, AT(preferred_api), false},
         {"preference_needs", read_needed_variant, 0, false},
-        {"compute_units", read_positive, AT(compute_units), false},
+        {"compute_units", read_compute_units, AT(compute_units), false},
         {"gflops", read_positive, AT(gflops), false},
         {"matrix_gflops", read_positive, AT(matrix_gflops), false},
         {"gigabytes_per_second", read_positive, AT(gigabytes_per_second), false},

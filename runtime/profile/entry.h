@@ -13,6 +13,8 @@ typedef struct ak_setting {
 
 /* The text belongs to the JSON tree. A plain number is 0 when the entry does not set it. */
 typedef struct ak_profile_entry {
+    const char *origin; /* its file, for messages */
+    uint32_t number;    /* in that, from 1 */
     const char *name;
     uint32_t measured;
     ak_match match;
@@ -26,7 +28,8 @@ typedef struct ak_profile_entry {
     uint32_t tuning_count;
 } ak_profile_entry;
 
-/* `entry` starts zeroed. The caller frees its tunings, after a failure too. */
+/* `entry` starts with only its origin and number. The caller frees its tunings, after a failure
+ * too. */
 ak_status ak_profile_entry_read(const cJSON *value, ak_profile_entry *entry);
 
 #endif

@@ -1,60 +1,47 @@
 #include "profile/json.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/os.h"
+#include "profile/json_text.h"
 
-#define UTF8_MARK "\xef\xbb\xbf"
-#define BLANKS " \t\r\n"
-
-static ak_status fail_at(const char *text, const char *place, const char *fault)
+static ak_status parse_prepared(const char *text, cJSON **root)
 {
-    size_t line = 1, column = 1;
-    for (; text < place; text++) {
-        const bool continues_character = (*text & 0xc0) == 0x80;
-        line += *text == '\n';
-        column = *text == '\n' ? 1 : column + !continues_character;
+    /* Every parse writes one of cJSON's globals. */
+    static ak_mutex lock = AK_MUTEX_INITIALIZER;
+    const char *end = text;
+    ak_mutex_lock(&lock);
+    errno = 0;
+    cJSON *parsed = cJSON_ParseWithOpts(text, &end, false);
+    const bool lacked_memory = errno == ENOMEM;
+    ak_mutex_unlock(&lock);
+    if (!parsed && lacked_memory)
+        return ak_fail(AK_ERROR_OUT_OF_MEMORY, "out of host memory while parsing it");
+    if (!parsed)
+        return ak_json_text_fail(text, end,
+                                 *end ? "not valid JSON: is a comma, a colon or a bracket missing?"
+                                      : "the file ends too early");
+    end += strspn(end, " \t\r\n");
+    if (*end) {
+        cJSON_Delete(parsed);
+        return ak_json_text_fail(text, end, "text after the end of the JSON");
     }
-    return ak_fail(AK_ERROR_INVALID, "line %zu, column %zu: %s", line, column, fault);
-}
-
-static bool is_utf16(const char *text, size_t size_bytes)
-{
-    return size_bytes >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 ||
-                               memcmp(text, "\xfe\xff", 2) == 0 || !text[0] != !text[1]);
+    *root = parsed;
+    return AK_OK;
 }
 
 ak_status ak_json_parse(const char *text, size_t size_bytes, cJSON **root)
 {
     *root = NULL;
-    if (is_utf16(text, size_bytes))
-        return fail_at(text, text, "the file is UTF-16; save it as UTF-8");
-    if (strlen(text) != size_bytes)
-        return fail_at(text, text + strlen(text), "a zero byte; this is not a text file");
-    if (strncmp(text, UTF8_MARK, strlen(UTF8_MARK)) == 0)
-        text += strlen(UTF8_MARK);
-    if (!text[strspn(text, BLANKS)])
-        return fail_at(text, text, "the file is empty");
-
-    /* Every parse writes one of cJSON's globals. */
-    static ak_mutex lock = AK_MUTEX_INITIALIZER;
-    const char *end = text;
-    ak_mutex_lock(&lock);
-    cJSON *parsed = cJSON_ParseWithOpts(text, &end, false);
-    ak_mutex_unlock(&lock);
-    if (!parsed)
-        return fail_at(text, end,
-                       *end ? "not valid JSON (which has no comments, no comma before a closing "
-                              "bracket, and hexadecimal numbers only in quotes)"
-                            : "the file ends too early");
-    end += strspn(end, BLANKS);
-    if (*end) {
-        cJSON_Delete(parsed);
-        return fail_at(text, end, "text after the end of the JSON");
-    }
-    *root = parsed;
-    return AK_OK;
+    char *prepared = NULL;
+    ak_status status = ak_json_text_prepare(text, size_bytes, &prepared);
+    if (status == AK_OK)
+        status = parse_prepared(prepared, root);
+    ak_free(prepared);
+    return status;
 }
 
 ak_status ak_json_check_object(const cJSON *value)
@@ -117,12 +104,12 @@ ak_status ak_json_read_list(const cJSON *value, const char *noun, ak_json_reader
     return AK_OK;
 }
 
-ak_status ak_json_read_integer(const cJSON *value, uint32_t min, uint32_t *number)
+ak_status ak_json_read_integer(const cJSON *value, uint32_t min, uint32_t max, uint32_t *number)
 {
     const double given = cJSON_IsNumber(value) ? value->valuedouble : -1;
-    if (!(given >= min && given <= UINT32_MAX) || given != (uint32_t)given)
-        return ak_fail(AK_ERROR_INVALID, "must be a whole number from %" PRIu32 " to %" PRIu32, min,
-                       UINT32_MAX);
+    if (!(given >= min && given <= max) || given != (uint32_t)given)
+        return ak_fail(AK_ERROR_INVALID, "must be a whole number from %" PRIu32 " to %" PRIu32 "%s",
+                       min, max, cJSON_IsString(value) ? ", without quotes" : "");
     *number = (uint32_t)given;
     return AK_OK;
 }

@@ -32,7 +32,7 @@ ak_status ak_json_check_object(const cJSON *value);
 ak_status ak_json_read_list(const cJSON *value, const char *noun, ak_json_reader read,
                             void *target);
 
-ak_status ak_json_read_integer(const cJSON *value, uint32_t min, uint32_t *number);
+ak_status ak_json_read_integer(const cJSON *value, uint32_t min, uint32_t max, uint32_t *number);
 
 /* `words[n]` is the word for the number n, or NULL. */
 ak_status ak_json_read_word(const cJSON *value, const char *const *words, size_t word_count,

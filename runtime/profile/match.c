@@ -29,7 +29,7 @@ static ak_status read_kind(const cJSON *value, void *target)
 static ak_status read_id(const cJSON *value, void *target)
 {
     if (!cJSON_IsString(value))
-        return ak_json_read_integer(value, 0, target);
+        return ak_json_read_integer(value, 0, UINT32_MAX, target);
     const bool is_hex = ak_text_starts_with(value->valuestring, "0x");
     const char *digits = value->valuestring + (is_hex ? 2 : 0);
     const size_t digit_count = strspn(digits, is_hex ? "0123456789abcdefABCDEF" : "0123456789");
@@ -38,6 +38,17 @@ static ak_status read_id(const cJSON *value, void *target)
         return ak_fail(AK_ERROR_INVALID, "\"%.100s\" is not a 32-bit id such as \"0x10de\" or 4318",
                        value->valuestring);
     *(uint32_t *)target = (uint32_t)id;
+    return AK_OK;
+}
+
+/* lspci prints ids in hexadecimal with no 0x, and two of those read as decimal too. */
+static ak_status read_vendor_id(const cJSON *value, void *target)
+{
+    AK_TRY(read_id(value, target));
+    const unsigned id = *(uint32_t *)target;
+    if (id == 1002 || id == 8086)
+        return ak_fail(AK_ERROR_INVALID, "%u in decimal is no maker of GPUs; %s is \"0x%u\"", id,
+                       id == 1002 ? "AMD" : "Intel", id);
     return AK_OK;
 }
 
@@ -51,7 +62,7 @@ typedef struct match_key {
 static const match_key keys[AK_MATCH_KEY_COUNT] = {
     {"api", offsetof(ak_device_facts, api), ak_match_read_api},
     {"kind", offsetof(ak_device_facts, kind), read_kind},
-    {"vendor_id", offsetof(ak_device_facts, vendor_id), read_id},
+    {"vendor_id", offsetof(ak_device_facts, vendor_id), read_vendor_id},
     {"driver_name", offsetof(ak_device_facts, driver_name), NULL},
     {"architecture", offsetof(ak_device_facts, architecture), NULL},
     {"name", offsetof(ak_device_facts, name), NULL},

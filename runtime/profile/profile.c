@@ -14,12 +14,12 @@ enum {
 typedef struct ranked_entry {
     ak_profile_entry entry;
     uint32_t precedence; /* by layer, then by specificity */
-    uint32_t position;   /* in its file, which breaks ties */
 } ranked_entry;
 
 typedef struct layer {
     struct layer *next; /* the one laid over this */
     uint32_t level;
+    char *origin;
     cJSON *root;
     ranked_entry *entries; /* in rising precedence */
     uint32_t entry_count;
@@ -53,6 +53,7 @@ void ak_profile_set_destroy(ak_profile_set *set)
             ak_free(lowest->entries[index].entry.tunings);
         ak_free(lowest->entries);
         cJSON_Delete(lowest->root);
+        ak_free(lowest->origin);
         ak_free(lowest);
     }
     ak_free(set);
@@ -64,7 +65,7 @@ static ak_status read_schema(const cJSON *value, void *target)
 {
     (void)target;
     uint32_t schema;
-    AK_TRY(ak_json_read_integer(value, 1, &schema));
+    AK_TRY(ak_json_read_integer(value, 1, UINT32_MAX, &schema));
     if (schema != SCHEMA)
         return ak_fail(AK_ERROR_INVALID, "is %u, but attnkit %s reads schema %d", (unsigned)schema,
                        ak_version(), SCHEMA);
@@ -75,7 +76,7 @@ static ak_status read_entry(const cJSON *value, void *target)
 {
     layer *owner = target;
     ranked_entry *ranked = &owner->entries[owner->entry_count];
-    ranked->position = owner->entry_count++;
+    ranked->entry = (ak_profile_entry){.origin = owner->origin, .number = ++owner->entry_count};
     AK_TRY(ak_profile_entry_read(value, &ranked->entry));
     ranked->precedence =
         owner->level << AK_MATCH_KEY_COUNT | ak_match_specificity(&ranked->entry.match);
@@ -87,7 +88,7 @@ static int compare_precedence(const void *left, const void *right)
     const ranked_entry *a = left, *b = right;
     if (a->precedence != b->precedence)
         return a->precedence < b->precedence ? -1 : 1;
-    return (a->position > b->position) - (a->position < b->position);
+    return (a->entry.number > b->entry.number) - (a->entry.number < b->entry.number);
 }
 
 static ak_status read_entries(const cJSON *value, void *target)
@@ -108,6 +109,9 @@ static ak_status read_layer(layer *owner, const char *text, size_t size_bytes)
         {"note", ak_json_read_note, 0, false},
         {"entries", read_entries, 0, true},
     };
+    if (size_bytes > AK_MAX_PROFILE_BYTES)
+        return ak_fail(AK_ERROR_INVALID, "it is larger than the limit of %d bytes",
+                       AK_MAX_PROFILE_BYTES);
     AK_TRY(ak_json_parse(text, size_bytes, &owner->root));
     /* A later schema has keys that this one lacks, and its number is the better message. */
     const cJSON *schema = cJSON_GetObjectItemCaseSensitive(owner->root, "schema");
@@ -126,7 +130,9 @@ ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const
     for (; *end; end = &(*end)->next)
         added->level++;
     *end = added;
-    const ak_status status = read_layer(added, text, size_bytes);
+    added->origin = ak_copy_string(origin);
+    const ak_status status =
+        added->origin ? read_layer(added, text, size_bytes) : AK_ERROR_OUT_OF_MEMORY;
     return status == AK_OK ? AK_OK : ak_fail(status, "%s: %s", origin, ak_last_error());
 }
 
@@ -147,24 +153,18 @@ static void override(uint32_t *field, uint32_t value)
         *field = value;
 }
 
-static ak_status append_tunings(ak_profile *profile, const ak_profile_entry *entry)
+static size_t count_tunings(const ak_profile_set *set, const ak_device_facts *facts)
 {
-    if (entry->tuning_count == 0)
-        return AK_OK;
-    const uint32_t count = profile->tuning_count + entry->tuning_count;
-    ak_tuning *tunings = ak_allocate(count, sizeof *tunings);
-    if (!tunings)
-        return AK_ERROR_OUT_OF_MEMORY;
-    if (profile->tunings)
-        memcpy(tunings, profile->tunings, profile->tuning_count * sizeof *tunings);
-    memcpy(tunings + profile->tuning_count, entry->tunings, entry->tuning_count * sizeof *tunings);
-    ak_profile_release(profile);
-    profile->tunings = tunings;
-    profile->tuning_count = count;
-    return AK_OK;
+    size_t count = 0;
+    for (const layer *current = set->lowest; current; current = current->next)
+        for (uint32_t index = 0; index < current->entry_count; index++)
+            if (ak_match_accepts(&current->entries[index].entry.match, facts))
+                count += current->entries[index].entry.tuning_count;
+    return count;
 }
 
-static ak_status apply(const ranked_entry *ranked, ak_profile *profile, ak_preference *preference)
+static void apply(const ranked_entry *ranked, ak_tuning *tunings, ak_profile *profile,
+                  ak_preference *preference)
 {
     const ak_profile_entry *entry = &ranked->entry;
     profile->name = entry->name;
@@ -180,22 +180,21 @@ static ak_status apply(const ranked_entry *ranked, ak_profile *profile, ak_prefe
     if (entry->max_loop_iterations.is_set)
         profile->max_loop_iterations = entry->max_loop_iterations.value;
     profile->disabled_variants |= entry->disabled_variants;
-    return append_tunings(profile, entry);
+    for (uint32_t index = 0; index < entry->tuning_count; index++)
+        tunings[profile->tuning_count++] = entry->tunings[index];
 }
 
 ak_status ak_profile_resolve(const ak_profile_set *set, const ak_device_facts *facts,
                              ak_profile *profile, ak_preference *preference)
 {
-    *profile = (ak_profile){0};
+    ak_tuning *tunings = ak_allocate(count_tunings(set, facts), sizeof *tunings);
+    *profile = (ak_profile){.tunings = tunings};
+    if (!tunings)
+        return AK_ERROR_OUT_OF_MEMORY;
     for (const layer *current = set->lowest; current; current = current->next) {
-        for (uint32_t index = 0; index < current->entry_count; index++) {
-            const ranked_entry *ranked = &current->entries[index];
-            if (ak_match_accepts(&ranked->entry.match, facts) &&
-                apply(ranked, profile, preference) != AK_OK) {
-                ak_profile_release(profile);
-                return AK_ERROR_OUT_OF_MEMORY;
-            }
-        }
+        for (uint32_t index = 0; index < current->entry_count; index++)
+            if (ak_match_accepts(&current->entries[index].entry.match, facts))
+                apply(&current->entries[index], tunings, profile, preference);
         if (current == set->lowest)
             profile->built_in_tuning_count = profile->tuning_count;
     }
