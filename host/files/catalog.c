@@ -15,6 +15,9 @@ static bool list_npy(FILE *file, uint64_t file_bytes, const char *path, stored_l
     }
     stored_tensor *stored =
         stored_list_add(list, path, name, strlen(name) - (glob_matches("*.npy", name) ? 4 : 0));
+    if (!stored) {
+        return false;
+    }
     stored->packed_bytes = file_bytes;
     stored->unpacked_bytes = file_bytes;
     return stored_read_npy_header(file, stored);
@@ -64,14 +67,18 @@ static bool add_file(const char *path, stored_list *list)
 typedef struct folder_listing {
     const char *folder;
     stored_list files; /* only their paths are set */
+    bool overflowed;
 } folder_listing;
 
 static void note_file(void *user, const char *name)
 {
     folder_listing *listing = user;
     if (name[0] != '.' && glob_matches("*.npy", name)) {
-        text *path = &stored_list_add(&listing->files, listing->folder, "", 0)->path;
-        text_add(path, "%s%s", glob_matches("*/", listing->folder) ? "" : "/", name);
+        stored_tensor *added = stored_list_add(&listing->files, listing->folder, "", 0);
+        listing->overflowed |= !added;
+        if (added) {
+            text_add(&added->path, "%s%s", glob_matches("*/", listing->folder) ? "" : "/", name);
+        }
     }
 }
 
@@ -91,7 +98,7 @@ bool catalog_add(const char *path, stored_list *list)
         return FAIL("%s: it is a directory with no .npy file", path);
     }
     qsort(listing.files.items, listing.files.count, sizeof *listing.files.items, compare_paths);
-    bool listed = true;
+    bool listed = !listing.overflowed || FAIL("%s: %s", path, failure_message());
     for (size_t index = 0; listed && index < listing.files.count; index++) {
         listed = add_file(listing.files.items[index].path.bytes, list);
     }

@@ -6,9 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_FILE_BYTES = 16 << 20
-};
+#define BLANKS " \t\r\n"
 
 static char *read_bytes(const char *path, size_t *size)
 {
@@ -18,11 +16,11 @@ static char *read_bytes(const char *path, size_t *size)
         return NULL;
     }
     char *bytes = NULL;
-    if (size_bytes <= MAX_FILE_BYTES) {
+    if (size_bytes <= MAX_JSON_BYTES) {
         *size = (size_t)size_bytes;
         bytes = allocate(*size + 2, 1);
     } else {
-        failure_set("it is larger than %d MiB", MAX_FILE_BYTES >> 20);
+        failure_set("it is larger than %d MiB", MAX_JSON_BYTES >> 20);
     }
     if (bytes && !system_read_at(file, 0, bytes, *size)) {
         free(bytes);
@@ -32,19 +30,62 @@ static char *read_bytes(const char *path, size_t *size)
     return bytes;
 }
 
-/* Windows PowerShell writes UTF-16 when output is redirected. */
-static void narrow_utf16(char *bytes, size_t size)
+static char *put_utf8(char *out, uint32_t point)
+{
+    static const uint8_t marks[] = {0, 0xc0, 0xe0, 0xf0};
+    int tail = (point >= 0x80) + (point >= 0x800) + (point >= 0x10000);
+    *out++ = (char)(marks[tail] | point >> 6 * tail);
+    while (tail-- > 0) {
+        *out++ = (char)(0x80 | (point >> 6 * tail & 0x3f));
+    }
+    return out;
+}
+
+/* Windows PowerShell writes UTF-16 when output is redirected. Frees what it replaces. */
+static char *convert_utf16(char *bytes, size_t *size)
 {
     bool little = memcmp(bytes, "\xff\xfe", 2) == 0;
     if (!little && memcmp(bytes, "\xfe\xff", 2) != 0) {
-        return;
+        return bytes;
     }
-    size_t length = 0;
-    for (size_t at = 2; at + 1 < size; at += 2) {
-        unsigned char low = (unsigned char)bytes[at + !little];
-        bytes[length++] = (char)(bytes[at + little] == 0 && low < 0x80 ? low : '?');
+    char *converted = allocate(*size / 2, 3);
+    char *end = converted;
+    uint32_t high = 0;
+    for (size_t at = 2; at + 1 < *size; at += 2) {
+        uint32_t unit = (uint8_t)bytes[at + !little] | (uint32_t)(uint8_t)bytes[at + little] << 8;
+        bool is_high = unit >> 10 == 0xd800 >> 10;
+        if (high && unit >> 10 == 0xdc00 >> 10) {
+            unit = 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff));
+        }
+        end = is_high ? end : put_utf8(end, unit);
+        high = is_high ? unit : 0;
     }
-    bytes[length] = '\0';
+    *size = (size_t)(end - converted);
+    free(bytes);
+    return converted;
+}
+
+/* Every value but the outermost follows a comma, or opens a list or an object. */
+bool json_check_limits(const char *json)
+{
+    int depth = 0;
+    int value_count = 1;
+    for (bool in_string = false; *json; json++) {
+        bool opens = !in_string && (*json == '[' || *json == '{');
+        depth += opens - (!in_string && (*json == ']' || *json == '}'));
+        value_count +=
+            opens ? !strchr("]}", json[1 + strspn(json + 1, BLANKS)]) : !in_string && *json == ',';
+        if (depth > MAX_JSON_DEPTH) {
+            return FAIL("it has more than %d levels of brackets, which is the limit",
+                        MAX_JSON_DEPTH);
+        }
+        if (value_count > MAX_JSON_VALUES) {
+            return FAIL("it has more than %d values, which is the limit", MAX_JSON_VALUES);
+        }
+        in_string ^= *json == '"';
+        json += *json == '\\' && json[1];
+    }
+    return true;
 }
 
 static void blank_non_finite_numbers(char *at)
@@ -52,7 +93,7 @@ static void blank_non_finite_numbers(char *at)
     static const char *const words[] = {"-Infinity", "Infinity", "NaN"};
     for (bool in_string = false; *at; at++) {
         for (size_t index = 0; index < COUNT_OF(words) && !in_string; index++) {
-            if (strncmp(at, words[index], strlen(words[index])) == 0) {
+            if (*at == words[index][0] && strncmp(at, words[index], strlen(words[index])) == 0) {
                 memset(at, ' ', strlen(words[index]));
                 memset(at, '"', 2);
             }
@@ -62,6 +103,39 @@ static void blank_non_finite_numbers(char *at)
     }
 }
 
+static void fail_at(const char *json, const char *place)
+{
+    size_t line = 1;
+    size_t column = 1;
+    for (; json < place; json++) {
+        line += *json == '\n';
+        column = *json == '\n' ? 1 : column + ((*json & 0xc0) != 0x80);
+    }
+    failure_set("it is not valid JSON, at line %zu, column %zu", line, column);
+}
+
+static cJSON *parse_object(char *json, size_t size)
+{
+    if (strlen(json) != size) {
+        failure_set("it has a zero byte, so it is not text; save it as UTF-8");
+        return NULL;
+    }
+    if (!json_check_limits(json)) {
+        return NULL;
+    }
+    blank_non_finite_numbers(json);
+    const char *end = json;
+    cJSON *root = cJSON_ParseWithOpts(json, &end, true);
+    if (!root) {
+        fail_at(json, end);
+    } else if (!cJSON_IsObject(root)) {
+        failure_set("it is not a JSON object");
+        cJSON_Delete(root);
+        root = NULL;
+    }
+    return root;
+}
+
 cJSON *json_read_object(const char *path)
 {
     size_t size = 0;
@@ -69,21 +143,8 @@ cJSON *json_read_object(const char *path)
     if (!bytes) {
         return NULL;
     }
-    narrow_utf16(bytes, size);
-    blank_non_finite_numbers(bytes);
-    const char *end = bytes;
-    cJSON *root = cJSON_ParseWithOpts(bytes, &end, true);
-    if (!root) {
-        size_t line = 1;
-        for (const char *at = bytes; at < end; at++) {
-            line += *at == '\n';
-        }
-        failure_set("it is not valid JSON, at line %zu", line);
-    } else if (!cJSON_IsObject(root)) {
-        failure_set("it is not a JSON object");
-        cJSON_Delete(root);
-        root = NULL;
-    }
+    bytes = convert_utf16(bytes, &size);
+    cJSON *root = parse_object(bytes, size);
     free(bytes);
     return root;
 }

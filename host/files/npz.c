@@ -13,7 +13,7 @@ enum {
     END64_BYTES = 56,
     ENTRY_BYTES = 46,
     LOCAL_BYTES = 30,
-    MAX_DIRECTORY_BYTES = 4 << 20,
+    MAX_DIRECTORY_BYTES = 16 << 20,
     ZIP64_FIELD = 1,
     FLAG_ENCRYPTED = 1,
     METHOD_STORED = 0,
@@ -25,6 +25,7 @@ typedef struct archive {
     FILE *file;
     const char *path;
     uint64_t file_bytes, directory_start, directory_bytes;
+    uint64_t claimed_bytes; /* by the members so far */
 } archive;
 
 static uint64_t number_at(const uint8_t *record, size_t offset, int size_bytes)
@@ -104,7 +105,7 @@ static void apply_zip64(const uint8_t *extra, size_t extra_bytes, stored_tensor 
     }
 }
 
-static bool locate_data(const archive *zip, stored_tensor *stored)
+static bool locate_data(archive *zip, stored_tensor *stored)
 {
     uint8_t local[LOCAL_BYTES];
     if (!read_record(zip, stored->start_bytes, "PK\3\4", local, sizeof local)) {
@@ -116,6 +117,10 @@ static bool locate_data(const archive *zip, stored_tensor *stored)
         return FAIL("it claims %" PRIu64 " bytes of an archive of %" PRIu64 ", so it is truncated",
                     stored->packed_bytes, zip->file_bytes);
     }
+    zip->claimed_bytes += stored->packed_bytes;
+    if (zip->claimed_bytes > zip->file_bytes) {
+        return FAIL("its bytes overlap another tensor's");
+    }
     bool possible = stored->deflated
                         ? stored->unpacked_bytes / MAX_DEFLATE_RATIO <= stored->packed_bytes
                         : stored->unpacked_bytes == stored->packed_bytes;
@@ -124,7 +129,7 @@ static bool locate_data(const archive *zip, stored_tensor *stored)
                             stored->unpacked_bytes, stored->packed_bytes);
 }
 
-static bool describe_member(const archive *zip, const uint8_t *entry, stored_tensor *stored)
+static bool describe_member(archive *zip, const uint8_t *entry, stored_tensor *stored)
 {
     uint64_t method = number_at(entry, 10, 2);
     if (number_at(entry, 8, 2) & FLAG_ENCRYPTED) {
@@ -145,7 +150,7 @@ static bool describe_member(const archive *zip, const uint8_t *entry, stored_ten
     return locate_data(zip, stored) && stored_read_npy_header(zip->file, stored);
 }
 
-static bool add_member(const archive *zip, const uint8_t *entry, stored_list *list)
+static bool add_member(archive *zip, const uint8_t *entry, stored_list *list)
 {
     static const char finder_folder[] = "__MACOSX/";
     const char *name = (const char *)entry + ENTRY_BYTES;
@@ -162,11 +167,11 @@ static bool add_member(const archive *zip, const uint8_t *entry, stored_list *li
         return true;
     }
     stored_tensor *stored = stored_list_add(list, zip->path, name, length - 4);
-    return describe_member(zip, entry, stored) ||
-           FAIL("tensor %.80s: %s", text_string(&stored->name), failure_message());
+    return stored && (describe_member(zip, entry, stored) ||
+                      FAIL("tensor %.80s: %s", text_string(&stored->name), failure_message()));
 }
 
-static bool add_members(const archive *zip, const uint8_t *directory, stored_list *list)
+static bool add_members(archive *zip, const uint8_t *directory, stored_list *list)
 {
     for (uint64_t at = 0; at < zip->directory_bytes;) {
         const uint8_t *entry = directory + at;

@@ -1,9 +1,8 @@
 #include "files/safetensors.h"
 
+#include "files/json_file.h"
 #include "support/system.h"
 #include "support/text.h"
-
-#include <cjson/cJSON.h>
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,8 +10,7 @@
 #include <string.h>
 
 enum {
-    LENGTH_BYTES = 8,
-    MAX_HEADER_BYTES = 4 << 20
+    LENGTH_BYTES = 8
 };
 
 typedef struct stored_type {
@@ -37,6 +35,10 @@ typedef struct reader {
 
 static cJSON *parse_header(const char *bytes, size_t length)
 {
+    if (!json_check_limits(bytes)) {
+        failure_set("its header: %s", failure_message());
+        return NULL;
+    }
     cJSON *header = strlen(bytes) == length ? cJSON_ParseWithOpts(bytes, NULL, true) : NULL;
     if (!cJSON_IsObject(header)) {
         cJSON_Delete(header);
@@ -62,9 +64,9 @@ static cJSON *read_header(reader *from, uint64_t file_bytes)
                     length, file_bytes);
         return NULL;
     }
-    if (length > MAX_HEADER_BYTES) {
+    if (length > MAX_JSON_BYTES) {
         failure_set("its header has %" PRIu64 " bytes, and the limit is %d", length,
-                    MAX_HEADER_BYTES);
+                    MAX_JSON_BYTES);
         return NULL;
     }
     from->data_start = LENGTH_BYTES + length;
@@ -188,11 +190,12 @@ bool safetensors_list(FILE *file, uint64_t file_bytes, const char *path, stored_
     cJSON *header = read_header(&from, file_bytes);
     bool listed = header != NULL;
     for (const cJSON *entry = header ? header->child : NULL; listed && entry; entry = entry->next) {
-        listed =
-            strcmp(entry->string, "__metadata__") == 0 ||
-            describe_tensor(&from, entry,
-                            stored_list_add(list, path, entry->string, strlen(entry->string))) ||
-            FAIL("tensor %.80s: %s", entry->string, failure_message());
+        if (strcmp(entry->string, "__metadata__") == 0) {
+            continue;
+        }
+        stored_tensor *stored = stored_list_add(list, path, entry->string, strlen(entry->string));
+        listed = stored && (describe_tensor(&from, entry, stored) ||
+                            FAIL("tensor %.80s: %s", entry->string, failure_message()));
     }
     cJSON_Delete(header);
     return listed && (list->count == first ||

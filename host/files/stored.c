@@ -18,6 +18,10 @@ enum {
 stored_tensor *stored_list_add(stored_list *list, const char *path, const char *name,
                                size_t name_length)
 {
+    if (list->count == MAX_STORED_TENSORS) {
+        failure_set("it holds more than %d tensors, which is the limit", MAX_STORED_TENSORS);
+        return NULL;
+    }
     if (list->count == list->capacity) {
         list->capacity = 2 * list->capacity + 8;
         list->items = reallocate(list->items, list->capacity, sizeof *list->items);
@@ -192,6 +196,18 @@ static bool decode(const npy_header *format, bool saturate, uint8_t **bytes, arr
     return true;
 }
 
+static bool check_room(const stored_tensor *stored)
+{
+    uint64_t data_bytes = stored->unpacked_bytes - stored->format.data_offset_bytes;
+    if (data_bytes > (uint64_t)MAX_FREE_EXPANSION_GIB << 30 &&
+        data_bytes / MAX_EXPANSION_RATIO > stored->packed_bytes) {
+        return FAIL("its %" PRIu64 " bytes unpack to %" PRIu64 ", and past %d GiB the limit is %d "
+                    "to 1; save it uncompressed",
+                    stored->packed_bytes, data_bytes, MAX_FREE_EXPANSION_GIB, MAX_EXPANSION_RATIO);
+    }
+    return array_check_room(data_bytes);
+}
+
 bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
 {
     static const int64_t scalar[] = {1};
@@ -203,7 +219,8 @@ bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
         return FAIL("it has %d axes, and at most %d are supported", format->rank, AK_MAX_RANK);
     }
     uint64_t file_bytes = 0;
-    FILE *file = system_open_file(text_string(&stored->path), &file_bytes);
+    FILE *file =
+        check_room(stored) ? system_open_file(text_string(&stored->path), &file_bytes) : NULL;
     if (!file) {
         return false;
     }

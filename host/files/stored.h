@@ -5,6 +5,13 @@
 #include "files/npy.h"
 #include "tensor/array.h"
 
+enum {
+    MAX_STORED_TENSORS = 32768,
+    /* Constant data, such as a mask, packs 1,000 to 1. Past this size, it must pack less. */
+    MAX_FREE_EXPANSION_GIB = 4,
+    MAX_EXPANSION_RATIO = 100
+};
+
 typedef struct stored_tensor {
     text name, path;
     npy_header format; /* its data offset counts from the start of the unpacked bytes */
@@ -19,7 +26,7 @@ typedef struct stored_list {
     size_t count, capacity;
 } stored_list;
 
-/* The result is valid until the next call. */
+/* The result is valid until the next call. Past MAX_STORED_TENSORS: NULL, and the cause. */
 stored_tensor *stored_list_add(stored_list *list, const char *path, const char *name,
                                size_t name_length);
 void stored_list_free(stored_list *list);

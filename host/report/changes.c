@@ -1,49 +1,19 @@
 #include "report/changes.h"
 
 #include "bench/timing.h"
+#include "files/json_file.h"
 #include "report/table.h"
-#include "support/system.h"
+#include "support/random.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_REPORT_BYTES = 64 << 20
-};
-
-static cJSON *parse(const char *bytes, size_t size_bytes)
-{
-    if (strlen(bytes) != size_bytes) {
-        failure_set("it is not UTF-8 text; if it is UTF-16, have --json FILE write it instead of "
-                    "the shell");
-        return NULL;
-    }
-    const char *end = bytes;
-    cJSON *root = cJSON_ParseWithOpts(bytes, &end, true);
-    if (!root) {
-        failure_set("it is not valid JSON, from byte %zu on", (size_t)(end - bytes));
-    }
-    return root;
-}
-
-static cJSON *read_json(const char *path)
-{
-    uint64_t size_bytes = 0;
-    FILE *file = system_open_file(path, &size_bytes);
-    if (!file) {
-        return NULL;
-    }
-    cJSON *root = NULL;
-    if (size_bytes <= MAX_REPORT_BYTES || FAIL("it is larger than any report")) {
-        char *bytes = allocate((size_t)size_bytes + 1, 1);
-        root = system_read_at(file, 0, bytes, (size_t)size_bytes) ? parse(bytes, (size_t)size_bytes)
-                                                                  : NULL;
-        free(bytes);
-    }
-    (void)fclose(file);
-    return root;
-}
+/* A case of the older report, until it is paired. */
+typedef struct unpaired_case {
+    const cJSON *item;
+    uint64_t identity;
+} unpaired_case;
 
 static timing timing_at(const cJSON *item)
 {
@@ -58,6 +28,9 @@ static bool check_report(const cJSON *report)
     if (json_real_at(report, "schema") != 1) {
         return FAIL("its schema is %g, and this version reads schema 1",
                     json_real_at(report, "schema"));
+    }
+    if (cJSON_GetArraySize(json_at(report, "cases")) > MAX_COMPARED_CASES) {
+        return FAIL("it has more than %d cases, which is the limit", MAX_COMPARED_CASES);
     }
     int number = 1;
     for (const cJSON *item = json_at(report, "cases")->child; item; item = item->next, number++) {
@@ -76,7 +49,7 @@ static bool check_report(const cJSON *report)
 
 cJSON *changes_read_report(const char *path)
 {
-    cJSON *report = read_json(path);
+    cJSON *report = json_read_object(path);
     if (report && check_report(report)) {
         return report;
     }
@@ -85,18 +58,35 @@ cJSON *changes_read_report(const char *path)
     return NULL;
 }
 
-static bool agree_on(const cJSON *first, const cJSON *second, const char *key)
+/* Equal for equal values, whatever the order of their keys. cJSON_Compare would take time that
+ * doubles with each level of nesting. */
+static uint64_t fingerprint(const cJSON *value)
 {
-    const cJSON *one = json_at(first, key);
-    return one ? cJSON_Compare(one, json_at(second, key), true) : !json_at(second, key);
+    if (!value) {
+        return 0;
+    }
+    uint64_t bits = 0;
+    memcpy(&bits, &value->valuedouble, sizeof bits);
+    uint64_t sum = random_key_of_name(random_bits((uint64_t)value->type, bits),
+                                      value->valuestring ? value->valuestring : "");
+    uint64_t index = 0;
+    for (const cJSON *item = value->child; item; item = item->next, index++) {
+        sum += item->string ? random_key_of_name(fingerprint(item), item->string)
+                            : random_bits(fingerprint(item), index);
+    }
+    return sum;
 }
 
-static bool has_one_device(const cJSON *cases)
+static bool agree_on(const cJSON *first, const cJSON *second, const char *key)
 {
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach(item, cases)
-    {
-        if (!agree_on(item, cases->child, "selector")) {
+    return fingerprint(json_at(first, key)) == fingerprint(json_at(second, key));
+}
+
+static bool has_one_device(const cJSON *report)
+{
+    const cJSON *cases = json_at(report, "cases");
+    for (const cJSON *item = cases ? cases->child : NULL; item && item->next; item = item->next) {
+        if (!agree_on(item, item->next, "selector")) {
             return false;
         }
     }
@@ -108,13 +98,24 @@ static bool are_on_one_device(const cJSON *first, const cJSON *second)
     return agree_on(first, second, "backend") && agree_on(first, second, "device");
 }
 
-/* Takes the partner out of the list, so that twin devices pair in order. */
-static cJSON *take_partner(cJSON *unpaired, const cJSON *item, bool any_device)
+static uint64_t identity_of(const cJSON *item, bool any_device)
 {
-    for (cJSON *other = unpaired->child; other; other = other->next) {
-        if (agree_on(item, other, "name") && agree_on(item, other, "problem") &&
-            (any_device || are_on_one_device(item, other))) {
-            return cJSON_DetachItemViaPointer(unpaired, other);
+    static const char *const keys[] = {"name", "problem", "backend", "device"};
+    uint64_t identity = 0;
+    for (size_t index = 0; index < (any_device ? 2 : COUNT_OF(keys)); index++) {
+        identity = random_bits(identity, fingerprint(json_at(item, keys[index])));
+    }
+    return identity;
+}
+
+/* Takes the partner out of the list, so that twin devices pair in order. */
+static const cJSON *take_partner(unpaired_case *unpaired, size_t count, uint64_t identity)
+{
+    for (unpaired_case *other = unpaired; other < unpaired + count; other++) {
+        const cJSON *partner = other->item;
+        if (partner && other->identity == identity) {
+            other->item = NULL;
+            return partner;
         }
     }
     return NULL;
@@ -169,20 +170,25 @@ cJSON *changes_find(const cJSON *before, const cJSON *after)
 {
     cJSON *changes = json_create_report("compare");
     cJSON *list = cJSON_AddArrayToObject(changes, "cases");
-    cJSON *unpaired = cJSON_Duplicate(json_at(before, "cases"), true);
-    bool any_device = has_one_device(unpaired) && has_one_device(json_at(after, "cases"));
+    bool any_device = has_one_device(before) && has_one_device(after);
+    unpaired_case *unpaired =
+        allocate((size_t)cJSON_GetArraySize(json_at(before, "cases")), sizeof *unpaired);
+    size_t count = 0;
     const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(before, "cases"))
+    {
+        unpaired[count++] = (unpaired_case){item, identity_of(item, any_device)};
+    }
     cJSON_ArrayForEach(item, json_at(after, "cases"))
     {
-        cJSON *partner = unpaired ? take_partner(unpaired, item, any_device) : NULL;
-        add_change(list, partner, item);
-        cJSON_Delete(partner);
+        add_change(list, take_partner(unpaired, count, identity_of(item, any_device)), item);
     }
-    cJSON_ArrayForEach(item, unpaired)
-    {
-        add_change(list, item, NULL);
+    for (size_t index = 0; index < count; index++) {
+        if (unpaired[index].item) {
+            add_change(list, unpaired[index].item, NULL);
+        }
     }
-    cJSON_Delete(unpaired);
+    free(unpaired);
     return changes;
 }
 
@@ -226,13 +232,13 @@ void changes_print(const cJSON *changes, FILE *stream)
     cJSON_ArrayForEach(item, json_at(changes, "cases"))
     {
         const char *note = json_text_at(item, "note");
-        table_add_text(&grid, json_text_at(item, "name"));
-        text_add(table_next_cell(&grid), "%s %.24s", json_text_at(item, "backend"),
+        text_add(table_next_cell(&grid), "%.200s", json_text_at(item, "name"));
+        text_add(table_next_cell(&grid), "%.24s %.24s", json_text_at(item, "backend"),
                  json_text_at(item, "device"));
         table_add_figure(&grid, json_real_at(item, "old_ms"), "");
         table_add_figure(&grid, json_real_at(item, "ms"), "");
         table_add_figure(&grid, json_real_at(item, "ratio"), "");
-        text_add(table_next_cell(&grid), "%s%s%s",
+        text_add(table_next_cell(&grid), "%s%s%.600s",
                  json_text_is(item, "change", "same") ? "within noise"
                                                       : json_text_at(item, "change"),
                  *note ? "; " : "", note);

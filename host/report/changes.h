@@ -7,6 +7,10 @@
 
 #include <stdio.h>
 
+enum {
+    MAX_COMPARED_CASES = 10000
+};
+
 /* NULL, with the file and the cause in failure_message(), unless it is a report of `bench`. */
 cJSON *changes_read_report(const char *path);
 

@@ -1,6 +1,7 @@
 #include "tensor/array.h"
 
 #include "support/failure.h"
+#include "support/system.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -34,8 +35,18 @@ bool array_define(array *out, ak_dtype dtype, int rank, const int64_t *sizes, in
     return true;
 }
 
+bool array_check_room(uint64_t size_bytes)
+{
+    const uint64_t trifling_bytes = 64 << 20; /* not worth asking the system about */
+    return size_bytes <= trifling_bytes || size_bytes <= system_available_memory_bytes() ||
+           FAIL("the host has no room for a tensor of %" PRIu64 " bytes", size_bytes);
+}
+
 bool array_allocate(array *target)
 {
+    if (!target->data && !array_check_room(target->size_bytes)) {
+        return false;
+    }
     if (!target->data) {
         target->data = malloc(target->size_bytes + 1);
     }

@@ -22,6 +22,10 @@ typedef struct array {
 /* Lays out a row-major array with `gap` unused elements after each row. Allocates nothing. */
 bool array_define(array *out, ak_dtype dtype, int rank, const int64_t *sizes, int64_t gap);
 
+/* Whether the host has that much free. One that overcommits would grant it, and then kill the
+ * process. */
+bool array_check_room(uint64_t size_bytes);
+
 /* Gives a defined array storage, filled with POISON_BYTE. */
 bool array_allocate(array *target);
 void array_free(array *target);
