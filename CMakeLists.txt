@@ -9,6 +9,7 @@ option(ATTNKIT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNKIT_INSTALL_RULES "Take part in `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
 option(ATTNKIT_WERROR "Treat warnings as errors" OFF)
 option(ATTNKIT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(ATTNKIT_FUZZ "Build for libFuzzer, which needs clang and ATTNKIT_SANITIZE" OFF)
 set(ATTNKIT_DEPS_PREFIX "" CACHE STRING
     "A conda prefix with glslang and Vulkan headers. Empty: .deps/ if needed. OFF: never.")
 

@@ -31,6 +31,11 @@ if(ATTNKIT_SANITIZE)
     add_link_options(${sanitizers})
 endif()
 
+if(ATTNKIT_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
+    add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
 # Sets `result` to the C files under the given directories. A file named *_posix.c or *_win32.c is
 # taken only on that platform.
 function(attnkit_glob_sources result)

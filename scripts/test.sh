@@ -3,6 +3,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
+source "$root/scripts/test_fuzz.sh"
 source "$root/scripts/test_packages.sh"
 source "$root/scripts/test_python.sh"
 source "$root/scripts/test_windows.sh"

@@ -67,3 +67,6 @@ foreach(script IN LISTS scripts)
 endforeach()
 
 add_subdirectory(client)
+if(NOT WIN32)
+    add_subdirectory(fuzz)
+endif()
