@@ -15,6 +15,15 @@ has() {
     command -v "$1" >/dev/null
 }
 
+# in_turn NAME COMMAND...: while stages run side by side, commands with one NAME take turns.
+in_turn() {
+    if [[ -n ${lanes_directory:-} ]]; then
+        (flock 9 && "${@:2}") 9>"$lanes_directory/$1.lock"
+    else
+        "${@:2}"
+    fi
+}
+
 # Whether the user lets the given command run under sudo.
 may_use_sudo() {
     has sudo || return 1
@@ -49,8 +58,9 @@ install_apt() {
         say "going on without them; to install them: sudo ${install[*]}"
         return 0
     fi
-    "${as_root[@]}" apt-get update >&2 || say "apt-get update failed; using the lists at hand"
-    "${as_root[@]}" "${install[@]}" >&2 || say "apt-get failed; going on without: ${missing[*]}"
+    in_turn apt "${as_root[@]}" apt-get update >&2 || say "apt-get update failed; using the lists at hand"
+    in_turn apt "${as_root[@]}" "${install[@]}" >&2 ||
+        say "apt-get failed; going on without: ${missing[*]}"
 }
 
 # install_conda PREFIX PACKAGE[=VERSION]...: fails unless the prefix ends up with all of them.
@@ -71,6 +81,6 @@ install_conda() {
     local action=create
     [[ ! -d $prefix/conda-meta ]] || action=install
     say "installing from conda-forge into $prefix (ATTNKIT_CONDA=0 does without): ${missing[*]}"
-    "$tool" "$action" --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-        "${missing[@]}" >&2 </dev/null
+    in_turn conda "$tool" "$action" --yes --quiet --prefix "$prefix" --override-channels \
+        --channel conda-forge "${missing[@]}" >&2 </dev/null
 }

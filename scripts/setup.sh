@@ -64,6 +64,10 @@ configure() {
 
 # build DIRECTORY TARGET [CMAKE OPTION...]: silent unless it fails.
 build() {
+    in_turn "${1##*/}" build_now "$@"
+}
+
+build_now() {
     local directory=$1 target=$2 output
     # From then on the build notices changes by itself, except a newly installed cmocka.
     if [[ $target == all || ! -x $directory/attnkit ]] ||
