@@ -220,6 +220,16 @@ static void a_tensor_has_a_rank_and_a_header_size(void **state)
     expect_refusal(lists(save_npy(*state, 1, 65537)), "the limit is 65536");
 }
 
+static void an_empty_tensor_has_a_span(void **state)
+{
+    for (int64_t past = 0; past <= 1; past++) {
+        text npy = {0};
+        npy_add_header(&npy, "<f4", 3, (const int64_t[]){4096, 0, 4096 + past});
+        assert_int_equal(loads(save(*state, "q.npy", false, &npy)), !past);
+    }
+    expect_text(failure_message(), "(4096, 0, 4097) multiply to more than 16777216");
+}
+
 /* It says that it unpacks to `data_bytes`, but is noise that ends after 5 MiB. */
 static const char *save_boastful_npz(scratch *place, int64_t data_bytes)
 {
@@ -309,6 +319,7 @@ int main(void)
         scratch_test(nested_problems_pair_by_value),
         scratch_test(a_file_has_a_count_of_tensors),
         scratch_test(a_tensor_has_a_rank_and_a_header_size),
+        scratch_test(an_empty_tensor_has_a_span),
         scratch_test(compressed_data_expands_only_so_far),
         scratch_test(members_cannot_share_their_data),
         scratch_test(no_reader_waits_for_a_fifo_or_reads_a_device),

@@ -103,6 +103,9 @@ static void reads_a_file_however_it_was_saved(void **state)
     static const char config[] =
         "{\r\n\"limit\": [-Infinity, NaN], \"model_type\": \"a \\\"NaN\",\r\n" SMALL "}\r\n";
     assert_string_equal(model_of(place, config).name, "a \"NaN");
+    assert_true(model_of(place, "{" SMALL ", \"hidden_act\": \"SiLU\"}").gated_mlp);
+    assert_true(model_of(place, "{" SMALL ", \"model_type\": \"llama\"}").gated_mlp);
+    assert_false(model_of(place, "{" SMALL ", \"hidden_act\": \"gelu\"}").gated_mlp);
     assert_int_equal(model_of(place, "\xef\xbb\xbf{" SMALL "}").layer_count, 6);
     for (size_t big_endian = 0; big_endian < 2; big_endian++) {
         uint8_t wide[2 * sizeof config] = {big_endian ? 0xfe : 0xff, big_endian ? 0xff : 0xfe};
@@ -120,7 +123,7 @@ static void reads_a_file_however_it_was_saved(void **state)
 static void names_what_is_wrong_with_a_config(void **state)
 {
     static const char *const faults[][2] = {
-        {"", "line 1"},
+        {"", "it is empty"},
         {"{\n" SMALL ",\n}", "line 3"},
         {"[1]", "not a JSON object"},
         {"{\"hidden_size\": 64}", "num_hidden_layers or --layers"},

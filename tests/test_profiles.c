@@ -195,6 +195,7 @@ static void a_fault_is_named_with_its_place(void **state)
         {ENTRY_OF("'match': {'vendor_id': '10de'}"), "match: vendor_id: \"10de\" is not"},
         {ENTRY_OF("'match': {'device_id': '0x100000000'}"), "match: device_id:"},
         {ENTRY_OF("'match': {'name': ['a', 1]}"), "match: name: must be text"},
+        {ENTRY_OF("'match': {'name': 'RX\xc2\xa0*'}"), "has a no-break space"},
         {ENTRY_OF("'match': {'api': []}"), "match: api: an empty list"},
         {ENTRY_OF("'quirks': {'max_loops': 1}"), "quirks: unknown key"},
         {ENTRY_OF("'disable': ['matrx']"), "disable: item 1: there is no variant \"matrx\""},

@@ -111,13 +111,19 @@ static void fail_at(const char *json, const char *place)
         line += *json == '\n';
         column = *json == '\n' ? 1 : column + ((*json & 0xc0) != 0x80);
     }
-    failure_set("it is not valid JSON, at line %zu, column %zu", line, column);
+    failure_set("it is not valid JSON, at line %zu, column %zu (JSON has no comments, and no comma "
+                "before a closing bracket)",
+                line, column);
 }
 
 static cJSON *parse_object(char *json, size_t size)
 {
     if (strlen(json) != size) {
         failure_set("it has a zero byte, so it is not text; save it as UTF-8");
+        return NULL;
+    }
+    if (!json[strspn(json, BLANKS)]) {
+        failure_set("it is empty");
         return NULL;
     }
     if (!json_check_limits(json)) {

@@ -196,6 +196,19 @@ static bool decode(const npy_header *format, bool saturate, uint8_t **bytes, arr
     return true;
 }
 
+/* No bytes stand behind its other axes, yet loops and outputs would follow them. */
+static bool check_if_empty(const npy_header *format)
+{
+    double span = 1;
+    for (int axis = 0; axis < format->rank; axis++) {
+        span *= fmax((double)format->sizes[axis], 1);
+    }
+    return format->element_count > 0 || span <= MAX_EMPTY_SPAN ||
+           FAIL(
+               "it is empty, but the other axes of %s multiply to more than %d, which is the limit",
+               format_tuple(format->rank, format->sizes).string, MAX_EMPTY_SPAN);
+}
+
 static bool check_room(const stored_tensor *stored)
 {
     uint64_t data_bytes = stored->unpacked_bytes - stored->format.data_offset_bytes;
@@ -218,9 +231,11 @@ bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
     if (format->rank > AK_MAX_RANK) {
         return FAIL("it has %d axes, and at most %d are supported", format->rank, AK_MAX_RANK);
     }
+    if (!check_if_empty(format) || !check_room(stored)) {
+        return false;
+    }
     uint64_t file_bytes = 0;
-    FILE *file =
-        check_room(stored) ? system_open_file(text_string(&stored->path), &file_bytes) : NULL;
+    FILE *file = system_open_file(text_string(&stored->path), &file_bytes);
     if (!file) {
         return false;
     }

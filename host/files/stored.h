@@ -7,6 +7,7 @@
 
 enum {
     MAX_STORED_TENSORS = 32768,
+    MAX_EMPTY_SPAN = 1 << 24,
     /* Constant data, such as a mask, packs 1,000 to 1. Past this size, it must pack less. */
     MAX_FREE_EXPANSION_GIB = 4,
     MAX_EXPANSION_RATIO = 100

@@ -4,6 +4,7 @@
 #include "support/system.h"
 #include "support/text.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,14 +86,18 @@ static bool read_flag(config_reader *reader, const char *name, bool fallback)
     return item ? cJSON_IsTrue(item) : fallback;
 }
 
-/* Whether a string, or the first of a list of them, has any of the words in it. */
+/* Whether a string, or the first of a list of them, has any of the words in it, in any case. */
 static bool mentions(const config_reader *reader, const char *const *names,
                      const char *const *words)
 {
     const cJSON *item = find(reader, names);
     const char *value = cJSON_GetStringValue(cJSON_IsArray(item) ? item->child : item);
-    for (const char *const *word = words; value && *word; word++) {
-        if (strstr(value, *word)) {
+    char lower[256] = "";
+    for (size_t at = 0; value && value[at] && at + 1 < sizeof lower; at++) {
+        lower[at] = (char)tolower((unsigned char)value[at]);
+    }
+    for (const char *const *word = words; *word; word++) {
+        if (strstr(lower, *word)) {
             return true;
         }
     }
@@ -143,7 +148,8 @@ static void read_sizes(config_reader *reader, fit_model *model)
     model->active_expert_count = read_whole(reader, NAMES("num_experts_per_tok"), 0);
     model->tied_embeddings = read_flag(reader, "tie_word_embeddings", true);
     model->gated_mlp =
-        family_is(reader, NAMES("modernbert", "gemma")) ||
+        family_is(reader, NAMES("modernbert", "gemma", "llama", "mistral", "mixtral", "qwen",
+                                "phi3", "deepseek")) ||
         mentions(reader, NAMES("hidden_act", "hidden_activation", "activation_function"),
                  NAMES("silu", "swish", "glu"));
     const char *const *type_names = NAMES("dtype", "torch_dtype");
@@ -157,9 +163,9 @@ static void read_sizes(config_reader *reader, fit_model *model)
 static bool read_causal(config_reader *reader)
 {
     bool decodes = read_flag(reader, "is_decoder", false) ||
-                   mentions(reader, NAMES("architectures"), NAMES("CausalLM", "LMHead"));
+                   mentions(reader, NAMES("architectures"), NAMES("causallm", "lmhead"));
     bool encodes =
-        mentions(reader, NAMES("architectures"), NAMES("MaskedLM")) ||
+        mentions(reader, NAMES("architectures"), NAMES("maskedlm")) ||
         family_is(reader, NAMES("bert", "electra", "mpnet", "vit", "dino", "wav2vec", "esm"));
     return read_flag(reader, "is_causal", decodes || !encodes) &&
            !read_flag(reader, "use_bidirectional_attention", false);

@@ -8,11 +8,12 @@
 bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width)
 {
     size_t element_count = (size_t)(count * width) + 1;
-    *rows = (expected_rows){.count = count,
-                            .width = width,
-                            .offsets = calloc((size_t)count + 1, sizeof *rows->offsets),
-                            .values = calloc(element_count, sizeof *rows->values),
-                            .limits = calloc(element_count, sizeof *rows->limits)};
+    *rows = (expected_rows){.count = count, .width = width};
+    if (array_check_room((uint64_t)element_count * (sizeof *rows->values + sizeof *rows->limits))) {
+        rows->offsets = calloc((size_t)count + 1, sizeof *rows->offsets);
+        rows->values = calloc(element_count, sizeof *rows->values);
+        rows->limits = calloc(element_count, sizeof *rows->limits);
+    }
     return (rows->offsets && rows->values && rows->limits) ||
            FAIL("the host has no room for a reference of %" PRId64 " elements", count * width);
 }

@@ -25,6 +25,9 @@ static bool check_report(const cJSON *report)
     if (!json_text_is(report, "command", "bench") || !cJSON_IsArray(json_at(report, "cases"))) {
         return FAIL("it is not a report of `attnkit bench --json`");
     }
+    if (!cJSON_IsNumber(json_at(report, "schema"))) {
+        return FAIL("its schema is missing, or is not a number");
+    }
     if (json_real_at(report, "schema") != 1) {
         return FAIL("its schema is %g, and this version reads schema 1",
                     json_real_at(report, "schema"));

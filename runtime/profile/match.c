@@ -84,6 +84,17 @@ static const cJSON *next_value(const cJSON *rule, const cJSON *value)
     return value == rule ? NULL : value->next;
 }
 
+/* A name pasted from a web page can look right and match nothing. */
+static ak_status check_pattern(const cJSON *value)
+{
+    const char *pattern;
+    AK_TRY(ak_json_read_text(value, &pattern));
+    if (strstr(pattern, "\xc2\xa0"))
+        return ak_fail(AK_ERROR_INVALID, "\"%.100s\" has a no-break space; type a plain one",
+                       pattern);
+    return AK_OK;
+}
+
 static ak_status read_rule(const cJSON *rule, void *target)
 {
     const match_key *key = keys;
@@ -93,9 +104,7 @@ static ak_status read_rule(const cJSON *rule, void *target)
         return ak_fail(AK_ERROR_INVALID, "an empty list would match no device");
     for (const cJSON *value = first_value(rule); value; value = next_value(rule, value)) {
         uint32_t number;
-        const char *pattern;
-        AK_TRY(key->read_number ? key->read_number(value, &number)
-                                : ak_json_read_text(value, &pattern));
+        AK_TRY(key->read_number ? key->read_number(value, &number) : check_pattern(value));
     }
     ((ak_match *)target)->rules[key - keys] = rule;
     return AK_OK;
