@@ -10,7 +10,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast vectors)
+    python windows clblast vectors fuzz)
 
 # Reports, logs and caches.
 results=$root/build/test-results

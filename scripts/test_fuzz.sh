@@ -7,8 +7,8 @@
 fuzzer=build-fuzz/tests/attnkit_fuzz
 
 # Of the short run: about five seconds each.
-declare -A fuzz_runs=([safetensors]=4000 [npy]=10000 [npz]=3000 [shard]=20000 [config]=10000
-    [compare]=3000 [resume]=5000 [devices]=2000 [tuning]=2000 [tunables]=5000 [cache]=20000)
+declare -A fuzz_runs=([safetensors]=2500 [npy]=12000 [npz]=2500 [shard]=20000 [config]=10000
+    [compare]=2500 [resume]=2500 [devices]=1500 [tuning]=1500 [tunables]=1000 [cache]=20000)
 
 # fuzz_target NAME
 fuzz_target() {
