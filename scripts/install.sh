@@ -55,7 +55,12 @@ install_apt() {
     [[ $(id -u) == 0 ]] || as_root=(sudo "${as_root[@]}")
     if [[ ${ATTNKIT_INSTALL:-} == no ]] ||
         { [[ ${as_root[0]} == sudo ]] && ! may_use_sudo "${install[@]}"; }; then
-        say "going on without them; to install them: sudo ${install[*]}"
+        if [[ ${as_root[0]} == sudo ]] && has sudo; then
+            say "going on without them. ATTNKIT_INSTALL=yes installs them without asking, or run:" \
+                "sudo apt-get update && sudo ${install[*]}"
+        else
+            say "going on without them; to install them, as root: apt-get update && ${install[*]}"
+        fi
         return 0
     fi
     in_turn apt "${as_root[@]}" apt-get update >&2 || say "apt-get update failed; using the lists at hand"

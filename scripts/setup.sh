@@ -10,6 +10,7 @@ driver_packages=(libvulkan1 mesa-vulkan-drivers ocl-icd-libopencl1 pocl-opencl-i
 
 # The conda prefix in use, or OFF.
 deps_prefix=OFF
+lacks_matrix_kernels=false
 
 system_is_recent() {
     has cmake && [[ $(cmake -P "$root/cmake/SystemIsRecent.cmake" 2>&1) == TRUE ]]
@@ -35,8 +36,7 @@ choose_deps_prefix() {
     elif [[ $wish == 1 ]]; then
         die "ATTNKIT_CONDA=1, but micromamba, mamba or conda is missing, or it failed"
     else
-        say "using the system's older glslang; the matrix kernels need micromamba, mamba, conda" \
-            "or the Vulkan SDK"
+        lacks_matrix_kernels=true
     fi
 }
 
@@ -51,6 +51,13 @@ set_up() {
     fi
     has cmake || die "cmake is not installed"
     choose_deps_prefix
+}
+
+# CMake refuses a build directory whose project has been moved or renamed.
+forget_if_moved() {
+    local home
+    home=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$1/CMakeCache.txt" 2>/dev/null) || true
+    [[ -z $home || $home -ef $root ]] || rm -r "$1/CMakeCache.txt" "$1/CMakeFiles"
 }
 
 # configure DIRECTORY [CMAKE OPTION...]
@@ -69,10 +76,13 @@ build() {
 
 build_now() {
     local directory=$1 target=$2 output
+    forget_if_moved "$directory"
     # From then on the build notices changes by itself, except a newly installed cmocka.
     if [[ $target == all || ! -x $directory/attnkit ]] ||
         ! grep -qsxF "ATTNKIT_DEPS_PREFIX:STRING=$deps_prefix" "$directory/CMakeCache.txt"; then
         say "building in $directory"
+        ! $lacks_matrix_kernels || say "using the system's older glslang; the matrix kernels need" \
+            "micromamba, mamba, conda or the Vulkan SDK"
         configure "$directory" "${@:3}"
     fi
     output=$(cmake --build "$directory" --target "$target" \

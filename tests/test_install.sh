@@ -34,6 +34,22 @@ sudo="sudo env DEBIAN_FRONTEND=noninteractive $apt"
 expect "$apt" 0 ""
 expect "" 0 no
 expect "" 1000 ""
+grep -qF "ATTNKIT_INSTALL=yes installs them without asking, or run: sudo apt-get update && sudo $apt" "$tools/output"
 expect "$sudo" 1000 yes
 expect "$sudo" 1000 "" y
 expect "" 1000 "" ""
+
+# Asking for help installs nothing.
+: >"$tools/calls"
+PATH=$tools:$PATH USER_ID=0 ATTNKIT_INSTALL=yes ./run --help >"$tools/output"
+grep -qF './run check' "$tools/output"
+[[ ! -s $tools/calls ]]
+
+# A build folder forgets a project that has moved, and only that.
+mkdir -p "$tools/build/CMakeFiles"
+for home in "$PWD" "$tools/old place"; do
+    [[ -d $tools/build/CMakeFiles ]]
+    echo "CMAKE_HOME_DIRECTORY:INTERNAL=$home" >"$tools/build/CMakeCache.txt"
+    bash -c 'source scripts/setup.sh; forget_if_moved "$1"' _ "$tools/build"
+done
+[[ ! -e $tools/build/CMakeCache.txt ]]
