@@ -11,8 +11,26 @@
 typedef struct session {
     device_bench *bench;
     const bench_settings *settings;
+    ak_context *context;
+    fleet_device *on;
     stopwatch watch;
+    bool has_tried_opening;
+    char trouble[1024]; /* why the device did not open */
 } session;
+
+static step step_of_row(const session *state, const char *action, const bench_row *row)
+{
+    const operation *done = row->sized.builder->operation;
+    char kind[96];
+    (void)snprintf(kind, sizeof kind, "%s%s", done->name, done->forward ? " backward" : "");
+    return step_named(STEP_OF_CASE, state->on->info.id, kind, "%s %s", action, row->which->name);
+}
+
+static step step_of_baseline(const session *state, const bench_row *row)
+{
+    return step_named(STEP_OF_CASE, state->on->info.id, "the baseline",
+                      "running the baseline of %s", row->which->name);
+}
 
 static ak_plan_options options_for(const session *state, const bench_row *row)
 {
@@ -31,24 +49,44 @@ static void show_progress(const session *state, const char *stage, size_t index)
     }
 }
 
-static void measure_startup(const session *state)
+typedef struct startup_result {
+    startup times; /* without its strings */
+    char trouble[512];
+} startup_result;
+
+static void time_startup(const session *state, const bench_row *row, startup_result *result)
 {
-    device_bench *bench = state->bench;
-    const bench_row *row = &bench->rows[0];
     const run_settings *run = &state->settings->run;
     ak_plan_options options = options_for(state, row);
     problem subject;
-    show_progress(state, "start-up", 0);
-    if (case_define(&row->sized, &subject) &&
-        row->sized.builder->fill(&row->sized, run->seed, 0, &subject) &&
-        startup_measure(&bench->started, &subject, &bench->on->info, run->context_params,
-                        &options)) {
-        bench->startup_case = row->which->name;
-    } else {
-        (void)snprintf(bench->startup_trouble, sizeof bench->startup_trouble, "%s",
-                       failure_message());
+    if (!case_define(&row->sized, &subject) ||
+        !row->sized.builder->fill(&row->sized, run->seed, 0, &subject) ||
+        !startup_measure(&result->times, &subject, &state->on->info, run->context_params,
+                         &options)) {
+        (void)snprintf(result->trouble, sizeof result->trouble, "%s", failure_message());
     }
     problem_free(&subject);
+}
+
+static void measure_startup(const session *state)
+{
+    device_bench *bench = state->bench;
+    step measuring = step_named(0, state->on->info.id, NULL, "measuring start-up");
+    startup_result result = {0};
+    step_state found = step_recall(&measuring, &result, sizeof result);
+    if (found == STEP_DUE) {
+        show_progress(state, "start-up", 0);
+        step_enter(&measuring);
+        time_startup(state, &bench->rows[0], &result);
+        step_record(&measuring, &result, sizeof result);
+        step_leave();
+    } else if (found != STEP_DONE) {
+        (void)snprintf(result.trouble, sizeof result.trouble, "%s", failure_message());
+    }
+    bench->started = result.times;
+    startup_find_driver_cache(&bench->started, &state->on->info);
+    (void)snprintf(bench->startup_trouble, sizeof bench->startup_trouble, "%s", result.trouble);
+    bench->startup_case = result.trouble[0] ? NULL : bench->rows[0].which->name;
 }
 
 static void plan_row(void *user, size_t index)
@@ -56,35 +94,43 @@ static void plan_row(void *user, size_t index)
     const session *state = user;
     const bench_row *row = &state->bench->rows[index];
     ak_plan_options options = options_for(state, row);
+    step planning = step_of_row(state, "compiling", row);
     show_progress(state, "planning", index);
-    plan_case_ahead(&row->sized, state->bench->on->device, &options);
+    plan_case_ahead(&planning, &row->sized, state->on->device, &options);
+}
+
+/* Opens the device and builds the programs, when the first step needs them. */
+static bool get_ready(session *state)
+{
+    if (!state->has_tried_opening) {
+        state->has_tried_opening = true;
+        if (fleet_open_device(state->context, state->on) == AK_OK &&
+            stopwatch_open(&state->watch, state->on, state->settings->repeats) == AK_OK) {
+            system_run_parallel(state->bench->row_count, plan_row, state);
+        } else {
+            (void)snprintf(state->trouble, sizeof state->trouble, "%s", failure_message());
+        }
+    }
+    return !state->trouble[0] || FAIL("%s", state->trouble);
 }
 
 static void measure_ceilings(session *state)
 {
     ceiling_outcome *outcomes = state->bench->ceilings;
-    contender runners[CEILING_COUNT];
-    ak_ceiling_kind kinds[CEILING_COUNT];
-    size_t count = 0;
-    for (ak_ceiling_kind kind = AK_CEILING_BANDWIDTH; kind <= AK_CEILING_MATRIX; kind++) {
-        ak_ceiling *ceiling = NULL;
-        if (ak_ceiling_create(state->bench->on->device, kind, &ceiling) == AK_OK) {
-            kinds[count] = kind;
-            runners[count++] = contender_of_ceiling(ceiling);
-        } else {
-            (void)snprintf(outcomes[kind].reason, sizeof outcomes[kind].reason, "%s",
-                           ak_last_error());
+    const size_t size_bytes = sizeof state->bench->ceilings;
+    step measuring = step_named(0, state->on->info.id, NULL, "measuring the ceilings");
+    step_state found = step_recall(&measuring, outcomes, size_bytes);
+    if (found == STEP_DUE && get_ready(state)) {
+        step_enter(&measuring);
+        ceilings_measure(&state->watch, outcomes);
+        step_leave();
+    } else if (found != STEP_DONE) {
+        for (ceiling_outcome *one = outcomes; one < outcomes + CEILING_COUNT; one++) {
+            (void)snprintf(one->reason, sizeof one->reason, "%s", failure_message());
         }
     }
-    (void)stopwatch_race(&state->watch, runners, count);
-    for (size_t index = 0; index < count; index++) {
-        ceiling_outcome *outcome = &outcomes[kinds[index]];
-        uint64_t work = 0;
-        (void)ak_ceiling_get_work(runners[index].user, &work);
-        outcome->per_second = (double)work / runners[index].result.ms * 1e3;
-        outcome->spread = runners[index].result.spread;
-        (void)snprintf(outcome->reason, sizeof outcome->reason, "%.300s", runners[index].message);
-        ak_ceiling_destroy(runners[index].user);
+    if (found == STEP_DUE) {
+        step_record(&measuring, outcomes, size_bytes);
     }
 }
 
@@ -106,11 +152,26 @@ static void check_row(const session *state, bench_row *row, const prepared_case 
     row->checked = checking.result;
 }
 
+static void open_baseline(const session *state, const step *running, const prepared_case *prepared,
+                          baseline *plain)
+{
+    bool may_run = step_may_run(running);
+    step_enter(running);
+    baseline_open(plain, prepared, state->on, (state->settings->skips & SKIP_BASELINE) || !may_run);
+    step_leave();
+    if (!may_run && plain->outcome.status == BASELINE_SKIPPED) {
+        plain->outcome.status = BASELINE_FAILED;
+        (void)snprintf(plain->outcome.reason, sizeof plain->outcome.reason, "%s", failure_message());
+    }
+    plain->runner.blamed = running;
+}
+
 static void race_row(session *state, bench_row *row, const prepared_case *prepared,
                      rotating_plan *run)
 {
     baseline plain;
-    baseline_open(&plain, prepared, state->bench->on, state->settings->skips & SKIP_BASELINE);
+    step running = step_of_baseline(state, row);
+    open_baseline(state, &running, prepared, &plain);
     bool has_baseline = plain.outcome.status == BASELINE_READY;
     contender runners[] = {contender_of_plan(run), plain.runner};
     row->clocks_were_steady = stopwatch_race(&state->watch, runners, has_baseline ? 2 : 1);
@@ -120,6 +181,7 @@ static void race_row(session *state, bench_row *row, const prepared_case *prepar
         row->plain.time = runners[1].result;
         row->plain.status = baseline_status_of(runners[1].status);
         (void)snprintf(row->plain.reason, sizeof row->plain.reason, "%s", runners[1].message);
+        step_record(&running, NULL, 0);
     }
     if (runners[0].status == AK_OK) {
         row->host = stopwatch_time_host(&state->watch, &runners[0]);
@@ -150,7 +212,11 @@ static void time_row(session *state, bench_row *row, const prepared_case *prepar
 static void run_row(session *state, bench_row *row)
 {
     prepared_case prepared;
-    if (prepared_create(&prepared, &row->sized, state->settings->run.seed)) {
+    step reference = step_of_reference(row->which, device_is_software(&state->on->info));
+    step_enter(&reference);
+    bool is_prepared = prepared_create(&prepared, &row->sized, state->settings->run.seed);
+    step_leave();
+    if (is_prepared) {
         const problem *subject = &prepared.subject;
         const workload *kind = workload_of(subject->operation);
         row->operation_count = kind->count_operations ? kind->count_operations(subject) : 0;
@@ -164,6 +230,48 @@ static void run_row(session *state, bench_row *row)
         time_row(state, row, &prepared);
     }
     prepared_free(&prepared);
+}
+
+/* Gives the row its results, unless it is still to be run. */
+static bool is_due(const session *state, const step *timing_it, bench_row *row)
+{
+    const step parts[] = {step_of_row(state, "compiling", row), step_of_baseline(state, row),
+                          step_of_reference(row->which, device_is_software(&state->on->info))};
+    bench_row recalled;
+    step_state found = step_recall(timing_it, &recalled, sizeof recalled);
+    if (found == STEP_DONE) {
+        recalled.which = row->which;
+        recalled.sized = row->sized;
+        *row = recalled;
+        return false;
+    }
+    for (size_t index = 0; index < COUNT_OF(parts); index++) {
+        found = step_was_lost(&parts[index]) ? STEP_LOST : found;
+    }
+    outcome_end_by_step(&row->checked, found);
+    row->was_lost = found == STEP_LOST;
+    return found == STEP_DUE;
+}
+
+static void settle_row(session *state, size_t index)
+{
+    bench_row *row = &state->bench->rows[index];
+    step timing_it = step_of_row(state, "timing", row);
+    if (state->settings->variant) {
+        (void)snprintf(row->variant, sizeof row->variant, "%s", state->settings->variant);
+    }
+    if (!is_due(state, &timing_it, row)) {
+        return;
+    }
+    if (get_ready(state)) {
+        show_progress(state, "timing", index);
+        step_enter(&timing_it);
+        run_row(state, row);
+        step_leave();
+    } else {
+        outcome_end(&row->checked, STATUS_ERROR);
+    }
+    step_record(&timing_it, row, sizeof *row);
 }
 
 static device_bench list_rows(const fleet_device *on, const selection *chosen)
@@ -189,25 +297,15 @@ device_bench bench_device(ak_context *context, fleet_device *on, const selection
                           const bench_settings *settings)
 {
     device_bench bench = list_rows(on, chosen);
-    session state = {.bench = &bench, .settings = settings};
+    session state = {.bench = &bench, .settings = settings, .context = context, .on = on};
     if (!(settings->skips & SKIP_STARTUP)) {
         measure_startup(&state);
     }
-    bool is_open = fleet_open_device(context, on) == AK_OK &&
-                   stopwatch_open(&state.watch, on, settings->repeats) == AK_OK;
-    if (is_open) {
-        system_run_parallel(bench.row_count, plan_row, &state);
-    }
-    if (is_open && !(settings->skips & SKIP_CEILINGS)) {
+    if (!(settings->skips & SKIP_CEILINGS)) {
         measure_ceilings(&state);
     }
     for (size_t index = 0; index < bench.row_count; index++) {
-        if (is_open) {
-            show_progress(&state, "timing", index);
-            run_row(&state, &bench.rows[index]);
-        } else {
-            outcome_end(&bench.rows[index].checked, STATUS_ERROR);
-        }
+        settle_row(&state, index);
     }
     stopwatch_close(&state.watch);
     product_forget_programs();

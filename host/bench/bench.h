@@ -3,6 +3,7 @@
 #define HOST_BENCH_BENCH_H
 
 #include "bench/baseline.h"
+#include "bench/ceilings.h"
 #include "bench/startup.h"
 #include "suite/runner.h"
 
@@ -19,20 +20,11 @@ typedef struct bench_settings {
     unsigned skips;      /* SKIP_* */
 } bench_settings;
 
-enum {
-    CEILING_COUNT = AK_CEILING_MATRIX + 1
-};
-
-typedef struct ceiling_outcome {
-    double per_second; /* bytes or operations; NaN when it was not measured */
-    double spread;
-    char reason[320];
-} ceiling_outcome;
-
 typedef struct bench_row {
     const selected_case *which;
     test_case sized;
     outcome checked; /* a pass has a time */
+    bool was_lost;   /* it took a worker down, which `check` might not do again */
     char variant[32], tunables[512], passed_over[512];
     double operation_count;
     uint64_t moved_bytes, essential_bytes, peak_bytes;

@@ -1,7 +1,10 @@
 #include "bench/startup.h"
 
+#include "isolation/worker.h"
 #include "operation/trial.h"
 #include "suite/fleet.h"
+#include "support/interrupt.h"
+#include "support/leftovers.h"
 #include "support/system.h"
 #include "support/text.h"
 
@@ -25,7 +28,7 @@ static const cache_switch switches[] = {
     {AK_API_OPENCL, "NVIDIA*", "CUDA_CACHE_DISABLE", " 1 ", "CUDA_CACHE_DISABLE=1"},
 };
 
-static void find_driver_cache(startup *result, const ak_device_info *device)
+void startup_find_driver_cache(startup *result, const ak_device_info *device)
 {
     result->driver_cache = "unknown";
     for (const cache_switch *row = switches; row < switches + COUNT_OF(switches); row++) {
@@ -84,29 +87,32 @@ static bool start_once(startup_run *times, const problem *subject, const ak_devi
     return status == AK_OK;
 }
 
-static void remove_cache(const ak_context_params *params)
+static void remove_cache(void *directory)
 {
-    ak_context *context = NULL;
-    if (ak_context_create(params, &context) == AK_OK) {
-        (void)ak_cache_clear(context);
-    }
-    ak_context_destroy(context);
-    system_remove_directory(params->cache_dir);
+    leftovers_remove_folder(directory);
 }
 
 bool startup_measure(startup *result, const problem *subject, const ak_device_info *device,
                      const ak_context_params *context_params, const ak_plan_options *options)
 {
-    *result = (startup){0};
-    find_driver_cache(result, device);
     char directory[4096];
-    if (!system_make_temporary_directory(directory, sizeof directory)) {
+    undo removal = {.run = remove_cache, .user = directory};
+    interrupt_hold();
+    bool is_made = system_make_temporary_directory(directory, sizeof directory);
+    if (is_made) {
+        worker_note_folder(directory);
+        interrupt_push(&removal);
+    }
+    interrupt_release();
+    if (!is_made) {
         return false;
     }
     ak_context_params params = *context_params;
     params.cache_dir = directory;
     bool measured = start_once(&result->cold, subject, device, &params, options) &&
                     start_once(&result->warm, subject, device, &params, options);
-    remove_cache(&params);
+    remove_cache(directory);
+    interrupt_pop(&removal);
+    worker_note_folder(NULL);
     return measured;
 }

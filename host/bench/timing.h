@@ -2,6 +2,7 @@
 #ifndef HOST_BENCH_TIMING_H
 #define HOST_BENCH_TIMING_H
 
+#include "isolation/step.h"
 #include "suite/fleet.h"
 
 #include <attnkit/tuning.h>
@@ -34,6 +35,7 @@ typedef struct contender {
     /* Runs and times calls whose work a stream does not see. */
     ak_status (*measure)(void *user, size_t call_count, double *seconds);
     void *user;
+    const step *blamed; /* for a crash in its turn; NULL leaves that to the caller's step */
 
     size_t call_count;
     timing result;

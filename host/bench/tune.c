@@ -69,16 +69,59 @@ static ak_status plan_case(const test_case *row, ak_device *device, const ak_pla
     return status;
 }
 
-typedef struct sorting_job {
+typedef struct session {
     device_tuning *tuning;
     const tune_settings *settings;
-} sorting_job;
+    ak_context *context;
+    fleet_device *on;
+    stopwatch watch;
+    bool has_tried_opening;
+    ak_status opened;
+    char trouble[1024];
+} session;
+
+/* Opens the device when the first step needs it. */
+static ak_status get_ready(session *state)
+{
+    if (!state->has_tried_opening) {
+        state->has_tried_opening = true;
+        state->opened = fleet_open_device(state->context, state->on);
+        if (state->opened == AK_OK) {
+            state->opened = stopwatch_open(&state->watch, state->on, state->settings->repeats);
+        }
+        (void)snprintf(state->trouble, sizeof state->trouble, "%s", failure_message());
+    }
+    return state->opened;
+}
+
+/* Brings the class up to date with a step. True when that is due, and the device is ready. */
+static bool is_due(session *state, tuned_class *tuned, const step *which)
+{
+    step_state found = tuned_class_recall(tuned, which);
+    if (found == STEP_DONE || (found == STEP_DUE && get_ready(state) == AK_OK)) {
+        return found == STEP_DUE;
+    }
+    if (!tuned->pick) {
+        tuned->group.candidate_count = 0;
+    }
+    if (found == STEP_DUE) {
+        failure_set("%s", state->trouble);
+        give_up(tuned, exit_status_of(state->opened));
+        tuned_class_record(tuned, which);
+    } else {
+        give_up(tuned, EXIT_BROKE_DOWN);
+    }
+    return false;
+}
+
+static step step_of_class(const session *state, const char *action, const tuned_class *tuned)
+{
+    return step_named(0, state->on->info.id, NULL, "%s %s", action, tuned->group.name);
+}
 
 /* Names the class of one case, which takes the plan that the library would choose now. */
-static void classify(void *user, size_t index)
+static void classify(const session *job, tuned_class *tuned)
 {
-    const sorting_job *job = user;
-    tuned_class *tuned = &job->tuning->classes[index];
     if (system_seconds() >= job->settings->deadline) {
         run_out_of_time(tuned, "before its turn");
         return;
@@ -86,18 +129,50 @@ static void classify(void *user, size_t index)
     ak_plan *plan = NULL;
     ak_plan_info chosen = {.struct_size = sizeof chosen};
     ak_candidate_list_info listed = {.struct_size = sizeof listed};
-    ak_status status = plan_case(&tuned->group.cases[0], job->tuning->on->device, NULL, &plan);
+    ak_status status = plan_case(&tuned->group.cases[0], job->on->device, NULL, &plan);
     status =
         status == AK_OK ? noting_failure(ak_candidate_list_create(plan, &tuned->list)) : status;
     if (status == AK_OK) {
         (void)ak_plan_get_info(plan, &chosen);
         (void)ak_candidate_list_get_info(tuned->list, &listed);
+        tuned->is_classified = true;
         tuned->group.name = listed.class_name;
         add_candidates(tuned, listed.count, &chosen, job->settings);
     } else {
         give_up(tuned, exit_status_of(status));
     }
     ak_plan_destroy(plan);
+}
+
+typedef struct sorting_job {
+    const session *state;
+    step *steps; /* by class; those that are not due have no name */
+} sorting_job;
+
+static void classify_if_due(void *user, size_t index)
+{
+    const sorting_job *job = user;
+    tuned_class *tuned = &job->state->tuning->classes[index];
+    if (job->steps[index].name[0]) {
+        step_enter(&job->steps[index]);
+        classify(job->state, tuned);
+        tuned_class_record(tuned, &job->steps[index]);
+        step_leave();
+    }
+}
+
+static void classify_all(session *state)
+{
+    device_tuning *tuning = state->tuning;
+    sorting_job job = {state, allocate(tuning->class_count, sizeof(step))};
+    for (size_t index = 0; index < tuning->class_count; index++) {
+        step planning = step_of_class(state, "planning", &tuning->classes[index]);
+        if (is_due(state, &tuning->classes[index], &planning)) {
+            job.steps[index] = planning;
+        }
+    }
+    system_run_parallel(tuning->class_count, classify_if_due, &job);
+    free(job.steps);
 }
 
 static void tuned_class_free(tuned_class *tuned)
@@ -178,17 +253,31 @@ static void save_pick(tuned_class *tuned, ak_device *device, const char *path)
     ak_plan_destroy(plan);
 }
 
-static void run_class(tuned_class *tuned, stopwatch *watch, const tune_settings *settings)
+static void race_class(session *state, tuned_class *tuned)
 {
+    const tune_settings *settings = state->settings;
     if (system_seconds() >= settings->deadline) {
         tuned->group.candidate_count = 0;
         run_out_of_time(tuned, "before its turn");
         return;
     }
-    tuning_class_run(&tuned->group, watch, &settings->run, settings->deadline);
+    tuning_class_run(&tuned->group, &state->watch, &settings->run, settings->deadline);
     tuned_class_decide(tuned);
-    if (tuned->pick && settings->path) {
-        save_pick(tuned, watch->on->device, settings->path);
+}
+
+static void run_class(session *state, tuned_class *tuned)
+{
+    step racing = step_of_class(state, "tuning", tuned);
+    step saving = step_of_class(state, "saving the pick for", tuned);
+    if (is_due(state, tuned, &racing)) {
+        race_class(state, tuned); /* its candidates have steps of their own */
+        tuned_class_record(tuned, &racing);
+    }
+    if (tuned->pick && state->settings->path && is_due(state, tuned, &saving)) {
+        step_enter(&saving);
+        save_pick(tuned, state->on->device, state->settings->path);
+        tuned_class_record(tuned, &saving);
+        step_leave();
     }
 }
 
@@ -196,9 +285,7 @@ device_tuning tune_device(ak_context *context, fleet_device *on, const selection
                           const tune_settings *settings)
 {
     device_tuning tuning = {on, allocate(chosen->count, sizeof(tuned_class)), chosen->count};
-    stopwatch watch = {0};
-    ak_status status = fleet_open_device(context, on);
-    status = status == AK_OK ? stopwatch_open(&watch, on, settings->repeats) : status;
+    session state = {.tuning = &tuning, .settings = settings, .context = context, .on = on};
     for (size_t index = 0; index < chosen->count; index++) {
         tuned_class *tuned = &tuning.classes[index];
         tuned->group = (tuning_class){.name = chosen->cases[index].name,
@@ -206,20 +293,15 @@ device_tuning tune_device(ak_context *context, fleet_device *on, const selection
                                       .case_count = 1};
         tuned->group.cases[0] =
             case_sized_for(chosen->cases[index].row, device_is_software(&on->info));
-        if (status != AK_OK) {
-            give_up(tuned, exit_status_of(status));
-        }
     }
-    if (status == AK_OK) {
-        system_run_parallel(chosen->count, classify, &(sorting_job){&tuning, settings});
-        merge_equal_classes(&tuning);
-    }
+    classify_all(&state);
+    merge_equal_classes(&tuning);
     for (size_t index = 0; index < tuning.class_count; index++) {
-        if (tuning.classes[index].list) {
-            run_class(&tuning.classes[index], &watch, settings);
+        if (tuning.classes[index].is_classified) {
+            run_class(&state, &tuning.classes[index]);
         }
     }
-    stopwatch_close(&watch);
+    stopwatch_close(&state.watch);
     fleet_close_device(on);
     return tuning;
 }

@@ -14,8 +14,9 @@ typedef struct tune_settings {
 
 typedef struct tuned_class {
     tuning_class group;
-    ak_candidate_list *list; /* owns the strings */
+    ak_candidate_list *list; /* owns the strings, unless they were recalled */
     const candidate *pick;
+    bool is_classified;
     bool is_saved;
     bool ran_out_of_time;
     exit_status status;
@@ -32,6 +33,10 @@ typedef struct device_tuning {
 device_tuning tune_device(ak_context *context, fleet_device *on, const selection *chosen,
                           const tune_settings *settings);
 void device_tuning_free(device_tuning *tuning);
+
+/* Keep everything but the cases, and bring it back if the step is done. */
+void tuned_class_record(const tuned_class *tuned, const step *which);
+step_state tuned_class_recall(tuned_class *tuned, const step *which);
 
 /* Sets the pick of a class that has run, or else the status and the reason. */
 void tuned_class_decide(tuned_class *tuned);

@@ -12,6 +12,7 @@ typedef struct session {
     stopwatch *watch;
     const run_settings *settings;
     double deadline;
+    size_t row; /* the case that is being run */
 } session;
 
 candidate *tuning_class_add_candidate(tuning_class *group, const ak_plan_options *options)
@@ -42,14 +43,49 @@ static void show_progress(const session *state, const char *stage, size_t index)
     }
 }
 
+/* The user's own candidate may equal another, hence the number. */
+static step step_of_candidate(const session *state, const char *action, size_t index, size_t row)
+{
+    const tuning_class *group = state->group;
+    const ak_plan_options *options = &group->candidates[index].options;
+    char kind[96];
+    const char *variant = options->variant ? options->variant : "";
+    (void)snprintf(kind, sizeof kind, "%s for %s", variant, group->name);
+    return step_named(0, state->watch->on->info.id, kind, "%s candidate %zu of %s (%s %s) for %s",
+                      action, index + 1, group->name, variant,
+                      options->tunables ? options->tunables : "", group->cases[row].name);
+}
+
+/* Discards the candidates that took a worker down, and those that were given up for it. */
+static void discard_lost(const session *state)
+{
+    static const char *const actions[] = {"compiling", "checking", "timing"};
+    tuning_class *group = state->group;
+    for (size_t index = 0; index < group->candidate_count; index++) {
+        candidate *entry = &group->candidates[index];
+        for (size_t turn = 0; turn < group->case_count * COUNT_OF(actions); turn++) {
+            step part = step_of_candidate(state, actions[turn % COUNT_OF(actions)], index,
+                                          turn / COUNT_OF(actions));
+            if (step_was_lost(&part)) {
+                discard(entry, STATUS_ERROR);
+            } else if (is_running(entry) && !step_may_run(&part)) {
+                discard(entry, STATUS_SKIP);
+            }
+        }
+    }
+}
+
 static void build_candidate(void *user, size_t index)
 {
     const session *state = user;
     const tuning_class *group = state->group;
     show_progress(state, "building", index);
     for (size_t row = 0; row < group->case_count && system_seconds() < state->deadline; row++) {
-        plan_case_ahead(&group->cases[row], state->watch->on->device,
-                        &group->candidates[index].options);
+        step building = step_of_candidate(state, "compiling", index, row);
+        if (is_running(&group->candidates[index])) {
+            plan_case_ahead(&building, &group->cases[row], state->watch->on->device,
+                            &group->candidates[index].options);
+        }
     }
 }
 
@@ -78,15 +114,24 @@ static void check_candidates(const session *state, const prepared_case *prepared
     for (size_t index = 0; index < group->candidate_count; index++) {
         candidate *entry = &group->candidates[index];
         show_progress(state, "checking", index);
+        if (!is_running(entry)) {
+            continue;
+        }
         if (group->timed_case_count == 0 && system_seconds() >= state->deadline) {
             entry->ran_out_of_time = true;
             failure_set("the budget ran out");
             discard(entry, STATUS_SKIP);
         }
+        step checking = step_of_candidate(state, "checking", index, state->row);
+        step_enter(&checking);
         if (sharp) {
             check_candidate(state, entry, sharp);
         }
         check_candidate(state, entry, prepared);
+        if (step_recall_packet(&checking, NULL) == STEP_DUE) {
+            step_record(&checking, NULL, 0); /* once, since a success ends a row of failures */
+        }
+        step_leave();
     }
 }
 
@@ -110,12 +155,15 @@ static void race_candidates(const session *state, const problem *subject)
     rotation inputs = {0};
     rotating_plan *plans = allocate(group->candidate_count, sizeof *plans);
     contender *runners = allocate(group->candidate_count, sizeof *runners);
+    step *steps = allocate(group->candidate_count, sizeof *steps);
     size_t count = 0;
     for (size_t index = 0; index < group->candidate_count; index++) {
         candidate *entry = &group->candidates[index];
         if (!is_running(entry)) {
             continue;
         }
+        steps[index] = step_of_candidate(state, "timing", index, state->row);
+        step_enter(&steps[index]);
         if (inputs.count == 0 &&
             rotation_open(&inputs, subject, state->watch->on, &entry->options) != AK_OK) {
             discard(entry, STATUS_ERROR);
@@ -123,8 +171,10 @@ static void race_candidates(const session *state, const problem *subject)
         } else if (rotating_plan_open(&plans[index], &inputs, &entry->options) != AK_OK) {
             discard(entry, STATUS_ERROR);
         } else {
-            runners[count++] = contender_of_plan(&plans[index]);
+            runners[count] = contender_of_plan(&plans[index]);
+            runners[count++].blamed = &steps[index];
         }
+        step_leave();
     }
     if (count > 0) {
         (void)stopwatch_race(state->watch, runners, count);
@@ -138,6 +188,7 @@ static void race_candidates(const session *state, const problem *subject)
     }
     group->timed_case_count += count > 0;
     rotation_close(&inputs);
+    free(steps);
     free(runners);
     free(plans);
 }
@@ -155,8 +206,14 @@ static void run_case(const session *state, const test_case *row)
         sharp_row.max_difference = 0;
         kind->sharpen(&sharp_row);
     }
-    if (prepared_create(&prepared, row, state->settings->seed) &&
-        (!sharpens || prepared_create(&sharp, &sharp_row, state->settings->seed))) {
+    step reference = step_named(STEP_ON_HOST, NULL, NULL, "computing the reference of %s for %s",
+                                row->name, group->name);
+    bool is_prepared = step_may_run(&reference);
+    step_enter(&reference);
+    is_prepared = is_prepared && prepared_create(&prepared, row, state->settings->seed) &&
+                  (!sharpens || prepared_create(&sharp, &sharp_row, state->settings->seed));
+    step_leave();
+    if (is_prepared) {
         check_candidates(state, &prepared, sharpens ? &sharp : NULL);
         race_candidates(state, &prepared.subject);
     } else {
@@ -171,12 +228,14 @@ static void run_case(const session *state, const test_case *row)
 void tuning_class_run(tuning_class *group, stopwatch *watch, const run_settings *settings,
                       double deadline)
 {
-    session state = {group, watch, settings, deadline};
+    session state = {group, watch, settings, deadline, 0};
+    discard_lost(&state);
     system_run_parallel(group->candidate_count, build_candidate, &state);
     for (size_t row = 0; row < group->case_count; row++) {
         if (row > 0 && (group->timed_case_count < row || system_seconds() >= deadline)) {
             break;
         }
+        state.row = row;
         run_case(&state, &group->cases[row]);
     }
 }

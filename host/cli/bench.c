@@ -58,5 +58,5 @@ exit_status command_bench(const invocation *call)
         failure_set("--min-speedup needs the baseline, which --skip leaves out");
         return complain(EXIT_BAD_INPUT);
     }
-    return run_timed_command(call, "bench", run_benches, bench_print);
+    return run_timed_command(call, &(timed_command){"bench", NULL, run_benches, bench_print});
 }

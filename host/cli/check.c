@@ -1,5 +1,6 @@
 #include "report/check.h"
 #include "cli/commands.h"
+#include "isolation/worker.h"
 #include "support/system.h"
 
 #include <stdlib.h>
@@ -16,40 +17,57 @@ static exit_status exit_status_of_report(const check_report *report, const comma
     return by_verdict[check_verdict(report)];
 }
 
-static exit_status run_and_report(const invocation *call, const selection *chosen, fleet *group,
-                                  const shard *tokens)
+static exit_status deliver(const invocation *call, const check_report *report)
 {
     const command_line *line = call->line;
-    run_settings settings = {.seed = line->seed,
-                             .tunables = line->tunables,
-                             .context_params = &call->context_params,
-                             .tokens = tokens,
-                             .progress = line->verbose ? NULL : progress_show};
+    progress_clear();
+    check_print(report, line->verbose || line->shape[0] > 0, call->prose);
+    exit_status status = exit_status_of_report(report, line);
+    exit_status if_unwritten = status == EXIT_PASSED ? EXIT_BAD_INPUT : status;
+    if (line->json && !check_write_json(report, line->json)) {
+        status = complain(if_unwritten);
+    }
+    if (line->junit && !check_write_junit(report, line->junit)) {
+        status = complain(if_unwritten);
+    }
+    if (line->html && !check_write_html(report, line->html)) {
+        status = complain(if_unwritten);
+    }
+    return status;
+}
+
+static exit_status run_and_report(const invocation *call, const selection *chosen,
+                                  const shard *tokens, supervision *work)
+{
+    const command_line *line = call->line;
     double start = system_seconds();
-    check_report report = {.group = group,
-                           .results = run_cases(chosen, group, &settings),
-                           .cache = {.struct_size = sizeof report.cache},
+    if (!isolate(call, work)) {
+        return complain(EXIT_BROKE_DOWN);
+    }
+    fleet group;
+    check_report report = {.group = &group,
+                           .incidents = supervision_incidents(work),
                            .seed = line->seed,
                            .program = line->program,
                            .rerun_arguments = text_string(&line->rerun)};
-    report.seconds = system_seconds() - start;
-    progress_clear();
-    if (noting_failure(ak_cache_get_info(call->context, &report.cache)) != AK_OK) {
-        (void)complain(EXIT_PASSED);
+    exit_status status =
+        fleet_create(&group, call->context, line->device ? line->device : "all", line->variant);
+    if (status == EXIT_PASSED) {
+        run_settings settings = run_settings_of(call);
+        settings.tokens = tokens;
+        report.results = run_cases(chosen, &group, &settings);
+    } else if (!worker_is_this_process()) {
+        (void)complain(status);
     }
-    check_print(&report, line->verbose || line->shape[0] > 0, call->prose);
-    exit_status status = exit_status_of_report(&report, line);
-    exit_status if_unwritten = status == EXIT_PASSED ? EXIT_BAD_INPUT : status;
-    if (line->json && !check_write_json(&report, line->json)) {
-        status = complain(if_unwritten);
-    }
-    if (line->junit && !check_write_junit(&report, line->junit)) {
-        status = complain(if_unwritten);
-    }
-    if (line->html && !check_write_html(&report, line->html)) {
-        status = complain(if_unwritten);
+    if (worker_finish()) {
+        status = EXIT_PASSED;
+    } else if (status == EXIT_PASSED || report.incidents.count > 0) {
+        report.seconds = system_seconds() - start;
+        report.cache = describe_cache(call, work);
+        status = deliver(call, &report);
     }
     free(report.results.items);
+    fleet_free(&group);
     return status;
 }
 
@@ -72,12 +90,9 @@ static exit_status check_selection(const invocation *call, const selection *chos
         shard_close(&tokens);
         return complain(EXIT_BAD_INPUT);
     }
-    fleet group;
-    exit_status status =
-        fleet_create(&group, call->context, line->device ? line->device : "all", line->variant);
-    status =
-        status == EXIT_PASSED ? run_and_report(call, chosen, &group, &tokens) : complain(status);
-    fleet_free(&group);
+    supervision work = {0};
+    exit_status status = run_and_report(call, chosen, &tokens, &work);
+    supervision_free(&work);
     shard_close(&tokens);
     return status;
 }

@@ -3,7 +3,8 @@
 #define HOST_CLI_COMMANDS_H
 
 #include "cli/options.h"
-#include "suite/selection.h"
+#include "isolation/supervisor.h"
+#include "suite/runner.h"
 
 /* What main gives a command. */
 typedef struct invocation {
@@ -30,6 +31,16 @@ exit_status complain(exit_status status);
 /* Keeps one line up to date on standard error when that is a terminal. */
 void progress_show(const char *stage, size_t done, size_t total, const char *name);
 void progress_clear(void);
+
+/* Call it before the first device work, which must all be in steps. The command's own process has
+ * workers do them, and returns once they can be recalled. A worker, or --in-process, returns at
+ * once. Call supervision_free last, in any event. */
+bool isolate(const invocation *call, supervision *work);
+
+run_settings run_settings_of(const invocation *call);
+
+/* With the workers' counts. */
+ak_cache_info describe_cache(const invocation *call, const supervision *work);
 
 /* The cases that the command line asks for. A selection of the user's own points into it. */
 typedef struct case_request {

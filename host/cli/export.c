@@ -4,7 +4,7 @@
 exit_status export_selection(const command_line *line, const selection *chosen)
 {
     const char *stray = command_line_find(line, GROUP_DEVICE | GROUP_VARIANT | GROUP_JSON |
-                                                    GROUP_JUNIT | GROUP_HTML);
+                                                    GROUP_JUNIT | GROUP_HTML | GROUP_ISOLATION);
     if (stray || !line->export_dir[0]) {
         failure_set(stray ? "--export runs nothing, so it cannot go with %s"
                           : "--export needs a folder%s",

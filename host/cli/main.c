@@ -1,7 +1,11 @@
 #include "cli/commands.h"
+#include "isolation/worker.h"
 #include "operation/trial.h"
 #include "suite/fleet.h"
 #include "support/crash.h"
+#include "support/interrupt.h"
+#include "support/leftovers.h"
+#include "support/process.h"
 #include "support/system.h"
 
 #include <string.h>
@@ -17,7 +21,7 @@ typedef struct command {
 
 enum {
     TIMED_GROUPS = GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
-                   GROUP_SCALE | GROUP_TIMING | GROUP_JSON
+                   GROUP_SCALE | GROUP_TIMING | GROUP_JSON | GROUP_ISOLATION
 };
 
 static const command commands[] = {
@@ -25,7 +29,7 @@ static const command commands[] = {
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
      GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
-         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT,
+         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT | GROUP_ISOLATION,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
     {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
      "Time the kernels against plain attention and the device's limits"},
@@ -85,20 +89,18 @@ static void print_help(const command *row)
     text_print(&out, stdout);
 }
 
+/* A cache or a variant that was passed over must not go unnoticed. */
+static const ak_log_level usual_log_level = AK_LOG_WARNING;
+
+/* `user` points to the last level to show. */
 static void print_log(void *user, ak_log_level level, const char *message)
 {
     static const char *const names[] = {"", "error", "warning", "info", "debug"};
-    (void)user;
-    text out = {0};
-    text_add(&out, "attnkit: %s: %s\n", names[level <= AK_LOG_DEBUG ? level : 0], message);
-    text_print(&out, stderr);
-}
-
-/* A cache or a variant that was passed over must not go unnoticed. */
-static void print_warnings(void *user, ak_log_level level, const char *message)
-{
-    if (level <= AK_LOG_WARNING) {
-        print_log(user, level, message);
+    worker_note_log();
+    if (level <= *(const ak_log_level *)user) {
+        text out = {0};
+        text_add(&out, "attnkit: %s: %s\n", names[level <= AK_LOG_DEBUG ? level : 0], message);
+        text_print(&out, stderr);
     }
 }
 
@@ -110,6 +112,9 @@ static bool check_destinations(const command_line *line, FILE **prose)
     for (size_t index = 0; index < COUNT_OF(paths); index++) {
         if (!paths[index]) {
             continue;
+        }
+        if (!paths[index][0]) {
+            return FAIL("an output needs the name of a file, or - for standard output");
         }
         for (size_t earlier = 0; earlier < index; earlier++) {
             if (paths[earlier] && strcmp(paths[earlier], paths[index]) == 0) {
@@ -124,6 +129,63 @@ static bool check_destinations(const command_line *line, FILE **prose)
     return true;
 }
 
+/* The library names its own parameter, where the user gave an option. */
+static void name_the_option(void)
+{
+    static const char *const names[][2] = {{"params.disabled_variants", "--disable"},
+                                           {"params.cache_dir", "--cache-dir"},
+                                           {"params.devices_file", "--devices"}};
+    for (size_t index = 0; index < COUNT_OF(names); index++) {
+        size_t length = strlen(names[index][0]);
+        if (strncmp(failure_message(), names[index][0], length) == 0) {
+            failure_set("%s%s", names[index][1], failure_message() + length);
+        }
+    }
+}
+
+static void remove_own_leftovers(void *unused)
+{
+    (void)unused;
+    leftovers_remove(process_own_id());
+}
+
+static exit_status run_in_context(const command *row, invocation *call)
+{
+    const command_line *line = call->line;
+    ak_log_level wanted_level = line->verbose ? AK_LOG_DEBUG : usual_log_level;
+    /* The parent has already shown what creating a context logs. */
+    static ak_log_level shown_level;
+    shown_level = worker_is_this_process() ? AK_LOG_ERROR : wanted_level;
+    call->context_params = (ak_context_params){
+        .struct_size = sizeof call->context_params,
+        .flags = line->require_gpu ? 0 : AK_CONTEXT_ALLOW_SOFTWARE,
+        .cache_dir = line->cache_dir,
+        .devices_file = line->devices_file,
+        .disabled_variants = line->disabled.bytes,
+        .log = print_log,
+        .log_user = &shown_level,
+        /* Whoever allows more than the library's 60 s means that for its waits too. */
+        .timeout_ms = line->timeout_seconds > 60 ? (uint64_t)(line->timeout_seconds * 1e3) : 0};
+    ak_status created = noting_failure(ak_context_create(&call->context_params, &call->context));
+    if (created != AK_OK) {
+        name_the_option();
+        return complain(exit_status_of(created));
+    }
+    shown_level = wanted_level;
+    ak_cache_info cache = {.struct_size = sizeof cache};
+    if (worker_is_this_process()) {
+        worker_count_programs_of(call->context);
+    } else if ((row->groups & GROUP_DEVICE) && ak_cache_get_info(call->context, &cache) == AK_OK) {
+        leftovers_watch_cache(cache.directory);
+    }
+    undo sweep = {.run = remove_own_leftovers};
+    interrupt_push(&sweep);
+    exit_status status = row->run(call);
+    interrupt_pop(&sweep);
+    ak_context_destroy(call->context);
+    return status;
+}
+
 static exit_status run_command(const command *row, const command_line *line)
 {
     if (line->help) {
@@ -135,21 +197,11 @@ static exit_status run_command(const command *row, const command_line *line)
                     line->operands[row->max_operands]);
         return complain(EXIT_BAD_INPUT);
     }
-    invocation call = {
-        .line = line,
-        .context_params = {.struct_size = sizeof call.context_params,
-                           .flags = line->require_gpu ? 0 : AK_CONTEXT_ALLOW_SOFTWARE,
-                           .cache_dir = line->cache_dir,
-                           .devices_file = line->devices_file,
-                           .disabled_variants = line->disabled.bytes,
-                           .log = line->verbose ? print_log : print_warnings}};
-    if (!check_destinations(line, &call.prose)) {
+    invocation call = {.line = line, .prose = stderr};
+    if (!worker_is_this_process() && !check_destinations(line, &call.prose)) {
         return complain(EXIT_BAD_INPUT);
     }
-    ak_status created = noting_failure(ak_context_create(&call.context_params, &call.context));
-    exit_status status = created == AK_OK ? row->run(&call) : complain(exit_status_of(created));
-    ak_context_destroy(call.context);
-    return status;
+    return run_in_context(row, &call);
 }
 
 static exit_status dispatch(int count, char **arguments)
@@ -165,7 +217,7 @@ static exit_status dispatch(int count, char **arguments)
     }
     for (const command *row = commands; row < commands + COUNT_OF(commands); row++) {
         if (strcmp(row->name, name) == 0) {
-            command_line line = {.program = arguments[0]};
+            command_line line = {.program = arguments[0], .arguments = arguments};
             bool parsed = command_line_parse(&line, name, row->groups | GROUP_GENERAL, count - 2,
                                              arguments + 2);
             exit_status status = parsed ? run_command(row, &line) : complain(EXIT_BAD_INPUT);
@@ -183,6 +235,13 @@ int main(int count, char **arguments)
         print_overview(stderr);
         return EXIT_BAD_INPUT;
     }
-    crash_report_from_now();
-    return (int)dispatch(count, arguments);
+    if (!worker_begin()) {
+        interrupt_catch();
+        crash_report_from_now();
+    }
+    exit_status status = dispatch(count, arguments);
+    /* An interrupt that has come must be what ends the process. */
+    interrupt_hold();
+    interrupt_release();
+    return (int)status;
 }

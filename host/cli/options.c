@@ -29,7 +29,7 @@ static const option options[] = {
      "software devices do not count"},
     {"--devices", "FILE", GROUP_DEVICE | GROUP_OFFLINE, true, parse_string, FIELD(devices_file),
      "a devices.json laid over the built-in one"},
-    {"--disable", "VARIANT", GROUP_DEVICE | GROUP_OFFLINE, false, parse_list, FIELD(disabled),
+    {"--disable", "VARIANT", GROUP_DEVICE | GROUP_OFFLINE, true, parse_list, FIELD(disabled),
      "never use this variant; may be repeated"},
     {"--variant", "V", GROUP_VARIANT, false, parse_string, FIELD(variant), "use only this variant"},
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
@@ -117,6 +117,10 @@ static const option options[] = {
     {"--dry-run", NULL, GROUP_TUNE, false, parse_flag, FIELD(dry_run), "save nothing"},
     {"--max-slowdown", "X", GROUP_COMPARE, false, parse_slowdown, FIELD(max_slowdown),
      "exit with 5 when a case takes over X times as long, beyond noise"},
+    {"--timeout", "SECONDS", GROUP_ISOLATION, true, parse_budget, FIELD(timeout_seconds),
+     "a driver that makes no progress for this long has hung (default 600)"},
+    {"--in-process", NULL, GROUP_ISOLATION, false, parse_flag, FIELD(in_process),
+     "use no child process, for a debugger; a crash then ends the run"},
     {"--cache-dir", "DIR", GROUP_GENERAL, true, parse_string, FIELD(cache_dir),
      "where compiled programs are kept"},
     {"--verbose", NULL, GROUP_GENERAL, false, parse_flag, FIELD(verbose),
@@ -125,7 +129,7 @@ static const option options[] = {
 };
 /* clang-format on */
 
-_Static_assert(COUNT_OF(options) <= 64, "command_line.given has a bit for each option");
+_Static_assert(COUNT_OF(options) <= MAX_OPTIONS, "command_line.given has a place for each option");
 
 static const option *find_option(const char *argument, const char *command, unsigned groups)
 {
@@ -147,12 +151,12 @@ static bool apply(command_line *line, const option *row, const char *value)
     if (row->value_name && !value) {
         return FAIL("%s needs a value: %s %s", row->name, row->name, row->value_name);
     }
-    uint64_t bit = UINT64_C(1) << (row - options);
-    if ((line->given & bit) && row->value_name && row->parse != parse_list &&
+    bool *given = &line->given[row - options];
+    if (*given && row->value_name && row->parse != parse_list &&
         row->parse != parse_microbatch && row->parse != parse_skips) {
         return FAIL("%s is given twice", row->name);
     }
-    line->given |= bit;
+    *given = true;
     if (!row->parse(value, (char *)line + row->field_offset)) {
         return FAIL("%s takes %s, not \"%s\"", row->name, failure_message(), value ? value : "");
     }
@@ -194,6 +198,9 @@ bool command_line_parse(command_line *line, const char *command, unsigned groups
             return false;
         }
     }
+    if (line->in_process && line->timeout_seconds > 0) {
+        return FAIL("--timeout cannot go with --in-process, where nothing watches the driver");
+    }
     return !line->tunables || line->variant || FAIL("--tunables needs --variant");
 }
 
@@ -207,7 +214,7 @@ void command_line_free(command_line *line)
 const char *command_line_find(const command_line *line, unsigned groups)
 {
     for (size_t index = 0; index < COUNT_OF(options); index++) {
-        if ((line->given >> index & 1) && (options[index].group & groups)) {
+        if (line->given[index] && (options[index].group & groups)) {
             return options[index].name;
         }
     }
@@ -217,7 +224,7 @@ const char *command_line_find(const command_line *line, unsigned groups)
 bool command_line_has(const command_line *line, const char *name)
 {
     for (size_t index = 0; index < COUNT_OF(options); index++) {
-        if ((line->given >> index & 1) && strcmp(options[index].name, name) == 0) {
+        if (line->given[index] && strcmp(options[index].name, name) == 0) {
             return true;
         }
     }

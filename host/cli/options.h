@@ -31,22 +31,25 @@ enum {
     GROUP_TUNE = 1 << 20,
     GROUP_COMPARE = 1 << 21,
     GROUP_FIT = 1 << 22,
-    GROUP_OFFLINE = 1 << 23
+    GROUP_OFFLINE = 1 << 23,
+    GROUP_ISOLATION = 1 << 24
 };
 
 #define GROUPS_OF_OPERATIONS \
     (GROUP_ATTENTION | GROUP_SCALE | GROUP_SHIFT | GROUP_CHUNK | GROUP_SAMPLE)
 
 enum {
-    MAX_OPERANDS = 32
+    MAX_OPERANDS = 32,
+    MAX_OPTIONS = 128
 };
 
 /* Zero is the default throughout. The strings point into argv. */
 typedef struct command_line {
     const char *program;
+    char **arguments; /* all of main's */
     const char *operands[MAX_OPERANDS];
     int operand_count;
-    uint64_t given; /* a bit for each row of the table of options */
+    bool given[MAX_OPTIONS]; /* by row of the table of options */
     text rerun;     /* the options that affect a case's result, quoted for a shell */
 
     bool help, verbose, require_gpu, full, full_size, list;
@@ -54,10 +57,10 @@ typedef struct command_line {
     const char *filter, *json, *junit, *out;
     text suites, disabled; /* comma-separated */
     const char *html;
-    bool dry_run;
+    bool dry_run, in_process;
     int repeats;
     unsigned skips; /* SKIP_* */
-    double min_speedup, max_slowdown, budget_seconds;
+    double min_speedup, max_slowdown, budget_seconds, timeout_seconds;
     uint64_t seed;
     const char *profile, *out_dir, *export_dir;
     int64_t shape[4];

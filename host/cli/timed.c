@@ -1,16 +1,9 @@
 #include "cli/timed.h"
 
 #include "bench/workload.h"
+#include "isolation/worker.h"
 #include "report/page.h"
 #include "support/system.h"
-
-run_settings run_settings_of(const invocation *call)
-{
-    return (run_settings){.seed = call->line->seed,
-                          .tunables = call->line->tunables,
-                          .context_params = &call->context_params,
-                          .progress = call->line->verbose ? NULL : progress_show};
-}
 
 /* The benchmark's own cases, or with --full any that can be repeated. */
 static bool select_cases(case_request *request, const command_line *line)
@@ -37,22 +30,26 @@ static bool select_cases(case_request *request, const command_line *line)
 }
 
 static exit_status finish_report(const invocation *call, cJSON *report, exit_status status,
-                                 void (*print)(const cJSON *report, FILE *stream))
+                                 const timed_command *command, const supervision *work)
 {
     static const char *const verdicts[] = {"pass", "fail", "error", "skip", "error", "slow"};
     const command_line *line = call->line;
-    ak_cache_info cache = {.struct_size = sizeof cache};
+    incident_list incidents = supervision_incidents(work);
+    if (incidents.count > 0 && status != EXIT_BROKE_DOWN) {
+        failure_set("%s", incidents.reasons[0]);
+        status = EXIT_BROKE_DOWN;
+    }
     json_add_text(report, "verdict", verdicts[status]);
     json_add_text(report, "reason", status == EXIT_PASSED ? NULL : failure_message());
     json_add_count(report, "seed", line->seed);
-    (void)ak_cache_get_info(call->context, &cache);
+    json_add_incidents(report, incidents);
+    ak_cache_info cache = describe_cache(call, work);
     json_add_cache(report, &cache);
     progress_clear();
-    if (json_at(report, "devices")) {
-        print(report, call->prose);
-        (void)fflush(call->prose);
-    }
+    command->print(report, call->prose);
+    (void)fflush(call->prose);
     if (status != EXIT_PASSED) {
+        failure_set("%s", json_text_at(report, "reason"));
         (void)complain(status);
     }
     exit_status if_unwritten = status == EXIT_PASSED ? EXIT_BAD_INPUT : status;
@@ -65,43 +62,61 @@ static exit_status finish_report(const invocation *call, cJSON *report, exit_sta
     return status;
 }
 
-static exit_status run_selection(const invocation *call, const selection *chosen, const char *name,
-                                 timed_work work, void (*print)(const cJSON *report, FILE *stream))
+static exit_status run_and_report(const invocation *call, const selection *chosen,
+                                  const timed_command *command, supervision *work)
 {
     const command_line *line = call->line;
-    if (chosen->count == 0) {
-        failure_set("no case to time matches; `attnkit %s --list` names them, and --full adds the "
-                    "other cases of `check`",
-                    name);
-        return complain(EXIT_NOTHING_RAN);
-    }
-    if (line->list) {
-        return list_cases(line, chosen);
+    double start = system_seconds();
+    if (!isolate(call, work)) {
+        return complain(EXIT_BROKE_DOWN);
     }
     fleet group;
+    cJSON *report = json_create_report(command->name);
     exit_status status =
         fleet_create(&group, call->context, line->device ? line->device : "auto", line->variant);
+    bool has_report = status == EXIT_PASSED || supervision_incidents(work).count > 0;
+    cJSON_AddArrayToObject(report, "devices");
+    cJSON_AddArrayToObject(report, "cases");
     if (status == EXIT_PASSED) {
-        cJSON *report = json_create_report(name);
-        double start = system_seconds();
-        status = work(call, chosen, &group, report);
-        json_add_real(report, "seconds", system_seconds() - start);
-        status = json_at(report, "devices") ? finish_report(call, report, status, print)
-                                            : complain(status);
-        cJSON_Delete(report);
-    } else {
-        (void)complain(status);
+        status = command->work(call, chosen, &group, report);
     }
+    json_add_real(report, "seconds", system_seconds() - start);
+    if (worker_finish()) {
+        status = EXIT_PASSED;
+    } else {
+        status = has_report ? finish_report(call, report, status, command, work) : complain(status);
+    }
+    cJSON_Delete(report);
     fleet_free(&group);
     return status;
 }
 
-exit_status run_timed_command(const invocation *call, const char *name, timed_work work,
-                              void (*print)(const cJSON *report, FILE *stream))
+static exit_status run_selection(const invocation *call, const selection *chosen,
+                                 const timed_command *command)
+{
+    if (chosen->count == 0) {
+        failure_set("no case to time matches; `attnkit %s --list` names them, and --full adds the "
+                    "other cases of `check`",
+                    command->name);
+        return complain(EXIT_NOTHING_RAN);
+    }
+    if (call->line->list) {
+        return list_cases(call->line, chosen);
+    }
+    if (command->vet && !worker_is_this_process() && !command->vet(call, chosen)) {
+        return complain(EXIT_BAD_INPUT);
+    }
+    supervision work = {0};
+    exit_status status = run_and_report(call, chosen, command, &work);
+    supervision_free(&work);
+    return status;
+}
+
+exit_status run_timed_command(const invocation *call, const timed_command *command)
 {
     case_request request;
     exit_status status = select_cases(&request, call->line)
-                             ? run_selection(call, &request.chosen, name, work, print)
+                             ? run_selection(call, &request.chosen, command)
                              : complain(EXIT_BAD_INPUT);
     case_request_free(&request);
     return status;

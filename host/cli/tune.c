@@ -1,6 +1,7 @@
 #include "bench/workload.h"
 #include "cli/timed.h"
 #include "report/bench.h"
+#include "support/leftovers.h"
 #include "support/system.h"
 
 #include <string.h>
@@ -23,6 +24,25 @@ static bool check_sizes(const selection *chosen)
     return fits;
 }
 
+/* Saving creates the folders that are missing. */
+static bool can_create(const char *path)
+{
+    text missing = {0};
+    text folder = {0};
+    text_add(&missing, "%s", path);
+    (void)path_split(path, &folder);
+    while (!system_same_file(folder.bytes, folder.bytes) && folder.length < missing.length) {
+        text_free(&missing);
+        missing = folder;
+        folder = (text){0};
+        (void)path_split(missing.bytes, &folder);
+    }
+    bool possible = system_can_write(missing.bytes);
+    text_free(&missing);
+    text_free(&folder);
+    return possible;
+}
+
 /* A file that could not take the results is refused before any time is spent on them. */
 static bool check_destination(const char *path)
 {
@@ -32,7 +52,7 @@ static bool check_destination(const char *path)
     }
     FILE *file = system_open_file(path, &size_bytes);
     if (!file) {
-        return true;
+        return can_create(path);
     }
     (void)fclose(file);
     ak_context *context = NULL;
@@ -61,30 +81,39 @@ static void judge(const device_tuning *tuning, exit_status *status, text *compla
     }
 }
 
+/* Where the picks go: NULL in a dry run. */
+static bool find_destination(const command_line *line, const char **path)
+{
+    static char usual_path[4096];
+    *path = line->out || line->dry_run ? line->out : usual_path;
+    return *path != usual_path ||
+           noting_failure(ak_tuning_get_path(usual_path, sizeof usual_path)) == AK_OK;
+}
+
+static bool vet(const invocation *call, const selection *chosen)
+{
+    const command_line *line = call->line;
+    const char *path = NULL;
+    if (!find_destination(line, &path) || (path && !check_destination(path))) {
+        return false;
+    }
+    if (path && line->json && system_same_file(path, line->json)) {
+        return FAIL("--json would replace the tuning file %s", path);
+    }
+    leftovers_watch_tuning_file(path);
+    return check_sizes(chosen);
+}
+
 static exit_status run_tunings(const invocation *call, const selection *chosen, fleet *group,
                                cJSON *report)
 {
     const command_line *line = call->line;
-    char usual_path[4096];
+    double budget = line->budget_seconds > 0 ? line->budget_seconds : default_budget_seconds;
     tune_settings settings = {.run = run_settings_of(call),
                               .variant = line->variant,
                               .repeats = line->repeats,
-                              .deadline = system_seconds() + (line->budget_seconds > 0
-                                                                  ? line->budget_seconds
-                                                                  : default_budget_seconds),
-                              .path = line->out ? line->out : usual_path};
-    if (line->dry_run) {
-        settings.path = NULL;
-    } else if ((!line->out &&
-                noting_failure(ak_tuning_get_path(usual_path, sizeof usual_path)) != AK_OK) ||
-               !check_destination(settings.path)) {
-        return EXIT_BAD_INPUT;
-    }
-    if (settings.path && line->json && system_same_file(settings.path, line->json)) {
-        failure_set("--json would replace the tuning file %s", settings.path);
-        return EXIT_BAD_INPUT;
-    }
-    if (!check_sizes(chosen)) {
+                              .deadline = system_seconds() + budget - steps_earlier_seconds()};
+    if (!find_destination(line, &settings.path)) {
         return EXIT_BAD_INPUT;
     }
     json_add_text(report, "tuning_file", settings.path);
@@ -110,5 +139,5 @@ exit_status command_tune(const invocation *call)
         failure_set("--dry-run saves nothing, so it cannot go with --out");
         return complain(EXIT_BAD_INPUT);
     }
-    return run_timed_command(call, "tune", run_tunings, tuning_print);
+    return run_timed_command(call, &(timed_command){"tune", vet, run_tunings, tuning_print});
 }

@@ -1,5 +1,6 @@
 #include "operation/trial.h"
 
+#include "isolation/worker.h"
 #include "support/failure.h"
 
 #include <inttypes.h>
@@ -19,6 +20,7 @@ ak_status noting_failure(ak_status status)
     if (status != AK_OK) {
         failure_set("%s", ak_last_error());
     }
+    worker_note_status(status, failure_message());
     return status;
 }
 

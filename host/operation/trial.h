@@ -51,7 +51,8 @@ ak_status trial_check_guards(const trial *run, const char **damaged);
 
 void trial_close(trial *run);
 
-/* Passes a library status on, after copying its message to failure_message(). */
+/* Passes a library status on, after copying its message to failure_message() and showing it to
+ * worker_note_status. */
 ak_status noting_failure(ak_status status);
 
 #endif

@@ -21,6 +21,7 @@ void bench_list_facts(const cJSON *device, text *lines);
 table bench_speed_table(const cJSON *report, const cJSON *device);
 table bench_cost_table(const cJSON *report, const cJSON *device);
 void bench_list_notes(const cJSON *report, const cJSON *device, text *lines);
+void report_list_incidents(const cJSON *report, text *lines);
 
 void bench_print(const cJSON *report, FILE *stream);
 void tuning_print(const cJSON *report, FILE *stream);

@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-static const char *const ceiling_names[CEILING_COUNT] = {
-    [AK_CEILING_BANDWIDTH] = "bandwidth", [AK_CEILING_F32] = "f32", [AK_CEILING_MATRIX] = "matrix"};
-
 static void add_optional_text(cJSON *object, const char *key, const char *value)
 {
     json_add_text(object, key, value && *value ? value : NULL);
@@ -43,7 +40,7 @@ static void add_ceilings(cJSON *device, const device_bench *bench)
     for (ak_ceiling_kind kind = AK_CEILING_BANDWIDTH; kind <= AK_CEILING_MATRIX; kind++) {
         const ceiling_outcome *outcome = &bench->ceilings[kind];
         bool moves = kind == AK_CEILING_BANDWIDTH;
-        cJSON *object = cJSON_AddObjectToObject(all, ceiling_names[kind]);
+        cJSON *object = cJSON_AddObjectToObject(all, ceiling_name(kind));
         json_add_real(object, moves ? "gigabytes_per_second" : "tflops",
                       outcome->per_second / (moves ? 1e9 : 1e12));
         json_add_real(object, "spread", outcome->spread);
@@ -146,7 +143,7 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     json_add_real(object, "tflops",
                   row->operation_count > 0 ? row->operation_count / row->time.ms / 1e9 : NAN);
     json_add_real(object, "gigabytes_per_second", (double)row->moved_bytes / row->time.ms / 1e6);
-    json_add_text(object, "ceiling", isfinite(share) ? ceiling_names[bound] : NULL);
+    json_add_text(object, "ceiling", isfinite(share) ? ceiling_name(bound) : NULL);
     json_add_real(object, "ceiling_fraction", share);
     json_add_count(object, "essential_bytes", row->essential_bytes);
     json_add_count(object, "peak_bytes", row->peak_bytes);
@@ -157,12 +154,15 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     add_baseline(object, row);
 }
 
-static void add_command(cJSON *object, const char *program, const char *rerun_arguments)
+static void add_command(cJSON *object, const bench_row *row, const char *program, const char *rerun_arguments)
 {
     const char *variant = json_text_at(object, "variant");
     text command = {0};
     text_add_shell_word(&command, program);
-    text_add(&command, " check --device %s%s%s --filter", json_text_at(object, "selector"),
+    bool needs_full = row->was_lost && !(row->sized.flags & CASE_TIMED) &&
+                      !glob_matches("own/*", row->which->name);
+    text_add(&command, " %s%s --device %s%s%s --filter", row->was_lost ? "bench" : "check",
+             needs_full ? " --full" : "", json_text_at(object, "selector"),
              *variant ? " --variant " : "", variant);
     text_add_shell_word(&command, json_text_at(object, "name"));
     text_add(&command, "%s", rerun_arguments);
@@ -192,7 +192,7 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
         if (status == STATUS_PASS) {
             add_figures(object, bench, row);
         } else if (status != STATUS_SKIP) {
-            add_command(object, program, rerun_arguments);
+            add_command(object, row, program, rerun_arguments);
         }
     }
 }

@@ -205,6 +205,15 @@ void bench_list_notes(const cJSON *report, const cJSON *device, text *lines)
     text_free(&cases);
 }
 
+void report_list_incidents(const cJSON *report, text *lines)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "incidents"))
+    {
+        text_add(lines, "Error: %s\n", json_text_at(item, "reason"));
+    }
+}
+
 static void add_device_heading(text *out, const cJSON *device)
 {
     text_add(out, "%s %s%s\n%s; profile %s\n", json_text_at(device, "id"),
@@ -232,6 +241,7 @@ void bench_print(const cJSON *report, FILE *stream)
         text_add(&out, "\n%s%s", text_string(&notes), notes.length ? "\n" : "");
         text_free(&notes);
     }
+    report_list_incidents(report, &out);
     text_add(&out, "%s in %.1f s\n", json_text_at(report, "verdict"),
              json_real_at(report, "seconds"));
     text_print(&out, stream);
@@ -286,6 +296,7 @@ void tuning_print(const cJSON *report, FILE *stream)
         }
         text_add(&out, "\n");
     }
+    report_list_incidents(report, &out);
     text_add(&out, "Saved %d of %d classes%s%s, after %.1f s\n", saved_count,
              cJSON_GetArraySize(json_at(report, "classes")), saved_count ? " in " : "",
              saved_count ? json_text_at(report, "tuning_file") : "",

@@ -23,6 +23,7 @@ case_status check_verdict(const check_report *report)
 {
     static const case_status by_rank[] = {STATUS_ERROR, STATUS_FAIL, STATUS_PASS};
     tally total = check_tally(report, NULL);
+    total.counts[STATUS_ERROR] += report->incidents.count;
     for (size_t rank = 0; rank < COUNT_OF(by_rank); rank++) {
         if (total.counts[by_rank[rank]] > 0) {
             return by_rank[rank];

@@ -10,6 +10,7 @@
 typedef struct check_report {
     const fleet *group;
     result_list results;
+    incident_list incidents;
     ak_cache_info cache;
     uint64_t seed;
     double seconds;
@@ -25,7 +26,7 @@ typedef struct tally {
 /* Of one target, or of all when `where` is NULL. */
 tally check_tally(const check_report *report, const target *where);
 
-/* An error outranks a failure, and when nothing passed the whole is a skip. */
+/* An error or an incident outranks a failure, and when nothing passed the whole is a skip. */
 case_status check_verdict(const check_report *report);
 
 /* Adds the command that runs this one result again. */

@@ -69,6 +69,7 @@ static cJSON *describe_report(const check_report *report)
     for (case_status status = STATUS_PASS; status < STATUS_COUNT; status++) {
         json_add_count(counts, case_status_name(status), total.counts[status]);
     }
+    json_add_incidents(root, report->incidents);
     json_add_cache(root, &report->cache);
     cJSON *devices = cJSON_AddArrayToObject(root, "devices");
     for (size_t index = 0; index < report->group->device_count; index++) {
@@ -155,12 +156,30 @@ static void add_test_suite(text *xml, const check_report *report, const target *
     text_free(&name);
 }
 
+/* Whoever reads only this file must not take the run for a pass. */
+static void add_incidents(text *xml, incident_list incidents)
+{
+    text_add(xml, "  <testsuite name=\"incidents\"");
+    add_counts(xml, (tally){.counts[STATUS_ERROR] = incidents.count});
+    for (size_t index = 0; index < incidents.count; index++) {
+        text_add(xml, "    <testcase name=\"incident %zu\" classname=\"incidents\"><error", index + 1);
+        add_attribute(xml, "message", incidents.reasons[index]);
+        text_add(xml, "/></testcase>\n");
+    }
+    text_add(xml, "  </testsuite>\n");
+}
+
 bool check_write_junit(const check_report *report, const char *path)
 {
     text xml = {0};
     text_add(&xml, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
     text_add(&xml, "<testsuites name=\"attnkit check\" time=\"%.3f\"", report->seconds);
-    add_counts(&xml, check_tally(report, NULL));
+    tally total = check_tally(report, NULL);
+    total.counts[STATUS_ERROR] += report->incidents.count;
+    add_counts(&xml, total);
+    if (report->incidents.count > 0) {
+        add_incidents(&xml, report->incidents);
+    }
     for (size_t index = 0; index < report->group->target_count; index++) {
         if (!report->group->targets[index].off_reason) {
             add_test_suite(&xml, report, &report->group->targets[index]);

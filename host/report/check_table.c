@@ -127,7 +127,7 @@ static void add_verdict(text *out, const check_report *report)
     text_add(out, "%s%s: %zu passed, %zu failed, %zu skipped, %zu errors", words[verdict],
              verdict == STATUS_PASS && !any_gpu ? " on software drivers only" : "",
              total.counts[STATUS_PASS], total.counts[STATUS_FAIL], total.counts[STATUS_SKIP],
-             total.counts[STATUS_ERROR]);
+             total.counts[STATUS_ERROR] + report->incidents.count);
     text_add(out,
              " (%.1f s, seed %" PRIu64 ", %" PRIu64 " programs compiled, %" PRIu64 " cached)\n",
              report->seconds, report->seed, report->cache.compiled, report->cache.hits);
@@ -142,6 +142,9 @@ void check_print(const check_report *report, bool every_case, FILE *stream)
             item->result.status == STATUS_ERROR) {
             add_case(&out, report, item);
         }
+    }
+    for (size_t index = 0; index < report->incidents.count; index++) {
+        text_add(&out, "error outside the cases: %s\n", report->incidents.reasons[index]);
     }
     text_add(&out, "%s", out.length ? "\n" : "");
     add_table(&out, report);

@@ -98,6 +98,14 @@ void json_add_cache(cJSON *report, const ak_cache_info *cache)
     json_add_count(object, "max_bytes", cache->max_bytes);
 }
 
+void json_add_incidents(cJSON *report, incident_list incidents)
+{
+    cJSON *list = cJSON_AddArrayToObject(report, "incidents");
+    for (size_t index = 0; index < incidents.count; index++) {
+        json_add_text(json_append_object(list), "reason", incidents.reasons[index]);
+    }
+}
+
 const cJSON *json_at(const cJSON *object, const char *key)
 {
     return cJSON_IsObject(object) ? cJSON_GetObjectItemCaseSensitive(object, key) : NULL;

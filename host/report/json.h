@@ -2,6 +2,8 @@
 #ifndef HOST_REPORT_JSON_H
 #define HOST_REPORT_JSON_H
 
+#include "isolation/step.h"
+
 #include <attnkit/attnkit.h>
 #include <cjson/cJSON.h>
 
@@ -20,6 +22,7 @@ void json_add_count(cJSON *object, const char *key, uint64_t value);
 cJSON *json_append_object(cJSON *list);
 cJSON *json_append_device(cJSON *list, const ak_device_info *info);
 void json_add_cache(cJSON *report, const ak_cache_info *cache);
+void json_add_incidents(cJSON *report, incident_list incidents);
 
 /* Reading. What is absent or of another type gives NULL, "" or NaN, and `object` may be NULL. */
 const cJSON *json_at(const cJSON *object, const char *key);

@@ -191,6 +191,12 @@ void page_render(const cJSON *report, text *page)
         text_add_markup(page, json_text_at(report, "reason"));
         text_add(page, "</p>\n");
     }
+    text incidents = {0};
+    report_list_incidents(report, &incidents);
+    if (incidents.length > 0) {
+        text_add(page, "<h2 class=\"bad\">Outside the cases</h2>\n");
+        add_list(page, &incidents);
+    }
     const cJSON *device = NULL;
     cJSON_ArrayForEach(device, json_at(report, "devices"))
     {

@@ -19,6 +19,13 @@ void outcome_end(outcome *result, case_status status)
     (void)snprintf(result->message, sizeof result->message, "%s", failure_message());
 }
 
+void outcome_end_by_step(outcome *result, step_state state)
+{
+    if (state == STEP_LOST || state == STEP_GIVEN_UP) {
+        outcome_end(result, state == STEP_LOST ? STATUS_ERROR : STATUS_SKIP);
+    }
+}
+
 static void end_by_status(outcome *result, ak_status cause, bool is_skip)
 {
     result->cause = cause;

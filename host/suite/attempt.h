@@ -2,6 +2,7 @@
 #ifndef HOST_SUITE_ATTEMPT_H
 #define HOST_SUITE_ATTEMPT_H
 
+#include "isolation/step.h"
 #include "operation/trial.h"
 #include "suite/prepared.h"
 #include "suite/relative_error.h"
@@ -50,5 +51,8 @@ void attempt_close(attempt *state);
 
 /* Ends an outcome with failure_message() as its reason. */
 void outcome_end(outcome *result, case_status status);
+
+/* Ends it as an error if its step was lost, and as a skip if that was given up. */
+void outcome_end_by_step(outcome *result, step_state state);
 
 #endif

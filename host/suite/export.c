@@ -5,6 +5,7 @@
 #include "operation/attention.h"
 #include "reference/reference.h"
 #include "report/json.h"
+#include "support/interrupt.h"
 #include "support/random.h"
 #include "support/system.h"
 
@@ -77,12 +78,15 @@ static bool write_files(const char *folder, const problem *subject, const text *
     text path = {0};
     text_add(&path, "%s/options.txt", folder);
     byte_span line[] = {{arguments->bytes, arguments->length}, {"\n", 1}};
-    bool written = subject->operation->reference(subject, &(reference_params){0}, &expected) &&
-                   expectation_to_arrays(&expected, subject, answers.tensors) &&
-                   system_make_directories(folder) &&
+    bool ready = subject->operation->reference(subject, &(reference_params){0}, &expected) &&
+                 expectation_to_arrays(&expected, subject, answers.tensors);
+    /* New inputs must not be left beside an older export's answers. */
+    interrupt_hold();
+    bool written = ready && system_make_directories(folder) &&
                    write_tensors(folder, "inputs", subject, inputs) &&
                    write_tensors(folder, "answers", subject, answers.tensors) &&
                    system_write_file(path.bytes, line, COUNT_OF(line));
+    interrupt_release();
     text_free(&path);
     expectation_free(&expected);
     problem_free(&answers);

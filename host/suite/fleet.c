@@ -1,14 +1,10 @@
 #include "suite/fleet.h"
 
+#include "isolation/step.h"
 #include "operation/trial.h"
-#include "support/text.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    MAX_DEVICES = 64
-};
 
 const library_operation library_operations[] = {{AK_OP_ATTENTION, "attention"},
                                                 {AK_OP_ATTENTION_BACKWARD, "attention-backward"},
@@ -62,112 +58,52 @@ bool fleet_device_has_target(const fleet *group, const fleet_device *member)
     return false;
 }
 
-static void add_target(fleet *group, fleet_device *member, ak_operation id,
-                       const ak_variant_info *variant)
+/* A driver may number its devices differently in each process. */
+static ak_status check_identity(const fleet_device *member)
 {
-    for (size_t index = 0; index < group->target_count; index++) {
-        target *known = &group->targets[index];
-        if (known->on == member && strcmp(known->variant, variant->name) == 0 &&
-            !known->off_reason == !variant->unavailable_reason) {
-            known->operations |= 1U << id;
-            return;
-        }
-    }
-    group->targets = reallocate(group->targets, group->target_count + 1, sizeof *group->targets);
-    group->targets[group->target_count++] =
-        (target){member, variant->name, 1U << id, variant->unavailable_reason};
-}
-
-static ak_status add_targets(fleet *group, fleet_device *member, uint32_t device_index,
-                             const char *wanted)
-{
-    ak_status status = AK_OK;
-    for (const library_operation *kind = library_operations; kind->id && status == AK_OK; kind++) {
-        uint32_t count = 0;
-        status = ak_context_count_variants(group->context, device_index, kind->id, &count);
-        for (uint32_t index = 0; index < count && status == AK_OK; index++) {
-            ak_variant_info variant = {.struct_size = sizeof variant};
-            status = ak_context_get_variant_info(group->context, device_index, kind->id, index,
-                                                 &variant);
-            if (status == AK_OK && (wanted ? strcmp(wanted, variant.name) == 0
-                                           : !(variant.flags & AK_VARIANT_MANUAL))) {
-                add_target(group, member, kind->id, &variant);
-            }
-        }
+    ak_device_info opened = {.struct_size = sizeof opened};
+    ak_status status = noting_failure(ak_device_get_info(member->device, &opened));
+    if (status == AK_OK && member->info.name && strcmp(opened.name, member->info.name) != 0) {
+        failure_set("%s was \"%s\" when the devices were listed, and is now \"%s\"",
+                    member->info.id, member->info.name, opened.name);
+        return AK_ERROR_NO_DEVICE;
     }
     return status;
 }
 
-/* Whether any device, selected or not, has a variant of this name: if not, it is a typing error. */
-static bool variant_exists(ak_context *context, const char *name)
-{
-    fleet probe = {.context = context};
-    uint32_t count = 0;
-    (void)ak_context_count_devices(context, &count);
-    for (uint32_t index = 0; index < count; index++) {
-        (void)add_targets(&probe, NULL, index, name);
-    }
-    free(probe.targets);
-    return probe.target_count > 0;
-}
-
-static exit_status explain_no_target(const fleet *group, const char *variant)
-{
-    if (variant && !variant_exists(group->context, variant)) {
-        failure_set("no device here has a variant \"%s\"; `attnkit devices` lists them", variant);
-        return EXIT_BAD_INPUT;
-    }
-    failure_set("no selected device can run %s", variant ? variant : "any variant");
-    for (const target *off = group->targets; off < group->targets + group->target_count; off++) {
-        failure_set("%s\n  %s %s: %s", failure_message(), off->on->info.id, off->variant,
-                    off->off_reason);
-    }
-    return EXIT_NOTHING_RAN;
-}
-
-exit_status fleet_create(fleet *group, ak_context *context, const char *selector,
-                         const char *variant)
-{
-    uint32_t indices[MAX_DEVICES];
-    uint32_t count = 0;
-    *group = (fleet){.context = context, .devices = allocate(MAX_DEVICES, sizeof(fleet_device))};
-    ak_status status = ak_context_select_devices(context, selector, indices, MAX_DEVICES, &count);
-    while (status == AK_OK && group->device_count < count && group->device_count < MAX_DEVICES) {
-        uint32_t index = indices[group->device_count];
-        fleet_device *member = &group->devices[group->device_count++];
-        member->info.struct_size = sizeof member->info;
-        status = ak_context_get_device_info(context, index, &member->info);
-        if (status == AK_OK) {
-            status = add_targets(group, member, index, variant);
-        }
-    }
-    if (noting_failure(status) != AK_OK) {
-        return exit_status_of(status);
-    }
-    for (size_t index = 0; index < group->target_count; index++) {
-        if (!group->targets[index].off_reason) {
-            return EXIT_PASSED;
-        }
-    }
-    return explain_no_target(group, variant);
-}
-
 ak_status fleet_open_device(ak_context *context, fleet_device *member)
 {
+    if (member->device && member->stream) {
+        return AK_OK;
+    }
+    step opening = step_named(0, member->info.id, NULL, "opening the device");
+    if (!step_may_run(&opening)) {
+        return AK_ERROR_DEVICE_LOST;
+    }
     ak_status status = AK_OK;
+    step_enter(&opening);
     if (!member->device) {
-        status = ak_device_open(context, member->info.id, &member->device);
+        status = noting_failure(ak_device_open(context, member->info.id, &member->device));
     }
-    if (status == AK_OK && !member->stream) {
-        status = ak_stream_create(member->device, NULL, &member->stream);
+    if (status == AK_OK) {
+        status = check_identity(member);
     }
-    return noting_failure(status);
+    if (status == AK_OK) {
+        status = noting_failure(ak_stream_create(member->device, NULL, &member->stream));
+    }
+    step_leave();
+    return status;
 }
 
 void fleet_close_device(fleet_device *member)
 {
-    ak_stream_destroy(member->stream);
-    ak_device_close(member->device);
+    step closing = step_named(0, NULL, NULL, "closing %s", member->device ? member->info.id : "");
+    if (member->device && !step_was_lost(&closing)) {
+        step_enter(&closing);
+        ak_stream_destroy(member->stream);
+        ak_device_close(member->device);
+        step_leave();
+    }
     member->stream = NULL;
     member->device = NULL;
 }

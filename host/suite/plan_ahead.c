@@ -11,17 +11,24 @@ typedef struct planning_job {
     size_t count;
 } planning_job;
 
-void plan_case_ahead(const test_case *sized, ak_device *device, const ak_plan_options *options)
+void plan_case_ahead(const step *planning, const test_case *sized, ak_device *device,
+                     const ak_plan_options *options)
 {
+    if (step_recall_packet(planning, NULL) != STEP_DUE) {
+        return;
+    }
     problem subject;
     ak_plan *plan = NULL;
     ak_plan *forward_plan = NULL;
+    step_enter(planning);
     if (case_define(sized, &subject)) {
-        (void)problem_plan(&subject, device, options, &plan, &forward_plan);
+        (void)noting_failure(problem_plan(&subject, device, options, &plan, &forward_plan));
     }
     ak_plan_destroy(plan);
     ak_plan_destroy(forward_plan);
     problem_free(&subject);
+    step_record(planning, NULL, 0);
+    step_leave();
 }
 
 static void plan_one(void *user, size_t task)
@@ -31,7 +38,7 @@ static void plan_one(void *user, size_t task)
     const selected_case *which = &job->chosen->cases[pair % job->chosen->count];
     const target *where = &job->group->targets[pair / job->chosen->count];
     const operation *kind = which->row->builder->operation;
-    if (!where->on->device || !target_runs(where, kind->id) ||
+    if (!where->on->stream || !target_runs(where, kind->id) ||
         case_is_left_out(which->row, device_is_software(&where->on->info))) {
         return;
     }
@@ -40,14 +47,15 @@ static void plan_one(void *user, size_t task)
     }
     test_case sized = case_sized_for(which->row, device_is_software(&where->on->info));
     ak_plan_options options = plan_options_for(&sized, where, job->settings);
-    plan_case_ahead(&sized, where->on->device, &options);
+    step planning = step_of_planning(which, where);
+    plan_case_ahead(&planning, &sized, where->on->device, &options);
 }
 
 void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings)
 {
-    for (size_t index = 0; index < group->target_count; index++) {
-        if (!group->targets[index].off_reason) {
-            (void)fleet_open_device(group->context, group->targets[index].on);
+    for (size_t index = 0; index < group->device_count; index++) {
+        if (fleet_device_has_target(group, &group->devices[index])) {
+            (void)fleet_open_device(group->context, &group->devices[index]);
         }
     }
     planning_job job = {chosen, group, settings, chosen->count * group->target_count};

@@ -12,6 +12,7 @@ typedef struct heat {
     case_result *entries;
     attempt *attempts;
     size_t count;
+    step reference;
 } heat;
 
 ak_plan_options plan_options_for(const test_case *row, const target *where,
@@ -83,15 +84,20 @@ static void run_entry(const round_job *job, size_t index)
 {
     const prepared_case *prepared = job->prepared;
     attempt *state = &job->work->attempts[index];
+    const case_result *entry = &job->work->entries[index];
+    step running = step_of_running(entry->which, entry->where);
+    step_enter(&running);
     if (prepared->round == 0) {
         start_entry(job->work, index, prepared);
     } else {
         attempt_continue(state, prepared);
     }
-    retire_if_lost(job->work->entries[index].where->on, &state->result);
+    retire_if_lost(entry->where->on, &state->result);
     if (prepared->round + 1 >= prepared->row->rounds) {
         attempt_close(state);
+        step_record(&running, &state->result, sizeof state->result);
     }
+    step_leave();
 }
 
 static bool runs_in_parallel(const round_job *job, size_t index)
@@ -136,19 +142,25 @@ static void run_heat(heat *work, const test_case *row)
     }
     work->attempts = allocate(work->count, sizeof *work->attempts);
     prepared_case prepared;
+    step_enter(&work->reference);
     bool ready = prepared_create(&prepared, row, work->settings->seed);
+    step_leave();
     while (ready) {
         run_round(work, &prepared);
         if (prepared.round + 1 >= row->rounds) {
             break;
         }
+        step_enter(&work->reference);
         ready = prepared_advance(&prepared);
+        step_leave();
     }
     for (size_t index = 0; index < work->count; index++) {
         attempt *state = &work->attempts[index];
         if (!ready) {
+            step running = step_of_running(work->entries[index].which, work->entries[index].where);
             outcome_end(&state->result, STATUS_ERROR);
             attempt_close(state);
+            step_record(&running, &state->result, sizeof state->result);
         }
         work->entries[index].result = state->result;
     }
@@ -156,26 +168,51 @@ static void run_heat(heat *work, const test_case *row)
     free(work->attempts);
 }
 
+/* Gives the entry its result, unless it is still to be run. */
+static bool is_due(case_result *entry, const step *reference)
+{
+    step planning = step_of_planning(entry->which, entry->where);
+    step running = step_of_running(entry->which, entry->where);
+    step_state state = step_recall(&running, &entry->result, sizeof entry->result);
+    if (state != STEP_DONE && (step_was_lost(&planning) || step_was_lost(reference))) {
+        state = STEP_LOST;
+    }
+    outcome_end_by_step(&entry->result, state);
+    return state == STEP_DUE;
+}
+
 static void run_case(const selected_case *which, bool reduced, const fleet *group,
                      const run_settings *settings, result_list *results)
 {
     heat work = {.settings = settings,
                  .context = group->context,
-                 .entries = results->items + results->count};
+                 .entries = allocate(group->target_count, sizeof *work.entries),
+                 .reference = step_of_reference(which, reduced)};
+    size_t *places = allocate(group->target_count, sizeof *places);
     for (size_t index = 0; index < group->target_count; index++) {
         const target *where = &group->targets[index];
         bool software = device_is_software(&where->on->info);
-        if (target_runs(where, which->row->builder->operation->id) &&
-            !case_is_left_out(which->row, software) &&
-            case_is_reduced(which->row, software) == reduced) {
-            work.entries[work.count++] = (case_result){.which = which, .where = where};
+        if (!target_runs(where, which->row->builder->operation->id) ||
+            case_is_left_out(which->row, software) ||
+            case_is_reduced(which->row, software) != reduced) {
+            continue;
+        }
+        case_result *entry = &results->items[results->count++];
+        *entry = (case_result){.which = which, .where = where};
+        if (is_due(entry, &work.reference)) {
+            places[work.count] = results->count - 1;
+            work.entries[work.count++] = *entry;
         }
     }
     if (work.count > 0) {
         test_case sized = case_sized_for(which->row, reduced);
         run_heat(&work, &sized);
-        results->count += work.count;
     }
+    for (size_t index = 0; index < work.count; index++) {
+        results->items[places[index]] = work.entries[index];
+    }
+    free(places);
+    free(work.entries);
 }
 
 static void skip_where_left_out(const selected_case *which, const fleet *group,

@@ -74,15 +74,22 @@ void run_training(const test_case *row, const run_settings *settings, case_resul
                   size_t count)
 {
     training_record expected = {0};
+    step reference = step_of_reference(entries->which, device_is_software(&entries->where->on->info));
+    step_enter(&reference);
     bool ready = (settings->tokens || FAIL("only `attnkit check` runs the training cases")) &&
                  training_run(&reference_engine, settings->tokens, row->shape.q_len, settings->seed,
                               &expected);
+    step_leave();
     for (case_result *entry = entries; entry < entries + count; entry++) {
+        step running = step_of_running(entry->which, entry->where);
+        step_enter(&running);
         if (!ready) {
             outcome_end(&entry->result, STATUS_ERROR);
         } else if (entry->result.status == STATUS_PASS) {
             train_on(row, settings, &expected, entry);
         }
+        step_record(&running, &entry->result, sizeof entry->result);
+        step_leave();
     }
     training_record_free(&expected);
 }

@@ -1,4 +1,4 @@
-/* Drivers compile and run kernels inside this process, so their crashes are ours to report. */
+/* Where drivers run inside the command's own process, their crashes are ours to report. */
 #ifndef HOST_SUPPORT_CRASH_H
 #define HOST_SUPPORT_CRASH_H
 

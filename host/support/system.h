@@ -9,6 +9,7 @@
 
 /* Seconds on a clock that never goes back. */
 double system_seconds(void);
+void system_sleep_ms(int ms);
 
 /* What the host can give without swapping, within any container's limit. */
 uint64_t system_available_memory_bytes(void);
@@ -38,6 +39,7 @@ bool system_find_function(const char *library, const char *symbol, void *functio
 /* A new directory that only this user can enter. Only an empty one can be removed. */
 bool system_make_temporary_directory(char *path, size_t capacity);
 void system_remove_directory(const char *path);
+void system_remove_file(const char *path);
 
 /* Opens a regular file for reading. On failure: NULL, and the cause without the file's name. */
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
@@ -58,7 +60,7 @@ typedef struct byte_span {
     size_t size_bytes;
 } byte_span;
 
-/* Replaces `path` with the spans, all or nothing. "-" is standard output. */
+/* Replaces `path` with the spans, all or nothing, even if interrupted. "-" is standard output. */
 bool system_write_file(const char *path, const byte_span *spans, size_t span_count);
 
 /* Whether system_write_file is likely to succeed, asked before work that would be lost. */

@@ -4,6 +4,7 @@
 
 #include "support/system.h"
 
+#include "support/interrupt.h"
 #include "support/text.h"
 
 #include <dirent.h>
@@ -27,6 +28,11 @@ double system_seconds(void)
     struct timespec now = {0};
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void system_sleep_ms(int ms)
+{
+    (void)nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000L}, NULL);
 }
 
 bool system_is_terminal(FILE *stream)
@@ -100,6 +106,11 @@ void system_remove_directory(const char *path)
     (void)rmdir(path);
 }
 
+void system_remove_file(const char *path)
+{
+    (void)unlink(path);
+}
+
 FILE *system_open_file(const char *path, uint64_t *size_bytes)
 {
     struct stat facts;
@@ -148,6 +159,11 @@ static bool is_stream(const char *path)
     return stat(path, &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
 }
 
+static void remove_temporary(void *name)
+{
+    system_remove_file(text_string(name));
+}
+
 /* Creates a file beside `path`, so that renaming it stays within one file system. */
 static FILE *create_temporary(const char *path, text *name)
 {
@@ -158,15 +174,22 @@ static FILE *create_temporary(const char *path, text *name)
 static bool replace_file(const char *path, const byte_span *spans, size_t span_count)
 {
     text name = {0};
+    undo removal = {.run = remove_temporary, .user = &name};
+    interrupt_hold();
+    interrupt_push(&removal);
     FILE *file = create_temporary(path, &name);
+    interrupt_release();
     bool written = file && write_spans(file, spans, span_count) && fsync(fileno(file)) == 0;
+    interrupt_hold();
     if (file) {
         written = fclose(file) == 0 && written && rename(text_string(&name), path) == 0;
     }
     if (!written) {
         (void)cannot_write(path);
-        (void)unlink(text_string(&name));
+        remove_temporary(&name);
     }
+    interrupt_pop(&removal);
+    interrupt_release();
     text_free(&name);
     return written;
 }
@@ -189,20 +212,27 @@ bool system_write_file(const char *path, const byte_span *spans, size_t span_cou
 
 bool system_can_write(const char *path)
 {
-    if (strcmp(path, "-") == 0 || is_stream(path)) {
+    if (strcmp(path, "-") == 0) {
         return true;
+    }
+    if (is_stream(path)) {
+        return access(path, W_OK) == 0 || cannot_write(path);
     }
     struct stat facts;
     if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
         return FAIL("cannot write %s: it is a directory", path);
     }
     text name = {0};
-    FILE *file = create_temporary(path, &name);
+    char *link_target = realpath(path, NULL);
+    interrupt_hold();
+    FILE *file = create_temporary(link_target ? link_target : path, &name);
     bool possible = file || cannot_write(path);
     if (file) {
         (void)fclose(file);
-        (void)unlink(text_string(&name));
+        remove_temporary(&name);
     }
+    interrupt_release();
+    free(link_target);
     text_free(&name);
     return possible;
 }

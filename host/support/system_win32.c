@@ -1,6 +1,7 @@
 /* utf8.manifest makes UTF-8 the process's code page, so the narrow functions take UTF-8 paths. */
 #include "support/system.h"
 
+#include "support/interrupt.h"
 #include "support/text.h"
 
 #include <errno.h>
@@ -16,6 +17,11 @@ double system_seconds(void)
     QueryPerformanceCounter(&counter);
     QueryPerformanceFrequency(&frequency);
     return (double)counter.QuadPart / (double)frequency.QuadPart;
+}
+
+void system_sleep_ms(int ms)
+{
+    Sleep((DWORD)ms);
 }
 
 uint64_t system_available_memory_bytes(void)
@@ -144,6 +150,41 @@ static HANDLE create_temporary(const char *path, DWORD flags, text *name)
     return open_file(text_string(name), GENERIC_WRITE, CREATE_NEW, flags);
 }
 
+void system_remove_file(const char *path)
+{
+    (void)DeleteFileA(path);
+}
+
+static void remove_temporary(void *name)
+{
+    system_remove_file(text_string(name));
+}
+
+static bool replace_file(const char *path, const byte_span *spans, size_t span_count)
+{
+    text name = {0};
+    undo removal = {.run = remove_temporary, .user = &name};
+    interrupt_hold();
+    interrupt_push(&removal);
+    HANDLE file = create_temporary(path, 0, &name);
+    interrupt_release();
+    bool written = file != INVALID_HANDLE_VALUE && write_spans(file, spans, span_count) &&
+                   FlushFileBuffers(file);
+    interrupt_hold();
+    written = (written && MoveFileExA(text_string(&name), path, MOVEFILE_REPLACE_EXISTING)) ||
+              cannot("write", path);
+    if (file != INVALID_HANDLE_VALUE) {
+        CloseHandle(file);
+    }
+    if (!written) {
+        remove_temporary(&name);
+    }
+    interrupt_pop(&removal);
+    interrupt_release();
+    text_free(&name);
+    return written;
+}
+
 bool system_write_file(const char *path, const byte_span *spans, size_t span_count)
 {
     if (strcmp(path, "-") == 0) {
@@ -151,23 +192,15 @@ bool system_write_file(const char *path, const byte_span *spans, size_t span_cou
                 write_spans(GetStdHandle(STD_OUTPUT_HANDLE), spans, span_count)) ||
                cannot("write", "standard output");
     }
-    text name = {0};
-    bool replaces = !is_stream(path);
-    HANDLE file = replaces ? create_temporary(path, 0, &name)
-                           : open_file(path, GENERIC_WRITE, OPEN_EXISTING, 0);
-    bool written = file != INVALID_HANDLE_VALUE && write_spans(file, spans, span_count);
-    if (written && replaces) {
-        written = FlushFileBuffers(file) &&
-                  MoveFileExA(text_string(&name), path, MOVEFILE_REPLACE_EXISTING);
+    if (!is_stream(path)) {
+        return replace_file(path, spans, span_count);
     }
-    written = written || cannot("write", path);
+    HANDLE file = open_file(path, GENERIC_WRITE, OPEN_EXISTING, 0);
+    bool written = (file != INVALID_HANDLE_VALUE && write_spans(file, spans, span_count)) ||
+                   cannot("write", path);
     if (file != INVALID_HANDLE_VALUE) {
         CloseHandle(file);
     }
-    if (!written && replaces) {
-        DeleteFileA(text_string(&name));
-    }
-    text_free(&name);
     return written;
 }
 

@@ -131,3 +131,18 @@ void text_print(text *source, FILE *stream)
     text_free(&clean);
     text_free(source);
 }
+
+const char *path_split(const char *path, text *folder)
+{
+#ifdef _WIN32
+    static const char separators[] = "/\\";
+#else
+    static const char separators[] = "/";
+#endif
+    size_t start = strlen(path);
+    while (start > 0 && !strchr(separators, path[start - 1])) {
+        start--;
+    }
+    text_add(folder, "%.*s%s", (int)(start - (start > 1)), path, start ? "" : ".");
+    return path + start;
+}

@@ -31,6 +31,9 @@ void text_free(text *source);
 /* Prints the text cleaned, and frees it. */
 void text_print(text *source, FILE *stream);
 
+/* Gives the last part of a path, and adds the folder that holds it, which may be ".". */
+const char *path_split(const char *path, text *folder);
+
 /* Matches the whole of `name`; `*` stands for any run of characters and `?` for one. */
 bool glob_matches(const char *glob, const char *name);
 

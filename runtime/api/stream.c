@@ -1,6 +1,7 @@
 /* A stream drives a backend queue by the rules of plan/slice.h. */
 #include "api/stream.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 
 #include "api/context.h"
@@ -57,6 +58,18 @@ void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns)
                  (float)ak_slice_correct(tally, dominant, factor, (double)device_ns));
 }
 
+/* One call may last minutes. The log then shows, once a second, that it has not hung. */
+static void log_progress(ak_stream *stream)
+{
+    const uint64_t now_ns = ak_now_ns();
+    if (stream->logged_ns && now_ns - stream->logged_ns < UINT64_C(1000000000))
+        return;
+    if (stream->logged_ns)
+        ak_log(stream->device->logger, AK_LOG_DEBUG, "a stream on %s is at submission %" PRIu64,
+               stream->device->target.facts.name, stream->stats.submission_count);
+    stream->logged_ns = now_ns;
+}
+
 static ak_status wait_for_oldest(ak_stream *stream)
 {
     uint64_t device_ns = 0;
@@ -72,6 +85,7 @@ static ak_status wait_for_oldest(ak_stream *stream)
     stream->unfinished_count--;
     stream->stats.device_ns += device_ns;
     stream->stats.longest_submission_ns = AK_MAX(stream->stats.longest_submission_ns, device_ns);
+    log_progress(stream);
     return AK_OK;
 }
 

@@ -27,6 +27,7 @@ struct ak_stream {
     ak_slice_tally unfinished[AK_MAX_SUBMISSIONS]; /* a ring */
     uint32_t oldest;
     uint32_t unfinished_count;
+    uint64_t logged_ns; /* when progress last was; 0 before the first submission ends */
 
     /* A guest. The application's commands lie between ours, so it times single dispatches. */
     const ak_guest *guest;

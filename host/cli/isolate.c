@@ -1,0 +1,31 @@
+#include "cli/commands.h"
+#include "isolation/worker.h"
+
+bool isolate(const invocation *call, supervision *work)
+{
+    const command_line *line = call->line;
+    return line->in_process || worker_is_this_process() ||
+           supervise(work, line->arguments,
+                     line->timeout_seconds > 0 ? line->timeout_seconds : DEFAULT_TIMEOUT_SECONDS);
+}
+
+run_settings run_settings_of(const invocation *call)
+{
+    const command_line *line = call->line;
+    bool does_the_work = line->in_process || worker_is_this_process();
+    return (run_settings){.seed = line->seed,
+                          .tunables = line->tunables,
+                          .context_params = &call->context_params,
+                          .progress = does_the_work && !line->verbose ? progress_show : NULL};
+}
+
+ak_cache_info describe_cache(const invocation *call, const supervision *work)
+{
+    ak_cache_info cache = {.struct_size = sizeof cache};
+    if (noting_failure(ak_cache_get_info(call->context, &cache)) != AK_OK) {
+        (void)complain(EXIT_PASSED);
+    }
+    cache.compiled += work->compiled;
+    cache.hits += work->hits;
+    return cache;
+}
