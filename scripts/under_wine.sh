@@ -14,4 +14,17 @@ ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(getconf
 cache=$WINEPREFIX/çache
 wine "$1/attnkit.exe" check --shape 1,2,64,32 --cache-dir "$cache" --json "$3"
 ls "$cache"/*.akc >/dev/null
+
+# A crash, and then a hang, in the child process.
+for fault in "crash exception 0xC0000005" "hang made no progress"; do
+    status=0
+    rm -f "$WINEPREFIX/fault.json"
+    FAULTY_CLBLAST=${fault%% *} ATTNKIT_CLBLAST="Z:$1/tests/libattnkit_faulty_clblast.dll" \
+        wine "$1/attnkit.exe" bench --device opencl --shape 1,2,64,32 --cache-dir "$cache" \
+        --skip startup,ceilings --timeout "$([[ $fault == hang* ]] && echo 15 || echo 600)" \
+        --json "$WINEPREFIX/fault.json" || status=$?
+    [[ $status == 4 ]]
+    jq -e --arg words "${fault#* }" '.cases[0].reason | contains($words) and contains("baseline")' \
+        "$WINEPREFIX/fault.json"
+done
 wine "$1/first_call.exe" | grep '15\.50'

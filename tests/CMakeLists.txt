@@ -12,24 +12,22 @@ set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
                 "XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/driver-cache"
                 "ATTNKIT_TUNING_FILE=${PROJECT_BINARY_DIR}/no-tuning.json"
                 "ATTNKIT=${PROJECT_BINARY_DIR}/attnkit${CMAKE_EXECUTABLE_SUFFIX}"
-                "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>")
+                "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>"
+                "ATTNKIT_TEST_MODULES=${CMAKE_CURRENT_BINARY_DIR}")
 
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 if(WIN32)
     # The others, and the scripts, need a POSIX system.
-    set(programs buffer cache choice comparison decoding elements npy opencl_facts profiles
+    set(programs buffer cache choice comparison decoding elements ledger npy opencl_facts profiles
                  program_store reference reports safetensors slice source stream struct_size
                  vulkan_facts)
     list(TRANSFORM programs REPLACE ".+" "test_\\0.c")
 else()
     file(GLOB scripts CONFIGURE_DEPENDS test_*.sh)
-    # An OpenCL driver that plays a gfx1151.
-    add_library(attnkit_mock_icd MODULE amd/mock_icd.c)
-    target_link_libraries(attnkit_mock_icd PRIVATE attnkit_opencl_headers ${CMAKE_DL_LIBS})
-    set_target_properties(attnkit_mock_icd PROPERTIES
-                          LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
     list(APPEND environment "ATTNKIT_MOCK_ICD=$<TARGET_FILE:attnkit_mock_icd>")
 endif()
+
+add_subdirectory(drivers)
 
 function(attnkit_add_test name)
     add_test(NAME ${name} COMMAND ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -19,12 +19,13 @@ expect 2 "--seed is given twice" check --seed 1 --seed 2
 expect 2 "--full takes no value" check --full=no
 expect 2 "--shape takes 4 whole numbers" check --shape 1,2,3
 expect 2 "577" check --shape 1,1,8,577
-expect 2 "not a multiple" check --shape 1,4,8,8 --kv-heads 3
+expect 2 "--kv-heads is 3, which does not divide the 4 heads" check --shape 1,4,8,8 --kv-heads 3
 expect 2 "needs --shape" check --causal
 expect 2 "--scale takes a finite number" check --shape 1,1,8,8 --scale nan
 expect 2 "needs --variant" check --tunables keys=8
 expect 2 "the suites are forward" check --suite forward,nope
 expect 2 'variant "nope"' check --variant nope
+expect 2 'attnkit: --disable: there is no variant "nope"' check --disable nope
 expect 2 "cannot write absent/report.json" check --json absent/report.json
 expect 2 "both go to -" check --json - --junit -
 expect 2 "absent.json" devices --devices absent.json
@@ -56,6 +57,13 @@ expect 2 'no operation "relu"' compute relu junk.safetensors --out result
 expect 2 "--out" compute attention junk.safetensors
 expect 2 "replace the input" compute attention junk.safetensors --out ./junk.safetensors
 [[ $(cat result) == kept ]]
+
+# A tensor without axes keeps its shape. The header is 56 bytes long, and the result is 1.0.
+printf '\x38\0\0\0\0\0\0\0%-56sABCD' '{"x":{"dtype":"F32","shape":[],"data_offsets":[0,4]}}' >scalar.safetensors
+expect 0 "wrote" compute softmax scalar.safetensors --out one.safetensors --device cpu
+grep -qaF '"out":{"dtype":"F32","shape":[],' one.safetensors
+[[ $(tail -c 4 one.safetensors | od -An -tx1) == " 00 00 80 3f" ]]
+expect 0 "0 of 1 elements wrong" verify softmax scalar.safetensors one.safetensors
 
 (
     mkdir no-drivers

@@ -37,6 +37,23 @@ expect 0 "it is not complete" "${small[@]}" --memory-limit 64MiB
 jq '.device.name = "another"' first.json >fit.json
 expect 0 '"device" is different' "${small[@]}" --memory-limit 64MiB
 expect 0 '"model" is different' "${small[@]}" --memory-limit 64MiB --causal
+
+# Whatever steers the choice of kernels is part of the question.
+asks_anew() {
+    expect 0 '"settings" is different' "${small[@]}" --memory-limit 64MiB "$@"
+}
+cp "$OLDPWD/devices.json" mine.json
+cp first.json fit.json
+asks_anew --disable wmma
+cp first.json fit.json
+ATTNKIT_TUNING_FILE=$work/mine.json asks_anew
+cp first.json fit.json
+asks_anew --devices mine.json
+expect 0 "nothing was run" "${small[@]}" --memory-limit 64MiB --devices mine.json
+echo >>mine.json
+asks_anew --devices mine.json
+expect 2 "no option --tunables" "${small[@]}" --variant portable --tunables keys=16
+
 head -c 100 first.json >fit.json
 expect 0 "not valid JSON" "${small[@]}" --memory-limit 64MiB
 

@@ -161,7 +161,8 @@ static void open_baseline(const session *state, const step *running, const prepa
     step_leave();
     if (!may_run && plain->outcome.status == BASELINE_SKIPPED) {
         plain->outcome.status = BASELINE_FAILED;
-        (void)snprintf(plain->outcome.reason, sizeof plain->outcome.reason, "%s", failure_message());
+        (void)snprintf(plain->outcome.reason, sizeof plain->outcome.reason, "%s",
+                       failure_message());
     }
     plain->runner.blamed = running;
 }

@@ -6,8 +6,9 @@
 
 const char *ceiling_name(ak_ceiling_kind kind)
 {
-    static const char *const names[CEILING_COUNT] = {
-        [AK_CEILING_BANDWIDTH] = "bandwidth", [AK_CEILING_F32] = "f32", [AK_CEILING_MATRIX] = "matrix"};
+    static const char *const names[CEILING_COUNT] = {[AK_CEILING_BANDWIDTH] = "bandwidth",
+                                                     [AK_CEILING_F32] = "f32",
+                                                     [AK_CEILING_MATRIX] = "matrix"};
     return names[kind];
 }
 

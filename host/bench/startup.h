@@ -20,7 +20,8 @@ typedef struct startup {
 /* Sets the two strings. */
 void startup_find_driver_cache(startup *result, const ak_device_info *device);
 
-/* Sets the two runs. Uses contexts and a cache directory of its own. Call it before anything else is compiled. */
+/* Sets the two runs. Uses contexts and a cache directory of its own. Call it before anything else
+ * is compiled. */
 bool startup_measure(startup *result, const problem *subject, const ak_device_info *device,
                      const ak_context_params *context_params, const ak_plan_options *options);
 

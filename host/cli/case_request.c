@@ -39,6 +39,11 @@ static bool check_own_case(const test_case *own, const command_line *line)
     if (line->suites.length > 0 || line->full) {
         return FAIL("--shape cannot go with %s", line->full ? "--full" : "--suite");
     }
+    if (own->shape.head_count % own->shape.kv_head_count != 0) {
+        return FAIL("--kv-heads is %" PRId64 ", which does not divide the %" PRId64
+                    " heads of --shape",
+                    own->shape.kv_head_count, own->shape.head_count);
+    }
     problem subject;
     bool valid = case_define(own, &subject) || FAIL("--shape: %s", failure_message());
     problem_free(&subject);

@@ -4,8 +4,11 @@
 #include "suite/fleet.h"
 #include "support/system.h"
 
+#include <attnkit/tuning.h>
+
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 static bool replaces_config(const char *config, const char *json)
 {
@@ -14,6 +17,36 @@ static bool replaces_config(const char *config, const char *json)
     bool same = system_same_file(config, json) || system_same_file(text_string(&inside), json);
     text_free(&inside);
     return same;
+}
+
+/* Leaves `digits` alone when there is no such file. `path` may be NULL. */
+static void take_checksum(const char *path, char *digits, size_t capacity)
+{
+    uint64_t size_bytes = 0;
+    FILE *file = path ? system_open_file(path, &size_bytes) : NULL;
+    if (!file) {
+        return;
+    }
+    uint8_t bytes[4096];
+    unsigned long sum = 0;
+    for (size_t count = sizeof bytes; count == sizeof bytes;) {
+        count = fread(bytes, 1, sizeof bytes, file);
+        sum = crc32_z(sum, bytes, count);
+    }
+    (void)fclose(file);
+    (void)snprintf(digits, capacity, "%08lx", sum);
+}
+
+static void note_choice_of_kernels(const command_line *line, fit_settings *settings)
+{
+    char tuning_path[4096];
+    settings->variant = line->variant;
+    settings->disabled = line->disabled.bytes;
+    take_checksum(line->devices_file, settings->devices_checksum,
+                  sizeof settings->devices_checksum);
+    if (ak_tuning_get_path(tuning_path, sizeof tuning_path) == AK_OK) {
+        take_checksum(tuning_path, settings->tuning_checksum, sizeof settings->tuning_checksum);
+    }
 }
 
 static bool read_question(const command_line *line, fit_report *report)
@@ -34,7 +67,7 @@ static bool read_question(const command_line *line, fit_report *report)
                     settings->reserve.set ? "--reserve" : "0");
     }
     report->settings = *settings;
-    report->settings.variant = line->variant;
+    note_choice_of_kernels(line, &report->settings);
     model.window_left = line->problem.window_left;
     model.window_right = line->problem.window_right;
     model.causal = line->problem.causal;

@@ -113,9 +113,6 @@ static bool check_destinations(const command_line *line, FILE **prose)
         if (!paths[index]) {
             continue;
         }
-        if (!paths[index][0]) {
-            return FAIL("an output needs the name of a file, or - for standard output");
-        }
         for (size_t earlier = 0; earlier < index; earlier++) {
             if (paths[earlier] && strcmp(paths[earlier], paths[index]) == 0) {
                 return FAIL("two outputs cannot both go to %s", paths[index]);

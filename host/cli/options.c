@@ -152,8 +152,8 @@ static bool apply(command_line *line, const option *row, const char *value)
         return FAIL("%s needs a value: %s %s", row->name, row->name, row->value_name);
     }
     bool *given = &line->given[row - options];
-    if (*given && row->value_name && row->parse != parse_list &&
-        row->parse != parse_microbatch && row->parse != parse_skips) {
+    if (*given && row->value_name && row->parse != parse_list && row->parse != parse_microbatch &&
+        row->parse != parse_skips) {
         return FAIL("%s is given twice", row->name);
     }
     *given = true;

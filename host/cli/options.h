@@ -50,7 +50,7 @@ typedef struct command_line {
     const char *operands[MAX_OPERANDS];
     int operand_count;
     bool given[MAX_OPTIONS]; /* by row of the table of options */
-    text rerun;     /* the options that affect a case's result, quoted for a shell */
+    text rerun;              /* the options that affect a case's result, quoted for a shell */
 
     bool help, verbose, require_gpu, full, full_size, list;
     const char *device, *variant, *tunables, *cache_dir, *devices_file;

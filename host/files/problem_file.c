@@ -4,6 +4,7 @@
 #include "files/safetensors.h"
 #include "operation/arguments.h"
 #include "operation/attention.h"
+#include "operation/softmax.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -28,9 +29,14 @@ void problem_apply_layout(const problem *subject, int slot, array *tensor)
     }
 }
 
+static bool is_softmax(const operation *kind)
+{
+    return kind->id == AK_OP_SOFTMAX || kind->id == AK_OP_SOFTMAX_BACKWARD;
+}
+
 void problem_drop_implied_axes(const problem *subject, array *tensor)
 {
-    if (tensor->rank > subject->implied_axes) {
+    if (tensor->rank > subject->implied_axes || is_softmax(subject->operation)) {
         tensor->rank -= subject->implied_axes;
         memmove(tensor->sizes, tensor->sizes + subject->implied_axes,
                 (size_t)tensor->rank * sizeof *tensor->sizes);
@@ -41,6 +47,9 @@ void problem_drop_implied_axes(const problem *subject, array *tensor)
  * or packed, so they need --layout. */
 static int count_implied_axes(const tensor_set *set, const problem_options *options)
 {
+    if (is_softmax(set->operation)) {
+        return set->is_scalar[SOFTMAX_X]; /* a row of one */
+    }
     int rank = set->tensors[ATTENTION_Q].rank;
     bool implied = (set->operation->slots[ATTENTION_Q].flags & SLOT_FOLLOWS_LAYOUT) &&
                    options->layout != LAYOUT_THD &&

@@ -88,6 +88,7 @@ static bool take(gathering *work, const stored_tensor *stored, int slot)
             kind->slots[slot].name, work->origins[slot].bytes, name, path, kind->slots[slot].name);
     }
     text_add(&work->origins[slot], "\"%.80s\" in %s", name, path);
+    work->set->is_scalar[slot] = stored->format.rank == 0;
     return load(&kind->slots[slot], stored, &work->set->tensors[slot]) ||
            FAIL("%s: tensor %.80s: %s", path, name, failure_message());
 }

@@ -18,6 +18,7 @@ typedef struct tensor_sources {
 typedef struct tensor_set {
     const operation *operation; /* the backward one when there is a dout */
     array tensors[MAX_SLOTS];   /* by slot: dense, in the file's order of axes */
+    bool is_scalar[MAX_SLOTS];  /* the file gives it no axis, and here it has one of size 1 */
     bool with_results;
     text origin; /* the operands, for messages */
     text unused; /* the names passed over */

@@ -18,6 +18,9 @@ typedef struct fit_settings {
     size_t shape_count;
     optional_bytes memory_limit, reserve;
     const char *variant;
+    /* What else steers the library's choice of kernels. The files count by their contents. */
+    const char *disabled;
+    char devices_checksum[9], tuning_checksum[9]; /* "" without such a file */
 } fit_settings;
 
 typedef struct fit_budget {

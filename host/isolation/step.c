@@ -55,7 +55,8 @@ static step_state state_of_undone(const step *which)
     if (!reason && !nothing_is_due) {
         return STEP_DUE;
     }
-    failure_set("%s", reason ? reason : "not run, because the child process failed again and again");
+    failure_set("%s",
+                reason ? reason : "not run, because the child process failed again and again");
     return STEP_GIVEN_UP;
 }
 

@@ -154,7 +154,8 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     add_baseline(object, row);
 }
 
-static void add_command(cJSON *object, const bench_row *row, const char *program, const char *rerun_arguments)
+static void add_command(cJSON *object, const bench_row *row, const char *program,
+                        const char *rerun_arguments)
 {
     const char *variant = json_text_at(object, "variant");
     text command = {0};

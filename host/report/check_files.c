@@ -162,7 +162,8 @@ static void add_incidents(text *xml, incident_list incidents)
     text_add(xml, "  <testsuite name=\"incidents\"");
     add_counts(xml, (tally){.counts[STATUS_ERROR] = incidents.count});
     for (size_t index = 0; index < incidents.count; index++) {
-        text_add(xml, "    <testcase name=\"incident %zu\" classname=\"incidents\"><error", index + 1);
+        text_add(xml, "    <testcase name=\"incident %zu\" classname=\"incidents\"><error",
+                 index + 1);
         add_attribute(xml, "message", incidents.reasons[index]);
         text_add(xml, "/></testcase>\n");
     }

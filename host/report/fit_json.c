@@ -65,6 +65,14 @@ static void add_settings(cJSON *root, const fit_settings *settings)
     json_add_real(object, "reserve_bytes",
                   real_if(settings->reserve.set, (double)settings->reserve.value));
     json_add_text(object, "variant", settings->variant);
+    const char *const optional[][2] = {{"disabled", settings->disabled},
+                                       {"devices_checksum", settings->devices_checksum},
+                                       {"tuning_checksum", settings->tuning_checksum}};
+    for (size_t index = 0; index < COUNT_OF(optional); index++) {
+        if (optional[index][1] && optional[index][1][0]) {
+            json_add_text(object, optional[index][0], optional[index][1]);
+        }
+    }
 }
 
 /* What was asked, without the answers. */

@@ -142,9 +142,10 @@ static exit_status list_fleet(fleet *group, const fleet_request *request, bool b
 {
     uint32_t indices[MAX_DEVICES];
     uint32_t count = 0;
-    ak_status status = by_api ? select_by_api(group->context, request, indices, &count)
-                              : noting_failure(ak_context_select_devices(
-                                    group->context, request->selector, indices, MAX_DEVICES, &count));
+    ak_status status =
+        by_api ? select_by_api(group->context, request, indices, &count)
+               : noting_failure(ak_context_select_devices(group->context, request->selector,
+                                                          indices, MAX_DEVICES, &count));
     while (status == AK_OK && group->device_count < count && group->device_count < MAX_DEVICES) {
         uint32_t index = indices[group->device_count];
         fleet_device *member = &group->devices[group->device_count++];
@@ -173,8 +174,9 @@ static void record_fleet(const step *choosing, const fleet *group, exit_status s
     packet_add_count(&out, group->device_count);
     for (size_t index = 0; index < group->device_count; index++) {
         const ak_device_info *info = &group->devices[index].info;
-        const char *strings[] = {info->id,      info->name,           info->driver,
-                                 info->profile, info->unusable_reason, info->choice_reason};
+        const char *strings[] = {
+            info->id,           info->name, info->driver, info->profile, info->unusable_reason,
+            info->choice_reason};
         packet_add(&out, info, sizeof *info);
         for (size_t string = 0; string < COUNT_OF(strings); string++) {
             packet_add_string(&out, strings[string]);
@@ -199,8 +201,9 @@ static exit_status recall_fleet(fleet *group, packet_reader *in)
     group->device_count = (size_t)packet_take_count(in);
     for (size_t index = 0; index < group->device_count; index++) {
         ak_device_info *info = &group->devices[index].info;
-        const char **strings[] = {&info->id,      &info->name,           &info->driver,
-                                  &info->profile, &info->unusable_reason, &info->choice_reason};
+        const char **strings[] = {
+            &info->id,           &info->name, &info->driver, &info->profile, &info->unusable_reason,
+            &info->choice_reason};
         packet_take(in, info, sizeof *info);
         for (size_t string = 0; string < COUNT_OF(strings); string++) {
             *strings[string] = packet_take_string(in);

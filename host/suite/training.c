@@ -74,7 +74,8 @@ void run_training(const test_case *row, const run_settings *settings, case_resul
                   size_t count)
 {
     training_record expected = {0};
-    step reference = step_of_reference(entries->which, device_is_software(&entries->where->on->info));
+    step reference =
+        step_of_reference(entries->which, device_is_software(&entries->where->on->info));
     step_enter(&reference);
     bool ready = (settings->tokens || FAIL("only `attnkit check` runs the training cases")) &&
                  training_run(&reference_engine, settings->tokens, row->shape.q_len, settings->seed,

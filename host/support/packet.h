@@ -1,4 +1,5 @@
-/* Values in a row of bytes, for another process of the same executable to read in the same order. */
+/* Values in a row of bytes, for another process of the same executable to read in the same order.
+ */
 #ifndef HOST_SUPPORT_PACKET_H
 #define HOST_SUPPORT_PACKET_H
 

@@ -86,10 +86,10 @@ bool process_start(process *child, char **arguments)
     (void)arguments;
     HANDLE in = NULL, out = NULL, child_in = NULL, child_out = NULL;
     PROCESS_INFORMATION started = {0};
-    bool runs = (CreatePipe(&in, &child_out, NULL, PIPE_BYTES) &&
-                 CreatePipe(&child_in, &out, NULL, PIPE_BYTES) &&
-                 spawn(&started, child_in, child_out)) ||
-                FAIL("Windows error %lu", GetLastError());
+    bool runs =
+        (CreatePipe(&in, &child_out, NULL, PIPE_BYTES) &&
+         CreatePipe(&child_in, &out, NULL, PIPE_BYTES) && spawn(&started, child_in, child_out)) ||
+        FAIL("Windows error %lu", GetLastError());
     close_handle(child_in);
     close_handle(child_out);
     *child = (process){.link = {(intptr_t)in, (intptr_t)out},

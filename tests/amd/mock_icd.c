@@ -1,7 +1,6 @@
 /* An OpenCL driver that claims to be a gfx1151, and runs the work on PoCL.
  *
- * It hands out PoCL's own objects with its dispatch table in place of PoCL's. The environment is
- * read at each call:
+ * The environment is read at each call:
  *
  *   MOCK_OPENCL_RUNTIME     "rusticl"; by default it is AMD's runtime
  *   GPU_ENABLE_WAVE32_MODE  "0" gives waves of 64, as with AMD's runtime
@@ -9,36 +8,14 @@
  *
  * Its "compiler" has the WMMA builtins by switching their emulation on, so the tiles that run are
  * the hardware's. */
-#define CL_TARGET_OPENCL_VERSION 300
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
-#include <CL/cl_icd.h>
+#include "drivers/pocl_wrapper.h"
 
-#include <dlfcn.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define EXPORT __attribute__((visibility("default")))
 #define COUNT(items) (sizeof(items) / sizeof((items)[0]))
 #define GIB(count) ((cl_ulong)(count) << 30)
-
-static const cl_icd_dispatch *pocl;
-static cl_icd_dispatch table;
-static cl_platform_id platform;
-
-static void *adopt(void *object)
-{
-    if (object)
-        *(const cl_icd_dispatch **)object = &table;
-    return object;
-}
-
-static bool is_set_to(const char *variable, const char *wanted)
-{
-    const char *value = getenv(variable);
-    return value && strcmp(value, wanted) == 0;
-}
 
 static bool is_rusticl(void)
 {
@@ -79,7 +56,7 @@ static cl_int reply(const answer *found, size_t capacity, void *value, size_t *s
     return CL_SUCCESS;
 }
 
-static cl_int CL_API_CALL get_platform_info(cl_platform_id asked, cl_platform_info query,
+cl_int CL_API_CALL driver_get_platform_info(cl_platform_id asked, cl_platform_info query,
                                             size_t capacity, void *value, size_t *size_bytes)
 {
     const char *name = is_rusticl() ? "rusticl" : "AMD Accelerated Parallel Processing";
@@ -208,36 +185,6 @@ static cl_int CL_API_CALL get_device_ids(cl_platform_id asked, cl_device_type ty
     return error;
 }
 
-static cl_context CL_API_CALL create_context(const cl_context_properties *properties, cl_uint count,
-                                             const cl_device_id *devices,
-                                             void(CL_CALLBACK *notify)(const char *, const void *,
-                                                                       size_t, void *),
-                                             void *user, cl_int *error)
-{
-    return adopt(pocl->clCreateContext(properties, count, devices, notify, user, error));
-}
-
-static cl_command_queue CL_API_CALL create_queue(cl_context context, cl_device_id device,
-                                                 cl_command_queue_properties properties,
-                                                 cl_int *error)
-{
-    return adopt(pocl->clCreateCommandQueue(context, device, properties, error));
-}
-
-static cl_kernel CL_API_CALL create_kernel(cl_program program, const char *name, cl_int *error)
-{
-    return adopt(pocl->clCreateKernel(program, name, error));
-}
-
-static cl_program CL_API_CALL load_program(cl_context context, cl_uint count,
-                                           const cl_device_id *devices, const size_t *sizes,
-                                           const unsigned char **binaries, cl_int *statuses,
-                                           cl_int *error)
-{
-    return adopt(
-        pocl->clCreateProgramWithBinary(context, count, devices, sizes, binaries, statuses, error));
-}
-
 static cl_mem CL_API_CALL create_buffer(cl_context context, cl_mem_flags flags, size_t size_bytes,
                                         void *host, cl_int *error)
 {
@@ -258,56 +205,12 @@ static cl_int CL_API_CALL launch(cl_command_queue queue, cl_kernel kernel, cl_ui
                                         wait_count, waits, event);
 }
 
-/* ---- What the loader asks for ---- */
-
-static bool wrap_pocl(void)
+void driver_fill_table(cl_icd_dispatch *table)
 {
-    void *library = dlopen("libpocl.so.2", RTLD_NOW | RTLD_LOCAL);
-    void *(*find)(const char *) = NULL;
-    clIcdGetPlatformIDsKHR_fn list = NULL;
-    if (library)
-        *(void **)&find = dlsym(library, "clGetExtensionFunctionAddress");
-    if (find)
-        *(void **)&list = find("clIcdGetPlatformIDsKHR");
-    if (!list || list(1, &platform, NULL) != CL_SUCCESS)
-        return false;
-    pocl = *(const cl_icd_dispatch **)platform;
-    table = *pocl;
-    table.clGetPlatformInfo = get_platform_info;
-    table.clGetDeviceIDs = get_device_ids;
-    table.clGetDeviceInfo = get_device_info;
-    table.clCreateContext = create_context;
-    table.clCreateCommandQueue = create_queue;
-    table.clCreateBuffer = create_buffer;
-    table.clCreateProgramWithSource = create_program;
-    table.clCreateProgramWithBinary = load_program;
-    table.clCreateKernel = create_kernel;
-    table.clGetKernelWorkGroupInfo = get_group_info;
-    table.clEnqueueNDRangeKernel = launch;
-    adopt(platform);
-    return true;
-}
-
-static cl_int CL_API_CALL list_platforms(cl_uint capacity, cl_platform_id *platforms,
-                                         cl_uint *count)
-{
-    if (!pocl && !wrap_pocl())
-        return CL_PLATFORM_NOT_FOUND_KHR;
-    if (platforms && capacity > 0)
-        platforms[0] = platform;
-    if (count)
-        *count = 1;
-    return CL_SUCCESS;
-}
-
-EXPORT void *CL_API_CALL clGetExtensionFunctionAddress(const char *func_name)
-{
-    void *address = NULL;
-    if (strcmp(func_name, "clIcdGetPlatformIDsKHR") == 0)
-        memcpy((void *)&address, (const void *)&(clIcdGetPlatformIDsKHR_fn){list_platforms},
-               sizeof address);
-    if (strcmp(func_name, "clGetPlatformInfo") == 0)
-        memcpy((void *)&address, (const void *)&(cl_api_clGetPlatformInfo){get_platform_info},
-               sizeof address);
-    return address;
+    table->clGetDeviceIDs = get_device_ids;
+    table->clGetDeviceInfo = get_device_info;
+    table->clCreateBuffer = create_buffer;
+    table->clCreateProgramWithSource = create_program;
+    table->clGetKernelWorkGroupInfo = get_group_info;
+    table->clEnqueueNDRangeKernel = launch;
 }
