@@ -34,7 +34,6 @@ stage_tidy() {
 }
 
 stage_python() {
-    [[ -n $(project_files '*.py' | tr -d '\0') ]] || return 0
     local tools=build-lint/python/bin
     if [[ ! -x $tools/mypy ]] || ! "$tools/python" -c 'import numpy' 2>/dev/null; then
         [[ ${ATTNKIT_INSTALL:-} != no ]] || fail "ruff and mypy are not in $tools"
@@ -44,6 +43,7 @@ stage_python() {
         "$tools/pip" install --quiet 'ruff==0.14.*' 'mypy==1.18.*' 'numpy==2.2.*'
     fi
     project_files '*.py' | xargs -0 "$tools/ruff" check --no-cache
+    project_files '*.py' | xargs -0 "$tools/ruff" format --no-cache --check
     project_files '*.py' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
 }
 

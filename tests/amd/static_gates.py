@@ -126,8 +126,12 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
     if program["name"] == "attention-wmma":
         least_waves = 6 if define_of(source, "HEAD_SIZE") <= 128 else 5
         wmma, vector = figures.loop["wmma"], figures.loop["vector"]
-        rules[f"has {wmma} of {figures.wmma_count} WMMA in its loop"] = 0 < wmma == figures.wmma_count
-        rules[f"runs {figures.waves} waves a SIMD, not {least_waves}"] = figures.waves >= least_waves
+        rules[f"has {wmma} of {figures.wmma_count} WMMA in its loop"] = (
+            0 < wmma == figures.wmma_count
+        )
+        rules[f"runs {figures.waves} waves a SIMD, not {least_waves}"] = (
+            figures.waves >= least_waves
+        )
         if MIX_CASE in program["file"]:
             rules[f"has {vector} vector instructions for {wmma} WMMA"] = (
                 vector <= MAX_VECTOR_PER_WMMA * wmma

@@ -136,7 +136,9 @@ def test_softmax(tmp_path: Path, seed: int) -> None:
     inputs = {"x": 3 * torch.randn(shape), "dout": torch.randn(shape), "mask": torch.randn(shape)}
     scale = chance.randint(1, 16) / 8
     x = inputs["x"].double().requires_grad_()
-    operation, function = ("softmax", torch.softmax) if seed < 6 else ("log-softmax", torch.log_softmax)
+    operation, function = (
+        ("softmax", torch.softmax) if seed < 6 else ("log-softmax", torch.log_softmax)
+    )
     out = function(x * scale + inputs["mask"], -1)
     (dx,) = torch.autograd.grad(out, x, inputs["dout"].double())
     ours = compute(tmp_path, operation, inputs, [f"--scale={scale}"])

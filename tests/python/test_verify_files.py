@@ -122,7 +122,10 @@ def test_names_of_gradients(tmp_path: Path, form: str) -> None:
     gradients = {form.format(name): results[f"d{name[0]}"] for name in ("query", "k", "value")}
     path = tmp_path / "dump.safetensors"
     found = verify(save(path, {**inputs, **gradients, form.format("output"): dout}))
-    assert (found.status, [case["name"] for case in found.report["cases"]]) == (0, ["dq", "dk", "dv"])
+    assert (found.status, [case["name"] for case in found.report["cases"]]) == (
+        0,
+        ["dq", "dk", "dv"],
+    )
     expect_refusal("without dout", save(path, {**inputs, **gradients}))
 
 
