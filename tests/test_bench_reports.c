@@ -67,14 +67,14 @@ static void a_case_is_held_to_the_ceiling_that_binds_it(void **state)
     bench_row row = row_of(0.5, 0);
     device_bench bench = bench_of(&row);
     ak_ceiling_kind bound = AK_CEILING_F32;
-    assert_float_equal(bench_ceiling_share(&bench, &row, &bound), 0.5, 1e-6);
+    expect_near(bench_ceiling_share(&bench, &row, &bound), 0.5, 1e-6);
     assert_int_equal(bound, AK_CEILING_MATRIX);
     memcpy(row.variant, "portable", sizeof "portable");
     row.operation_count = 1e10;
-    assert_float_equal(bench_ceiling_share(&bench, &row, &bound), 0.4, 1e-6);
+    expect_near(bench_ceiling_share(&bench, &row, &bound), 0.4, 1e-6);
     assert_int_equal(bound, AK_CEILING_F32);
     row.operation_count = 1e6;
-    assert_float_equal(bench_ceiling_share(&bench, &row, &bound), 0.2, 1e-6);
+    expect_near(bench_ceiling_share(&bench, &row, &bound), 0.2, 1e-6);
     assert_int_equal(bound, AK_CEILING_BANDWIDTH);
     bench.ceilings[AK_CEILING_F32].per_second = NAN;
     assert_true(isnan(bench_ceiling_share(&bench, &row, &bound)));

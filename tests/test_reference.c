@@ -6,7 +6,7 @@
 #include "suite/selection.h"
 #include "support/expect.h"
 
-#define expect_near(got, wanted) assert_true(fabs((got) - (wanted)) < 1e-12)
+static const double double_rounding = 1e-12;
 
 static void prepare(prepared_case *prepared, const test_case *row)
 {
@@ -29,8 +29,8 @@ static void applies_every_term_in_order(void **state)
     double second = exp(2 * tanh(3.0 / 2) - 1);
     double sum = first + second + exp(sink);
     expect_near(prepared.expected.outputs[ATTENTION_OUT].values[1],
-                (11 * first + 12 * second) / sum);
-    expect_near(prepared.expected.outputs[ATTENTION_LSE].values[0], log(sum));
+                (11 * first + 12 * second) / sum, double_rounding);
+    expect_near(prepared.expected.outputs[ATTENTION_LSE].values[0], log(sum), double_rounding);
     prepared_free(&prepared);
 }
 
@@ -81,8 +81,8 @@ static void scales_then_masks_a_log_softmax(void **state)
     prepared_case prepared;
     prepare(&prepared, &row);
     const double *values = prepared.expected.outputs[SOFTMAX_OUT].values;
-    expect_near(values[0], -log(1 + exp(2)));
-    expect_near(values[1], -log(1 + exp(-2)));
+    expect_near(values[0], -log(1 + exp(2)), double_rounding);
+    expect_near(values[1], -log(1 + exp(-2)), double_rounding);
     assert_true(values[2] == -INFINITY);
     prepared_free(&prepared);
 }

@@ -207,11 +207,11 @@ static void contenders_take_turns_on_warm_clocks(void **state)
     assert_true(system_seconds() - start >= 1 && isfinite(watch.best_heater_ms));
     stopwatch_close(&watch);
     assert_string_equal(turns, "ababbaabba");
-    assert_float_equal(runners[1].result.ms, 20, 1e-4);
+    expect_near(runners[1].result.ms, 20, 1e-4);
 
     timing time = timing_of((double[]){100, 3, 1, 4, 2}, 5);
-    assert_float_equal(time.ms, 3, 0);
-    assert_float_equal(time.spread, 2.0 / 3, 1e-6);
+    expect_near(time.ms, 3, 0);
+    expect_near(time.spread, 2.0 / 3, 1e-6);
 }
 
 static void a_wrong_kernel_is_not_timed(void **state)

@@ -2,6 +2,7 @@
 #ifndef AK_TESTS_EXPECT_H
 #define AK_TESTS_EXPECT_H
 
+#include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -23,5 +24,8 @@ void expect_status_at(ak_status got, ak_status wanted, const char *part, const c
 void expect_text_at(const char *text, const char *part, const char *file, int line);
 
 #define expect_text(text, part) expect_text_at(text, part, __FILE__, __LINE__)
+
+/* NaN is near nothing. cmocka's assert_float_equal lets it pass. */
+#define expect_near(got, wanted, limit) assert_true(fabs((got) - (wanted)) <= (limit))
 
 #endif
