@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 #include "files/problem_file.h"
 #include "support/system.h"
+#include "verify/working_type.h"
 
 static bool judge_with(const tensor_set *set, const problem_options *options, verify_report *report)
 {
@@ -23,7 +24,7 @@ static bool judge_in_likely_type(const tensor_set *set, const problem_options *o
 {
     bool exact = false;
     problem_options narrow = *options;
-    narrow.working_type = options->working_type ? 0 : submission_guess_type(set, &exact);
+    narrow.working_type = options->working_type ? 0 : guess_working_type(set, &exact);
     if (!narrow.working_type) {
         return judge_with(set, options, report);
     }

@@ -31,7 +31,7 @@ typedef struct cause {
 /* Each ends with a zeroed row. */
 extern const cause option_causes[], tensor_causes[];
 
-bool is_attention(const problem *subject);
+#define LOG2_OF_E 1.4426950408889634
 
 /* For `return SUSPECT(idea, "...")`. */
 #define SUSPECT(idea, ...)                                                     \

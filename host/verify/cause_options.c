@@ -6,20 +6,12 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     LEAST_ROUNDING_ERRORS = 8, /* a narrower type would spoil more than a stray element */
     WINDOW_GUESSES = 4,        /* below where the errors begin */
     WINDOW_POWERS = 12         /* 4 to 8,192 */
 };
-
-static const double log2_of_e = 1.4426950408889634;
-
-bool is_attention(const problem *subject)
-{
-    return strcmp(subject->operation->name, attention_operation.name) == 0;
-}
 
 /* NULL for another operation. */
 static problem_options *attention_options(suspicion *idea)
@@ -166,8 +158,8 @@ static bool change_scale(suspicion *idea, int variant)
         {own * own, "the scale is applied twice"},
         {usual, "the scale is the default one"},
         {own * usual, "the default scale is applied on top of the given one"},
-        {own * log2_of_e, "the scale includes log2(e), but the exponential is natural"},
-        {own / log2_of_e, "the exponential is base 2, but the scale lacks log2(e)"},
+        {own * LOG2_OF_E, "the scale includes log2(e), but the exponential is natural"},
+        {own / LOG2_OF_E, "the exponential is base 2, but the scale lacks log2(e)"},
         {1 / own, "the scores are divided by the scale"},
         {attends ? 1 / sqrt((double)array_width(&subject->tensors[ATTENTION_V])) : own,
          "the scale uses V's head size"},

@@ -1,6 +1,7 @@
 /* Mistakes in how a kernel reads or writes its tensors. */
 #include "operation/attention.h"
 #include "operation/softmax.h"
+#include "reference/attention_score.h"
 #include "verify/cause.h"
 
 #include <math.h>
@@ -12,18 +13,18 @@ enum {
 
 #define FAULT(idea, ...) ((idea)->beyond_options = true, SUSPECT(idea, __VA_ARGS__))
 
-static const double log2_of_e = 1.4426950408889634;
-
 /* A factor nearer to 1 than this is not told apart from other errors. */
 static const double least_factor_change = 0.01;
 
 /* The head at `from` moves to where the usual mapping gives it KV head from % kv_head_count. */
 static bool regroup_heads(submission *changed, array *tensor, int axis, attention_sizes sizes)
 {
+    if (!tensor->dtype || axis < 0 || tensor->sizes[axis] == 1) {
+        return true;
+    }
     array before = *tensor;
-    if (!tensor->dtype || axis < 0 || tensor->sizes[axis] == 1 ||
-        !submission_own(changed, tensor, tensor->dtype)) {
-        return !tensor->dtype || axis < 0 || tensor->sizes[axis] == 1;
+    if (!submission_own(changed, tensor, tensor->dtype)) {
+        return false;
     }
     int64_t group_size = sizes.head_count / sizes.kv_head_count;
     int64_t run = axis == tensor->rank - 1 || tensor->strides[tensor->rank - 1] != 1
@@ -231,7 +232,7 @@ static bool swap_logarithm(suspicion *idea, int variant)
 static bool change_lse_base(suspicion *idea, int variant)
 {
     (void)variant;
-    idea->changed.factors[idea->slot] *= log2_of_e;
+    idea->changed.factors[idea->slot] *= LOG2_OF_E;
     return is_lse(idea) &&
            FAULT(idea, "a base-2 LSE: multiply it by ln 2 for the natural logarithm");
 }
@@ -242,8 +243,7 @@ static const char *explain_factor(const problem *subject, int slot, double facto
         return "";
     }
     attention_sizes sizes = attention_sizes_of(subject);
-    double scale = subject->options.scale.set ? subject->options.scale.value
-                                              : 1 / sqrt((double)sizes.head_size);
+    double scale = attention_scale(subject);
     const struct {
         double factor;
         const char *meaning;

@@ -3,6 +3,7 @@
 #include "operation/attention.h"
 #include "reference/reference.h"
 #include "suite/compare.h"
+#include "verify/working_type.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -156,7 +157,7 @@ error_spread verdict_spread(const result_verdict *result, const array *tensor, i
 const char *result_axis_name(const problem *subject, int slot, int axis)
 {
     static const char *const numbered[] = {"axis 0", "axis 1", "axis 2", "axis 3"};
-    if (strcmp(subject->operation->name, attention_operation.name) != 0) {
+    if (!is_attention(subject)) {
         return numbered[axis];
     }
     const char *token = slot == ATTENTION_DK || slot == ATTENTION_DV ? "key" : "query";

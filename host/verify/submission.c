@@ -2,16 +2,16 @@
 
 #include "files/problem_file.h"
 #include "operation/arguments.h"
+#include "operation/attention.h"
+#include "verify/working_type.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* An output with fewer different fractions than this is exact in 16 bits by accident. */
-enum {
-    FRACTION_CLASSES = 128,
-    TELLING_CLASSES = 32
-};
+bool is_attention(const problem *subject)
+{
+    return strcmp(subject->operation->name, attention_operation.name) == 0;
+}
 
 static bool own_as(submission *owner, array *tensor, array model, ak_dtype dtype)
 {
@@ -31,14 +31,6 @@ static bool own_as(submission *owner, array *tensor, array model, ak_dtype dtype
 bool submission_own(submission *owner, array *tensor, ak_dtype dtype)
 {
     return own_as(owner, tensor, *tensor, dtype);
-}
-
-/* Masks, sinks and the like may be f32 in a 16-bit kernel. */
-static bool is_operand(const tensor_set *set, int slot)
-{
-    const slot_spec *spec = &set->operation->slots[slot];
-    return set->tensors[slot].dtype && element_is_floating(set->tensors[slot].dtype) &&
-           !(spec->flags & (SLOT_OUTPUT | SLOT_WIDENED)) && !(spec->types & TYPE_BIT(AK_BOOL));
 }
 
 /* Whether `given` has the shape of `model`, apart from axes of size 1 and merged neighbours. */
@@ -147,7 +139,7 @@ bool submission_create(submission *made, const tensor_set *set, const problem_op
     tensor_set inputs = *set;
     ak_dtype dtype = options->working_type;
     for (int slot = 0; dtype && slot < set->operation->slot_count; slot++) {
-        if (is_operand(set, slot) && set->tensors[slot].dtype != dtype &&
+        if (is_in_working_type(set, slot) && set->tensors[slot].dtype != dtype &&
             !submission_own(made, &inputs.tensors[slot], dtype)) {
             return false;
         }
@@ -172,70 +164,4 @@ void submission_free(submission *made)
     }
     free((void *)made->owned);
     *made = (submission){0};
-}
-
-bool array_is_exact_in(const array *tensor, ak_dtype dtype)
-{
-    int64_t count = array_row_count(tensor) * array_width(tensor);
-    for (int64_t offset = 0; tensor->dtype != dtype && offset < count; offset++) {
-        double value = array_get(tensor, offset);
-        if (element_round(dtype, value) != value && !isnan(value)) {
-            return false;
-        }
-    }
-    return true;
-}
-
-static bool is_varied(const array *tensor)
-{
-    bool seen[FRACTION_CLASSES] = {0};
-    int classes = 0;
-    int64_t count = array_row_count(tensor) * array_width(tensor);
-    for (int64_t offset = 0; offset < count && classes < TELLING_CLASSES; offset++) {
-        int exponent = 0;
-        double value = array_get(tensor, offset);
-        int class = isfinite(value) ? (int)(frexp(fabs(value), &exponent) * 2 * FRACTION_CLASSES) %
-                                          FRACTION_CLASSES
-                                    : 0;
-        classes += !seen[class];
-        seen[class] = true;
-    }
-    return classes >= TELLING_CLASSES;
-}
-
-static bool operands_are_exact(const tensor_set *set, ak_dtype dtype)
-{
-    bool exact = true;
-    for (int slot = 0; exact && slot < set->operation->slot_count; slot++) {
-        exact = !is_operand(set, slot) || array_is_exact_in(&set->tensors[slot], dtype);
-    }
-    return exact;
-}
-
-ak_dtype submission_guess_type(const tensor_set *set, bool *inputs_are_exact)
-{
-    static const ak_dtype narrow_types[] = {AK_BF16, AK_F16};
-    const array *input = NULL;
-    const array *result = NULL; /* the largest */
-    for (int slot = 0; slot < set->operation->slot_count; slot++) {
-        const array *tensor = &set->tensors[slot];
-        input = !input && is_operand(set, slot) ? tensor : input;
-        if ((set->operation->slots[slot].flags & SLOT_OUTPUT) && tensor->dtype &&
-            (!result || tensor->size_bytes > result->size_bytes)) {
-            result = tensor;
-        }
-    }
-    for (size_t index = 0;
-         input && result && input->dtype == AK_F32 && index < COUNT_OF(narrow_types); index++) {
-        ak_dtype dtype = narrow_types[index];
-        bool stored_narrow = result->dtype == dtype;
-        if (stored_narrow ||
-            (result->dtype == AK_F32 && array_is_exact_in(result, dtype) && is_varied(result))) {
-            *inputs_are_exact = operands_are_exact(set, dtype);
-            if (stored_narrow || *inputs_are_exact) {
-                return dtype;
-            }
-        }
-    }
-    return 0;
 }

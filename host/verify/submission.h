@@ -26,11 +26,7 @@ bool submission_own(submission *owner, array *tensor, ak_dtype dtype);
 
 void submission_free(submission *made);
 
-/* The 16-bit type that the kernel seems to have worked in when the inputs are stored wider: the
- * output's, or one that holds the inputs and the output exactly. Otherwise 0. */
-ak_dtype submission_guess_type(const tensor_set *set, bool *inputs_are_exact);
-
-/* Whether rounding to `dtype` leaves a dense tensor as it is. */
-bool array_is_exact_in(const array *tensor, ak_dtype dtype);
+/* Forward or backward. */
+bool is_attention(const problem *subject);
 
 #endif

@@ -6,6 +6,7 @@
 #include "operation/attention.h"
 #include "report/json.h"
 #include "report/verify.h"
+#include "verify/working_type.h"
 
 #include <zlib.h>
 
@@ -32,7 +33,7 @@ static void verify(const tensor_set *set, const problem_options *options, bool s
 {
     verify_report report = {0};
     bool exact = false;
-    (void)submission_guess_type(set, &exact);
+    (void)guess_working_type(set, &exact);
     if (submission_create(&report.given, set, options) &&
         largest_tensor_bytes(&report.given.subject) <= MAX_JUDGED_BYTES &&
         judge_submission(&report.given, UINT32_MAX, 0, &report.found)) {
