@@ -47,18 +47,8 @@ typedef struct head_tensor {
 
 static bool define_head_tensor(const test_case *row, head_tensor tensor, array *out)
 {
-    const int64_t heads_first[] = {tensor.outer, tensor.head_count, tensor.length, tensor.width};
-    const int64_t tokens_first[] = {tensor.outer, tensor.length, tensor.head_count, tensor.width};
-    ak_dtype dtype = case_dtype(row, tensor.dtype);
-    if (row->options.layout == LAYOUT_BHSD) {
-        return array_define(out, dtype, 4, heads_first, row->row_gap);
-    }
-    if (row->options.layout == LAYOUT_THD) {
-        return array_define(out, dtype, 3, tokens_first + 1, row->row_gap);
-    }
-    bool defined = array_define(out, dtype, 4, tokens_first, row->row_gap);
-    array_swap_axes(out, 1, 2);
-    return defined;
+    const int64_t sizes[] = {tensor.outer, tensor.head_count, tensor.length, tensor.width};
+    return case_define_heads(row, tensor.dtype, sizes, out);
 }
 
 static bool define_heads(const test_case *row, const case_shape *shape, problem *subject)

@@ -6,16 +6,8 @@
 static bool define_heads(const test_case *row, ak_dtype dtype, int64_t outer, int64_t length,
                          int64_t width, array *out)
 {
-    bool swaps = row->options.layout == LAYOUT_BSHD;
-    int64_t heads = row->shape.kv_head_count;
-    const int64_t sizes[] = {outer, swaps ? length : heads, swaps ? heads : length, width};
-    if (!array_define(out, case_dtype(row, dtype), 4, sizes, row->row_gap)) {
-        return false;
-    }
-    if (swaps) {
-        array_swap_axes(out, 1, 2);
-    }
-    return true;
+    const int64_t sizes[] = {outer, row->shape.kv_head_count, length, width};
+    return case_define_heads(row, dtype, sizes, out);
 }
 
 /* Hands the pool out from its end. Wild entries lie just outside it, and far outside. */

@@ -4,15 +4,8 @@
 
 static bool define_sequence(const test_case *row, int64_t size, array *tensor)
 {
-    const case_shape *shape = &row->shape;
-    bool swaps = row->options.layout == LAYOUT_BSHD;
-    const int64_t sizes[] = {shape->batch, swaps ? shape->q_len : shape->head_count,
-                             swaps ? shape->head_count : shape->q_len, size};
-    bool defined = array_define(tensor, case_dtype(row, 0), 4, sizes, row->row_gap);
-    if (swaps) {
-        array_swap_axes(tensor, 1, 2);
-    }
-    return defined;
+    const int64_t sizes[] = {row->shape.batch, row->shape.head_count, row->shape.q_len, size};
+    return case_define_heads(row, 0, sizes, tensor);
 }
 
 static bool define_linear(const test_case *row, problem *subject)

@@ -35,6 +35,21 @@ ak_dtype case_dtype(const test_case *row, ak_dtype chosen)
     return chosen ? chosen : main_dtype;
 }
 
+bool case_define_heads(const test_case *row, ak_dtype chosen, const int64_t sizes[4], array *out)
+{
+    const int64_t tokens_first[] = {sizes[0], sizes[2], sizes[1], sizes[3]};
+    ak_dtype dtype = case_dtype(row, chosen);
+    if (row->options.layout == LAYOUT_BHSD) {
+        return array_define(out, dtype, 4, sizes, row->row_gap);
+    }
+    if (row->options.layout == LAYOUT_THD) {
+        return array_define(out, dtype, 3, tokens_first + 1, row->row_gap);
+    }
+    bool defined = array_define(out, dtype, 4, tokens_first, row->row_gap);
+    array_swap_axes(out, 1, 2);
+    return defined;
+}
+
 bool case_define_mask(const test_case *row, const case_shape *shape, array *mask)
 {
     if (!row->mask_dtype) {

@@ -103,6 +103,8 @@ bool case_define(const test_case *row, problem *subject);
 
 /* For builders. */
 ak_dtype case_dtype(const test_case *row, ak_dtype chosen);
+/* A tensor of (B, H, S, D), stored in the case's layout. Packed, it has no B. */
+bool case_define_heads(const test_case *row, ak_dtype chosen, const int64_t sizes[4], array *out);
 bool case_define_mask(const test_case *row, const case_shape *shape, array *mask);
 bool case_fill_mask(const test_case *row, uint64_t key, array *mask);
 
