@@ -81,6 +81,36 @@ static void reads_the_windows_of_each_family(void **state)
     }
 }
 
+static void options_change_the_window_of_any_config(void **state)
+{
+    static const char all_global[] =
+        "{" SMALL ", \"num_hidden_layers\": 2, \"layer_types\": [\"full_attention\", "
+        "\"full_attention\"]}";
+    static const char alternating[] =
+        "{" SMALL ", \"sliding_window\": 32, \"model_type\": \"gemma2\"}";
+    const model_options window = {.window_left = {true, 9}, .window_right = {true, 0}};
+    model_options every_other = window;
+    every_other.global_every = (optional_integer){true, 2};
+    const struct {
+        const char *config;
+        model_options options;
+        const char *kinds;
+        int left, right;
+    } rows[] = {
+        {all_global, window, "WW", 9, 0},
+        {all_global, every_other, "GW", 9, 0},
+        {alternating, window, "WGWGWG", 9, 0},
+        {alternating, {.bidirectional = true}, "WGWGWG", 31, 31},
+    };
+    for (size_t index = 0; index < COUNT_OF(rows); index++) {
+        fit_model model;
+        model_options options = rows[index].options;
+        options.config = scratch_write(*state, "config.json", rows[index].config);
+        assert_true(model_create(&model, &options));
+        expect_layers(&model, rows[index].kinds, rows[index].left, rows[index].right);
+    }
+}
+
 static void reads_other_names_and_sizes(void **state)
 {
     fit_model model =
@@ -227,6 +257,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         scratch_test(the_default_is_modernbert_large),
         scratch_test(reads_the_windows_of_each_family),
+        scratch_test(options_change_the_window_of_any_config),
         scratch_test(reads_other_names_and_sizes),
         scratch_test(reads_a_file_however_it_was_saved),
         scratch_test(names_what_is_wrong_with_a_config),

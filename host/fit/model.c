@@ -35,10 +35,28 @@ bool model_layer_has_window(const fit_model *model, int64_t layer)
 int64_t model_count_windowed_layers(const fit_model *model)
 {
     int64_t count = 0;
-    for (int64_t layer = 0; layer < model->layer_count; layer++) {
+    for (int64_t layer = 0; layer < model->layer_count && layer < MAX_LAYERS; layer++) {
         count += model_layer_has_window(model, layer);
     }
     return count;
+}
+
+/* Comes before the options change whether the model is causal. */
+static void apply_window_options(fit_model *model, const model_options *options)
+{
+    if (options->window_left.set) {
+        /* A model without a window may list every layer as global. */
+        if (model_count_windowed_layers(model) == 0) {
+            model_set_global_layers(model, 0, 0);
+        }
+        model->window_left = options->window_left.value;
+        model->window_right = options->window_right.value;
+    } else if (options->bidirectional && model->causal) {
+        model->window_right = model->window_left;
+    }
+    if (options->global_every.set) {
+        model_set_global_layers(model, options->global_every.value, 0);
+    }
 }
 
 /* Returns whether the options change the model. */
@@ -63,13 +81,7 @@ static bool apply_options(fit_model *model, const model_options *options)
             changes = true;
         }
     }
-    if (options->window_left.set) {
-        model->window_left = options->window_left.value;
-        model->window_right = options->window_right.value;
-    }
-    if (options->global_every.set) {
-        model_set_global_layers(model, options->global_every.value, 0);
-    }
+    apply_window_options(model, options);
     if (options->dtype) {
         model->dtype = options->dtype;
         model->stored_as_f32 = false;
