@@ -123,6 +123,16 @@ def test_a_paged_quantised_cache() -> None:
         attnkit.kv_append(k_cache, None, K, None, positions=[0, 9], page_table=table)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+def test_positions_of_any_width(dtype: Any) -> None:
+    cache, table = attnkit.zeros((3, 2, 128, HEAD_SIZE)), [[2, 0, -1], [1, -1, -1]]
+    new, starts = K[:, :, :3], np.array([127, 9], dtype)
+    attnkit.kv_append(cache, None, new, None, positions=starts, position=-1, page_table=table)
+    expect_close(cache[0, :, 0], new[0, :, 2], 0)
+    with pytest.raises(ValueError, match="page_table holds -1"):
+        attnkit.kv_append(cache, None, new, None, positions=starts, position=130, page_table=table)
+
+
 def test_softcap() -> None:
     expected = softmax(2 * np.tanh(scores_of(Q, K) / 2)) @ np.repeat(V, 2, 1)
     expect_close(attnkit.attention(Q, K, V, softcap=2), expected)

@@ -55,7 +55,8 @@ def kv_append(
     capacity = cache.shape[2] * (table.shape[-1] if table is not None and table.ndim else 1)
     check_range("positions", on_host(positions), -position, capacity - token_count - position)
     if (first := on_host(0 if positions is None else positions)) is not None:
-        check_pages(page_table, cache, first + position, first + position + token_count)
+        first = first.astype("int64") + position  # the caller's type may be too narrow for the sum
+        check_pages(page_table, cache, first, first + token_count)
 
     desc = _abi.ak_kv_append_desc(
         dtype=rows["k"]._type.code,
