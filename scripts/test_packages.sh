@@ -146,7 +146,9 @@ stage_subproject() {
     build_project tests/subproject "$work/fetched" "-DATTNKIT_URL=file://$repository" \
         "-DATTNKIT_DEPS_PREFIX=$deps_prefix"
     build_project tests/subproject "$work/added" "-DATTNKIT_DIR=$repository"
-    export VK_ADD_DRIVER_FILES=$users_driver_files
+    # With no OpenCL driver, `auto` takes Vulkan, and so the glslang that each build linked.
+    mkdir "$work/no-drivers"
+    export VK_ADD_DRIVER_FILES=$users_driver_files OCL_ICD_VENDORS=$work/no-drivers
     expect_output '15\.50$' "$work/fetched/first_call"
     expect_output '15\.50$' "$work/added/first_call"
 }

@@ -38,7 +38,9 @@ install_in_every_way() {
 
 expect_working_package() {
     local bin=$work/$1/bin loaded status=0
-    expect_output '^attnkit numpy: \[1\.5, 2\.0\]$' "$bin/python" -I "$root/tests/python/first_call.py"
+    # The other tests take `auto`, which is PoCL. Vulkan needs the glslang that the package carries.
+    ATTNKIT_DEVICE=vulkan expect_output '^attnkit numpy: \[1\.5, 2\.0\]$' \
+        "$bin/python" -I "$root/tests/python/first_call.py"
     expect_output "$(build/attnkit --version)" env -C "$work" "$bin/attnkit" --version
     quietly env -C "$work" "$bin/attnkit" check --device vulkan --shape 1,2,64,32 --dtype f32
     "$bin/attnkit" no-such-command 2>/dev/null || status=$?
