@@ -13,6 +13,11 @@ ak_status ak_fail_file(const char *action, const char *path)
     return ak_fail(AK_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
 }
 
+ak_status ak_file_check_absent(const char *path)
+{
+    return errno == ENOENT || errno == ENOTDIR ? AK_OK : ak_fail_file("examine", path);
+}
+
 static ak_status fail_too_long(const char *path)
 {
     return ak_fail(AK_ERROR_IO, "the path %.200s... is longer than %d bytes", path,
@@ -75,13 +80,13 @@ ak_status ak_file_write(const char *path, const void *data, size_t size_bytes)
         return fail_too_long(path);
 
     FILE *file = ak_os_create_new(temporary);
-    if (!file)
-        return ak_fail_file("write", path);
-    const bool is_written = fwrite(data, 1, size_bytes, file) == size_bytes;
-    if (fclose(file) == 0 && is_written && ak_os_replace(temporary, path))
+    const bool is_written = file && fwrite(data, 1, size_bytes, file) == size_bytes;
+    if (file && fclose(file) == 0 && is_written && ak_os_replace(temporary, path))
         return AK_OK;
+    /* Opening can fail after it has made the file. */
     const int cause = errno;
-    ak_file_remove(temporary);
+    if (file || cause != EEXIST)
+        ak_file_remove(temporary);
     errno = cause;
     return ak_fail_file("write", path);
 }
@@ -93,17 +98,21 @@ ak_status ak_directory_create(const char *path)
     if (length >= sizeof parent)
         return fail_too_long(path);
     /* A parent that cannot be made, or is no parent at all, shows in the last step. */
+    int parent_cause = ENOENT;
     for (size_t end = 1; end < length; end++) {
         if (!strchr(AK_PATH_SEPARATORS, path[end]))
             continue;
         snprintf(parent, end + 1, "%s", path);
-        ak_os_make_directory(parent);
+        if (!ak_os_make_directory(parent) && errno != EEXIST && errno != ENOENT)
+            parent_cause = errno;
     }
     if (ak_os_make_directory(path))
         return AK_OK;
-    const int cause = errno;
+    const int cause = errno == ENOENT ? parent_cause : errno;
     ak_file_info info;
-    if (ak_file_inspect(path, &info) && info.is_directory)
+    if (!ak_file_inspect(path, &info))
+        AK_TRY(ak_file_check_absent(path));
+    else if (info.is_directory)
         return AK_OK;
     errno = cause;
     return ak_fail_file("create the directory", path);

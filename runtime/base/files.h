@@ -39,12 +39,15 @@ ak_status ak_file_write(const char *path, const void *data, size_t size_bytes);
 /* Creates a directory and its missing parents, each private to this user. */
 ak_status ak_directory_create(const char *path);
 
+/* After ak_file_inspect gave false: AK_OK when nothing is there, and else why it cannot be told. */
+ak_status ak_file_check_absent(const char *path);
+
 /* `path` has AK_PATH_BYTES of room. */
 ak_status ak_path_join(char *path, const char *directory, const char *name);
 
 /* ---- Written once for each platform ---- */
 
-/* Follows links. False when there is nothing at the path. */
+/* Follows links. False, with errno, when there is nothing at the path or it cannot be examined. */
 bool ak_file_inspect(const char *path, ak_file_info *info);
 
 /* A file that is already gone counts as removed. */

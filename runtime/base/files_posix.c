@@ -49,8 +49,15 @@ ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
     if (!directory)
         return ak_fail_file("list", path);
     ak_status status = AK_OK;
-    for (const struct dirent *entry; status == AK_OK && (entry = readdir(directory));)
+    while (status == AK_OK) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry) {
+            status = errno ? ak_fail_file("list", path) : AK_OK;
+            break;
+        }
         status = visit(user, entry->d_name);
+    }
     closedir(directory);
     return status;
 }

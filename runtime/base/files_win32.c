@@ -46,8 +46,10 @@ bool ak_file_inspect(const char *path, ak_file_info *info)
 {
     wide_text wide;
     WIN32_FILE_ATTRIBUTE_DATA found;
-    if (!GetFileAttributesExW(widen(path, &wide), GetFileExInfoStandard, &found))
+    if (!GetFileAttributesExW(widen(path, &wide), GetFileExInfoStandard, &found)) {
+        set_errno_from_windows();
         return false;
+    }
     const uint64_t ticks =
         (uint64_t)found.ftLastWriteTime.dwHighDateTime << 32 | found.ftLastWriteTime.dwLowDateTime;
     const bool is_directory = found.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
@@ -92,6 +94,10 @@ ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
         if (narrow(found.cFileName, name))
             status = visit(user, name);
     } while (status == AK_OK && FindNextFileW(search, &found));
+    if (status == AK_OK && GetLastError() != ERROR_NO_MORE_FILES) {
+        set_errno_from_windows();
+        status = ak_fail_file("list", path);
+    }
     FindClose(search);
     return status;
 }

@@ -145,6 +145,16 @@ ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path)
     return status;
 }
 
+ak_status ak_profile_check_text(const char *origin, const char *text, size_t size_bytes)
+{
+    ak_profile_set *empty = ak_allocate(1, sizeof *empty);
+    if (!empty)
+        return AK_ERROR_OUT_OF_MEMORY;
+    const ak_status status = ak_profile_set_add_text(empty, origin, text, size_bytes);
+    ak_profile_set_destroy(empty);
+    return status;
+}
+
 /* ---- Resolving a device's profile ---- */
 
 static void override(uint32_t *field, uint32_t value)

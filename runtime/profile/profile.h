@@ -20,6 +20,9 @@ ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const
                                   size_t size_bytes);
 ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path);
 
+/* Whether a set would take the text. */
+ak_status ak_profile_check_text(const char *origin, const char *text, size_t size_bytes);
+
 /* The entry that set a profile's preferred API. */
 typedef struct ak_preference {
     const char *entry_name;

@@ -20,27 +20,19 @@ static ak_status out_of_memory(void)
     return ak_fail(AK_ERROR_OUT_OF_MEMORY, "the host has no memory left for the tuning");
 }
 
-/* By the very reader that contexts use. */
-static ak_status validate(const char *origin, const char *text, size_t size_bytes)
-{
-    ak_profile_set *set = NULL;
-    AK_TRY(ak_profile_set_create(&set));
-    const ak_status status = ak_profile_set_add_text(set, origin, text, size_bytes);
-    ak_profile_set_destroy(set);
-    return status;
-}
-
 static ak_status read_tree(const char *path, cJSON **root)
 {
     static const char empty[] = "{\"schema\": 1, \"entries\": []}";
     ak_file_info info;
-    if (!ak_file_inspect(path, &info))
+    if (!ak_file_inspect(path, &info)) {
+        AK_TRY(ak_file_check_absent(path));
         return ak_json_parse(empty, sizeof empty - 1, root);
+    }
     if (!info.is_regular)
         return ak_fail(AK_ERROR_IO, "cannot save a tuning in %s: it is not a regular file", path);
     ak_bytes contents;
     AK_TRY(ak_file_read(path, AK_MAX_PROFILE_BYTES, &contents));
-    ak_status status = validate(path, contents.data, contents.size);
+    ak_status status = ak_profile_check_text(path, contents.data, contents.size);
     if (status == AK_OK)
         status = ak_json_parse(contents.data, contents.size, root);
     ak_free(contents.data);
@@ -161,7 +153,7 @@ static ak_status write_tree(const char *path, const cJSON *root)
     if (!text)
         return out_of_memory();
     const size_t length = strlen(text);
-    ak_status status = validate("the tuning to be saved", text, length);
+    ak_status status = ak_profile_check_text("the tuning to be saved", text, length);
     text[length] = '\n';
     if (status == AK_OK)
         status = create_parent(path);

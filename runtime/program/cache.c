@@ -63,17 +63,17 @@ static bool is_directory_usable(ak_cache *cache, bool create)
         return false;
     ak_file_info info;
     ak_status status = create ? ak_directory_create(cache->directory) : AK_OK;
-    if (status == AK_OK && !ak_file_inspect(cache->directory, &info))
-        return false;
+    const bool exists = status == AK_OK && ak_file_inspect(cache->directory, &info);
     if (status == AK_OK)
-        status = check_private(&info, cache->directory);
+        status = exists ? check_private(&info, cache->directory)
+                        : ak_file_check_absent(cache->directory);
     /* The same fault would recur for every program, so only the first is a warning. */
     if (status != AK_OK)
         ak_log(cache->logger,
                atomic_exchange(&cache->has_warned_of_directory, true) ? AK_LOG_DEBUG
                                                                       : AK_LOG_WARNING,
                "not using the cache: %s", ak_last_error());
-    return status == AK_OK;
+    return status == AK_OK && exists;
 }
 
 static ak_status read_entry(const char *path, const ak_file_info *info, const char *key,

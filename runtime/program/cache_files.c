@@ -1,5 +1,6 @@
 #include "program/cache_files.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,7 +68,9 @@ static ak_status visit_name(void *user, const char *name)
     char path[AK_PATH_BYTES];
     AK_TRY(ak_path_join(path, list->directory, name));
     ak_file_info info;
-    if (!ak_file_inspect(path, &info) || !info.is_regular)
+    if (!ak_file_inspect(path, &info))
+        return errno == ELOOP ? AK_OK : ak_file_check_absent(path);
+    if (!info.is_regular)
         return AK_OK;
     if (strlen(name) == NAME_BYTES - 1)
         return add_file(list, name, &info);
@@ -85,7 +88,7 @@ static ak_status list_files(const char *directory, int64_t remove_temporaries_be
                       .remove_temporaries_before_ns = remove_temporaries_before_ns};
     ak_file_info info;
     if (!ak_file_inspect(directory, &info))
-        return AK_OK;
+        return ak_file_check_absent(directory);
     return ak_directory_list(directory, visit_name, list);
 }
 
