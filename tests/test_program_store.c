@@ -153,13 +153,15 @@ static void only_compile_errors_are_remembered(void **state)
     expect_error(get(1).status, AK_ERROR_COMPILE, "the compiler said no");
     driver.build_status = AK_ERROR_OUT_OF_MEMORY;
     expect_error(get(2).status, AK_ERROR_OUT_OF_MEMORY, "the compiler said no");
+    driver.build_status = AK_BUILD_UNEXPLAINED;
+    expect_error(get(2).status, AK_ERROR_COMPILE, "the compiler said no");
     driver.build_status = AK_OK;
     expect_ok(get(2).status);
 
     restart(*state);
     ak_set_error("something else");
     expect_error(get(1).status, AK_ERROR_COMPILE, "the compiler said no");
-    assert_int_equal(driver.build_count, 3);
+    assert_int_equal(driver.build_count, 4);
 }
 
 static void a_note_stays_with_its_binary(void **state)

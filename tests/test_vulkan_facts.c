@@ -4,6 +4,7 @@
 
 static const uint64_t gib = UINT64_C(1) << 30;
 static uint32_t min_lanes, max_lanes;
+static uint64_t max_buffer_bytes;
 
 static void fill_link(void *link, VkStructureType type)
 {
@@ -17,6 +18,8 @@ static void fill_link(void *link, VkStructureType type)
         sizes->minSubgroupSize = min_lanes;
         sizes->maxSubgroupSize = max_lanes;
         sizes->requiredSubgroupSizeStages = VK_SHADER_STAGE_COMPUTE_BIT;
+    } else if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES) {
+        ((VkPhysicalDeviceMaintenance4Properties *)link)->maxBufferSize = max_buffer_bytes;
     } else if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT) {
         ((VkPhysicalDevicePCIBusInfoPropertiesEXT *)link)->pciBus = 0xc5;
     } else if (type == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD) {
@@ -131,9 +134,22 @@ static void an_unusable_device_says_why(void **state)
                         "the driver has Vulkan 1.1, and 1.2 is needed");
 }
 
+static void only_the_buffer_limit_and_the_heap_forbid_trying(void **state)
+{
+    (void)state;
+    const uint64_t rows[][2] = {{2 * gib, 2 * gib}, {1024 * gib, 16 * gib}, {0, 4 * gib}};
+    for (size_t row = 0; row < AK_COUNT(rows); row++) {
+        ak_vulkan_adapter adapter = radeon();
+        max_buffer_bytes = rows[row][0];
+        assert_int_equal(describe(&adapter)->max_allocation_bytes, rows[row][1]);
+        assert_int_equal(adapter.promised_allocation_bytes, 4 * gib);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_buffer_limit_and_the_heap_forbid_trying),
         cmocka_unit_test(an_integrated_gpu_is_described),
         cmocka_unit_test(a_discrete_gpu_counts_only_its_own_memory),
         cmocka_unit_test(the_subgroup_size_is_the_nearest_to_32_that_can_be_required),

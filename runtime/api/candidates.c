@@ -27,16 +27,26 @@ typedef struct lister {
     ak_plan draft; /* a copy of the plan, with a design of its own */
     const ak_variant *variants[AK_MAX_VARIANTS];
     uint32_t variant_count;
+    ak_status fault; /* which would leave the list incomplete */
 } lister;
 
-/* Only what the planner refuses is illegal. Any other failure is met again, and reported, when the
- * candidate is built. */
+/* Only what the planner refuses is illegal. A probe that does not compile is met again, and
+ * reported, when the candidate is built. */
+static bool is_legal(lister *state, const ak_variant *variant, const ak_tunable_values *values)
+{
+    if (state->fault != AK_OK)
+        return false;
+    const ak_status status =
+        ak_plan_design_variant(&state->draft, &state->draft.request, variant, values, 0);
+    if (status != AK_ERROR_UNSUPPORTED && status != AK_ERROR_COMPILE && status != AK_ERROR_INVALID)
+        state->fault = status;
+    return status != AK_ERROR_UNSUPPORTED && state->fault == AK_OK;
+}
+
 static void consider(lister *state, const ak_variant *variant, const ak_tunable_values *values)
 {
     ak_candidate_list *list = state->list;
-    if (list->count == MAX_CANDIDATES ||
-        ak_plan_design_variant(&state->draft, &state->draft.request, variant, values, 0) ==
-            AK_ERROR_UNSUPPORTED)
+    if (list->count == MAX_CANDIDATES || !is_legal(state, variant, values))
         return;
     candidate *added = &list->at[list->count];
     added->variant = variant;
@@ -70,8 +80,7 @@ static void add_defaults(lister *state, uint32_t tuning_count)
         ak_target_find_tuning(&target, state->variants[i], request->dtype, request->size,
                               request->phase, &values);
         /* As in planning, a tuning that does not suit the problem gives way to the defaults. */
-        if (ak_plan_design_variant(&state->draft, request, state->variants[i], &values, 0) ==
-            AK_ERROR_UNSUPPORTED)
+        if (!is_legal(state, state->variants[i], &values))
             values = (ak_tunable_values){{0}};
         consider(state, state->variants[i], &values);
     }
@@ -89,7 +98,7 @@ static ak_status add_rows(lister *state, ak_tuning problem_class)
             consider(state, state->variants[i], &values);
         }
     }
-    return AK_OK;
+    return state->fault;
 }
 
 static ak_status fill_list(lister *state, const ak_plan *plan)

@@ -47,8 +47,8 @@ struct ak_context {
  * AK_ERROR_NO_DEVICE, saying what there is and what to install. */
 ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_ranking *ranking);
 
-/* Tries, once, the variant that each ranked device's preference needs. The caller holds the lock,
- * which is let go meanwhile, and ranks again afterwards. */
+/* Tries the variant that each ranked device's preference needs, until it has passed once. The
+ * caller holds the lock, which is let go meanwhile, and ranks again afterwards. */
 void ak_context_prove_preferences(ak_context *context, const ak_ranking *ranking);
 
 /* Checks a caller's device index, loading more APIs if it lies beyond those loaded. */

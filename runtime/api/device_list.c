@@ -89,14 +89,25 @@ static ak_status load_driver(ak_context *context, ak_driver *driver)
     return AK_OK;
 }
 
-/* Loads one API, or both for 0. The caller holds the lock. */
+/* Loads one API, or both for 0. The caller holds the lock. Some drivers lack memory whenever they
+ * cannot start, so one API's failure is a warning as long as the other's devices will do. */
 static ak_status load_drivers(ak_context *context, ak_api api)
 {
+    ak_status failure = AK_OK;
+    char message[AK_MESSAGE_BYTES] = "";
     for (ak_driver *driver = context->drivers; driver < context->drivers + AK_DRIVER_COUNT;
-         driver++)
-        if (!driver->is_loaded && (!api || api == driver->backend->api))
-            AK_TRY(load_driver(context, driver));
-    return AK_OK;
+         driver++) {
+        if (driver->is_loaded || (api && api != driver->backend->api))
+            continue;
+        const ak_status status = load_driver(context, driver);
+        if (status == AK_OK)
+            continue;
+        failure = status;
+        snprintf(message, sizeof message, "%s", ak_last_error());
+        ak_log(&context->logger, AK_LOG_WARNING, "not listing the %s devices: %s",
+               driver->backend->name, message);
+    }
+    return failure == AK_OK ? AK_OK : ak_fail(failure, "%s", message);
 }
 
 void ak_context_unload_drivers(ak_context *context)
@@ -118,7 +129,7 @@ ak_status ak_context_count_devices(ak_context *context, uint32_t *count)
     const ak_status status = load_drivers(context, (ak_api)0);
     *count = context->candidates.count;
     ak_mutex_unlock(&context->lock);
-    return status;
+    return *count > 0 ? AK_OK : status;
 }
 
 ak_status ak_context_check_index(ak_context *context, uint32_t index)
@@ -217,6 +228,8 @@ ak_status ak_context_rank_devices(ak_context *context, const char *selector, ak_
     ak_mutex_lock(&context->lock);
     ak_status status = load_drivers(context, ak_choice_selector_api(selector));
     ak_choice_rank(&context->candidates, selector, context->allow_software, ranking);
+    if (ranking->count > 0)
+        status = AK_OK;
     /* Whoever names an API or an id leaves no preference to decide anything. */
     if (status == AK_OK && !ak_choice_selector_api(selector)) {
         ak_context_prove_preferences(context, ranking);

@@ -148,7 +148,11 @@ ak_status ak_opencl_stream_import(ak_device *device, const ak_opencl_stream_para
     opencl_stream *made = ak_allocate(1, sizeof *made);
     if (!made)
         return AK_ERROR_OUT_OF_MEMORY;
-    (void)device->handle->cl->clRetainCommandQueue(own.queue);
+    const cl_int error = device->handle->cl->clRetainCommandQueue(own.queue);
+    if (error != CL_SUCCESS) {
+        ak_free(made);
+        return ak_opencl_check_as(AK_ERROR_INVALID, error, "retain params.queue");
+    }
     ak_stream_init(&made->base, device, own.timeout_ms, own.slice_us);
     made->base.guest = &opencl_guest;
     made->base.can_time = properties & CL_QUEUE_PROFILING_ENABLE;

@@ -27,16 +27,21 @@ void ak_context_prove_preferences(ak_context *context, const ak_ranking *ranking
 {
     for (uint32_t place = 0; place < ranking->count; place++) {
         ak_candidate *candidate = &context->candidates.at[ranking->indices[place]];
-        if (!candidate->preference.needed_variant || candidate->is_proven || candidate->lapse[0])
+        const bool is_first_try = !candidate->lapse[0];
+        if (!candidate->preference.needed_variant || candidate->is_proven ||
+            !(is_first_try || candidate->may_be_proven_later))
             continue;
         ak_mutex_unlock(&context->lock);
         const ak_status status = try_variant(context, candidate);
         if (status != AK_OK)
-            ak_log(&context->logger, AK_LOG_WARNING, "%s is not preferred: %s", candidate->id,
-                   ak_last_error());
+            ak_log(&context->logger, is_first_try ? AK_LOG_WARNING : AK_LOG_INFO,
+                   "%s is not preferred: %s", candidate->id, ak_last_error());
         ak_mutex_lock(&context->lock);
         candidate->is_proven = status == AK_OK;
-        if (status != AK_OK)
+        candidate->may_be_proven_later = status != AK_ERROR_UNSUPPORTED;
+        if (status == AK_OK)
+            candidate->lapse[0] = '\0';
+        else
             ak_choice_drop_preference(candidate, ak_last_error());
     }
 }

@@ -35,6 +35,8 @@ enum {
 /* -w keeps drivers from printing a count of warnings. */
 #define AK_OPENCL_QUIET_BUILD_OPTIONS AK_OPENCL_BUILD_OPTIONS " -w"
 
+#define AK_BUILD_UNEXPLAINED AK_ERROR_UNSUPPORTED
+
 typedef struct ak_program_source {
     const char *name; /* for messages */
     const char *text; /* complete, with no #include */
@@ -86,7 +88,8 @@ typedef struct ak_backend {
     ak_status (*buffer_unmap)(ak_backend_buffer *buffer);
 
     /* Compiles, and gives what program_load needs to skip that; `binary` may come back empty.
-     * AK_ERROR_COMPILE is for faults that would recur, never for lack of memory. */
+     * AK_ERROR_COMPILE is for faults of the source, which would recur. A driver that gives up
+     * without blaming the source, as on a full disk, is AK_BUILD_UNEXPLAINED. */
     ak_status (*program_build)(ak_backend_device *device, const ak_program_source *source,
                                ak_backend_program **program, ak_bytes *binary);
     ak_status (*program_load)(ak_backend_device *device, const ak_program_source *source,
@@ -102,7 +105,8 @@ typedef struct ak_backend {
     ak_status (*queue_record)(ak_backend_queue *queue, const ak_dispatch *dispatch);
     void (*queue_discard)(ak_backend_queue *queue); /* what has been recorded but not submitted */
     ak_status (*queue_submit)(ak_backend_queue *queue);
-    /* Waits for the oldest unfinished submission. `*device_ns` is 0 without timestamps. */
+    /* Waits for the oldest unfinished submission, which any failure leaves unfinished. `*device_ns`
+     * is 0 without timestamps. */
     ak_status (*queue_wait)(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *device_ns);
 } ak_backend;
 

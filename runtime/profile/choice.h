@@ -18,6 +18,7 @@ typedef struct ak_candidate {
      * preference does not hold. */
     bool is_proven;
     char lapse[384];
+    bool may_be_proven_later; /* the lapse came from a trial, whose fault may pass */
 } ak_candidate;
 
 /* Drops a preference whose variant the facts or the profile rule out. */

@@ -168,7 +168,7 @@ static ak_status build(ak_program_store *store, slot *wanted, const ak_program_s
         ak_cache_store(store->cache, wanted->key,
                        &(ak_cache_entry){.build_failed = true, .payload = message});
     }
-    return status;
+    return status == AK_BUILD_UNEXPLAINED ? AK_ERROR_COMPILE : status;
 }
 
 static ak_status fill_slot(ak_program_store *store, slot *wanted, const ak_program_source *source,

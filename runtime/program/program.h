@@ -21,8 +21,9 @@ ak_status ak_program_store_create(const ak_backend *backend, ak_backend_device *
 void ak_program_store_destroy(ak_program_store *store);
 uint32_t ak_program_store_count(ak_program_store *store);
 
-/* `*compiled` tells whether the source had to be compiled. A build that fails with
- * AK_ERROR_COMPILE is remembered, on disk too, and fails again with the same message. */
+/* `*compiled` tells whether the source had to be compiled. A build that fails is
+ * AK_ERROR_COMPILE. When the source is to blame, that is remembered, on disk too, and it fails
+ * again with the same message. */
 ak_status ak_program_get(ak_program_store *store, const ak_program_spec *spec, ak_program **program,
                          bool *compiled);
 

@@ -17,7 +17,10 @@ typedef struct transfer {
 static bool transfer_ends_within(ak_remnant *remnant, uint64_t timeout_ns)
 {
     const transfer *job = (transfer *)remnant;
-    return !job->event || ak_opencl_ends_within(job->device->cl, job->event, timeout_ns);
+    if (!job->event)
+        return true;
+    (void)job->device->cl->clFlush(job->device->transfers); /* the first flush may have failed */
+    return ak_opencl_ends_within(job->device->cl, job->event, timeout_ns);
 }
 
 static void release_transfer(ak_remnant *remnant)
@@ -141,10 +144,14 @@ ak_status ak_opencl_wrap(ak_backend_device *device, cl_mem memory, cl_mem_flags 
     ak_backend_buffer *buffer = ak_allocate(1, sizeof *buffer);
     if (!buffer)
         return AK_ERROR_OUT_OF_MEMORY;
-    (void)device->cl->clRetainMemObject(memory);
     *buffer = wrapped;
-    *result = buffer;
-    return AK_OK;
+    const ak_status status = ak_opencl_check_as(
+        AK_ERROR_INVALID, device->cl->clRetainMemObject(memory), "retain the cl_mem");
+    if (status == AK_OK)
+        *result = buffer;
+    else
+        ak_free(buffer);
+    return status;
 }
 
 /* For a mapping that nobody will read. */

@@ -7,19 +7,25 @@
 enum {
     SPIN_NS = 200000,
     SLEEP_SHARE = 32,
-    MAX_SLEEP_US = 1000
+    MAX_SLEEP_US = 1000,
+    QUERY_ATTEMPTS = 3
 };
 
-/* CL_COMPLETE, a negative error, or a positive state when the time ran out. */
-static cl_int poll_state(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns)
+/* CL_COMPLETE, a negative error, or a positive state when the time ran out. A query that fails
+ * tells nothing of the command, so it is repeated. One that keeps failing means a lost device,
+ * unless it lacks host memory: then the error is in `*query_error` and the state stays positive. */
+static cl_int poll_state(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns,
+                         cl_int *query_error)
 {
     const uint64_t start_ns = ak_now_ns();
     for (;;) {
         cl_int state = CL_QUEUED;
-        const cl_int error = cl->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS,
-                                                sizeof state, &state, NULL);
-        if (error != CL_SUCCESS)
-            return error;
+        *query_error = CL_INVALID_EVENT;
+        for (int attempt = 0; attempt < QUERY_ATTEMPTS && *query_error; attempt++)
+            *query_error = cl->clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS,
+                                              sizeof state, &state, NULL);
+        if (*query_error)
+            state = *query_error == CL_OUT_OF_HOST_MEMORY ? CL_QUEUED : *query_error;
         const uint64_t waited_ns = ak_now_ns() - start_ns;
         if (state <= CL_COMPLETE || waited_ns >= timeout_ns)
             return state;
@@ -30,13 +36,16 @@ static cl_int poll_state(const ak_opencl_functions *cl, cl_event event, uint64_t
 
 bool ak_opencl_ends_within(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns)
 {
-    return poll_state(cl, event, timeout_ns) <= CL_COMPLETE;
+    cl_int query_error = CL_SUCCESS;
+    return poll_state(cl, event, timeout_ns, &query_error) <= CL_COMPLETE;
 }
 
 ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns,
                           const char *action)
 {
-    const cl_int state = poll_state(cl, event, timeout_ns);
+    cl_int query_error = CL_SUCCESS;
+    const cl_int state = poll_state(cl, event, timeout_ns, &query_error);
+    AK_TRY(ak_opencl_check(query_error, action));
     if (state > CL_COMPLETE)
         return ak_fail(AK_ERROR_TIMEOUT, "cannot %s: the time ran out", action);
     AK_TRY(ak_opencl_check(state, action));

@@ -29,12 +29,20 @@ typedef struct subject {
     const ak_opencl_functions *cl;
     ak_opencl_adapter *adapter;
     char *extensions;
+    cl_int *shortage; /* set by a query that lacked memory, whose answer is unknown, not "none" */
 } subject;
+
+static bool is_answered(const subject *device, cl_int error)
+{
+    if (ak_opencl_is_shortage(error))
+        *device->shortage = error;
+    return error == CL_SUCCESS;
+}
 
 static bool query(const subject *device, cl_device_info name, void *value, size_t size_bytes)
 {
-    return device->cl->clGetDeviceInfo(device->adapter->handle, name, size_bytes, value, NULL) ==
-           CL_SUCCESS;
+    return is_answered(device, device->cl->clGetDeviceInfo(device->adapter->handle, name,
+                                                           size_bytes, value, NULL));
 }
 
 /* These give 0 when the driver does not answer. */
@@ -55,8 +63,8 @@ static void query_text(const subject *device, cl_uint name, char *text, size_t c
 {
     char whole[1024] = "";
     if (name == CL_PLATFORM_NAME || name == CL_PLATFORM_VERSION)
-        (void)device->cl->clGetPlatformInfo(device->adapter->platform, name, sizeof whole - 1,
-                                            whole, NULL);
+        (void)is_answered(device, device->cl->clGetPlatformInfo(device->adapter->platform, name,
+                                                                sizeof whole - 1, whole, NULL));
     else
         (void)query(device, name, whole, sizeof whole - 1);
     text[0] = '\0';
@@ -179,8 +187,11 @@ static void describe_needs(const subject *device)
 ak_status ak_opencl_describe(const ak_opencl_functions *cl, ak_opencl_adapter *adapter)
 {
     size_t size_bytes = 0;
-    (void)cl->clGetDeviceInfo(adapter->handle, CL_DEVICE_EXTENSIONS, 0, NULL, &size_bytes);
-    const subject device = {cl, adapter, ak_allocate(size_bytes + 1, 1)};
+    cl_int shortage = CL_SUCCESS;
+    subject device = {cl, adapter, .shortage = &shortage};
+    (void)is_answered(
+        &device, cl->clGetDeviceInfo(adapter->handle, CL_DEVICE_EXTENSIONS, 0, NULL, &size_bytes));
+    device.extensions = ak_allocate(size_bytes + 1, 1);
     if (!device.extensions)
         return AK_ERROR_OUT_OF_MEMORY;
     (void)query(&device, CL_DEVICE_EXTENSIONS, device.extensions, size_bytes);
@@ -190,5 +201,5 @@ ak_status ak_opencl_describe(const ak_opencl_functions *cl, ak_opencl_adapter *a
     describe_amd_runtime(&device);
     describe_needs(&device);
     ak_free(device.extensions);
-    return AK_OK;
+    return ak_opencl_check_as(AK_ERROR_OUT_OF_MEMORY, shortage, "examine an OpenCL device");
 }

@@ -1,6 +1,5 @@
 #include "backend/opencl/loader.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 #include "base/os.h"
@@ -94,8 +93,6 @@ ak_status ak_opencl_check_as(ak_status otherwise, cl_int error, const char *acti
         {CL_MEM_OBJECT_ALLOCATION_FAILURE, true, "out of device memory"},
         {CL_INVALID_BUFFER_SIZE, true, "the buffer is too large"},
         {CL_MAP_FAILURE, true, "out of address space"},
-        /* NVIDIA's driver also gives this one for a kernel's fault, so its meaning is the caller's.
-         */
         {CL_OUT_OF_RESOURCES, false, "the device is out of resources or has faulted"},
         {CL_DEVICE_NOT_AVAILABLE, false, "the device is not available"},
         {CL_INVALID_CONTEXT, false, "an object belongs to another cl_context"},
@@ -109,6 +106,8 @@ ak_status ak_opencl_check_as(ak_status otherwise, cl_int error, const char *acti
     };
     if (error == CL_SUCCESS)
         return AK_OK;
+    if (error == CL_OUT_OF_RESOURCES && otherwise != AK_ERROR_DEVICE_LOST)
+        otherwise = AK_ERROR_OUT_OF_MEMORY;
     size_t row = 0;
     while (row < AK_COUNT(failures) && failures[row].error != error)
         row++;

@@ -3,12 +3,28 @@
 
 #include "backend/opencl/objects.h"
 
-/* A driver that is short of resources may well succeed next time. */
 static ak_status check_build(cl_int error, const ak_program_source *source, const char *action)
 {
     const ak_status status = ak_opencl_check_as(
-        error == CL_OUT_OF_RESOURCES ? AK_ERROR_OUT_OF_MEMORY : AK_ERROR_COMPILE, error, action);
+        error == CL_INVALID_KERNEL_NAME ? AK_ERROR_COMPILE : AK_BUILD_UNEXPLAINED, error, action);
     return status == AK_OK ? AK_OK : ak_fail(status, "%s: %s", source->name, ak_last_error());
+}
+
+/* A compiler that could not run at all, for want of memory, disk or its own headers, gives the same
+ * code as one that refuses the source. Only the latter names a line and a column in it. */
+static bool blames_source(const char *log)
+{
+    static const char digits[] = "0123456789";
+    if (strstr(log, "<built-in>") || !strstr(log, "error"))
+        return false;
+    for (const char *colon = log; (colon = strchr(colon, ':')); colon++) {
+        const char *after_line = colon + 1 + strspn(colon + 1, digits);
+        const bool follows_name = colon > log && !strchr(digits, colon[-1]); /* not a time of day */
+        if (follows_name && after_line > colon + 1 && *after_line == ':' &&
+            strspn(after_line + 1, digits) > 0)
+            return true;
+    }
+    return false;
 }
 
 static ak_status fail_with_log(const ak_backend_program *program, const ak_program_source *source)
@@ -24,8 +40,9 @@ static ak_status fail_with_log(const ak_backend_program *program, const ak_progr
     (void)cl->clGetProgramBuildInfo(program->handle, device, CL_PROGRAM_BUILD_LOG, size_bytes, log,
                                     NULL);
     ak_set_error("%s does not compile:\n%s", source->name, log);
+    const ak_status status = blames_source(log) ? AK_ERROR_COMPILE : AK_BUILD_UNEXPLAINED;
     ak_free(log);
-    return AK_ERROR_COMPILE;
+    return status;
 }
 
 static ak_status check_resources(const ak_backend_program *program, const ak_program_source *source)

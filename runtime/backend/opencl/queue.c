@@ -60,6 +60,7 @@ static bool ends_within(ak_remnant *remnant, uint64_t timeout_ns)
         return true;
     const event_list *newest =
         &queue->submissions[(queue->oldest + queue->unfinished_count - 1) % AK_MAX_SUBMISSIONS];
+    (void)queue->device->cl->clFlush(queue->handle); /* the first flush may have failed */
     return ak_opencl_ends_within(queue->device->cl, newest->at[newest->count - 1], timeout_ns);
 }
 

@@ -17,8 +17,9 @@ ak_status ak_vulkan_arguments_create(ak_backend_device *device, uint32_t block_c
                                              .maxSets = 1,
                                              .poolSizeCount = 1,
                                              .pPoolSizes = &size};
-    AK_TRY(ak_vulkan_check(vk->CreateDescriptorPool(device->handle, &pool, NULL, &arguments->pool),
-                           "create a descriptor pool"));
+    AK_TRY(ak_vulkan_check_made(
+        vk->CreateDescriptorPool(device->handle, &pool, NULL, &arguments->pool),
+        (void *)&arguments->pool, "create a descriptor pool"));
     const VkDescriptorSetAllocateInfo set = {.sType =
                                                  VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO,
                                              .descriptorPool = arguments->pool,

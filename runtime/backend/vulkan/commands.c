@@ -1,6 +1,10 @@
 /* One submission's command buffer, with the barriers that order it among the others. */
 #include "backend/vulkan/objects.h"
 
+enum {
+    RETRY_US = 1000
+};
+
 static const VkPipelineStageFlags device_stages =
     VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 static const VkAccessFlags device_writes =
@@ -22,8 +26,8 @@ ak_status ak_vulkan_commands_create(ak_backend_device *device, ak_vulkan_command
     const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                           .flags = VK_COMMAND_POOL_CREATE_TRANSIENT_BIT,
                                           .queueFamilyIndex = device->adapter.queue_family};
-    AK_TRY(ak_vulkan_check(vk->CreateCommandPool(device->handle, &pool, NULL, &commands->pool),
-                           "create a command pool"));
+    AK_TRY(ak_vulkan_check_made(vk->CreateCommandPool(device->handle, &pool, NULL, &commands->pool),
+                                (void *)&commands->pool, "create a command pool"));
     const VkCommandBufferAllocateInfo buffer = {.sType =
                                                     VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                                 .commandPool = commands->pool,
@@ -32,8 +36,8 @@ ak_status ak_vulkan_commands_create(ak_backend_device *device, ak_vulkan_command
     AK_TRY(ak_vulkan_check(vk->AllocateCommandBuffers(device->handle, &buffer, &commands->buffer),
                            "create a command buffer"));
     const VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    return ak_vulkan_check(vk->CreateFence(device->handle, &fence, NULL, &commands->fence),
-                           "create a fence");
+    return ak_vulkan_check_made(vk->CreateFence(device->handle, &fence, NULL, &commands->fence),
+                                (void *)&commands->fence, "create a fence");
 }
 
 void ak_vulkan_commands_destroy(ak_backend_device *device, ak_vulkan_commands *commands)
@@ -89,7 +93,18 @@ bool ak_vulkan_fences_end_within(const ak_backend_device *device, const VkFence 
 {
     if (count == 0)
         return true;
-    const VkResult result =
-        device->vk.WaitForFences(device->handle, count, fences, VK_TRUE, timeout_ns);
-    return result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST;
+    /* A wait that lacks memory tells nothing of the work, so it is tried again. */
+    const uint64_t start_ns = ak_now_ns();
+    uint64_t waited_ns = 0;
+    for (;;) {
+        const VkResult result = device->vk.WaitForFences(device->handle, count, fences, VK_TRUE,
+                                                         timeout_ns - waited_ns);
+        if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST)
+            return true;
+        if (result == VK_TIMEOUT || timeout_ns == 0)
+            return false;
+        ak_sleep_us(RETRY_US);
+        if ((waited_ns = ak_now_ns() - start_ns) >= timeout_ns)
+            return false;
+    }
 }

@@ -37,9 +37,9 @@ static ak_status create_layouts(ak_backend_device *device)
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
         .bindingCount = 1,
         .pBindings = &binding};
-    AK_TRY(ak_vulkan_check(
+    AK_TRY(ak_vulkan_check_made(
         device->vk.CreateDescriptorSetLayout(device->handle, &set, NULL, &device->set_layout),
-        "create a descriptor set layout"));
+        (void *)&device->set_layout, "create a descriptor set layout"));
     const VkPushConstantRange first_group = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(uint32_t)};
     const VkPipelineLayoutCreateInfo pipeline = {.sType =
                                                      VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
@@ -47,9 +47,9 @@ static ak_status create_layouts(ak_backend_device *device)
                                                  .pSetLayouts = &device->set_layout,
                                                  .pushConstantRangeCount = 1,
                                                  .pPushConstantRanges = &first_group};
-    return ak_vulkan_check(
+    return ak_vulkan_check_made(
         device->vk.CreatePipelineLayout(device->handle, &pipeline, NULL, &device->pipeline_layout),
-        "create a pipeline layout");
+        (void *)&device->pipeline_layout, "create a pipeline layout");
 }
 
 static ak_status connect_to(ak_backend_device *device, const ak_vulkan_instance_functions *vk,

@@ -127,11 +127,13 @@ static void describe_details(const ak_vulkan_instance_functions *vk, ak_vulkan_a
         ak_describe_location(facts, chain.pci.pciDomain, chain.pci.pciBus, chain.pci.pciDevice,
                              chain.pci.pciFunction);
     facts->compute_units = AK_MAX(chain.nvidia.shaderSMCount, chain.amd.activeComputeUnitCount);
+    /* A buffer must not pass maxBufferSize. An allocation may pass maxMemoryAllocationSize, at the
+     * risk of failing; NVIDIA's driver takes such ones. */
+    adapter->promised_allocation_bytes = chain.core11.maxMemoryAllocationSize;
     facts->max_allocation_bytes =
-        AK_MIN(facts->max_allocation_bytes, chain.core11.maxMemoryAllocationSize);
-    if (chain.maintenance4.maxBufferSize)
-        facts->max_allocation_bytes =
-            AK_MIN(facts->max_allocation_bytes, chain.maintenance4.maxBufferSize);
+        AK_MIN(facts->max_allocation_bytes, chain.maintenance4.maxBufferSize
+                                                ? chain.maintenance4.maxBufferSize
+                                                : chain.core11.maxMemoryAllocationSize);
     adapter->rounds_to_nearest =
         chain.core12.shaderRoundingModeRTEFloat16 && chain.core12.shaderRoundingModeRTEFloat32;
     facts->subgroup_size = choose_subgroup_size(&adapter->capabilities, &chain);

@@ -11,18 +11,19 @@ static const char *const portability_extension = "VK_KHR_portability_enumeration
 
 static ak_status find_portability(const ak_vulkan_instance_functions *vk, bool *found)
 {
+    const char *action = "list Vulkan's extensions";
     uint32_t count = 0;
-    if (vk->EnumerateInstanceExtensionProperties(NULL, &count, NULL) < 0)
-        return AK_OK; /* creating the instance will say what is wrong */
+    VkResult result = vk->EnumerateInstanceExtensionProperties(NULL, &count, NULL);
+    if (result < 0) /* creating the instance will say what else is wrong */
+        return ak_vulkan_check_as(AK_OK, result, action);
     VkExtensionProperties *listed = ak_allocate(count, sizeof *listed);
     if (!listed)
         return AK_ERROR_OUT_OF_MEMORY;
-    if (vk->EnumerateInstanceExtensionProperties(NULL, &count, listed) < 0)
-        count = 0;
-    for (uint32_t i = 0; i < count; i++)
+    result = vk->EnumerateInstanceExtensionProperties(NULL, &count, listed);
+    for (uint32_t i = 0; result >= 0 && i < count; i++)
         *found |= strcmp(listed[i].extensionName, portability_extension) == 0;
     ak_free(listed);
-    return AK_OK;
+    return ak_vulkan_check_as(AK_OK, result, action);
 }
 
 /* The loader reports having no working driver in several ways. */
@@ -38,8 +39,9 @@ static ak_status start(ak_backend_instance *instance, uint32_t *version)
 {
     ak_vulkan_instance_functions *vk = &instance->vk;
     AK_TRY(ak_vulkan_load(vk));
-    if (!vk->EnumerateInstanceVersion || vk->EnumerateInstanceVersion(version) != VK_SUCCESS ||
-        *version < VK_API_VERSION_1_2)
+    if (vk->EnumerateInstanceVersion)
+        AK_TRY(check_drivers(vk->EnumerateInstanceVersion(version), "read Vulkan's version"));
+    if (*version < VK_API_VERSION_1_2)
         return ak_fail(AK_ERROR_NO_DEVICE, "the Vulkan loader is older than 1.2; update it");
     *version = AK_MIN(*version, VK_API_VERSION_1_3);
 

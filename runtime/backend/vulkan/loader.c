@@ -1,5 +1,7 @@
 #include "backend/vulkan/loader.h"
 
+#include <string.h>
+
 #include "base/os.h"
 
 static const char *const loader_names[] = {
@@ -79,4 +81,11 @@ ak_status ak_vulkan_check_as(ak_status otherwise, VkResult result, const char *a
             status = failures[i].status;
     }
     return ak_fail(status, "cannot %s: %s (VkResult %d)", action, cause, (int)result);
+}
+
+ak_status ak_vulkan_check_made(VkResult result, void *handle, const char *action)
+{
+    if (result < 0)
+        memset(handle, 0, sizeof(uint64_t)); /* the size of every handle that a device makes */
+    return ak_vulkan_check(result, action);
 }

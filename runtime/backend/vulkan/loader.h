@@ -111,4 +111,8 @@ static inline ak_status ak_vulkan_check(VkResult result, const char *action)
     return ak_vulkan_check_as(AK_ERROR_DEVICE_LOST, result, action);
 }
 
+/* For a call that makes the object at `handle`. A failure leaves that undefined, and this makes it
+ * null, which is safe to destroy. */
+ak_status ak_vulkan_check_made(VkResult result, void *handle, const char *action);
+
 #endif

@@ -31,20 +31,21 @@ static ak_status list_shapes(const ak_vulkan_instance_functions *vk, ak_vulkan_a
 {
     const PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR list =
         vk->GetPhysicalDeviceCooperativeMatrixPropertiesKHR;
+    const char *action = "list the cooperative matrices";
     uint32_t count = 0;
-    if (!list || list(adapter->handle, &count, NULL) < 0)
-        return AK_OK;
+    VkResult result = list ? list(adapter->handle, &count, NULL) : VK_ERROR_EXTENSION_NOT_PRESENT;
+    if (result < 0) /* any failure that will not pass only means that there are none */
+        return ak_vulkan_check_as(AK_OK, result, action);
     VkCooperativeMatrixPropertiesKHR *listed = ak_allocate(count, sizeof *listed);
     if (!listed)
         return AK_ERROR_OUT_OF_MEMORY;
     for (uint32_t i = 0; i < count; i++)
         listed[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
-    if (list(adapter->handle, &count, listed) < 0)
-        count = 0;
-    for (uint32_t i = 0; i < count; i++)
+    result = list(adapter->handle, &count, listed);
+    for (uint32_t i = 0; result >= 0 && i < count; i++)
         add_shape(adapter, &listed[i]);
     ak_free(listed);
-    return AK_OK;
+    return ak_vulkan_check_as(AK_OK, result, action);
 }
 
 ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,

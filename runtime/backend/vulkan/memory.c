@@ -1,4 +1,6 @@
 /* Chooses, allocates and maps the memory of a VkBuffer. */
+#include <inttypes.h>
+
 #include "backend/vulkan/objects.h"
 
 enum {
@@ -85,7 +87,12 @@ static ak_status allocate(ak_backend_device *device, const memory_policy *policy
             return bind_and_map(device, memory, wanted & HOST);
         }
     }
-    return ak_vulkan_check_as(AK_ERROR_OUT_OF_MEMORY, result, "allocate device memory");
+    const ak_status status =
+        ak_vulkan_check_as(AK_ERROR_OUT_OF_MEMORY, result, "allocate device memory");
+    if (needs.size <= device->adapter.promised_allocation_bytes)
+        return status;
+    return ak_fail(status, "%s; the driver promises only %" PRIu64 " bytes in one allocation",
+                   ak_last_error(), device->adapter.promised_allocation_bytes);
 }
 
 ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes,

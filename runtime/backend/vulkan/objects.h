@@ -15,6 +15,7 @@ typedef struct ak_vulkan_adapter {
     VkPhysicalDeviceProperties properties;
     VkPhysicalDeviceMemoryProperties memory;
     bool is_imported; /* the application chose the capabilities and the queue family */
+    uint64_t promised_allocation_bytes; /* a larger allocation may fail however much is free */
     uint32_t max_group_subgroups;
     bool rounds_to_nearest; /* a shader can require it */
     uint32_t queue_family;

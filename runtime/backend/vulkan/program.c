@@ -102,9 +102,11 @@ static VkResult create_pipeline(ak_backend_device *device, const ak_program_sour
 static ak_status pack_binary(ak_backend_device *device, const ak_bytes *spirv,
                              VkPipelineCache cache, ak_bytes *binary)
 {
+    /* A binary without the driver's data would be slow to load for good, so there is none then. */
     size_t cache_bytes = 0;
+    *binary = (ak_bytes){0};
     if (device->vk.GetPipelineCacheData(device->handle, cache, &cache_bytes, NULL) != VK_SUCCESS)
-        cache_bytes = 0;
+        return AK_OK;
     const size_t cache_offset = HEADER_BYTES + spirv->size;
     char *data = ak_allocate(cache_offset + cache_bytes, 1);
     if (!data)
@@ -112,11 +114,11 @@ static ak_status pack_binary(ak_backend_device *device, const ak_bytes *spirv,
     const uint32_t spirv_bytes = (uint32_t)spirv->size;
     memcpy(data, &spirv_bytes, HEADER_BYTES);
     memcpy(data + HEADER_BYTES, spirv->data, spirv->size);
-    /* The SPIR-V is enough by itself, so a driver that gives no cache data costs only time. */
     if (cache_bytes && device->vk.GetPipelineCacheData(device->handle, cache, &cache_bytes,
-                                                       data + cache_offset) != VK_SUCCESS)
-        cache_bytes = 0;
-    *binary = (ak_bytes){data, cache_offset + cache_bytes};
+                                                       data + cache_offset) < 0)
+        ak_free(data);
+    else
+        *binary = (ak_bytes){data, cache_offset + cache_bytes};
     return AK_OK;
 }
 
@@ -132,7 +134,7 @@ static ak_status finish_program(ak_backend_program *program, const ak_program_so
     AK_TRY(ak_vulkan_check(device->vk.CreatePipelineCache(device->handle, &info, NULL, &cache),
                            "create a pipeline cache"));
     ak_status status = ak_vulkan_check_as(
-        AK_ERROR_COMPILE, create_pipeline(device, source, spirv, cache, &program->pipeline),
+        AK_BUILD_UNEXPLAINED, create_pipeline(device, source, spirv, cache, &program->pipeline),
         "build a pipeline");
     if (status != AK_OK)
         ak_set_error("%s: %s", source->name, ak_last_error());

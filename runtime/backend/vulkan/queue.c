@@ -107,7 +107,8 @@ ak_status ak_vulkan_queue_wait(ak_backend_queue *queue, uint64_t timeout_ns, uin
     const uint32_t slot = queue->oldest;
     *device_ns = 0;
     AK_TRY(ak_vulkan_commands_wait(queue->device, &queue->submissions[slot], timeout_ns));
+    AK_TRY(ak_vulkan_timer_read(queue->device, queue->timers[slot], device_ns));
     queue->oldest = slot_at(queue, 1);
     queue->unfinished_count--;
-    return ak_vulkan_timer_read(queue->device, queue->timers[slot], device_ns);
+    return AK_OK;
 }

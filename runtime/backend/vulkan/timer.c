@@ -8,8 +8,8 @@ ak_status ak_vulkan_timer_create(const ak_backend_device *device, VkQueryPool *t
     const VkQueryPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                         .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                         .queryCount = 2};
-    return ak_vulkan_check(device->vk.CreateQueryPool(device->handle, &info, NULL, timer),
-                           "create timestamps");
+    return ak_vulkan_check_made(device->vk.CreateQueryPool(device->handle, &info, NULL, timer),
+                                (void *)timer, "create timestamps");
 }
 
 /* Both timestamps wait for all earlier work, so the time is only the stretch's own. */
