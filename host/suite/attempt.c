@@ -29,6 +29,11 @@ void outcome_end_by_step(outcome *result, step_state state)
 static void end_by_status(outcome *result, ak_status cause, bool is_skip)
 {
     result->cause = cause;
+    /* The program built and ran, and the library found its numbers wrong before we could. */
+    if (cause == AK_ERROR_COMPILE && strstr(failure_message(), "it failed its self-test")) {
+        outcome_end(result, STATUS_FAIL);
+        return;
+    }
     if (!is_skip) {
         failure_set("%s: %s", ak_status_name(cause), failure_message());
     }
@@ -178,8 +183,12 @@ static ak_status judge_round(attempt *state, const prepared_case *prepared, arra
         check_numbers(&state->result, prepared, outputs) &&
         relative_errors_check(&state->result.relative, prepared->row->max_relative_error) &&
         check_bytes(state, prepared, outputs) &&
-        (!damaged || FAIL("bytes next to %s were overwritten", damaged)) &&
         (!did_setup_work || FAIL("running the plan built a program or allocated memory"));
+    /* A stray write often spoils numbers too, and is the better clue. */
+    if (damaged) {
+        right = FAIL("the guard bytes next to %s were overwritten%s%s", damaged,
+                     right ? "" : ", and ", right ? "" : failure_message());
+    }
     if (!right && prepared->round > 0) {
         failure_set("in call %d: %s", prepared->round + 1, failure_message());
     }

@@ -26,7 +26,7 @@ typedef struct outcome {
     double worst_fraction, max_difference;
     int64_t checked_rows, total_rows;
     relative_errors relative; /* when the case asks for them */
-    char worst[160];          /* the element nearest to its limit, or furthest beyond it */
+    char worst[224];          /* the element nearest to its limit, or furthest beyond it */
     char tunables[160];       /* those in use */
     char message[1024];       /* why it did not pass */
 } outcome;

@@ -32,6 +32,13 @@ double limit_fraction(double actual, double expected, double limit)
     return isnan(fraction) ? INFINITY : fraction;
 }
 
+static bool element_is_poison(const array *output, int64_t offset)
+{
+    return element_type_of(output->dtype)->block_elements == 1 &&
+           is_poison(output->data + element_bytes(output->dtype, offset),
+                     (size_t)element_bytes(output->dtype, 1));
+}
+
 /* Returns the difference. */
 static double judge(comparison *result, const array *output, const element_verdict *one)
 {
@@ -44,6 +51,7 @@ static double judge(comparison *result, const array *output, const element_verdi
         result->actual = one->actual;
         result->expected = one->expected;
         result->limit = one->limit;
+        result->is_poison = isnan(one->actual) && element_is_poison(output, one->offset);
         array_locate(output, one->offset, result->indices);
     }
     return difference_of(one->actual, one->expected);
@@ -134,10 +142,11 @@ void comparison_describe(const comparison *result, const problem *subject, char 
         (void)snprintf(out, size, "the outputs are empty");
         return;
     }
-    (void)snprintf(out, size, "%s%s is %.9g, expected %.9g +/- %.2g",
+    (void)snprintf(out, size, "%s%s is %.9g, expected %.9g +/- %.2g%s",
                    subject->operation->slots[result->slot].name,
                    format_tuple(subject->tensors[result->slot].rank, result->indices).string,
-                   result->actual, result->expected, result->limit);
+                   result->actual, result->expected, result->limit,
+                   result->is_poison ? ": never written, or made from unused memory" : "");
 }
 
 bool gaps_are_untouched(const array *output, const expected_rows *expected)

@@ -13,6 +13,7 @@ typedef struct comparison {
     int slot;
     int64_t indices[AK_MAX_RANK];
     double actual, expected, limit;
+    bool is_poison; /* the NaN that outputs, guards and unused memory are filled with */
 } comparison;
 
 /* An error over its limit. Equal infinities agree; NaN agrees with nothing. */
