@@ -33,6 +33,11 @@ static double either(const pattern *source, bool first)
     return first ? source->a : source->b;
 }
 
+static double in_band(const pattern *source, int64_t last_column, int64_t column)
+{
+    return either(source, column <= last_column && last_column - column < source->index);
+}
+
 static double element(const pattern *source, const row_place *place, int64_t column, double normal)
 {
     switch (source->kind) {
@@ -61,7 +66,9 @@ static double element(const pattern *source, const row_place *place, int64_t col
     case PATTERN_DIAGONAL:
         return either(source, place->row == column);
     case PATTERN_BAND:
-        return either(source, column <= place->row && place->row - column < source->index);
+        return in_band(source, place->row, column);
+    case PATTERN_BANDS:
+        return in_band(source, place->row + place->head * (source->index - 1), column);
     case PATTERN_MATRIX:
         return source->list[place->row * place->width + column];
     case PATTERN_LISTED:
@@ -99,7 +106,8 @@ static void fill_rows(void *user, size_t task)
     double *values = allocate((size_t)width, sizeof *values);
     for (int64_t row = first; row < first + job->task_rows && row < array_row_count(target);
          row++) {
-        row_place place = {.row = row % rows_per_matrix,
+        row_place place = {.head = row / rows_per_matrix,
+                           .row = row % rows_per_matrix,
                            .width = width,
                            .key = random_bits(job->key, (uint64_t)row)};
         pattern_row(job->source, &place, values);

@@ -20,6 +20,7 @@ typedef enum pattern_kind {
     PATTERN_CORNER,        /* the last column of the first row */
     PATTERN_DIAGONAL,
     PATTERN_BAND,   /* the `index` columns that end at the diagonal */
+    PATTERN_BANDS,  /* the same, but `index - 1` columns further right in each later matrix */
     PATTERN_MATRIX, /* `list` holds every element, row by row */
     PATTERN_LISTED  /* `list` holds pairs of a row and its value; other rows are NaN */
 } pattern_kind;
@@ -33,7 +34,7 @@ typedef struct pattern {
 
 /* Which row a pattern is asked for. */
 typedef struct row_place {
-    int64_t head, row, width;
+    int64_t head, row, width; /* pattern_fill counts every matrix as a head */
     int round;
     uint64_t key; /* of the row's own random stream */
 } row_place;

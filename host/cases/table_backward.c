@@ -1,5 +1,5 @@
 /* Gradients. For attention, each combination of types, head sizes, mask type, softcap and ALiBi
- * costs several programs, so the quick selection has one, and software devices get five more. */
+ * costs several programs, so the quick selection has two, and software devices get four more. */
 #include "cases/tables.h"
 #include "operation/attention.h"
 #include "operation/softmax.h"
@@ -64,6 +64,8 @@ static void narrow_dx(problem *subject)
 #define NEEDLE(queries, keys) \
     BACKWARD("needles-" #queries "x" #keys, SHAPE(1, 2, 1, queries, keys, 64), HALF_NEEDLES(0.7)), \
     BACKWARD("needles-" #queries "x" #keys "-causal", SHAPE(1, 2, 1, queries, keys, 64), HALF_NEEDLES(0.7), CAUSAL)
+#define NEEDLE_WINDOW(reach) \
+    BACKWARD("needles-window-" #reach, ONE_HEAD(264, 264), HALF_NEEDLES(0.7), WINDOW(reach, reach))
 #define HEADS(label, its_dtype, size, value_size) \
     BACKWARD(label "-head-" #size "-" #value_size, SHAPE(2, 4, 2, 150, 213, size), CAUSAL, ON_GPUS(CASE_SINKS), \
              .dtype = (its_dtype), .value_head_size = (value_size))
@@ -112,6 +114,7 @@ static const test_case cases[] = {
     BACKWARD("needles-4097-keys", ONE_HEAD(35, 4097), HALF_NEEDLES(1)),
     BACKWARD("needles-4097-queries", ONE_HEAD(4097, 35), HALF_NEEDLES(0.5), .dout = AT_ROW(4096, 1, 0)),
     BACKWARD("needles-window", SHAPE(1, 2, 2, 300, 300, 64), HALF_NEEDLES(0.7), WINDOW(64, 63)),
+    AROUND_A_STEP(NEEDLE_WINDOW),
     BACKWARD("needles-kv-lens", SHAPE(4, 1, 1, 35, 200, 64), HALF_NEEDLES(0.7), .kv_lens = LENGTHS(127, 128, 129, 8)),
     BACKWARD("needles-whole", SHAPE(1, 2, 1, 150, 150, 64), NEEDLES, CAUSAL),
 
@@ -143,9 +146,9 @@ static const test_case cases[] = {
     BACKWARD("row-of-lowest-f32", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, .mask = AT_ROW(1, -0x1.fffffep127, 0)),
     BACKWARD("row-of-lowest-f16", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, .mask = AT_ROW(1, -65504, 0)),
     BACKWARD("f32-everything", SHAPE(3, 4, 2, 70, 150, 40), ODD_F32, .q = NORMAL(0, 3), CAUSAL, WINDOW(90, -1), BSHD,
-             .kv_lens = LENGTHS(150, 83, 0), .flags = CASE_ALIBI | CASE_SINKS | CASE_SLOW),
+             .kv_lens = LENGTHS(150, 83, 0), .flags = CASE_ALIBI | CASE_SINKS),
     BACKWARD("f32-mask-of-lowest", SHAPE(1, 1, 1, 35, 70, 40), ODD_F32, .mask = LOWEST_F32, .v = ROW_NUMBERS(0),
-             .answer = ALL(34.5), .flags = CASE_ALIBI | CASE_SLOW),
+             .answer = ALL(34.5), .flags = CASE_ALIBI),
     BACKWARD("bf16-head-256", SHAPE(1, 2, 1, 70, 133, 256), .dtype = AK_BF16, CAUSAL, .flags = CASE_SINKS | CASE_SLOW),
     BACKWARD("bf16-everything", SHAPE(2, 4, 2, 150, 213, 128), .dtype = AK_BF16, .mask_dtype = AK_BF16, SOFTCAP(5), .q = NORMAL(0, 3),
              WINDOW(90, 30), BSHD, .kv_lens = LENGTHS(213, 83), ON_GPUS(CASE_ALIBI | CASE_SINKS)),
@@ -175,7 +178,7 @@ static const test_case cases[] = {
     OF_SOFTMAX("refuses-narrow-dx", MATRIX(3, 100), F32, .spoil = narrow_dx, .refusal = "dx 99"),
     OF_LOG("mask-additive", MATRIX(300, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(3)),
     OF_SOFTMAX("very-wide", MATRIX(2, 300001), F32, .x = NORMAL(0, 4), .rounds = 2, .flags = CASE_SAME_BITS | CASE_SLOW),
-    OF_SOFTMAX("very-wide-last-counts", MATRIX(1, 262145), F32, .x = ALL(0), .dout = AT_COLUMN(262144, 262145, 0), SLOW,
+    OF_SOFTMAX("very-wide-last-counts", MATRIX(1, 262145), F32, .x = ALL(0), .dout = AT_COLUMN(262144, 262145, 0),
                .dx_answer = AT_COLUMN(262144, 0.9999962, -3.814683e-6)),
     OF_SOFTMAX("mask-boolean", SHAPE(2, 2, 1, 13, 1000, 0), .rank = 4, .mask_dtype = AK_BOOL, .mask_axes = "b1qk", .x = NORMAL(0, 4), SLOW),
     OF_LOG("known", MATRIX(9, 1000), F32, .x = ALL(0), .dout = AT_COLUMN(999, -1, 0), .dx_answer = AT_COLUMN(999, -0.999, 0.001), SLOW),

@@ -25,6 +25,8 @@ static const test_case cases[] = {
     ATTENTION("spare-capacity", SHAPE(2, 8, 2, 1, 2048, 64), KV_LEN(333), BSHD, .rounds = 3, .flags = CASE_SAME_BITS),
     ATTENTION("window-sinks", SHAPE(2, 8, 2, 3, 700, 64), CAUSAL, WINDOW(128, -1), .flags = CASE_SINKS),
     ATTENTION("splits", SHAPE(2, 8, 2, 4, 1000, 64), .splits = 7, CAUSAL, NEEDLES, .kv_lens = LENGTHS(1000, 70)),
+    /* A GPU splits a long cache this finely, and each thread of the merge then folds several. */
+    ATTENTION("many-splits", SHAPE(1, 2, 1, 1, 90 * 128, 64), .splits = 90),
     ATTENTION("more-splits-than-keys", SHAPE(2, 4, 1, 1, 5, 64), .splits = 16, .kv_lens = LENGTHS(5, 0), .flags = CASE_SINKS),
     ATTENTION("paged-q8_0", SHAPE(3, 8, 2, 2, 400, 64), Q8_0, .page_size = 16, CAUSAL, NEEDLES,
               .kv_lens = LENGTHS(391, 0, 17), .flags = CASE_WILD_PAGES),

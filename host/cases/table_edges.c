@@ -18,6 +18,8 @@
 #define NEEDLE(queries, keys) \
     ATTENTION("needles-" #queries "x" #keys, SHAPE(1, 2, 2, queries, keys, 64), NEEDLES), \
     ATTENTION("needles-" #queries "x" #keys "-causal", SHAPE(1, 2, 2, queries, keys, 64), NEEDLES, CAUSAL)
+#define NEEDLE_WINDOW(reach) \
+    ATTENTION("needles-window-" #reach, ONE_HEAD(264, 264), NEEDLES, WINDOW(reach, reach))
 #define SPLIT_HEADS(count) \
     ATTENTION("heads-after-" #count "-splits", SHAPE(1, 8, 2, 1, 1025, 64), .splits = (count), ZERO_Q, \
               .v = LINEAR(HEAD_STEPS, 1, 1), .answer = LINEAR(HEAD_STEPS, 1, 4))
@@ -34,6 +36,7 @@ static const test_case cases[] = {
     ATTENTION("needles-4097-keys-one-split", ONE_HEAD(35, 4097), NEEDLES, .splits = 1),
     ATTENTION("needles-splits", ONE_HEAD(130, 700), NEEDLES, .splits = 7),
     ATTENTION("needles-window", SHAPE(1, 2, 2, 300, 300, 64), NEEDLES, WINDOW(64, 63)),
+    AROUND_A_STEP(NEEDLE_WINDOW),
     ATTENTION("needles-window-causal", SHAPE(1, 2, 1, 150, 400, 128), NEEDLES, WINDOW(129, -1), CAUSAL),
     ATTENTION("needles-kv-lens", SHAPE(4, 1, 1, 35, 200, 64), NEEDLES, .kv_lens = LENGTHS(127, 128, 129, 8), .dtype = AK_BF16),
     ATTENTION("needles-packed", PACKED(2, 1, 64), NEEDLES, .q_lens = LENGTHS(63, 65, 1, 128)),
@@ -67,6 +70,9 @@ static const test_case cases[] = {
                  .mask_dtype = AK_F32, .mask = ALL(-0x1.fffffep127), .answer = ALL(2.5)),
     ATTENTION("mask-of-lowest-f32-splits", ONE_HEAD(33, 300), ZERO_Q, .v = ROW_NUMBERS(0), .splits = 2, SLOW,
               .mask_dtype = AK_F32, .mask = ALL(-0x1.fffffep127), .answer = ALL(149.5)),
+    ATTENTION("mask-of-lowest-f32-head-40", SHAPE(1, 1, 1, 35, 70, 40), .dtype = AK_F32, .value_head_size = 24,
+              SOFTCAP(5), .flags = CASE_ALIBI, .v = ROW_NUMBERS(0), .mask_dtype = AK_F32,
+              .mask = ALL(-0x1.fffffep127), .answer = ALL(34.5)),
     ATTENTION("mask-of-lowest-f16", SHAPE(1, 1, 1, 33, 70, 72), .value_head_size = 40, .flags = CASE_ALIBI,
               .mask_dtype = AK_F16, .mask = AT_ROW(1, -65504, 0)),
     ATTENTION("causal-alignment", ONE_HEAD(2, 5), CAUSAL, ZERO_Q, .v = ROW_NUMBERS(0), .answer = ROWS_ARE(0, 1.5, 1, 2)),
@@ -90,8 +96,8 @@ static const test_case cases[] = {
     KNOWN_RARE("unaligned-head-7", 37, 7, .placement.misaligned = true),
     KNOWN("unaligned-head-64", 70, .placement.misaligned = true),
     ATTENTION("65537-sequences", SHAPE(65537, 1, 1, 1, 1, 8), SLOW),
-    KNOWN_RARE("quantised-blocks", 48, 64, ZERO_Q, .page_size = 16, .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0,
-               .v = ALL(-63.5), .answer = ALL(-63.5)),
+    BOTH_KERNELS("quantised-blocks", 48, 64, CASE_SLOW, 0, ZERO_Q, .page_size = 16, .k_dtype = AK_Q8_0,
+                 .v_dtype = AK_Q8_0, .v = ALL(-63.5), .answer = ALL(-63.5)),
     ATTENTION("decimal-comma", SHAPE(1, 1, 1, 33, 2, 7), LAST_COLUMN_ONLY(7), SCALE(0.5F),
               .flags = CASE_DECIMAL_COMMA | CASE_SLOW, .answer = ALL(0.622459)),
     ATTENTION("growing-cache", ONE_HEAD(1, 300), .rounds = 300, .flags = CASE_GROWING, .options.any_q_len = true,

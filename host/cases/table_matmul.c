@@ -1,4 +1,4 @@
-/* Matrix products. None is in the quick selection, since each orientation is another program. */
+/* Matrix products. The quick selection has one, since each orientation is another program. */
 #include "cases/tables.h"
 #include "operation/matmul.h"
 
@@ -20,7 +20,7 @@ static void narrow_output(problem *subject)
 
 static const test_case cases[] = {
     PRODUCT("whole-tiles", 1, 2, 128, 256, 64, SLOW),
-    PRODUCT("ragged", 2, 3, 131, 77, 45, SLOW),
+    PRODUCT("ragged", 2, 3, 131, 77, 45, .flags = 0),
     PRODUCT("ragged-aligned", 1, 1, 130, 136, 72, SCALE(-0.5F), SLOW),
     PRODUCT("gaps", 2, 1, 33, 40, 24, .row_gap = 8, SLOW),
     PRODUCT("unaligned", 1, 1, 40, 40, 40, .placement.misaligned = true, SLOW),
