@@ -4,13 +4,14 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
 source "$root/scripts/test_fuzz.sh"
+source "$root/scripts/test_mutations.sh"
 source "$root/scripts/test_packages.sh"
 source "$root/scripts/test_python.sh"
 source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast vectors fuzz)
+    python windows clblast vectors fuzz mutations)
 
 # Reports, logs and caches.
 results=$root/build/test-results
