@@ -1,5 +1,6 @@
 /* Chooses, allocates and maps the memory of a VkBuffer. */
 #include <inttypes.h>
+#include <stdatomic.h>
 
 #include "backend/vulkan/objects.h"
 
@@ -95,6 +96,23 @@ static ak_status allocate(ak_backend_device *device, const memory_policy *policy
                    ak_last_error(), device->adapter.promised_allocation_bytes);
 }
 
+/* Going past the limit is not an error that a driver must report. */
+static ak_status allocate_counted(ak_backend_device *device, const memory_policy *policy,
+                                  ak_vulkan_memory *memory)
+{
+    const uint32_t limit = device->adapter.properties.limits.maxMemoryAllocationCount;
+    const ak_status status =
+        atomic_fetch_add(&device->memory_count, 1) < limit
+            ? allocate(device, policy, memory)
+            : ak_fail(AK_ERROR_OUT_OF_MEMORY,
+                      "the device allows %u allocations at once, and each buffer and stream takes "
+                      "one; keep several tensors in one buffer",
+                      limit);
+    if (!memory->memory)
+        atomic_fetch_sub(&device->memory_count, 1);
+    return status;
+}
+
 ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes,
                                   ak_vulkan_memory_use use, ak_vulkan_memory *memory)
 {
@@ -107,7 +125,7 @@ ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes
                            "create a buffer"));
     memory->buffer = buffer;
     memory->usage = info.usage;
-    const ak_status status = allocate(device, &policies[use], memory);
+    const ak_status status = allocate_counted(device, &policies[use], memory);
     if (status != AK_OK)
         ak_vulkan_memory_destroy(device, memory);
     return status;
@@ -117,5 +135,7 @@ void ak_vulkan_memory_destroy(ak_backend_device *device, ak_vulkan_memory *memor
 {
     device->vk.DestroyBuffer(device->handle, memory->buffer, NULL);
     device->vk.FreeMemory(device->handle, memory->memory, NULL);
+    if (memory->memory)
+        atomic_fetch_sub(&device->memory_count, 1);
     *memory = (ak_vulkan_memory){0};
 }

@@ -82,6 +82,7 @@ struct ak_backend_device {
     ak_mutex staging_lock;
     ak_vulkan_staging *staging; /* made on first use */
 
+    _Atomic uint32_t memory_count; /* of VkDeviceMemory objects held now */
     uint64_t timeout_ns;
     ak_remnant_list remnants;
 };
