@@ -1,6 +1,7 @@
 /* Planning for recorded devices, with no driver. */
 #include <stdio.h>
 
+#include <attnkit/linear_attention.h>
 #include <attnkit/offline.h>
 
 #include "api/context.h"
@@ -131,12 +132,31 @@ static void a_bad_record_is_refused(void **state)
     expect_error(ak_device_open_offline(context, NULL, &device), AK_ERROR_INVALID, "params");
 }
 
+static void a_workspace_beyond_the_largest_allocation_passes_the_turn(void **state)
+{
+    (void)state;
+    ak_plan *made = NULL;
+    ak_plan_info info = {.struct_size = sizeof info};
+    const ak_linear_attention_desc desc = {.struct_size = sizeof desc,
+                                           .dtype = AK_F16,
+                                           .head_count = 32,
+                                           .head_size = 128,
+                                           .max_length = 1 << 18};
+    expect_ok(open_record("gfx1151-vulkan"));
+    expect_ok(ak_linear_attention_plan(device, &desc, NULL, &made));
+    expect_ok(ak_plan_get_info(made, &info));
+    assert_string_equal(info.variant, "cumsum");
+    expect_text(info.passed_over, "chunked: its workspace needs");
+    ak_plan_destroy(made);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_reports_its_programs_and_launches),
         cmocka_unit_test(wmma_serves_rdna3_up_to_256),
         cmocka_unit_test(every_record_opens_under_an_amd_profile),
+        cmocka_unit_test(a_workspace_beyond_the_largest_allocation_passes_the_turn),
         cmocka_unit_test(a_bad_record_is_refused),
     };
     if (ak_context_create(NULL, &context) != AK_OK)

@@ -44,7 +44,7 @@ ak_status ak_plan_design_variant(ak_plan *plan, const ak_plan_request *request,
                           : (ak_layout_source){ak_trial_measure_layout, plan};
     design->values = *values;
     design->splits = splits;
-    return request->complete(design);
+    return ak_design_complete(design, request->complete);
 }
 
 /* A tuning covers a class of problems, and need not suit each of them. */

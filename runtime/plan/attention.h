@@ -86,10 +86,14 @@ bool ak_attention_has_whole_chunks(const ak_attention_desc *desc);
 void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec);
 void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *spec);
 
-/* The most keys that a group may stream in one dispatch, given its number of matrix products. */
-uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention_desc *desc,
-                                     bool on_matrix_units, uint32_t product_count,
-                                     const ak_attention_tiling *tiling);
+/* Sets `max_group_keys`, the most that a group may stream in one dispatch, given its number of
+ * matrix products. AK_ERROR_UNSUPPORTED when the driver would end even the shortest loop. */
+ak_status ak_attention_bound_group(const ak_target *target, const ak_attention_desc *desc,
+                                   bool on_matrix_units, uint32_t product_count,
+                                   ak_attention_tiling *tiling);
+
+/* How many groups keep the whole device busy. */
+uint32_t ak_attention_filling_groups(const ak_target *target, const ak_attention_tiling *tiling);
 
 /* The arguments of a call, without those of its tiling. */
 attention_args ak_attention_describe_call(const ak_attention_desc *desc,

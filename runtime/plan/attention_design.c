@@ -8,9 +8,10 @@
 enum {
     MERGE_THREADS = 128,
     SURVEY_THREADS = 256,
-    MIN_SPLIT_KEYS = 128,     /* below this, a split costs more to merge than it saves */
-    MAX_GROUP_NS = 200000000, /* one group cannot be sliced, so its keys are split instead */
-    SETUP_ITERATIONS = 4096   /* of a thread's loops outside the loop over keys */
+    MIN_SPLIT_KEYS = 128,       /* below this, a split costs more to merge than it saves */
+    MAX_FILLING_GROUPS = 65536, /* so that a count of compute units cannot overflow a step */
+    MAX_GROUP_NS = 200000000,   /* one group cannot be sliced, so its keys are split instead */
+    SETUP_ITERATIONS = 4096     /* of a thread's loops outside the loop over keys */
 };
 
 bool ak_attention_has_prefill(const ak_attention_desc *desc)
@@ -52,9 +53,10 @@ uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_
     return (uint32_t)AK_MIN(window, kv_len);
 }
 
-static uint32_t wanted_groups(const ak_attention_design *design, ak_attention_phase phase)
+uint32_t ak_attention_filling_groups(const ak_target *target, const ak_attention_tiling *tiling)
 {
-    return design->base.target->profile.compute_units * design->tilings[phase].groups_per_unit;
+    const uint64_t count = (uint64_t)target->profile.compute_units * tiling->groups_per_unit;
+    return (uint32_t)AK_MIN(count, MAX_FILLING_GROUPS);
 }
 
 uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
@@ -64,26 +66,32 @@ uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attentio
     const uint32_t keys = ak_attention_visible_keys(&design->desc, tiling->rows, kv_len);
     uint64_t splits = design->base.splits;
     if (!splits && phase == AK_DECODE) {
-        const uint64_t to_fill = wanted_groups(design, phase) / (tile_count * tiling->slice_count);
+        const uint64_t to_fill = ak_attention_filling_groups(design->base.target, tiling) /
+                                 (tile_count * tiling->slice_count);
         splits = AK_MIN(AK_MIN(to_fill, keys / MIN_SPLIT_KEYS), AK_MAX_SPLITS);
     }
     const uint64_t needed = ak_divide_up(keys, tiling->max_group_keys);
     return (uint32_t)AK_MAX(AK_MAX(splits, needed), 1);
 }
 
-uint32_t ak_attention_max_group_keys(const ak_target *target, const ak_attention_desc *desc,
-                                     bool on_matrix_units, uint32_t product_count,
-                                     const ak_attention_tiling *tiling)
+ak_status ak_attention_bound_group(const ak_target *target, const ak_attention_desc *desc,
+                                   bool on_matrix_units, uint32_t product_count,
+                                   ak_attention_tiling *tiling)
 {
+    const uint32_t loop_limit = target->profile.max_loop_iterations;
+    if (loop_limit && 2ull * tiling->step_iterations + SETUP_ITERATIONS > loop_limit)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "its steps of %u keys are too long for this driver's %u loop iterations",
+                       tiling->step_keys, loop_limit);
     const double dims = desc->head_size + desc->value_head_size;
     const double key_ns = ak_target_estimate_ns(target, on_matrix_units,
                                                 product_count * dims * tiling->rows, 2 * dims);
     double steps = MAX_GROUP_NS / (key_ns * tiling->step_keys * target->profile.compute_units);
-    if (target->profile.max_loop_iterations)
-        steps = fmin(steps, ((double)target->profile.max_loop_iterations - SETUP_ITERATIONS) /
-                                    tiling->step_iterations -
-                                1);
-    return (uint32_t)fmin(fmax(floor(steps), 1) * tiling->step_keys, AK_MAX_LENGTH);
+    if (loop_limit)
+        steps = fmin(steps, ((double)loop_limit - SETUP_ITERATIONS) / tiling->step_iterations - 1);
+    tiling->max_group_keys =
+        (uint32_t)fmin(fmax(floor(steps), 1) * tiling->step_keys, AK_MAX_LENGTH);
+    return AK_OK;
 }
 
 void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec)
@@ -122,9 +130,8 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
                               sizeof(attention_args), &tiling->program_index);
     ak_attention_define(&design->desc, phase == AK_DECODE, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
-    tiling->max_group_keys = ak_attention_max_group_keys(design->base.target, &design->desc,
-                                                         kernel->on_matrix_units, 2, tiling);
-    return AK_OK;
+    return ak_attention_bound_group(design->base.target, &design->desc, kernel->on_matrix_units, 2,
+                                    tiling);
 }
 
 static void add_merge(ak_attention_design *design)
@@ -132,8 +139,7 @@ static void add_merge(ak_attention_design *design)
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-merge", "runtime/kernels/attention_merge.h", ATTENTION_VIEW_COUNT,
         sizeof(attention_args), &design->merge_program_index);
-    spec->group_threads =
-        AK_MIN(MERGE_THREADS, design->base.target->facts.max_group_threads / 8 * 8);
+    spec->group_threads = ak_design_threads(&design->base, MERGE_THREADS, MERGE_COLUMNS / 4);
     ak_attention_define_rows(&design->desc, spec);
 }
 
@@ -141,7 +147,7 @@ static void add_survey(ak_attention_design *design)
 {
     const ak_attention_desc *desc = &design->desc;
     const ak_target *target = design->base.target;
-    const uint32_t threads = AK_MIN(SURVEY_THREADS, target->facts.max_group_threads);
+    const uint32_t threads = ak_design_threads(&design->base, SURVEY_THREADS, 1);
     const uint64_t iterations =
         (desc->max_kv_len / (4 * threads) + 1ull) * (design->tilings[AK_PREFILL].rows / 8 + 4);
     const bool loops_allow = !target->profile.max_loop_iterations ||
@@ -172,7 +178,7 @@ static uint64_t workspace_bytes(const ak_attention_design *design, ak_attention_
         const uint32_t heads = phase == AK_DECODE ? desc->head_count / desc->kv_head_count : 1;
         rows = AK_MIN(rows, (uint64_t)desc->max_q_len * heads);
     }
-    return AK_MAX(splits, wanted_groups(design, phase)) * rows *
+    return AK_MAX(splits, ak_attention_filling_groups(design->base.target, tiling)) * rows *
            PARTIAL_BYTES(desc->value_head_size);
 }
 

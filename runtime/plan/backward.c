@@ -51,12 +51,11 @@ static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
     ak_attention_define(desc, false, spec);
     ak_spec_define(spec, "OWNS_KEYS", gradient != AK_GRADIENT_Q);
     AK_TRY(kernel->shape(design, gradient, tiling, spec));
-    tiling->max_group_keys =
-        ak_attention_max_group_keys(target, desc, kernel->on_matrix_units, PRODUCTS, tiling);
+    AK_TRY(ak_attention_bound_group(target, desc, kernel->on_matrix_units, PRODUCTS, tiling));
 
     const uint32_t length = gradient == AK_GRADIENT_Q ? desc->max_kv_len : desc->max_q_len;
     if (most_steps(design, gradient, length) > dispatch_steps(design, gradient)) {
-        const uint64_t tiles = (uint64_t)target->profile.compute_units * tiling->groups_per_unit;
+        const uint64_t tiles = ak_attention_filling_groups(target, tiling);
         const uint64_t bytes = design->terms_bytes + tiles * tile_carry_bytes(design, gradient);
         design->base.workspace_bytes = AK_MAX(design->base.workspace_bytes, bytes);
     }
@@ -75,8 +74,7 @@ ak_status ak_backward_design_complete(ak_backward_design *design)
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-backward-terms", "runtime/kernels/backward_terms.h",
         BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->terms_program_index);
-    spec->group_threads = AK_MIN(TERMS_THREADS, design->base.target->facts.max_group_threads /
-                                                    TERM_LANES * TERM_LANES);
+    spec->group_threads = ak_design_threads(&design->base, TERMS_THREADS, TERM_LANES);
     ak_attention_define_rows(desc, spec);
     return AK_OK;
 }
@@ -151,6 +149,17 @@ static void estimate_groups(const backward_call *work, ak_gradient gradient, uin
     step->last_group_ns = falls ? step_ns * tiling->rows / tiling->step_keys : step->first_group_ns;
 }
 
+static ak_status count_tiles(backward_call *work, ak_gradient gradient, uint64_t *tile_count)
+{
+    const ak_attention_desc *desc = &work->design->desc;
+    const ak_attention_tiling *tiling = &work->design->tilings[gradient];
+    const bool owns_keys = gradient != AK_GRADIENT_Q;
+    work->args.tile_rows = tiling->rows;
+    return ak_attention_count_tiles(
+        &work->args, owns_keys ? work->call.kv_capacity : work->call.q_len,
+        owns_keys ? desc->kv_head_count : desc->head_count, tiling->slice_count, tile_count);
+}
+
 static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
 {
     const ak_backward_design *design = work->design;
@@ -159,11 +168,8 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     const ak_attention_call *call = &work->call;
     attention_args *args = &work->args;
     const bool owns_keys = gradient != AK_GRADIENT_Q;
-    const uint32_t heads = owns_keys ? desc->kv_head_count : desc->head_count;
     uint64_t tile_count = 0;
-    args->tile_rows = tiling->rows;
-    AK_TRY(ak_attention_count_tiles(args, owns_keys ? call->kv_capacity : call->q_len, heads,
-                                    tiling->slice_count, &tile_count));
+    AK_TRY(count_tiles(work, gradient, &tile_count));
 
     const uint32_t length =
         owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : AK_MIN(call->kv_len, desc->max_kv_len);
@@ -205,6 +211,11 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
                        "the call has %" PRIu64
                        " queries in all; the plan has max_query_count %" PRIu64,
                        work.query_count, desc->max_query_count);
+    /* A call that is refused must have recorded nothing. */
+    uint64_t tile_count = 0;
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
+        if (design->tilings[gradient].rows)
+            AK_TRY(count_tiles(&work, gradient, &tile_count));
 
     ak_operand *workspace = &work.call.operands[VIEW_WORKSPACE];
     const uint64_t head_bytes = (uint64_t)call->q_len * TERM_BYTES;

@@ -31,12 +31,19 @@ typedef struct ak_operand {
     uint64_t stride_bytes[3];
 } ak_operand;
 
+/* Runs an operation's own `complete`, then refuses what is beyond any of the device's limits. */
+ak_status ak_design_complete(ak_design *design, ak_status (*complete)(ak_design *design));
+
 /* Appends a program, and stores its index. */
 ak_program_spec *ak_design_add_program(ak_design *design, const char *name, const char *file,
                                        uint32_t view_count, uint32_t args_bytes, uint32_t *index);
 
 /* A tunable's value, which becomes `fallback` if it is not fixed. */
 uint32_t ak_design_value(ak_design *design, uint32_t tunable, uint32_t fallback);
+
+/* The most threads, up to `wanted`, that the device allows in whole multiples of `unit`. Where it
+ * allows none, one unit, which ak_design_complete refuses. */
+uint32_t ak_design_threads(const ak_design *design, uint32_t wanted, uint32_t unit);
 
 /* Whether a scale can be left for the exponent: its factor is then finite, and still drives hidden
  * scores to weight 0. */
