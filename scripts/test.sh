@@ -6,12 +6,13 @@ source "$root/scripts/test_amd.sh"
 source "$root/scripts/test_fuzz.sh"
 source "$root/scripts/test_mutations.sh"
 source "$root/scripts/test_packages.sh"
+source "$root/scripts/test_properties.sh"
 source "$root/scripts/test_python.sh"
 source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast vectors fuzz mutations)
+    python windows clblast vectors fuzz mutations properties limits)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -96,15 +97,16 @@ write_layer_settings() {
         "debug_action = VK_DBG_LAYER_ACTION_LOG_MSG" >"$VK_LAYER_SETTINGS_PATH"
 }
 
+# enable_validation_layer STAGE
 enable_validation_layer() {
+    mkdir -p "$results/$1-layer"
     local library=$deps_prefix/lib/libVkLayer_khronos_validation.so
     install_apt vulkan-validationlayers
     add_conda_packages vulkan-validation-layers=1.4
     if [[ -f $library ]]; then
         # The system's layer is older than the extensions in use. Conda's manifest has a bare file
         # name, which would load the system's all the same.
-        export VK_LAYER_PATH=$results/layers
-        mkdir -p "$VK_LAYER_PATH"
+        export VK_LAYER_PATH=$results/$1-layer
         jq --arg path "$library" '.layer.library_path = $path' \
             "$deps_prefix/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json" \
             >"$VK_LAYER_PATH/validation.json"
@@ -116,7 +118,7 @@ enable_validation_layer() {
 
     # The loader passes over a layer that it cannot find, so have this one announce itself.
     local banner
-    export VK_LAYER_SETTINGS_PATH=$results/vk_layer_settings.txt
+    export VK_LAYER_SETTINGS_PATH=$results/$1-layer/vk_layer_settings.txt
     write_layer_settings info
     banner=$(build/attnkit devices 2>&1)
     grep -qiE 'Current.*Enable.*Synchronization' <<<"${banner//$'\n'/ }" ||
@@ -124,9 +126,15 @@ enable_validation_layer() {
     write_layer_settings error,warn,perf
 }
 
+expect_quiet_layer() {
+    if grep -E -m 20 -A 3 'Validation (Error|Warning|Performance)|VUID-|SYNC-' "$1"; then
+        fail "the validation layer complained (see $1)"
+    fi
+}
+
 stage_validation() {
     build build all
-    enable_validation_layer
+    enable_validation_layer validation
     local log=$results/validation.log
     ctest --test-dir build --verbose --no-tests=error \
         --tests-regex 'backend|buffer|stream|vulkan' >"$log" 2>&1 ||
@@ -134,9 +142,7 @@ stage_validation() {
     grep -q test_vulkan_recording "$log" || fail "the outside clients were not built"
     run_check build validation --device vulkan 2>&1 | tee -a "$log"
     expect_lavapipes validation
-    if grep -E -m 20 -A 3 'Validation (Error|Warning|Performance)|VUID-|SYNC-' "$log"; then
-        fail "the validation layer complained (see $log)"
-    fi
+    expect_quiet_layer "$log"
 }
 
 # run_oclgrind REPORT [OPTION...]. It interprets the kernels, and reports on standard error.

@@ -87,6 +87,7 @@ ak_attention_desc attention_desc_of(const problem *subject)
         .softcap = options->softcap,
     };
     set_lengths(subject, &sizes, &desc);
+    desc.max_kv_len = problem_planned_length(subject, desc.max_kv_len);
     if (options->any_q_len) {
         desc.min_q_len = 0;
         desc.max_q_len = larger(desc.max_q_len, desc.max_kv_len);

@@ -95,7 +95,7 @@ static ak_status plan_linear(const problem *subject, ak_device *device,
         .head_size = (uint32_t)q->sizes[3],
         .value_head_size = (uint32_t)subject->tensors[LINEAR_V].sizes[3],
         .max_batch = (uint32_t)q->sizes[0],
-        .max_length = q->sizes[2] > 0 ? (uint32_t)q->sizes[2] : 1,
+        .max_length = problem_planned_length(subject, q->sizes[2]),
         .shift = subject->options.shift.value,
     };
     return ak_linear_attention_plan(device, &desc, options, plan);

@@ -61,6 +61,12 @@ bool problem_has_output(const problem *subject, int slot)
     return problem_has(subject, slot) && (subject->operation->slots[slot].flags & SLOT_OUTPUT);
 }
 
+uint32_t problem_planned_length(const problem *subject, int64_t length)
+{
+    int64_t least = subject->options.planned_length > 0 ? subject->options.planned_length : 1;
+    return (uint32_t)(length > least ? length : least);
+}
+
 static bool check_input(const slot_spec *spec, const array *input)
 {
     if (!input->dtype) {

@@ -49,6 +49,7 @@ typedef struct problem_options {
     bool a_transposed, b_transposed;
     optional_integer offset, window_left, window_right;
     optional_integer kv_len; /* keys in use, when K and V hold more */
+    int32_t planned_length;  /* plan for at least this many keys, tokens, columns or rows */
     optional_real scale;
     float softcap;
     optional_real shift;                        /* of linear attention */
@@ -62,6 +63,7 @@ typedef struct placement {
     bool unguarded_inputs; /* an input ends where its buffer does, so that checkers see overruns */
     bool misaligned;       /* all in one buffer, 1, 3 or 9 elements past a boundary */
     int64_t row_stride;    /* spreads the rows of the first tensor, a matrix, this far apart */
+    uint8_t shifts[MAX_SLOTS]; /* moves each tensor fewer than 64 elements off its boundary */
 } placement;
 
 typedef struct operation operation;
@@ -136,6 +138,9 @@ bool problem_complete(problem *subject);
 
 bool problem_has(const problem *subject, int slot);
 bool problem_has_output(const problem *subject, int slot);
+
+/* For `plan`: the maximum to promise when the call has this length. */
+uint32_t problem_planned_length(const problem *subject, int64_t length);
 
 /* For `complete`: an absent mask, or one that broadcasts to `sizes`, is accepted. */
 bool problem_check_mask(const array *mask, int rank, const int64_t *sizes);

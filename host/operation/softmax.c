@@ -50,7 +50,7 @@ static ak_softmax_desc describe(const problem *subject)
                  (subject->options.scale.set ? AK_SOFTMAX_SCALE_SET : 0U),
         .dtype = x->dtype,
         .mask_dtype = subject->tensors[SOFTMAX_MASK].dtype,
-        .max_width = array_width(x) > 0 ? (uint32_t)array_width(x) : 1,
+        .max_width = problem_planned_length(subject, array_width(x)),
         .scale = subject->options.scale.value,
     };
     return desc;

@@ -56,10 +56,11 @@ static region measure_region(const trial *run, int slot)
         int64_t extent = (tensor->sizes[0] - 1) * how->row_stride + tensor->sizes[1];
         place.size_bytes = (uint64_t)element_bytes(tensor->dtype, extent);
     }
+    const element_type *type = element_type_of(tensor->dtype);
+    int unit_bytes = type->block_elements > 1 ? 2 : type->block_bytes;
+    unit_bytes = run->subject->operation->slots[slot].flags & SLOT_OPAQUE ? 0 : unit_bytes;
+    place.guard_before_bytes += (uint64_t)unit_bytes * how->shifts[slot];
     if (how->misaligned) {
-        const element_type *type = element_type_of(tensor->dtype);
-        int unit_bytes = type->block_elements > 1 ? 2 : type->block_bytes;
-        unit_bytes = run->subject->operation->slots[slot].flags & SLOT_OPAQUE ? 0 : unit_bytes;
         place.guard_before_bytes += (uint64_t)unit_bytes * (uint64_t)misalignments[slot % 3];
         uint64_t overhang = (place.guard_before_bytes + place.size_bytes) % GUARD_BYTES;
         place.guard_after_bytes += GUARD_BYTES - overhang;

@@ -138,7 +138,7 @@ static ak_status plan_either(const problem *subject, ak_device *device,
         .dtype = subject->tensors[sizes.hidden_size ? VOCABULARY_HIDDEN : VOCABULARY_LOGITS].dtype,
         .vocabulary_size = (uint32_t)sizes.vocabulary_size,
         .hidden_size = (uint32_t)sizes.hidden_size,
-        .max_rows = sizes.row_count > 0 ? (uint32_t)sizes.row_count : 1,
+        .max_rows = problem_planned_length(subject, sizes.row_count),
         .chunk_rows = (uint32_t)subject->options.chunk_rows.value,
         .chunk_columns = (uint32_t)subject->options.chunk_columns.value,
     };

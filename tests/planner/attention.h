@@ -1,0 +1,47 @@
+/* A random attention problem, for the forward and the backward pass, and the kernels' view of it.
+ */
+#ifndef TESTS_PLANNER_ATTENTION_H
+#define TESTS_PLANNER_ATTENTION_H
+
+#include "plan/attention.h"
+#include "planner/kernel_prelude.h"
+
+/* What the address of kv_lens or cu_seqlens points to. Each element is worked out when it is read,
+ * so that a batch of any size takes no memory. */
+typedef struct device_lengths {
+    uint64_t key;
+    uint32_t most;    /* of a length */
+    uint32_t typical; /* of the sequences, whose starts these are; 0 for lengths */
+} device_lengths;
+
+uint32_t device_length(const device_lengths *source, uint32_t index);
+
+/* Must not be moved. */
+typedef struct attention_problem {
+    ak_attention_desc desc;
+    ak_attention_call call;
+    bool is_packed;
+    device_lengths kv_lens, q_starts, k_starts;
+} attention_problem;
+
+/* One sequence, as docs/semantics.md has it. */
+typedef struct true_sequence {
+    int64_t q_start, q_len, k_start, kv_len, kv_room, offset;
+} true_sequence;
+
+typedef struct span {
+    int64_t first, end;
+} span;
+
+bool draw_attention_problem(draw *one, bool is_backward, attention_problem *problem);
+true_sequence sequence_of(const attention_problem *problem, uint32_t batch);
+
+/* Whether a thread that takes this many steps stays within the driver's limit on loops. */
+bool loops_allow(const draw *one, const ak_attention_tiling *tiling, uint64_t step_count);
+
+#define IS_DECODING (context->constant)
+#define PAGE_SIZE 0
+#define load_index(address, index, limit) \
+    smaller(device_length((const device_lengths *)(uintptr_t)(address), index), limit)
+
+#endif

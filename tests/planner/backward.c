@@ -1,0 +1,191 @@
+/* Every row of dQ, dK and dV is written once, after dispatches that share out all its steps. */
+#include "plan/backward.h"
+#include "planner/attention.h"
+
+/* Of what backward_tile.h includes, only the geometry is wanted. */
+#include "runtime/kernels/attention_tile.h"
+#define AK_KERNELS_ATTENTION_SOFTMAX_H
+#define OWNS_KEYS 1
+#define load_vector(address, column, dtype) ((void)(address), (float4){0})
+#include "runtime/kernels/backward_tile.h"
+
+#include "planner/kernel_epilogue.h"
+
+#include <string.h>
+
+typedef struct backward_call {
+    draw *one;
+    attention_problem problem;
+    ak_backward_design design;
+    ledger rows[AK_GRADIENT_COUNT];
+    uint64_t term_rows, sink_rows;
+    /* The groups whose totals wait in the workspace. */
+    uint32_t paused_step, paused_tile, paused_groups;
+} backward_call;
+
+/* What the rows of a tile see, or are seen by, in all. */
+static span streamed_rows(const ak_attention_desc *desc, const true_sequence *truth, span own,
+                          bool owns_keys)
+{
+    if (!owns_keys) {
+        return (span){AK_MAX(own.first + truth->offset - desc->window_left, 0),
+                      AK_MIN(own.end + truth->offset + desc->window_right, truth->kv_len)};
+    }
+    int64_t end = AK_MIN(own.end, truth->kv_len);
+    return (span){AK_MAX(own.first - truth->offset - desc->window_right, 0),
+                  end > own.first ? AK_MIN(end - truth->offset + desc->window_left, truth->q_len)
+                                  : 0};
+}
+
+static backward_work locate_query_work(launch *context, uint32_t tile_index, uint32_t step_rows)
+{
+    backward_work work = {.tile = locate_tile(context, tile_index)};
+    work.range = locate_keys(context, work.tile, 0, step_rows);
+    work.step_count = (uint)ak_divide_up(work.range.end - work.range.begin, step_rows);
+    return work;
+}
+
+/* The last step must reach the last query of the last head that reads the tile. */
+static bool check_last_step(launch *context, backward_work found, uint32_t step_rows)
+{
+    backward_step last = locate_step(context, found, found.step_count - 1, step_rows);
+    REQUIRE(last.head + 1 == (found.tile.first_head + 1) * context->block.group_size);
+    REQUIRE(last.first_row < found.range.end && last.first_row + step_rows >= found.range.end);
+    return true;
+}
+
+static bool check_tile(backward_call *work, ak_gradient gradient, launch *context,
+                       uint32_t tile_index)
+{
+    const ak_attention_tiling *tiling = &work->design.tilings[gradient];
+    const attention_args *block = &context->block;
+    bool owns_keys = gradient != AK_GRADIENT_Q;
+    backward_work found =
+        (owns_keys ? locate_work : locate_query_work)(context, tile_index, tiling->step_keys);
+    const attention_tile *tile = &found.tile;
+    REQUIRE(tile->batch < block->batch_count && tile->row_count <= tiling->rows);
+    uint32_t end_step = AK_MIN(block->end_step, found.step_count);
+    REQUIRE(loops_allow(work->one, tiling, end_step - AK_MIN(block->first_step, end_step)));
+    if (block->end_step != ALL_STEPS || tile->row_count == 0) {
+        return true;
+    }
+    true_sequence truth = sequence_of(&work->problem, tile->batch);
+    span own = {tile->first_row, (int64_t)tile->first_row + tile->row_count};
+    span needed = streamed_rows(&work->problem.desc, &truth, own, owns_keys);
+    int64_t length = owns_keys ? truth.kv_room : truth.q_len;
+    REQUIRE(own.end <= length);
+    if (needed.first < needed.end) {
+        REQUIRE(found.range.begin <= needed.first && found.range.end >= needed.end);
+        PASS_ON(!owns_keys || check_last_step(context, found, tiling->step_keys));
+    }
+    int64_t start = owns_keys ? truth.k_start : truth.q_start;
+    start = work->problem.is_packed ? start : tile->batch * length;
+    return ledger_add(&work->rows[gradient],
+                      (patch){(uint64_t)(start + own.first), tile->row_count, tile->first_head, 1});
+}
+
+static bool check_pause(backward_call *work, ak_gradient gradient, const ak_step *step,
+                        const attention_args *block)
+{
+    const ak_attention_desc *desc = &work->problem.desc;
+    REQUIRE(block->first_step == work->paused_step && block->first_step < block->end_step);
+    REQUIRE(block->first_step == 0 ||
+            (block->first_tile == work->paused_tile && step->group_count == work->paused_groups));
+    work->paused_step = block->end_step == ALL_STEPS ? 0 : block->end_step;
+    work->paused_tile = block->first_tile;
+    work->paused_groups = step->group_count;
+    if (work->paused_step) {
+        uint32_t size = gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
+        uint64_t rows = (uint64_t)step->group_count * block->tile_rows;
+        uint64_t start = block->views[VIEW_WORKSPACE].address;
+        REQUIRE(rows <= UINT32_MAX && start >= work->design.terms_bytes);
+        REQUIRE(start + rows * CARRIED_BYTES(size) <= work->design.base.workspace_bytes);
+    }
+    return true;
+}
+
+static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_step *step,
+                           launch *context)
+{
+    const ak_program_spec *spec = &work->design.base.programs[step->program_index];
+    uint32_t slices = AK_MAX(define_of(spec, "SLICE_COUNT"), 1);
+    REQUIRE(define_of(spec, "OWNS_KEYS") == (gradient != AK_GRADIENT_Q));
+    REQUIRE(context->block.tile_rows == work->design.tilings[gradient].rows);
+    REQUIRE(step->group_count % slices == 0);
+    PASS_ON(check_pause(work, gradient, step, &context->block));
+    uint64_t count = step->group_count / slices;
+    for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
+        PASS_ON(check_tile(work, gradient, context, context->block.first_tile + (uint32_t)tile));
+    }
+    return true;
+}
+
+static bool check_terms(backward_call *work, const ak_step *step, const attention_args *block)
+{
+    uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
+    uint32_t threads = work->design.base.programs[step->program_index].group_threads;
+    REQUIRE(threads % TERM_LANES == 0);
+    REQUIRE(query_count * block->head_count * TERM_BYTES <= work->design.terms_bytes);
+    REQUIRE(work->design.terms_bytes <= work->design.base.workspace_bytes);
+    if (block->flags & CALL_SUMS_SINKS) {
+        REQUIRE(step->group_count == block->head_count && block->first_step == work->sink_rows);
+        work->sink_rows = block->end_step;
+    } else {
+        REQUIRE(step->group_count ==
+                ak_divide_up(query_count, threads / TERM_LANES) * block->head_count);
+        work->term_rows += query_count;
+    }
+    return true;
+}
+
+static bool check_step(void *user, const ak_step *step)
+{
+    backward_call *work = user;
+    launch context = {0};
+    memcpy(&context.block, step->args, sizeof context.block);
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
+        const ak_attention_tiling *tiling = &work->design.tilings[gradient];
+        if (tiling->rows && tiling->program_index == step->program_index) {
+            uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
+            REQUIRE(work->term_rows == query_count);
+            REQUIRE(!step->buffers[VIEW_DSINKS] || work->sink_rows == query_count);
+            return check_gradient(work, gradient, step, &context);
+        }
+    }
+    return check_terms(work, step, &context.block);
+}
+
+static ak_status complete(ak_design *design)
+{
+    return ak_backward_design_complete((ak_backward_design *)design);
+}
+
+static ak_status schedule(void *user, const ak_step_sink *sink)
+{
+    const backward_call *work = user;
+    return ak_backward_schedule(&work->design, &work->problem.call, sink);
+}
+
+bool check_attention_backward(draw *one)
+{
+    backward_call work = {.one = one};
+    const ak_attention_call *call = &work.problem.call;
+    const ak_attention_desc *desc = &work.problem.desc;
+    PASS_ON(draw_attention_problem(one, true, &work.problem));
+    work.design.desc = *desc;
+    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, complete));
+    if (!one->is_served) {
+        return true;
+    }
+    uint64_t batch = work.problem.is_packed ? 1 : call->batch_count;
+    work.rows[AK_GRADIENT_Q] = (ledger){batch * call->q_len, desc->head_count, NULL, 0};
+    work.rows[AK_GRADIENT_K] = (ledger){batch * call->kv_capacity, desc->kv_head_count, NULL, 0};
+    if (!work.design.keys_give_values) {
+        work.rows[AK_GRADIENT_V] = work.rows[AK_GRADIENT_K];
+    }
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
+        PASS_ON(ledger_close(&work.rows[gradient], one->is_followed_whole));
+    }
+    return true;
+}

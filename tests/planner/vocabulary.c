@@ -1,0 +1,151 @@
+/* Every logit is summarised once, every row finished and tallied once, and every element of each
+ * gradient written once, through parts of the workspace that do not overlap. */
+#include "plan/vocabulary.h"
+#include "planner/planner.h"
+
+#include <string.h>
+
+enum {
+    PASS_COUNT = VOCABULARY_PASS_GRADIENT + 1,
+    DHIDDEN = PASS_COUNT,
+    DWEIGHT,
+    LEDGER_COUNT,
+    ROW_BYTES = 1 << 30 /* of the caller's tensors, so that an address tells its row */
+};
+
+typedef struct vocabulary_call {
+    ak_vocabulary_design design;
+    ak_vocabulary_call call;
+    ledger written[LEDGER_COUNT];
+} vocabulary_call;
+
+/* A view of the workspace must stay in the part where it starts. */
+static bool stays_in_part(const vocabulary_call *work, const ak_step *step, uint32_t index,
+                          uint64_t row_count, uint64_t row_bytes)
+{
+    tensor_view view;
+    memcpy(&view, (const char *)step->args + index * sizeof view, sizeof view);
+    if (step->buffers[index] != operand_numbered(AK_VOCABULARY_WORKSPACE).buffer) {
+        return true;
+    }
+    uint64_t end = work->design.base.workspace_bytes;
+    for (uint32_t part = AK_VOCABULARY_CHUNK; part < AK_VOCABULARY_OPERAND_COUNT; part++) {
+        uint64_t start = work->design.parts[part].offset_bytes;
+        end = start > view.address ? AK_MIN(end, start) : end;
+    }
+    REQUIRE(view.address % 16 == 0 && view.row_stride % 16 == 0 && row_bytes <= view.row_stride);
+    REQUIRE(view.address + row_count * view.row_stride <= end);
+    return true;
+}
+
+static bool check_projection(vocabulary_call *work, const ak_step *step)
+{
+    projection_args block;
+    memcpy(&block, step->args, sizeof block);
+    REQUIRE(step->group_count ==
+            ak_divide_up(block.rows, TILE) * ak_divide_up(block.columns, TILE));
+    PASS_ON(stays_in_part(work, step, PROJECTION_SUMS, block.rows, 4ULL * block.columns));
+    if (!block.finishes) {
+        return true;
+    }
+    bool is_hidden =
+        step->buffers[PROJECTION_OUT] == operand_numbered(AK_VOCABULARY_DHIDDEN).buffer;
+    uint64_t first_row = block.views[PROJECTION_OUT].address / ROW_BYTES;
+    return ledger_add(&work->written[is_hidden ? DHIDDEN : DWEIGHT],
+                      (patch){first_row, block.rows, 0, block.columns});
+}
+
+static bool check_step(void *user, const ak_step *step)
+{
+    vocabulary_call *work = user;
+    if (step->program_index != work->design.row_program) {
+        return check_projection(work, step);
+    }
+    vocabulary_args block;
+    memcpy(&block, step->args, sizeof block);
+    patch part = {block.first_row, block.row_count, 0, 1};
+    uint64_t segments = ak_divide_up(block.column_count, SEGMENT_COLUMNS);
+    if (block.pass == VOCABULARY_PASS_TALLY) {
+        REQUIRE(step->group_count == 1);
+        PASS_ON(stays_in_part(work, step, VOCABULARY_ROWS, block.row_count, SUMMARY_BYTES));
+    } else if (block.pass == VOCABULARY_PASS_FINISH) {
+        REQUIRE(step->group_count == ak_divide_up(block.row_count, TILE_THREADS));
+        PASS_ON(
+            stays_in_part(work, step, VOCABULARY_SLOTS, block.row_count, segments * SUMMARY_BYTES));
+    } else {
+        REQUIRE(step->group_count == block.row_count * segments && block.first_column % 4 == 0);
+        PASS_ON(stays_in_part(work, step, VOCABULARY_LOGITS, block.row_count,
+                              4ULL * block.column_count));
+        part.first_column = block.first_column;
+        part.column_count = block.column_count;
+    }
+    return ledger_add(&work->written[block.pass], part);
+}
+
+static ak_status schedule(void *user, const ak_step_sink *sink)
+{
+    const vocabulary_call *work = user;
+    return ak_vocabulary_schedule(&work->design, &work->call, sink);
+}
+
+static void give(vocabulary_call *work, ak_vocabulary_tensor tensor, bool is_given)
+{
+    if (is_given) {
+        work->call.operands[tensor] = operand_numbered(tensor);
+        work->call.operands[tensor].stride_bytes[2] = ROW_BYTES;
+    }
+}
+
+static void draw_call(draw *one, bool has_loss, vocabulary_call *work)
+{
+    const ak_logits_desc *desc = &work->design.desc;
+    bool has_gradients = desc->flags & AK_LOGITS_GRADIENTS;
+    uint64_t rows =
+        one_in(&one->source, 2) ? desc->max_rows : (uint64_t)roll(&one->source, 0, desc->max_rows);
+    work->call.row_count = (uint32_t)rows;
+    give(work, AK_VOCABULARY_LOGITS, !desc->hidden_size);
+    give(work, AK_VOCABULARY_HIDDEN, desc->hidden_size);
+    give(work, AK_VOCABULARY_WEIGHT, desc->hidden_size);
+    give(work, AK_VOCABULARY_TOKENS, true);
+    give(work, AK_VOCABULARY_WORKSPACE, true);
+    give(work, AK_VOCABULARY_LOSS, has_loss);
+    give(work, AK_VOCABULARY_DLOGITS, has_gradients && !desc->hidden_size);
+    give(work, AK_VOCABULARY_DHIDDEN, has_gradients && desc->hidden_size);
+    give(work, AK_VOCABULARY_DWEIGHT, has_gradients && desc->hidden_size);
+    const uint64_t sizes[LEDGER_COUNT][2] = {
+        [VOCABULARY_PASS_SUMMARISE] = {rows, desc->vocabulary_size},
+        [VOCABULARY_PASS_FINISH] = {rows, 1},
+        [VOCABULARY_PASS_TALLY] = {rows, has_loss},
+        [VOCABULARY_PASS_GRADIENT] = {rows * has_gradients, desc->vocabulary_size},
+        [DHIDDEN] = {rows * has_gradients, desc->hidden_size},
+        [DWEIGHT] = {(uint64_t)desc->vocabulary_size * has_gradients, desc->hidden_size},
+    };
+    for (size_t index = 0; index < LEDGER_COUNT; index++) {
+        work->written[index] = (ledger){sizes[index][0], sizes[index][1], NULL, 0};
+    }
+}
+
+bool check_vocabulary(draw *one)
+{
+    vocabulary_call work = {0};
+    ak_logits_desc *desc = &work.design.desc;
+    dice *source = &one->source;
+    bool has_loss = one->variant->operation == AK_OP_CROSS_ENTROPY;
+    desc->dtype = draw_float_type(one);
+    desc->flags = has_loss && !one_in(source, 4) ? AK_LOGITS_GRADIENTS : 0;
+    desc->vocabulary_size = draw_extent(one, 300000, AK_MAX_LENGTH);
+    desc->hidden_size = one_in(source, 2) ? draw_extent(one, 9000, AK_MAX_HIDDEN_SIZE) : 0;
+    desc->max_rows = draw_extent(one, 40000, AK_MAX_LENGTH);
+    desc->chunk_rows = one_in(source, 3) ? draw_extent(one, 5000, UINT32_MAX) : 0;
+    desc->chunk_columns = one_in(source, 3) ? draw_extent(one, 50000, UINT32_MAX) : 0;
+    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, ak_vocabulary_design_complete));
+    if (!one->is_served) {
+        return true;
+    }
+    draw_call(one, has_loss, &work);
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    for (size_t index = 0; index < LEDGER_COUNT; index++) {
+        PASS_ON(ledger_close(&work.written[index], one->is_followed_whole));
+    }
+    return true;
+}
