@@ -84,7 +84,7 @@ smallest_extremes() {
 # Only Oclgrind's local memory can be made smaller.
 smallest_opencl() {
     OCLGRIND_MAX_WGSIZE=128 OCLGRIND_LOCAL_MEM_SIZE=16384 \
-        run_oclgrind smallest-opencl --variant portable --filter '*/tiny-causal'
+        run_oclgrind smallest-opencl --variant portable --suite backward,matmul
 }
 
 stage_limits() {
@@ -99,7 +99,7 @@ stage_limits() {
     } 2>&1 | tee "$log"
     expect_quiet_layer "$log"
     log=$results/overstep.log
-    on_smallest "$(lavapipe_library)" build/tests/limits_extremes overstep >"$log" 2>&1 || true
+    on_smallest "$(lavapipe_library)" build/tests/limits_extremes overstep 2>&1 | cat >"$log" || true
     grep -q 'maxComputeWorkGroupCount' "$log" ||
         fail "the validation layer does not hold calls to the smallest limits (see $log)"
 }
