@@ -28,6 +28,13 @@ expect 2 'variant "nope"' check --variant nope
 expect 2 'attnkit: --disable: there is no variant "nope"' check --disable nope
 expect 2 "cannot write absent/report.json" check --json absent/report.json
 expect 2 "both go to -" check --json - --junit -
+expect 2 "both go to ./report" check --json report --junit ./report
+echo '{"schema": 1, "entries": []}' | tee mine.json >kept.json
+expect 2 "would replace the file of --devices" devices --devices mine.json --json ./mine.json
+expect 2 "would replace the file of --devices" compute softmax in --devices mine.json --out mine.json
+expect 2 "would replace the file of --shard" check --suite training --shard mine.json --html mine.json
+expect 3 "no case to time" tune --suite guards --devices mine.json --out mine.json
+cmp mine.json kept.json
 expect 2 "absent.json" devices --devices absent.json
 expect 2 "shard absent.npy" check --suite training --shard absent.npy
 expect 2 "sample takes no option --shift" compute sample in --out out --shift 1

@@ -25,6 +25,10 @@ exit_status command_verify(const invocation *call);
 exit_status command_cache(const invocation *call);
 exit_status command_compile(const invocation *call);
 
+/* Refuses an output that cannot be written or would replace another file of the command, and keeps
+ * `prose` out of a piped one. `groups` are the command's. */
+bool check_destinations(const command_line *line, unsigned groups, FILE **prose);
+
 /* Prints failure_message() on standard error and passes `status` on. */
 exit_status complain(exit_status status);
 

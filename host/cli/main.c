@@ -104,28 +104,6 @@ static void print_log(void *user, ak_log_level level, const char *message)
     }
 }
 
-/* Refuses a bad destination before any work is done, and keeps prose out of a piped file. */
-static bool check_destinations(const command_line *line, FILE **prose)
-{
-    const char *paths[] = {line->json, line->junit, line->html, line->out};
-    *prose = stdout;
-    for (size_t index = 0; index < COUNT_OF(paths); index++) {
-        if (!paths[index]) {
-            continue;
-        }
-        for (size_t earlier = 0; earlier < index; earlier++) {
-            if (paths[earlier] && strcmp(paths[earlier], paths[index]) == 0) {
-                return FAIL("two outputs cannot both go to %s", paths[index]);
-            }
-        }
-        if (!system_can_write(paths[index])) {
-            return false;
-        }
-        *prose = strcmp(paths[index], "-") == 0 ? stderr : *prose;
-    }
-    return true;
-}
-
 /* The library names its own parameter, where the user gave an option. */
 static void name_the_option(void)
 {
@@ -195,7 +173,7 @@ static exit_status run_command(const command *row, const command_line *line)
         return complain(EXIT_BAD_INPUT);
     }
     invocation call = {.line = line, .prose = stderr};
-    if (!worker_is_this_process() && !check_destinations(line, &call.prose)) {
+    if (!worker_is_this_process() && !check_destinations(line, row->groups, &call.prose)) {
         return complain(EXIT_BAD_INPUT);
     }
     return run_in_context(row, &call);
