@@ -127,6 +127,7 @@ def test_cross_entropy(tmp_path: Path) -> None:
     tensors = {"logits": logits, "labels": labels, "loss": loss, "logits.grad": gradient}
     path = save(tmp_path / "dump.safetensors", tensors)
     assert verify(path, operation="cross-entropy").status == 0
+    assert verify(path, "--chunk=4", operation="cross-entropy").status == 0
     found = verify(save(path, {**tensors, "loss": loss * 9}), operation="cross-entropy")
     assert (found.status, "loss is 9 times" in found.text) == (1, True)
     assert verify(path, operation="sample").status == 2
