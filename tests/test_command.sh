@@ -38,6 +38,8 @@ cmp mine.json kept.json
 expect 2 "absent.json" devices --devices absent.json
 expect 2 "shard absent.npy" check --suite training --shard absent.npy
 expect 2 "sample takes no option --shift" compute sample in --out out --shift 1
+expect 2 "softmax takes no option --out-layout" compute softmax in --out out --out-layout bshd
+expect 2 "softmax takes no option --rounded-scores" verify softmax in --rounded-scores
 expect 2 "linear-attention takes no option --scale" compute linear-attention in --out out --scale 1
 expect 3 "no case matches" check --filter nope
 expect 3 "no such chip" check --device "no such chip"

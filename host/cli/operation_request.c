@@ -1,5 +1,28 @@
 #include "cli/commands.h"
-#include "operation/attention.h"
+
+static const struct {
+    ak_operation id;
+    unsigned groups;
+} owners[] = {
+    {AK_OP_ATTENTION, GROUP_ATTENTION | GROUP_SCALE | GROUP_FILES},
+    {AK_OP_SOFTMAX, GROUP_SCALE},
+    {AK_OP_LINEAR_ATTENTION, GROUP_SHIFT},
+    {AK_OP_CROSS_ENTROPY, GROUP_CHUNK},
+    {AK_OP_SAMPLE, GROUP_CHUNK | GROUP_SAMPLE},
+};
+
+/* Refuses an option that belongs to another operation. */
+static bool check_options(const command_line *line, const operation *kind)
+{
+    unsigned foreign = GROUPS_OF_OPERATIONS | GROUP_FILES;
+    for (size_t index = 0; index < COUNT_OF(owners); index++) {
+        foreign &= owners[index].id == kind->id ? ~owners[index].groups : ~0U;
+    }
+    const char *stray = line->problem.rounded_scores && kind->id != AK_OP_ATTENTION
+                            ? "--rounded-scores"
+                            : command_line_find(line, foreign);
+    return !stray || FAIL("%s takes no option %s", kind->name, stray);
+}
 
 const operation *operation_request(const command_line *line, const char *command,
                                    problem_options *options)
@@ -16,12 +39,5 @@ const operation *operation_request(const command_line *line, const char *command
         failure_set("--out-layout cannot go with --layout thd");
         return NULL;
     }
-    const char *stray = options->rounded_scores
-                            ? "--rounded-scores"
-                            : command_line_find(line, GROUP_ATTENTION | GROUP_FILES);
-    if (stray && kind != &attention_operation) {
-        failure_set("%s takes no option %s", kind->name, stray);
-        return NULL;
-    }
-    return command_line_suits(line, kind) ? kind : NULL;
+    return check_options(line, kind) ? kind : NULL;
 }

@@ -79,9 +79,6 @@ void command_line_free(command_line *line);
 /* The name of an option of these groups that was given, or NULL. */
 const char *command_line_find(const command_line *line, unsigned groups);
 
-/* Refuses an option that belongs to another operation. */
-bool command_line_suits(const command_line *line, const operation *kind);
-
 bool command_line_has(const command_line *line, const char *name);
 
 void add_options_help(text *out, unsigned groups);
