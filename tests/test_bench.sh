@@ -38,7 +38,8 @@ jq -e '.cases[0] | .ms > 0 and .baseline.status == "unavailable" and .speedup ==
 jq '.cases[0].spread = 0' old.json >steady.json
 jq '.cases[0].ms *= 2' steady.json >new.json
 expect 0 "within noise" compare old.json old.json --max-slowdown 1
-expect 0 "slower" compare steady.json new.json
+expect 0 "slower" compare steady.json new.json --json changes.json
+jq -e '.cache.compiled == 0 and .cases[0].ratio == 2' changes.json
 expect 5 "slower" compare steady.json new.json --max-slowdown 1.5
 expect 0 "faster" compare new.json steady.json --max-slowdown 1.5
 expect 3 "in common" compare old.json missing.json

@@ -92,7 +92,10 @@ wait $! || status=$?
 grep -qF "attnkit: crashed" printed
 rm -r cases
 
-expect 0 "Choice: " devices
+expect 0 "Choice: " devices --json devices.json
+expect 0 "entries" cache --json cache.json
+jq -es 'all(.schema == 1 and .cache.compiled >= 0 and .cache.hits >= 0 and .cases == [])' \
+    devices.json cache.json
 one_case=(check --device auto --variant portable --filter softmax/vector --cache-dir "my cache")
 expect 0 "PASS" "${one_case[@]}" --junit report.xml
 grep -qF 'tests="1" failures="0"' report.xml

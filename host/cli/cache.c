@@ -33,7 +33,6 @@ exit_status command_cache(const invocation *call)
     if (!call->line->json) {
         return EXIT_PASSED;
     }
-    cJSON *report = json_create_report("cache");
-    json_add_cache(report, &cache);
-    return json_write_report(report, call->line->json) ? EXIT_PASSED : complain(EXIT_BAD_INPUT);
+    return write_plain_report(call, json_create_report("cache")) ? EXIT_PASSED
+                                                                 : complain(EXIT_BAD_INPUT);
 }

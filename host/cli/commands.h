@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 #include "isolation/supervisor.h"
+#include "report/json.h"
 #include "suite/runner.h"
 
 /* What main gives a command. */
@@ -28,6 +29,10 @@ exit_status command_compile(const invocation *call);
 /* Refuses an output that cannot be written or would replace another file of the command, and keeps
  * `prose` out of a piped one. `groups` are the command's. */
 bool check_destinations(const command_line *line, unsigned groups, FILE **prose);
+
+/* For a command with no workers: gives the report the "cache" and "cases" that all must have,
+ * writes it to --json, and frees it. */
+bool write_plain_report(const invocation *call, cJSON *report);
 
 /* Prints failure_message() on standard error and passes `status` on. */
 exit_status complain(exit_status status);

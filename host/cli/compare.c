@@ -14,7 +14,7 @@ static exit_status report_changes(const invocation *call, const cJSON *before, c
     }
     if (!line->json) {
         cJSON_Delete(changes);
-    } else if (!json_write_report(changes, line->json)) {
+    } else if (!write_plain_report(call, changes)) {
         status = complain(status == EXIT_PASSED ? EXIT_BAD_INPUT : status);
     }
     return status;

@@ -82,12 +82,7 @@ static ak_status compute_on_device(const invocation *call, const problem *subjec
 
 static bool write_report(const invocation *call, const problem *subject, const computation *done)
 {
-    ak_cache_info cache = {.struct_size = sizeof cache};
-    if (noting_failure(ak_cache_get_info(call->context, &cache)) != AK_OK) {
-        return false;
-    }
     cJSON *report = json_create_report("compute");
-    json_add_cache(report, &cache);
     cJSON *entry = json_append_object(cJSON_AddArrayToObject(report, "cases"));
     json_add_text(entry, "name", subject->operation->name);
     json_add_text(entry, "backend", done->backend);
@@ -96,7 +91,7 @@ static bool write_report(const invocation *call, const problem *subject, const c
     json_add_text(entry, "variant", text_string(&done->variant));
     json_add_text(entry, "status", "pass");
     json_add_real(entry, "ms", done->ms);
-    return json_write_report(report, call->line->json);
+    return write_plain_report(call, report);
 }
 
 static bool deliver(const invocation *call, const problem *subject, const computation *done)

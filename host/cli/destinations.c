@@ -50,3 +50,13 @@ bool check_destinations(const command_line *line, unsigned groups, FILE **prose)
     }
     return true;
 }
+
+bool write_plain_report(const invocation *call, cJSON *report)
+{
+    ak_cache_info cache = describe_cache(call, &(supervision){0});
+    json_add_cache(report, &cache);
+    if (!json_at(report, "cases")) {
+        cJSON_AddArrayToObject(report, "cases");
+    }
+    return json_write_report(report, call->line->json);
+}

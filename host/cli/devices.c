@@ -132,5 +132,5 @@ exit_status command_devices(const invocation *call)
         cJSON_Delete(out.report);
         return result;
     }
-    return json_write_report(out.report, line->json) ? result : complain(EXIT_BAD_INPUT);
+    return write_plain_report(call, out.report) ? result : complain(EXIT_BAD_INPUT);
 }
