@@ -1,5 +1,7 @@
 #include "report/bench.h"
 
+#include "operation/arguments.h"
+
 #include <math.h>
 
 static void add_optional_text(cJSON *object, const char *key, const char *value)
@@ -11,17 +13,6 @@ static cJSON *list_of(cJSON *report, const char *key)
 {
     cJSON *list = cJSON_GetObjectItemCaseSensitive(report, key);
     return list ? list : cJSON_AddArrayToObject(report, key);
-}
-
-static cJSON *append_item(cJSON *list, const char *name, const ak_device_info *device)
-{
-    cJSON *object = json_append_object(list);
-    json_add_text(object, "name", name);
-    json_add_text(object, "backend", device_backend(device));
-    json_add_text(object, "device", device->name);
-    json_add_text(object, "selector", device->id);
-    cJSON_AddBoolToObject(object, "software", device_is_software(device));
-    return object;
 }
 
 static void add_timing(cJSON *object, const timing *time)
@@ -85,7 +76,6 @@ static void add_problem(cJSON *object, const test_case *row)
 {
     const problem_options *options = &row->options;
     const case_shape *shape = &row->shape;
-    static const char *const layouts[] = {"bhsd", "bshd", "thd"};
     cJSON *about = cJSON_AddObjectToObject(object, "problem");
     json_add_text(about, "operation", row->builder->operation->name);
     cJSON_AddBoolToObject(about, "backward", row->builder->operation->forward != NULL);
@@ -106,7 +96,7 @@ static void add_problem(cJSON *object, const test_case *row)
     json_add_text(about, "mask_dtype", ak_dtype_name(row->mask_dtype));
     cJSON_AddBoolToObject(about, "alibi", (row->flags & CASE_ALIBI) != 0);
     cJSON_AddBoolToObject(about, "sinks", (row->flags & CASE_SINKS) != 0);
-    json_add_text(about, "layout", layouts[options->layout]);
+    json_add_text(about, "layout", layout_name(options->layout));
     cJSON_AddBoolToObject(about, "causal", options->causal);
     json_add_real(about, "offset", options->offset.set ? (double)options->offset.value : NAN);
     json_add_real(about, "window_left",
@@ -180,7 +170,7 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
     add_startup(device, bench);
     for (const bench_row *row = bench->rows; row < bench->rows + bench->row_count; row++) {
         case_status status = row->checked.status;
-        cJSON *object = append_item(list_of(report, "cases"), row->which->name, info);
+        cJSON *object = json_append_result(list_of(report, "cases"), row->which->name, info);
         add_optional_text(object, "variant", row->variant);
         add_optional_text(object, "tunables", row->tunables);
         add_optional_text(object, "passed_over", row->passed_over);
@@ -201,7 +191,7 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
 static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_info *device)
 {
     const tuning_class *group = &tuned->group;
-    cJSON *object = append_item(list_of(report, "classes"), group->name, device);
+    cJSON *object = json_append_result(list_of(report, "classes"), group->name, device);
     cJSON *timed = cJSON_AddArrayToObject(object, "timed_on");
     for (size_t index = 0; index < group->timed_case_count; index++) {
         cJSON_AddItemToArray(timed, cJSON_CreateString(group->cases[index].name));
@@ -213,7 +203,7 @@ static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_i
     cJSON *cases = list_of(report, "cases");
     for (size_t index = 0; index < group->candidate_count; index++) {
         const candidate *entry = &group->candidates[index];
-        cJSON *item = append_item(cases, group->name, device);
+        cJSON *item = json_append_result(cases, group->name, device);
         json_add_text(item, "variant", entry->options.variant);
         json_add_text(item, "tunables", entry->options.tunables);
         json_add_text(item, "status", case_status_name(entry->verdict.status));

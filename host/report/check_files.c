@@ -33,12 +33,7 @@ static void append_case(cJSON *list, const check_report *report, const case_resu
     if (went_wrong(result)) {
         check_add_command(&command, report, item);
     }
-    cJSON *object = json_append_object(list);
-    json_add_text(object, "name", item->which->name);
-    json_add_text(object, "backend", device_backend(device));
-    json_add_text(object, "device", device->name);
-    json_add_text(object, "selector", device->id);
-    cJSON_AddBoolToObject(object, "software", device_is_software(device));
+    cJSON *object = json_append_result(list, item->which->name, device);
     json_add_text(object, "variant", item->where->variant);
     json_add_text(object, "tunables", or_null(result->tunables));
     json_add_text(object, "status", case_status_name(result->status));

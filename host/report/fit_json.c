@@ -122,11 +122,7 @@ static void append_case(cJSON *list, const ak_device_info *device, const fit_run
     text name = {0};
     text_add(&name, "fit/%" PRId64 "x%" PRId64 "-%s", run->request.shape.batch,
              run->request.shape.length, fit_run_mode(run));
-    cJSON *object = json_append_object(list);
-    json_add_text(object, "name", text_string(&name));
-    json_add_text(object, "backend", device_backend(device));
-    json_add_text(object, "device", device->name);
-    cJSON_AddBoolToObject(object, "software", device_is_software(device));
+    cJSON *object = json_append_result(list, text_string(&name), device);
     json_add_text(object, "variant", result->variant);
     json_add_text(object, "status", result->out_of_memory ? "skip" : status);
     json_add_real(object, "ms", result->seconds * 1e3);

@@ -61,6 +61,17 @@ const char *device_kind_name(const ak_device_info *info)
     return names[info->kind < COUNT_OF(names) ? info->kind : 0];
 }
 
+cJSON *json_append_result(cJSON *list, const char *name, const ak_device_info *device)
+{
+    cJSON *object = json_append_object(list);
+    json_add_text(object, "name", name);
+    json_add_text(object, "backend", device_backend(device));
+    json_add_text(object, "device", device->name);
+    json_add_text(object, "selector", device->id);
+    cJSON_AddBoolToObject(object, "software", device_is_software(device));
+    return object;
+}
+
 cJSON *json_append_device(cJSON *list, const ak_device_info *info)
 {
     cJSON *device = json_append_object(list);

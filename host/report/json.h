@@ -21,6 +21,10 @@ void json_add_count(cJSON *object, const char *key, uint64_t value);
 
 cJSON *json_append_object(cJSON *list);
 cJSON *json_append_device(cJSON *list, const ak_device_info *info);
+
+/* An object that says what ran, and on which device. */
+cJSON *json_append_result(cJSON *list, const char *name, const ak_device_info *device);
+
 void json_add_cache(cJSON *report, const ak_cache_info *cache);
 void json_add_incidents(cJSON *report, incident_list incidents);
 
