@@ -116,6 +116,24 @@ static void a_baseline_that_does_not_fit_says_so(void **state)
     prepared_free(&prepared);
 }
 
+static void a_reduced_case_says_what_ran(void **state)
+{
+    (void)state;
+    const test_case packed = ATTENTION("packed", PACKED(6, 1, 256), .q_lens = LENGTHS(400, 300),
+                                       .software_q_lens = LENGTHS(40, 30));
+    bench_row row = row_of(1, 0);
+    row.which = &(selected_case){"packed", &packed};
+    row.sized = case_sized_for(&packed, true);
+    on.info.kind = AK_DEVICE_SOFTWARE;
+    cJSON *report = report_of(row);
+    on.info.kind = AK_DEVICE_DISCRETE;
+    text notes = {0};
+    bench_list_notes(report, json_at(report, "devices")->child, &notes);
+    expect_text(notes.bytes, "packed* is reduced for a software device to 40+30 tokens\n");
+    text_free(&notes);
+    cJSON_Delete(report);
+}
+
 static void expect_only_text(const cJSON *report, const char *part)
 {
     text page = {0};
@@ -203,6 +221,7 @@ int main(void)
         cmocka_unit_test(a_case_is_held_to_the_ceiling_that_binds_it),
         cmocka_unit_test(the_gate_never_passes_what_it_cannot_judge),
         cmocka_unit_test(a_baseline_that_does_not_fit_says_so),
+        cmocka_unit_test(a_reduced_case_says_what_ran),
         cmocka_unit_test(names_stay_text_in_pages),
         cmocka_unit_test(compare_shows_what_changed_beyond_noise),
     };

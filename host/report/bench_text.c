@@ -158,6 +158,13 @@ static void add_reduction(text *line, const cJSON *item)
 {
     const cJSON *about = json_at(item, "problem");
     text_add(line, "%s* is reduced for a software device to ", json_text_at(item, "name"));
+    const cJSON *lengths = json_at(about, "q_lens");
+    if (cJSON_IsArray(lengths)) {
+        for (const cJSON *length = lengths->child; length; length = length->next) {
+            text_add(line, "%d%s", length->valueint, length->next ? "+" : " tokens\n");
+        }
+        return;
+    }
     if (json_real_at(about, "head_size") > 0) {
         text_add(line, "batch %.0f, %.0f/%.0f heads, ", json_real_at(about, "batch"),
                  json_real_at(about, "heads"), json_real_at(about, "kv_heads"));
