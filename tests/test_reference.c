@@ -129,6 +129,21 @@ static void matches_every_known_answer(void **state)
     selection_free(&all);
 }
 
+/* `bench` times on a software device even what `check` leaves out there. */
+static void a_timed_case_for_gpus_has_a_smaller_size(void **state)
+{
+    (void)state;
+    selection all;
+    assert_true(selection_create(&all, &(selection_rules){.full = true}));
+    for (const selected_case *one = all.cases; one < all.cases + all.count; one++) {
+        if ((one->row->flags & CASE_TIMED) && case_is_left_out(one->row, true) &&
+            !case_is_reduced(one->row, true)) {
+            fail_msg("%s has no size for software devices", one->name);
+        }
+    }
+    selection_free(&all);
+}
+
 static void notices_a_wrong_known_answer(void **state)
 {
     (void)state;
@@ -149,6 +164,7 @@ int main(void)
         cmocka_unit_test(scales_then_masks_a_log_softmax),
         cmocka_unit_test(samples_rows_within_a_budget),
         cmocka_unit_test(matches_every_known_answer),
+        cmocka_unit_test(a_timed_case_for_gpus_has_a_smaller_size),
         cmocka_unit_test(notices_a_wrong_known_answer),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

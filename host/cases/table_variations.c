@@ -23,7 +23,7 @@ static const test_case cases[] = {
     VARIATION("boolean-mask", 4096, .mask_dtype = AK_BOOL, .mask = BAND(4096, 1, 0)),
     VARIATION("additive-mask", 4096, .mask_dtype = AK_F16, .mask = BAND(4096, 0, -INFINITY)),
     ATTENTION("kv-lens", SHAPE(1, 32, 32, 4096, 4096, 128), CAUSAL, .kv_lens = LENGTHS(4096),
-              ON_REQUEST(CASE_GPU_ONLY)),
+              ON_SOFTWARE(1, 1, 1, 64, 4096, 128), ON_REQUEST(CASE_GPU_ONLY)),
 };
 /* clang-format on */
 
