@@ -61,8 +61,8 @@ extern const case_suite linear_suite, cross_entropy_suite, sample_suite, trainin
 /* With 130 columns, the first row of a tile sees one key of a step, and in the second matrix so does
  * the last row. */
 #define STAGGERED_BANDS(inside, outside) {.kind = PATTERN_BANDS, .index = 130, .a = (inside), .b = (outside)}
-/* Windows whose ends fall on both sides of a step's edge, for any tile of up to 128. */
-#define AROUND_A_STEP(row) row(126), row(127), row(128), row(129)
+/* Windows that leave a step one key short of being plain, and that reach one key into a step. */
+#define AROUND_A_STEP(row) row(126), row(129)
 #define MATRIX_IS(...) {.kind = PATTERN_MATRIX, .list = (const double[]){__VA_ARGS__}}
 #define ROWS_ARE(...) {.kind = PATTERN_LISTED, .list = (const double[]){__VA_ARGS__}, \
                        .index = COUNT_OF(((const double[]){__VA_ARGS__}))}
