@@ -87,6 +87,21 @@ static void scales_then_masks_a_log_softmax(void **state)
     prepared_free(&prepared);
 }
 
+static void minus_infinity_is_hidden_at_any_scale(void **state)
+{
+    (void)state;
+    for (int scale = -1; scale <= 1; scale++) {
+        const test_case row = LOG_SOFTMAX("hidden", MATRIX(1, 3), .x = AT_COLUMN(1, -INFINITY, 1),
+                                          SCALE((float)scale));
+        prepared_case prepared;
+        prepare(&prepared, &row);
+        const double *values = prepared.expected.outputs[SOFTMAX_OUT].values;
+        expect_near(values[0], -log(2), 1e-12);
+        assert_true(values[1] == -INFINITY);
+        prepared_free(&prepared);
+    }
+}
+
 static void samples_rows_within_a_budget(void **state)
 {
     (void)state;
@@ -162,6 +177,7 @@ int main(void)
         cmocka_unit_test(gives_an_empty_row_zero_and_its_sink),
         cmocka_unit_test(gives_the_same_values_in_every_layout),
         cmocka_unit_test(scales_then_masks_a_log_softmax),
+        cmocka_unit_test(minus_infinity_is_hidden_at_any_scale),
         cmocka_unit_test(samples_rows_within_a_budget),
         cmocka_unit_test(matches_every_known_answer),
         cmocka_unit_test(a_timed_case_for_gpus_has_a_smaller_size),

@@ -34,7 +34,8 @@ static void score_row(const softmax_job *job, int64_t row, double *scratch, scor
     array_load(x, array_row_offset(x, row), job->out->width, scratch);
     for (int64_t column = 0; column < job->out->width; column++) {
         indices[x->rank - 1] = column;
-        score one = score_add((score){0}, scratch[column] * (scale.set ? scale.value : 1));
+        bool is_scaled = scale.set && scratch[column] != -INFINITY;
+        score one = score_add((score){0}, scratch[column] * (is_scaled ? scale.value : 1));
         if (mask->dtype) {
             one = score_add(one, mask_term(mask, array_offset(mask, x->rank, indices)));
         }
