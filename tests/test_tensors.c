@@ -74,6 +74,30 @@ static void outputs_may_interleave_but_not_overlap(void **state)
                  "out at byte 0 overlaps x at byte 60");
 }
 
+static void a_strided_or_broadcast_view_inside_a_dense_one_overlaps(void **state)
+{
+    (void)state;
+    const struct {
+        ak_tensor out, other;
+    } rows[] = {
+        {matrix(AK_F32, 0, 4, 4, 0, 0), matrix(AK_F32, 16, 4, 4, 0, 1)},
+        {matrix(AK_F32, 0, 4, 4, 0, 0), matrix(AK_F32, 48, 2, 4, 8, 1)},
+        {matrix(AK_F32, 32, 4, 4, 0, 0), matrix(AK_F32, 0, 2, 4, 8, 1)},
+        {matrix(AK_F32, 16, 2, 4, 8, 1), matrix(AK_F32, 0, 2, 4, 0, 0)},
+        {matrix(AK_F32, 16, 2, 4, 8, 1), matrix(AK_F32, 8, 4, 4, 0, 1)},
+    };
+    ak_checked_tensor out;
+    ak_checked_tensor other;
+    for (size_t i = 0; i < AK_COUNT(rows); i++) {
+        expect_ok(check(rows[i].out, true, &out));
+        expect_ok(check(rows[i].other, false, &other));
+        expect_error(ak_tensor_expect_apart(&out, &other), AK_ERROR_INVALID, "overlaps");
+    }
+    /* A broadcast row that exactly fills the gap between the output's two. */
+    expect_ok(check(matrix(AK_F32, 32, 4, 4, 0, 1), false, &other));
+    expect_ok(ak_tensor_expect_apart(&out, &other));
+}
+
 static void masks_broadcast_as_in_numpy(void **state)
 {
     (void)state;
@@ -98,6 +122,7 @@ int main(void)
         cmocka_unit_test(a_view_may_reach_the_last_byte),
         cmocka_unit_test(bad_views_are_refused),
         cmocka_unit_test(outputs_may_interleave_but_not_overlap),
+        cmocka_unit_test(a_strided_or_broadcast_view_inside_a_dense_one_overlaps),
         cmocka_unit_test(masks_broadcast_as_in_numpy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

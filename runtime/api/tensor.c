@@ -127,11 +127,11 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
     AK_TRY(check_type_and_rank(rule, tensor));
     AK_TRY(settle_strides(rule, tensor));
 
-    uint64_t count = 1;
+    uint64_t count = 1; /* without those that a broadcast repeats */
     uint64_t span = 1;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         const uint64_t size = (uint64_t)tensor->sizes[axis];
-        count = ak_saturating_multiply(count, size);
+        count = ak_saturating_multiply(count, tensor->strides[axis] ? size : AK_MIN(size, 1));
         span = ak_saturating_add(span,
                                  ak_saturating_multiply(size - 1, (uint64_t)tensor->strides[axis]));
     }
@@ -155,6 +155,16 @@ ak_status ak_tensor_expect_size(const ak_checked_tensor *checked, uint32_t axis,
                    checked->name, what, checked->tensor.sizes[axis], axis, source, expected);
 }
 
+/* A view's first and last byte are always its own, whatever gaps lie between. */
+static bool covers_an_end(const ak_checked_tensor *checked, const ak_checked_tensor *other)
+{
+    const uint64_t start = checked->tensor.offset_bytes;
+    const uint64_t end = start + checked->extent_bytes;
+    const uint64_t first = other->tensor.offset_bytes;
+    const uint64_t last = first + other->extent_bytes - 1;
+    return !checked->has_gaps && ((first >= start && first < end) || (last >= start && last < end));
+}
+
 ak_status ak_tensor_expect_apart(const ak_checked_tensor *output, const ak_checked_tensor *other)
 {
     if (output == other || !output->extent_bytes || !other->extent_bytes ||
@@ -162,9 +172,7 @@ ak_status ak_tensor_expect_apart(const ak_checked_tensor *output, const ak_check
         return AK_OK;
     const uint64_t start = output->tensor.offset_bytes;
     const uint64_t other_start = other->tensor.offset_bytes;
-    const bool spans_meet =
-        start < other_start + other->extent_bytes && other_start < start + output->extent_bytes;
-    if (start == other_start || (spans_meet && !output->has_gaps && !other->has_gaps))
+    if (start == other_start || covers_an_end(output, other) || covers_an_end(other, output))
         return ak_fail(AK_ERROR_INVALID,
                        "%s at byte %" PRIu64 " overlaps %s at byte %" PRIu64
                        " of the same buffer; they must be apart",
