@@ -169,6 +169,28 @@ static void a_saved_tuning_holds_for_its_class_phase_and_device(void **state)
     assert_int_equal(setenv("ATTNKIT_TUNING_FILE", scratch_path(*state, "none.json"), 1), 0);
 }
 
+static void an_operation_without_sizes_takes_its_saved_tuning(void **state)
+{
+    const char *path = scratch_path(*state, "tuning.json");
+    const ak_kv_append_desc desc = {.struct_size = sizeof desc, .dtype = AK_F16};
+    const ak_plan_options options = {
+        .struct_size = sizeof options, .variant = "portable", .tunables = "threads=32"};
+    ak_plan_info info = {.struct_size = sizeof info};
+    ak_plan *plan = NULL;
+    rig on = open_rig("gfx1151", NULL, NULL);
+    expect_ok(ak_kv_append_plan(on.device, &desc, &options, &plan));
+    expect_ok(ak_tuning_save(plan, path));
+    ak_plan_destroy(plan);
+    close_rig(on);
+
+    on = open_rig("gfx1151", NULL, path);
+    expect_ok(ak_kv_append_plan(on.device, &desc, NULL, &plan));
+    expect_ok(ak_plan_get_info(plan, &info));
+    assert_string_equal(info.tunables, "threads=32");
+    ak_plan_destroy(plan);
+    close_rig(on);
+}
+
 static size_t count_in_file(const char *path, const char *part)
 {
     ak_bytes contents;
@@ -247,6 +269,7 @@ int main(void)
         cmocka_unit_test(candidates_are_legal_and_start_with_the_portable_default),
         scratch_test(a_disabled_variant_is_never_listed_or_chosen),
         scratch_test(a_saved_tuning_holds_for_its_class_phase_and_device),
+        scratch_test(an_operation_without_sizes_takes_its_saved_tuning),
         scratch_test(saving_keeps_the_rest_and_replaces_its_own),
         scratch_test(a_file_that_is_not_understood_is_left_alone),
         scratch_test(names_are_matched_as_they_are_spelt),

@@ -34,6 +34,7 @@ ak_status ak_kv_append_plan(ak_device *device, const ak_kv_append_desc *desc,
         .blank = &blank.base,
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
+        .size = 1,
         .complete = ak_kv_append_design_complete,
     };
     return ak_plan_create(device, &request, options, plan);

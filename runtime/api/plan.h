@@ -10,7 +10,7 @@ typedef struct ak_plan_request {
     /* The operation's design with only its problem filled in. Each variant starts from a copy. */
     const ak_design *blank;
     size_t design_bytes;
-    uint32_t dtype, size; /* which tunings apply */
+    uint32_t dtype, size; /* which tunings apply; the size is 1 where a plan fixes none */
     ak_tuning_phase phase;
     ak_status (*complete)(ak_design *design);
     /* Runs one program on a known answer. AK_ERROR_COMPILE means that it got it wrong. */
