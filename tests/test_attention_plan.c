@@ -170,6 +170,8 @@ static void bad_tunables_are_named(void **state)
     for (size_t i = 0; i < AK_COUNT(rows); i++)
         expect_error(ak_tunables_parse(&ak_attention_portable_variant, rows[i][0], &values),
                      AK_ERROR_INVALID, rows[i][1]);
+    expect_error(ak_tunables_parse(&ak_linear_chunked_variant, "rows=4", &values), AK_ERROR_INVALID,
+                 "it has none");
     char text[128];
     expect_ok(
         ak_tunables_parse(&ak_attention_portable_variant, "thread_keys=2, row_threads=4", &values));

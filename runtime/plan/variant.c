@@ -120,7 +120,8 @@ ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, c
         return AK_OK;
     }
     return ak_fail(AK_ERROR_INVALID, "%s variant %s has no tunable \"%s\"; it has %s",
-                   ak_operation_name(variant->operation), variant->name, name, names);
+                   ak_operation_name(variant->operation), variant->name, name,
+                   names[0] ? names : "none");
 }
 
 ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values)
