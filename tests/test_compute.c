@@ -4,6 +4,7 @@
 #include "files/safetensors.h"
 #include "operation/attention.h"
 #include "operation/trial.h"
+#include "operation/vocabulary.h"
 #include "suite/compare.h"
 #include "suite/fleet.h"
 #include "suite/prepared.h"
@@ -53,18 +54,21 @@ static void compute_on(scratch *place, const prepared_case *prepared, const char
     assert_int_equal(remove(scratch_path(place, "out put")), 0);
 }
 
-static void compute_everywhere(scratch *place, const test_case *row, const char *options)
+static void write_inputs(const char *path, const problem *subject)
 {
-    prepared_case prepared;
-    assert_true(prepared_create(&prepared, row, 0));
     array inputs[MAX_SLOTS] = {0};
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
-        if (prepared.subject.tensors[slot].data) {
-            inputs[slot] = prepared.subject.tensors[slot];
+        if (subject->tensors[slot].data) {
+            inputs[slot] = subject->tensors[slot];
         }
     }
-    assert_true(problem_write_tensors(scratch_path(place, "in put"), &prepared.subject, inputs));
-    compute_on(place, &prepared, "cpu", options);
+    assert_true(problem_write_tensors(path, subject, inputs));
+}
+
+static void compute_prepared(scratch *place, const prepared_case *prepared, const char *options)
+{
+    write_inputs(scratch_path(place, "in put"), &prepared->subject);
+    compute_on(place, prepared, "cpu", options);
 
     ak_context *context = NULL;
     ak_context_params params = {.struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE};
@@ -72,10 +76,17 @@ static void compute_everywhere(scratch *place, const test_case *row, const char 
     expect_ok(ak_context_create(&params, &context));
     assert_int_equal(fleet_create(&group, context, "all", NULL), EXIT_PASSED);
     for (size_t index = 0; index < group.device_count; index++) {
-        compute_on(place, &prepared, group.devices[index].info.id, options);
+        compute_on(place, prepared, group.devices[index].info.id, options);
     }
     fleet_free(&group);
     ak_context_destroy(context);
+}
+
+static void compute_everywhere(scratch *place, const test_case *row, const char *options)
+{
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, row, 0));
+    compute_prepared(place, &prepared, options);
     prepared_free(&prepared);
 }
 
@@ -126,14 +137,10 @@ static void dout_asks_for_gradients(void **state)
 
 static void expect_refused(scratch *place, const problem *written, const char *words)
 {
-    array inputs[MAX_SLOTS] = {0};
-    for (int slot = 0; slot < MAX_SLOTS; slot++) {
-        inputs[slot] = written->tensors[slot].data ? written->tensors[slot] : inputs[slot];
-    }
-    assert_true(problem_write_tensors(scratch_path(place, "bad"), written, inputs));
     const char *path = scratch_path(place, "bad");
+    write_inputs(path, written);
     tensor_set read;
-    assert_true(tensor_set_read(&read, &attention_operation,
+    assert_true(tensor_set_read(&read, operation_named(written->operation->name),
                                 &(tensor_sources){.operands = &path, .count = 1}));
     assert_false(problem_assemble(&read, &(problem){.options = written->options}));
     if (!strstr(failure_message(), words)) {
@@ -156,6 +163,37 @@ static void refuses_what_has_no_gradient(void **state)
     expect_refused(*state, &prepared.subject, "ends at 26");
     array_set(&tensors[ATTENTION_CU_SEQLENS_Q], 2, 1);
     expect_refused(*state, &prepared.subject, "decreases from 3 to 1");
+    prepared_free(&prepared);
+}
+
+static void kv_lens_shortens_packed_sequences(void **state)
+{
+    const test_case row =
+        ATTENTION("room", PACKED(2, 1, 64), .q_lens = LENGTHS(3, 20), .kv_lens = LENGTHS(9, 20));
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, &row, 0));
+    array *lengths = &prepared.subject.tensors[ATTENTION_KV_LENS];
+    assert_true(array_define(lengths, AK_I32, 1, (const int64_t[]){2}, 0));
+    assert_true(array_allocate(lengths));
+    array_store(lengths, 0, 2, (const double[]){9, 4});
+    expectation_free(&prepared.expected);
+    assert_true(reference_attention(&prepared.subject, &(reference_params){0}, &prepared.expected));
+    compute_prepared(*state, &prepared, "--layout thd");
+
+    array_set(lengths, 0, 10);
+    expect_refused(*state, &prepared.subject, "kv_lens is 10, but must be from 0 to 9");
+    prepared_free(&prepared);
+}
+
+static void refuses_to_sample_from_what_is_not_finite(void **state)
+{
+    const test_case row = SAMPLE("sample", SHAPE(1, 1, 1, 3, 5, 4), .dtype = AK_F16);
+    prepared_case prepared;
+    assert_true(prepared_create(&prepared, &row, 0));
+    array_set(&prepared.subject.tensors[VOCABULARY_WEIGHT], 9, -INFINITY);
+    expect_refused(*state, &prepared.subject, "row 2 of weight holds an infinity");
+    array_set(&prepared.subject.tensors[VOCABULARY_HIDDEN], 4, INFINITY);
+    expect_refused(*state, &prepared.subject, "row 1 of hidden holds an infinity");
     prepared_free(&prepared);
 }
 
@@ -184,11 +222,17 @@ static void samples_with_a_seed(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        scratch_test(attends_to_thousands_of_keys), scratch_test(takes_every_option),
-        scratch_test(takes_packed_sequences),       scratch_test(computes_log_softmax),
-        scratch_test(dout_asks_for_gradients),      scratch_test(refuses_what_has_no_gradient),
-        scratch_test(carries_a_linear_state),       scratch_test(computes_a_loss_in_chunks),
+        scratch_test(attends_to_thousands_of_keys),
+        scratch_test(takes_every_option),
+        scratch_test(takes_packed_sequences),
+        scratch_test(computes_log_softmax),
+        scratch_test(dout_asks_for_gradients),
+        scratch_test(refuses_what_has_no_gradient),
+        scratch_test(carries_a_linear_state),
+        scratch_test(computes_a_loss_in_chunks),
         scratch_test(samples_with_a_seed),
+        scratch_test(kv_lens_shortens_packed_sequences),
+        scratch_test(refuses_to_sample_from_what_is_not_finite),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

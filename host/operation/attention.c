@@ -56,7 +56,7 @@ static void set_lengths(const problem *subject, const attention_sizes *sizes,
             desc->min_q_len = (uint32_t)one.q_len;
         }
         desc->max_q_len = larger(desc->max_q_len, one.q_len);
-        desc->max_kv_len = larger(desc->max_kv_len, one.kv_len);
+        desc->max_kv_len = larger(desc->max_kv_len, one.kv_room);
     }
 }
 

@@ -187,9 +187,9 @@ bool attention_complete(problem *subject)
 bool attention_check_contents(const problem *subject)
 {
     const array *lengths = &subject->tensors[ATTENTION_KV_LENS];
-    int64_t capacity = attention_sizes_of(subject).kv_capacity;
     for (int64_t index = 0; index < lengths->sizes[0]; index++) {
-        if (!check_within("a length in kv_lens", (int64_t)array_get(lengths, index), 0, capacity)) {
+        int64_t room = attention_sequence(subject, index).kv_room;
+        if (!check_within("a length in kv_lens", (int64_t)array_get(lengths, index), 0, room)) {
             return false;
         }
     }

@@ -104,23 +104,31 @@ static bool check_targets(const problem *subject)
     return true;
 }
 
-/* Refuses rows for which a device could only give the token -1. */
+/* What in a row leaves no token to draw, or NULL. An infinite factor makes logits of NaN. */
+static const char *obstacle_in_row(const array *source, int64_t row, bool is_factor)
+{
+    int64_t start = array_row_offset(source, row);
+    bool has_choice = false;
+    for (int64_t column = 0; column < source->sizes[1]; column++) {
+        double value = array_get(source, start + column);
+        if (isnan(value) || (is_factor && isinf(value))) {
+            return isnan(value) ? "NaN" : "an infinity";
+        }
+        has_choice |= value > -INFINITY;
+    }
+    return has_choice ? NULL : "only -inf";
+}
+
+/* Refuses rows for which a device would give the token -1. */
 static bool check_drawable(const problem *subject)
 {
     for (int slot = VOCABULARY_LOGITS; slot <= VOCABULARY_WEIGHT; slot++) {
         const array *source = &subject->tensors[slot];
         for (int64_t row = 0; source->dtype && row < source->sizes[0]; row++) {
-            int64_t start = array_row_offset(source, row);
-            bool has_nan = false;
-            bool has_choice = false;
-            for (int64_t column = 0; column < source->sizes[1]; column++) {
-                double value = array_get(source, start + column);
-                has_nan |= isnan(value) != 0;
-                has_choice |= value > -INFINITY;
-            }
-            if (has_nan || !has_choice) {
+            const char *obstacle = obstacle_in_row(source, row, slot != VOCABULARY_LOGITS);
+            if (obstacle) {
                 return FAIL("row %" PRId64 " of %s holds %s, so no token can be drawn", row,
-                            sample_slots[slot].name, has_nan ? "NaN" : "only -inf");
+                            sample_slots[slot].name, obstacle);
             }
         }
     }
