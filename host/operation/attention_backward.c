@@ -1,16 +1,8 @@
 /* Attention's gradients through the library. */
 #include "operation/attention.h"
+#include "operation/shapes.h"
 #include "reference/reference.h"
 #include "support/failure.h"
-
-/* Unless a case has chosen otherwise, a gradient is laid out as its tensor is. */
-static void define_gradient(problem *subject, int slot, int source_slot)
-{
-    if (!problem_has(subject, slot)) {
-        subject->tensors[slot] = subject->tensors[source_slot];
-        subject->tensors[slot].data = NULL;
-    }
-}
 
 static bool complete_backward(problem *subject)
 {
@@ -19,9 +11,9 @@ static bool complete_backward(problem *subject)
         !problem_check_dout(&tensors[ATTENTION_DOUT], &tensors[ATTENTION_OUT])) {
         return false;
     }
-    define_gradient(subject, ATTENTION_DQ, ATTENTION_Q);
-    define_gradient(subject, ATTENTION_DK, ATTENTION_K);
-    define_gradient(subject, ATTENTION_DV, ATTENTION_V);
+    problem_define_like(subject, ATTENTION_DQ, &tensors[ATTENTION_Q]);
+    problem_define_like(subject, ATTENTION_DK, &tensors[ATTENTION_K]);
+    problem_define_like(subject, ATTENTION_DV, &tensors[ATTENTION_V]);
     const array *q = &tensors[ATTENTION_Q];
     const int64_t dense[] = {q->sizes[0], q->sizes[1], q->sizes[2], AK_STATS_SIZE};
     const int64_t packed[] = {q->sizes[1], q->sizes[0], AK_STATS_SIZE};

@@ -9,14 +9,6 @@ enum {
     BLOCK = 32
 };
 
-static double rounded_to(ak_dtype dtype, double value)
-{
-    uint8_t bytes[sizeof(float)];
-    element_type_of(dtype)->encode(&value, 1, bytes);
-    element_type_of(dtype)->decode(bytes, 1, &value);
-    return value;
-}
-
 /* Replaces a block by what it is after quantising and dequantising. */
 static void pass_through_block(ak_dtype dtype, double *values)
 {
@@ -26,7 +18,7 @@ static void pass_through_block(ak_dtype dtype, double *values)
     }
     float scale = dtype == AK_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
     float inverse = scale != 0 ? 1 / scale : 0;
-    double stored_scale = rounded_to(AK_F16, scale);
+    double stored_scale = element_round(AK_F16, scale);
     for (int index = 0; index < BLOCK; index++) {
         float scaled = (float)values[index] * inverse;
         float level = dtype == AK_Q8_0 ? roundf(scaled) : fminf(truncf(scaled + 8.5F), 15) - 8;
@@ -38,7 +30,7 @@ static void pass_through_row(ak_dtype dtype, int64_t width, double *values)
 {
     for (int64_t column = 0; column < width; column += element_type_of(dtype)->block_elements) {
         if (element_is_floating(dtype)) {
-            values[column] = rounded_to(dtype, values[column]);
+            values[column] = element_round(dtype, values[column]);
         } else {
             pass_through_block(dtype, values + column);
         }

@@ -1,8 +1,8 @@
 #include "operation/softmax.h"
 #include "reference/reference.h"
+#include "reference/sampled.h"
 #include "reference/weights.h"
 #include "support/failure.h"
-#include "support/random.h"
 #include "support/system.h"
 
 #include <math.h>
@@ -52,17 +52,6 @@ static score log_probability(score input, const row_statistics *row)
     return score_add((score){.error = input.error + row->sum_error + logarithm_error(row)}, value);
 }
 
-/* One row from each of as many equal runs as are sampled, with the first and the last of all. */
-static int64_t sampled_row(const softmax_job *job, int64_t index)
-{
-    int64_t first = index * job->total_rows / job->out->count;
-    int64_t end = (index + 1) * job->total_rows / job->out->count;
-    if (index == 0 || end == job->total_rows) {
-        return index == 0 ? first : end - 1;
-    }
-    return first + (int64_t)(random_bits(job->seed, (uint64_t)index) % (uint64_t)(end - first));
-}
-
 static void compute_rows(void *user, size_t task)
 {
     const softmax_job *job = user;
@@ -73,7 +62,7 @@ static void compute_rows(void *user, size_t task)
     int64_t first = (int64_t)task * job->task_rows;
     for (int64_t row = first; row < first + job->task_rows && row < job->out->count; row++) {
         double *values = job->out->values + row * width;
-        int64_t source_row = sampled_row(job, row);
+        int64_t source_row = sampled_index(job->seed, row, job->out->count, job->total_rows);
         score_row(job, source_row, values, scores);
         row_statistics statistics =
             summarise_row(scores, width, -INFINITY, softmax_chain_length(width));
@@ -97,11 +86,8 @@ bool reference_softmax(const problem *subject, const reference_params *params,
                        expectation *expected)
 {
     const array *x = &subject->tensors[SOFTMAX_X];
-    int64_t row_count = array_row_count(x);
-    if (params->work_budget > 0) {
-        double affordable = params->work_budget / element_work / (double)(array_width(x) + 1);
-        row_count = (int64_t)fmin((double)row_count, fmax(affordable, 2));
-    }
+    int64_t row_count =
+        sampled_count(params, element_work * (double)(array_width(x) + 1), array_row_count(x));
     softmax_job job = {.subject = subject,
                        .total_rows = array_row_count(x),
                        .seed = params->seed,

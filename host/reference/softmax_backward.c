@@ -60,11 +60,7 @@ static score unscaled_gradient(const backward_job *job, score y, score dy, score
     }
     score result = difference(dy, product(weigh(y, 0), sum));
     /* A finite logarithm at the end of its type's range may be stored as -inf, which gives 0. */
-    uint8_t bytes[sizeof(float)];
-    double lowest = y.value - y.error;
-    const element_type *type = element_type_of(job->subject->tensors[SOFTMAX_OUT].dtype);
-    type->encode(&lowest, 1, bytes);
-    type->decode(bytes, 1, &lowest);
+    double lowest = element_round(job->subject->tensors[SOFTMAX_OUT].dtype, y.value - y.error);
     result.error += isinf(lowest) ? fabs(result.value) : 0;
     return result;
 }
