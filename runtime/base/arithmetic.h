@@ -36,4 +36,12 @@ static inline uint32_t ak_next_power_of_two(uint32_t value)
     return power;
 }
 
+/* The largest power of two that is at most `value`; 0 for 0. */
+static inline uint32_t ak_floor_power_of_two(uint32_t value)
+{
+    while (value & (value - 1))
+        value &= value - 1;
+    return value;
+}
+
 #endif

@@ -118,7 +118,6 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
         {"STEP_KEYS", t.keys},
         {"REGISTER_DEPTHS", AK_MIN(value_of(design, REGISTER_DIMS) / BLOCK, t.depths)},
         {"SLICE_COLUMNS", t.out_blocks * BLOCK},
-        {"IS_DECODING", decodes},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
 

@@ -25,8 +25,7 @@ const ak_variant ak_kv_append_portable_variant = {
 ak_status ak_kv_append_design_complete(ak_design *base)
 {
     const ak_kv_append_desc *desc = &((ak_kv_append_design *)base)->desc;
-    const uint32_t most_threads =
-        ak_next_power_of_two(base->target->facts.max_group_threads + 1) / 2;
+    const uint32_t most_threads = ak_floor_power_of_two(base->target->facts.max_group_threads);
     const uint32_t threads = ak_design_value(base, THREADS, AK_MIN(128, most_threads));
     AK_TRY(ak_target_check_group(base->target, threads, 0));
     uint32_t index = 0;

@@ -83,7 +83,7 @@ static ak_status design_cumsum(ak_linear_design *design, ak_program_spec *spec)
                        size);
     const uint32_t columns = TILE_THREADS / parts;
     const uint32_t token_bytes = 32 * parts * thread_vectors + 4 * (columns + 1 + TILE_THREADS);
-    const uint32_t fitting = ak_next_power_of_two(PORTABLE_LOCAL_BYTES / token_bytes + 1) / 2;
+    const uint32_t fitting = ak_floor_power_of_two(PORTABLE_LOCAL_BYTES / token_bytes);
     const uint32_t stage_tokens = ak_design_value(base, STAGE_TOKENS, fitting);
     design->strip_columns = columns - 1;
 

@@ -80,7 +80,7 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
     const ak_device_facts *facts = &base->target->facts;
     const uint32_t lanes =
         base->variant->check_device == check_subgroups ? shuffled_lanes(facts) : 0;
-    const uint32_t most_threads = ak_next_power_of_two(facts->max_group_threads + 1) / 2;
+    const uint32_t most_threads = ak_floor_power_of_two(facts->max_group_threads);
     const uint32_t threads =
         AK_MAX(ak_design_value(base, THREADS, AK_MIN(128, most_threads)), lanes);
     AK_TRY(ak_target_check_group(base->target, threads, 8 * threads));
