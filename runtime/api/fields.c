@@ -1,8 +1,9 @@
-/* Checks of single fields, with messages that name the field, its value and the rule. */
+#include "api/fields.h"
+
 #include <inttypes.h>
 #include <math.h>
 
-#include "api/plan.h"
+#include "base/status.h"
 
 ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed)
 {

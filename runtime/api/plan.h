@@ -2,6 +2,7 @@
 #ifndef AK_API_PLAN_H
 #define AK_API_PLAN_H
 
+#include "api/fields.h"
 #include "api/handles.h"
 #include "plan/design.h"
 
@@ -48,17 +49,5 @@ typedef struct ak_recorder {
 } ak_recorder;
 
 ak_step_sink ak_recorder_sink(ak_recorder *recorder);
-
-/* For the fields of descriptions. `allowed` is a set with one bit for each ak_dtype. */
-enum {
-    AK_FLOAT_DTYPES = 1 << AK_F32 | 1 << AK_F16 | 1 << AK_BF16,
-    AK_MASK_DTYPES = AK_FLOAT_DTYPES | 1 << AK_BOOL,
-    AK_CACHE_DTYPES = AK_FLOAT_DTYPES | 1 << AK_Q8_0 | 1 << AK_Q4_0
-};
-
-ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed);
-ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int64_t max);
-ak_status ak_field_check_flags(const char *name, uint32_t flags, uint32_t known);
-ak_status ak_field_check_finite(const char *name, float value);
 
 #endif
