@@ -23,8 +23,8 @@
 #define VIEW_DK 16
 #define VIEW_DV 17
 #define VIEW_DSINKS 18
-#define VIEW_TERMS \
-    19 /* the maximum, the factor, delta, and the row's share of the sink's gradient */
+/* A row's maximum, its factor, delta, and its share of the sink's gradient. */
+#define VIEW_TERMS 19
 #define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */

@@ -1,7 +1,7 @@
-/* The first pass of backward, in two dispatches.
+/* The first pass of backward.
  *
- * TERMS_ROWS: for each query, joins the saved statistics with delta = dO . O, TERM_LANES threads a
- * row. TERMS_SINKS: for each head, one group sums the sink's gradient over queries first_step to
+ * For each query it joins the saved statistics with delta = dO . O, TERM_LANES threads a row. Then,
+ * with CALL_SUMS_SINKS, one group for each head sums the sink's gradient over queries first_step to
  * end_step, in a fixed order, and adds it to what earlier dispatches found. */
 #include "runtime/kernels/attention_softmax.h"
 

@@ -27,9 +27,7 @@ STRUCT(projection_args)
 #define VOCABULARY_TOKENS 2 /* the targets, or the tokens drawn */
 #define VOCABULARY_SLOTS 3  /* a summary for each segment of each row of the chunk */
 #define VOCABULARY_ROWS 4   /* each row's maximum, inverse sum and loss */
-#define VOCABULARY_TOTALS                                                  \
-    5 /* the losses' sum, their count, and the first row with a bad target \
-       */
+#define VOCABULARY_TOTALS 5 /* the losses' sum, their count, and the first bad target's row */
 #define VOCABULARY_LOSS 6
 #define VOCABULARY_ROW_LOSSES 7
 #define VOCABULARY_REPORT 8

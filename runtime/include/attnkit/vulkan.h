@@ -92,7 +92,8 @@ typedef struct ak_vulkan_stream_params {
     uint32_t struct_size;
     /* Dispatches recorded and not retired; default: 4,096. Each holds under 1 KiB of memory. A
      * call takes a few, and more when it is sliced. One that finds no room fails with
-     * AK_ERROR_OUT_OF_MEMORY, and may be repeated after a ticket is retired. */
+     * AK_ERROR_OUT_OF_MEMORY, perhaps with part of its work recorded. Unless it works in place, it
+     * may be repeated after a ticket is retired. */
     uint32_t max_dispatches;
     uint64_t slice_us;                 /* device time to aim at for one slice; default: 50,000 */
     ak_vulkan_slice_callback on_slice; /* default: calls are never cut, however long they run */
