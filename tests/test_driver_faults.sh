@@ -63,7 +63,9 @@ FAULT_TEXT=$second fault launch crash "0 passed, 0 failed, 0 skipped, 1 errors" 
 
 FAULT_TEXT=$second fault build abort "SIGABRT while compiling softmax/tiny-middle" "${check[@]}"
 holds "$only_second_failed"
-FAULT_TEXT=$second fault launch quit "exited with status 0 while running" "${check[@]}"
+# Each child needs the file of --devices, although a pipe can be read only once.
+FAULT_TEXT=$second fault launch quit "exited with status 0 while running" "${check[@]}" \
+    --devices <(cat "$root/devices.json")
 holds "$only_second_failed"
 FAULT_TEXT=$second fault launch lose "device lost" "${check[@]}"
 holds "$only_second_failed"
@@ -123,7 +125,7 @@ expect 0 softmax/tiny-middle "${again[@]:1}" --list
 
 FAULT_ONCE=$work/once-more fault launch crash "while measuring start-up" "${bench[@]}" --skip ceilings
 holds "$all_passed"' and (.devices[0].startup.reason | test("SIGSEGV"))'
-rmdir "$TMPDIR" && mkdir "$TMPDIR"
+[[ -z $(ls -A "$TMPDIR") ]]
 
 FAULT_TEXT=ceiling fault build crash "while measuring the f32 ceiling" "${bench[@]}" --skip startup
 holds "$all_passed"' and (.devices[0].ceilings.bandwidth.reason | test("SIGSEGV"))'

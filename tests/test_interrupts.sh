@@ -35,15 +35,16 @@ expect_end() {
 }
 
 # during_hang SIGNAL STATUS ARGUMENTS...: signals the command while the driver hangs in a dispatch.
+# With GROUP=- its whole process group gets the signal, as from a terminal.
 during_hang() {
     local before command status=0
     before=$(snapshot)
     rm -f notice
     FAULT_AT=launch FAULT=hang FAULT_NOTICE=$work/notice \
-        env --default-signal "$ATTNKIT" "${@:3}" >printed 2>&1 &
+        setsid env --default-signal "$ATTNKIT" "${@:3}" >printed 2>&1 &
     command=$!
     eventually test -s notice
-    kill "-$1" $command
+    kill "-$1" -- "${GROUP:-}$command"
     wait $command 2>/dev/null || status=$?
     expect_end "$2" "$before" "attnkit ${*:3}"
     [[ $1 == KILL ]] || is_gone "$(cat notice)"
@@ -73,6 +74,7 @@ during_hang INT 130 check "${one[@]}" "${reports[@]}" --junit out/report.xml
 during_hang KILL 137 check "${one[@]}" "${reports[@]}"
 # The first dispatch is in the start-up measurement, with its temporary cache.
 during_hang TERM 143 bench --full "${one[@]}" "${reports[@]}"
+GROUP=- during_hang INT 130 bench --full "${one[@]}" "${reports[@]}"
 during_hang INT 130 bench --full "${one[@]}" "${reports[@]}" --in-process
 
 while_writing 2 '*/report.json.*' check "${one[@]}" --json out/report.json
@@ -86,7 +88,7 @@ while_writing 2 '*/result.*' "${compute[@]}" --device cpu
 # The library's files: a cache entry from this process and from a child, and the tuning.
 while_writing 2 '*.akc.*.tmp' "${compute[@]}" --device opencl --cache-dir first
 INTERRUPT_PARENT=1 while_writing 15 '*.akc.*.tmp' check "${one[@]}" --cache-dir second
-cp "$OLDPWD/devices.json" out/tuning.json
+cp "$root/devices.json" out/tuning.json
 INTERRUPT_PARENT=1 while_writing 2 '*/tuning.json.*.tmp' tune --full "${one[@]}" --repeats 3 \
     --out out/tuning.json
 

@@ -51,9 +51,11 @@ static step step_of_candidate(const session *state, const char *action, size_t i
     char kind[96];
     const char *variant = options->variant ? options->variant : "";
     (void)snprintf(kind, sizeof kind, "%s for %s", variant, group->name);
-    return step_named(0, state->watch->on->info.id, kind, "%s candidate %zu of %s (%s %s) for %s",
-                      action, index + 1, group->name, variant,
-                      options->tunables ? options->tunables : "", group->cases[row].name);
+    /* Without the present choice in the race, the pick could be slower than no tuning at all. */
+    bool stands_apart = group->candidates[index].is_present_choice;
+    return step_named(0, state->watch->on->info.id, stands_apart ? NULL : kind,
+                      "%s candidate %zu of %s (%s %s) for %s", action, index + 1, group->name,
+                      variant, options->tunables ? options->tunables : "", group->cases[row].name);
 }
 
 /* Discards the candidates that took a worker down, and those that were given up for it. */

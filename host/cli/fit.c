@@ -37,20 +37,22 @@ static void take_checksum(const char *path, char *digits, size_t capacity)
     (void)snprintf(digits, capacity, "%08lx", sum);
 }
 
-static void note_choice_of_kernels(const command_line *line, fit_settings *settings)
+static void note_choice_of_kernels(const invocation *call, fit_settings *settings)
 {
+    const command_line *line = call->line;
     char tuning_path[4096];
     settings->variant = line->variant;
     settings->disabled = line->disabled.bytes;
-    take_checksum(line->devices_file, settings->devices_checksum,
+    take_checksum(call->context_params.devices_file, settings->devices_checksum,
                   sizeof settings->devices_checksum);
     if (ak_tuning_get_path(tuning_path, sizeof tuning_path) == AK_OK) {
         take_checksum(tuning_path, settings->tuning_checksum, sizeof settings->tuning_checksum);
     }
 }
 
-static bool read_question(const command_line *line, fit_report *report)
+static bool read_question(const invocation *call, fit_report *report)
 {
+    const command_line *line = call->line;
     const fit_settings *settings = &line->fit.settings;
     model_options model = line->fit.model;
     if (line->fit.resume && (!line->json || strcmp(line->json, "-") == 0)) {
@@ -67,7 +69,7 @@ static bool read_question(const command_line *line, fit_report *report)
                     settings->reserve.set ? "--reserve" : "0");
     }
     report->settings = *settings;
-    note_choice_of_kernels(line, &report->settings);
+    note_choice_of_kernels(call, &report->settings);
     model.window_left = line->problem.window_left;
     model.window_right = line->problem.window_right;
     model.causal = line->problem.causal;
@@ -134,8 +136,8 @@ static exit_status answer_question(const invocation *call, fit_report *report)
 exit_status command_fit(const invocation *call)
 {
     fit_report *report = allocate(1, sizeof *report);
-    exit_status status = read_question(call->line, report) ? answer_question(call, report)
-                                                           : complain(EXIT_BAD_INPUT);
+    exit_status status =
+        read_question(call, report) ? answer_question(call, report) : complain(EXIT_BAD_INPUT);
     free(report);
     return status;
 }

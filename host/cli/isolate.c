@@ -1,11 +1,15 @@
 #include "cli/commands.h"
+#include "cli/devices_copy.h"
 #include "isolation/worker.h"
 
 bool isolate(const invocation *call, supervision *work)
 {
     const command_line *line = call->line;
-    return line->in_process || worker_is_this_process() ||
-           supervise(work, line->arguments,
+    if (line->in_process || worker_is_this_process()) {
+        return true;
+    }
+    devices_copy_share(&work->book, call->context_params.devices_file);
+    return supervise(work, line->arguments,
                      line->timeout_seconds > 0 ? line->timeout_seconds : DEFAULT_TIMEOUT_SECONDS);
 }
 

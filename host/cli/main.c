@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/devices_copy.h"
 #include "isolation/worker.h"
 #include "operation/trial.h"
 #include "suite/fleet.h"
@@ -123,7 +124,7 @@ static void remove_own_leftovers(void *unused)
     leftovers_remove(process_own_id());
 }
 
-static exit_status run_in_context(const command *row, invocation *call)
+static exit_status run_in_context(const command *row, invocation *call, const char *devices_file)
 {
     const command_line *line = call->line;
     ak_log_level wanted_level = line->verbose ? AK_LOG_DEBUG : usual_log_level;
@@ -134,7 +135,7 @@ static exit_status run_in_context(const command *row, invocation *call)
         .struct_size = sizeof call->context_params,
         .flags = line->require_gpu ? 0 : AK_CONTEXT_ALLOW_SOFTWARE,
         .cache_dir = line->cache_dir,
-        .devices_file = line->devices_file,
+        .devices_file = devices_file,
         .disabled_variants = line->disabled.bytes,
         .log = print_log,
         .log_user = &shown_level,
@@ -175,7 +176,14 @@ static exit_status run_command(const command *row, const command_line *line)
     if (!worker_is_this_process() && !check_destinations(line, row->groups, &call.prose)) {
         return complain(EXIT_BAD_INPUT);
     }
-    return run_in_context(row, &call);
+    devices_copy copy = {0};
+    const char *devices_file = line->devices_file;
+    bool reads_it_again = row->groups & (GROUP_ISOLATION | GROUP_FIT);
+    exit_status status = !reads_it_again || devices_copy_make(&copy, &devices_file)
+                             ? run_in_context(row, &call, devices_file)
+                             : complain(EXIT_BAD_INPUT);
+    devices_copy_remove(&copy);
+    return status;
 }
 
 static exit_status dispatch(int count, char **arguments)

@@ -157,7 +157,7 @@ void ledger_add_loss(ledger *book, const char *how, const step *under_way, size_
     } else {
         if (count > 1) {
             suspect_steps(book, under_way, count);
-            text_add(&reason, "; none of them failed alone");
+            text_add(&reason, "; no one of them was found to be the cause");
         }
         book->stray_losses += count == 0;
         ledger_add_incident(book, reason.bytes);

@@ -43,6 +43,10 @@ void system_remove_file(const char *path);
 
 /* Opens a regular file for reading. On failure: NULL, and the cause without the file's name. */
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
+
+/* NULL unless `path` is a pipe. One that has no writer is empty. */
+FILE *system_open_pipe(const char *path);
+
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);
 
 /* Calls `visit` with the name of each entry. False when `path` is not a readable directory. */

@@ -10,6 +10,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -125,6 +126,22 @@ FILE *system_open_file(const char *path, uint64_t *size_bytes)
         return NULL;
     }
     *size_bytes = (uint64_t)facts.st_size;
+    return file;
+}
+
+FILE *system_open_pipe(const char *path)
+{
+    struct stat facts;
+    int descriptor =
+        stat(path, &facts) == 0 && S_ISFIFO(facts.st_mode) ? open(path, O_RDONLY | O_NONBLOCK) : -1;
+    if (descriptor < 0) {
+        return NULL;
+    }
+    (void)fcntl(descriptor, F_SETFL, 0);
+    FILE *file = fdopen(descriptor, "rb");
+    if (!file) {
+        (void)close(descriptor);
+    }
     return file;
 }
 

@@ -99,6 +99,12 @@ FILE *system_open_file(const char *path, uint64_t *size_bytes)
     return file;
 }
 
+FILE *system_open_pipe(const char *path)
+{
+    static const char start[] = "\\\\.\\pipe\\";
+    return _strnicmp(path, start, strlen(start)) == 0 ? fopen(path, "rb") : NULL;
+}
+
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes)
 {
     return (_fseeki64(file, (int64_t)offset_bytes, SEEK_SET) == 0 &&

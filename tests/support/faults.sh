@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # For scripts that test the command on tests/drivers/faulty_icd.c, which becomes the one OpenCL driver.
+export root=$PWD
 # shellcheck source=tests/support/command.sh
 source tests/support/command.sh
 
