@@ -6,28 +6,30 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts/peer_benchmark.py"
 
 
-def run_script(folder, suite, case):
+def run_script(folder: Path, suite: str, case: str) -> tuple[str, Any]:
     path = folder / "peers.json"
-    command = [sys.executable, SCRIPT, "--attnkit", os.environ["ATTNKIT"], "--device", "opencl"]
-    command += ["--quick", "--repeats", "3", "--json", path, "--suite", suite]
+    command = [sys.executable, str(SCRIPT), "--attnkit", os.environ["ATTNKIT"]]
+    command += ["--device", "opencl", "--quick", "--repeats", "3"]
+    command += ["--json", str(path), "--suite", suite]
     command += ["--", "--repeats", "3", "--filter", f"{suite}/{case}"]
     printed = subprocess.check_output(command, text=True)
     return printed, json.loads(path.read_text())
 
 
-def test_other_work_gets_no_ratio(tmp_path):
+def test_other_work_gets_no_ratio(tmp_path: Path) -> None:
     printed, saved = run_script(tmp_path, "variations", "boolean-mask")
     assert saved["peers"] == [{"name": "variations/boolean-mask", "ms": {}}]
     assert "variations/boolean-mask: PyTorch has no such call" in printed
 
 
-def test_packed_sequences_keep_their_lengths(tmp_path):
+def test_packed_sequences_keep_their_lengths(tmp_path: Path) -> None:
     _, saved = run_script(tmp_path, "packed", "400+300-forward")
     assert saved["peers"][0]["ms"]["CPU flash"] > 0
 
