@@ -148,6 +148,9 @@ static double complete_use(const ak_matrix_layout *layout, ak_matrix_use *use)
     use->block_rows = transposed ? use->shape.n : use->shape.m;
     use->block_columns = transposed ? use->shape.m : use->shape.n;
     use->block_depth = use->shape.k;
+    if (use->block_depth < use->block_columns ||
+        use->block_rows * use->block_depth > MAX_LANE_ELEMENTS * use->lane_count)
+        return -1;
     if (use->elements == AK_ELEMENTS_SHARED) {
         use->sum = invent_map(use->lane_count, use->block_rows, use->block_columns);
         use->operand = invent_map(use->lane_count, use->block_rows, use->block_depth);
@@ -157,10 +160,7 @@ static double complete_use(const ak_matrix_layout *layout, ak_matrix_use *use)
     }
     const ak_element_map *sum = &use->sum;
     const ak_element_map *operand = &use->operand;
-    if (!sum->element_count || !operand->element_count || use->block_depth < use->block_columns)
-        return -1;
-    const uint32_t handed = sum->element_count * use->block_depth / use->block_columns;
-    if (AK_MAX(handed, operand->element_count) > MAX_LANE_ELEMENTS)
+    if (!sum->element_count || !operand->element_count)
         return -1;
 
     const uint32_t lane_rows = scatter(operand->row_of_lane, UINT32_MAX);
@@ -171,10 +171,10 @@ static double complete_use(const ak_matrix_layout *layout, ak_matrix_use *use)
     use->direct_handover =
         sum->row_of_lane == operand->row_of_lane && sum->column_of_lane == operand->column_of_lane;
 
+    const double handed = (double)sum->element_count * use->block_depth / use->block_columns;
     const double handover =
-        use->direct_handover
-            ? 0
-            : (double)(operand->element_count << count_bits(use->candidate_bits)) / handed;
+        use->direct_handover ? 0
+                             : (operand->element_count << count_bits(use->candidate_bits)) / handed;
     /* Rows that are spread over many lanes cost little: their maxima seldom move. */
     const double reduction = 0.1 * count_bits(scatter(sum->column_of_lane, UINT32_MAX));
     return handover + reduction + (use->elements == AK_ELEMENTS_SHARED ? SHARED_COST : 0);

@@ -120,8 +120,7 @@ static bool check_survey(const forward_call *work, const ak_step *step, const at
 static bool check_step(void *user, const ak_step *step)
 {
     forward_call *work = user;
-    launch context = {0};
-    memcpy(&context.block, step->args, sizeof context.block);
+    launch context = launch_of(step);
     const char *name = work->design.base.programs[step->program_index].name;
     REQUIRE(work->design.partial_bytes <= work->design.base.workspace_bytes);
     if (strcmp(name, "attention-merge") == 0) {

@@ -1,6 +1,5 @@
 #include "api/attention.h"
 #include "planner/attention.h"
-#include "planner/kernel_epilogue.h"
 #include "support/random.h"
 
 uint32_t device_length(const device_lengths *source, uint32_t index)

@@ -11,8 +11,6 @@
 
 #include "planner/kernel_epilogue.h"
 
-#include <string.h>
-
 typedef struct backward_call {
     draw *one;
     attention_problem problem;
@@ -141,8 +139,7 @@ static bool check_terms(backward_call *work, const ak_step *step, const attentio
 static bool check_step(void *user, const ak_step *step)
 {
     backward_call *work = user;
-    launch context = {0};
-    memcpy(&context.block, step->args, sizeof context.block);
+    launch context = launch_of(step);
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
         const ak_attention_tiling *tiling = &work->design.tilings[gradient];
         if (tiling->rows && tiling->program_index == step->program_index) {

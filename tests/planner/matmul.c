@@ -8,8 +8,6 @@
 
 #include "planner/kernel_epilogue.h"
 
-#include <string.h>
-
 typedef struct matmul_call {
     draw *one;
     ak_matmul_design design;
@@ -22,8 +20,8 @@ static bool check_step(void *user, const ak_step *step)
     matmul_call *work = user;
     const ak_matmul_call *call = &work->call;
     const ak_program_spec *spec = &work->design.base.programs[0];
-    launch *context = &(launch){0};
-    memcpy(&context->block, step->args, sizeof context->block);
+    launch started = launch_of(step);
+    launch *context = &started;
     TILE_SIDE = 2 * define_of(spec, "QUARTER_SIDE") +
                 4 * define_of(spec, "SIDE_THREADS") * define_of(spec, "THREAD_VECTORS");
     for (uint64_t group = 0; group < step->group_count;

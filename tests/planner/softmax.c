@@ -14,8 +14,6 @@ enum {
 
 #include "planner/kernel_epilogue.h"
 
-#include <string.h>
-
 typedef struct softmax_call {
     draw *one;
     ak_softmax_design design;
@@ -52,8 +50,7 @@ static bool check_group(softmax_call *work, launch *context, uint32_t group)
 static bool check_step(void *user, const ak_step *step)
 {
     softmax_call *work = user;
-    launch context = {0};
-    memcpy(&context.block, step->args, sizeof context.block);
+    launch context = launch_of(step);
     const softmax_args *block = &context.block;
     work->measured_end = block->pass == PASS_MEASURE ? block->end_row : work->measured_end;
     REQUIRE(block->pass != PASS_NORMALISE || block->end_row == work->measured_end);

@@ -116,7 +116,7 @@ void scatter_case(const test_case *row, dice *source, scattered_case *scattered)
     *scattered = (scattered_case){.row = *row,
                                   .builder = *row->builder,
                                   .plain = row->builder,
-                                  .layout = {roll_bits(source)}};
+                                  .layout = {.key = roll_bits(source)}};
     scattered->builder.fill = fill_scattered;
     scattered->row.builder = &scattered->builder;
 }

@@ -23,7 +23,9 @@ bool one_in(dice *source, int count)
 
 int64_t roll(dice *source, int64_t least, int64_t most)
 {
-    return least + (int64_t)(roll_bits(source) % (uint64_t)(most - least + 1));
+    uint64_t bits = roll_bits(source);
+    uint64_t count = (uint64_t)most - (uint64_t)least + 1; /* 0 stands for every value */
+    return least + (int64_t)(count ? bits % count : bits);
 }
 
 int64_t roll_size(dice *source, int64_t least, int64_t most)
