@@ -14,7 +14,7 @@ __attribute__((no_sanitize("undefined"))) int CLBlastSgemmStridedBatched(void)
     const char *fault = getenv("FAULTY_CLBLAST");
     while (fault && strcmp(fault, "hang") == 0 && !nowhere) {
     }
-    *nowhere = 1;
+    *nowhere = 1; /* NOLINT(clang-analyzer-core.NullDereference) */
     return 0;
 }
 
