@@ -35,6 +35,9 @@ expect 2 "would replace the file of --devices" compute softmax in --devices mine
 expect 2 "would replace the file of --shard" check --suite training --shard mine.json --html mine.json
 expect 3 "no case to time" tune --suite guards --devices mine.json --out mine.json
 cmp mine.json kept.json
+install -m 600 /dev/null private.json
+expect 0 "entries" cache --json private.json
+[[ -s private.json && $(stat -c %a private.json) == 600 ]] || exit 1
 expect 2 "absent.json" devices --devices absent.json
 expect 2 "shard absent.npy" check --suite training --shard absent.npy
 expect 2 "sample takes no option --shift" compute sample in --out out --shift 1

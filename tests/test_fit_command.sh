@@ -9,6 +9,9 @@ expect 2 "a size with a unit" fit --memory-limit 80
 expect 2 "a size with a unit" fit --reserve -1GiB
 expect 2 "more than --reserve" fit --memory-limit 1GB --reserve 1GiB
 expect 2 "B,S or B,H,S,D" fit --shape 1,2,3
+expect 2 "--heads is 3, but --shape has 2" fit --shape 1,2,8,8 --heads 3
+expect 2 "--head-size is 4, but --shape has 8" fit --head-size 4 --shape 1,2,8,8
+expect 2 "one H and one D" fit --shape 1,2,8,8 --shape 1,3,8,8
 expect 2 "--resume needs --json" fit --resume
 expect 2 "fit takes no option --out" fit --out fit.json --config absent.json
 expect 2 "compile takes no option --config" compile --config absent.json

@@ -80,7 +80,7 @@ static const sample bad_files[] = {
     BAD("whole numbers", ENTRY("q", "F32", "1.5,4", 0, 24), NO_TAIL),
     BAD("at most 4", ENTRY("q", "F32", "1,1,1,1,6", 0, 24), NO_TAIL),
     BAD("data_offsets", ENTRY("q", "F32", "6", 24, 0), NO_TAIL),
-    BAD("dtype is F8_E4M3", ENTRY("q", "F8_E4M3", "24", 0, 24), NO_TAIL),
+    BAD("dtype is F8_E9M9", ENTRY("q", "F8_E9M9", "24", 0, 24), NO_TAIL),
     BAD("dtype is missing", "'q':7", NO_TAIL),
     BAD("must be 4-D", PACKED_QKV, NO_TAIL),
     BAD("only 0 and 1", QKV "," ENTRY("mask", "I32", "2", 24, 32), TAIL(8, 2)),

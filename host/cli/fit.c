@@ -74,7 +74,7 @@ static bool read_question(const invocation *call, fit_report *report)
     model.window_right = line->problem.window_right;
     model.causal = line->problem.causal;
     model.kv_heads = line->kv_heads;
-    return model_create(&report->model, &model);
+    return take_shape_heads(&line->fit, &model) && model_create(&report->model, &model);
 }
 
 static bool resume(const invocation *call, const fit_report *report, exit_status *status)

@@ -46,13 +46,29 @@ bool parse_bytes(const char *value, void *field)
 }
 
 /* The other commands' B,H,S,D also sets the model's heads. */
-static bool set_heads(model_options *model, int64_t count, int64_t size)
+static bool set_heads(fit_options *options, int64_t count, int64_t size)
 {
-    bool agrees = (!model->heads.set || model->heads.value == count) &&
-                  (!model->head_size.set || model->head_size.value == size);
-    model->heads = (optional_integer){true, (int32_t)count};
-    model->head_size = (optional_integer){true, (int32_t)size};
+    bool agrees = !options->shape_heads ||
+                  (options->shape_heads == count && options->shape_head_size == size);
+    options->shape_heads = (int32_t)count;
+    options->shape_head_size = (int32_t)size;
     return agrees || FAIL("one H and one D for all shapes");
+}
+
+static bool take_size(const char *option, int32_t of_shape, optional_integer *size)
+{
+    if (size->set && size->value != of_shape) {
+        return FAIL("%s is %d, but --shape has %d", option, (int)size->value, (int)of_shape);
+    }
+    *size = (optional_integer){true, of_shape};
+    return true;
+}
+
+bool take_shape_heads(const fit_options *options, model_options *model)
+{
+    return !options->shape_heads ||
+           (take_size("--heads", options->shape_heads, &model->heads) &&
+            take_size("--head-size", options->shape_head_size, &model->head_size));
 }
 
 bool parse_microbatch(const char *value, void *field)
@@ -71,5 +87,5 @@ bool parse_microbatch(const char *value, void *field)
         return FAIL("at most %d shapes", MAX_FIT_SHAPES);
     }
     options->settings.shapes[options->settings.shape_count++] = shape;
-    return !has_heads || set_heads(&options->model, sizes[1], sizes[3]);
+    return !has_heads || set_heads(options, sizes[1], sizes[3]);
 }

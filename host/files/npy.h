@@ -13,8 +13,8 @@ enum {
 
 typedef struct npy_header {
     const char *type_name; /* NumPy's, such as "int32" */
-    /* 'f', 'i', 'u' or 'b'; 'V' for two opaque bytes, which is how bfloat16 is saved; or 'U' for
-     * text, whose elements must not be read. */
+    /* 'f', 'i', 'u' or 'b'; 'V' for two opaque bytes, which is how bfloat16 is saved. The elements
+     * of the rest must not be read: 'U' for text, and '?' for a type that no operation takes. */
     char kind;
     int element_bytes;
     bool big_endian;

@@ -228,6 +228,9 @@ bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
     if (format->kind == 'U') {
         return FAIL("it holds text, not numbers");
     }
+    if (format->kind == '?') {
+        return FAIL("its dtype is %s; save it as F32, F16 or BF16", format->type_name);
+    }
     if (format->rank > AK_MAX_RANK) {
         return FAIL("it has %d axes, and at most %d are supported", format->rank, AK_MAX_RANK);
     }

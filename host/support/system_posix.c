@@ -185,7 +185,13 @@ static void remove_temporary(void *name)
 static FILE *create_temporary(const char *path, text *name)
 {
     text_add(name, "%s.%ld-%.0f.part", path, (long)getpid(), system_seconds() * 1e6);
-    return fopen(text_string(name), "wbx");
+    FILE *file = fopen(text_string(name), "wbx");
+    /* A private file stays private. Not every file system has permissions. */
+    struct stat old;
+    if (file && stat(path, &old) == 0) {
+        (void)fchmod(fileno(file), old.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
+    }
+    return file;
 }
 
 static bool replace_file(const char *path, const byte_span *spans, size_t span_count)

@@ -164,6 +164,17 @@ def test_text_is_passed_over_unless_it_is_needed(tmp_path: Path, arrays: Arrays)
     expect_refusal("tensor mask: it holds text", path)
 
 
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_fp8_is_passed_over_unless_it_is_needed(tmp_path: Path, arrays: Arrays, dtype: Any) -> None:
+    path = tmp_path / "dump.safetensors"
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    assert "not used: cache" in expect_pass(
+        save(path, {**tensors, "cache": tensors["k"].to(dtype)})
+    )
+    save(path, {**tensors, "k": tensors["k"].to(dtype)})
+    expect_refusal("tensor k: its dtype is F8_E", path)
+
+
 def test_pickles_are_refused(tmp_path: Path, arrays: Arrays) -> None:
     objects = np.array([{"q": 1}], dtype=object)
     np.save(tmp_path / "q.npy", objects)
