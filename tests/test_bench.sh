@@ -60,6 +60,10 @@ expect 0 "Saved 1 of 1" "${tune[@]}" --json tuned.json
 jq -e '.cases | length > 1 and all(.variant == "portable" and .ms > 0)' tuned.json
 expect 0 "profile tuned" bench "${softmax[@]}" --skip ceilings,startup --json used.json
 jq -es '[.[0].cases[0], .[1].classes[0] | [.variant, .tunables]] | .[0] == .[1]' used.json tuned.json
+echo '{"schema": 1, "entries": []}' >dotfile.json
+ln -s dotfile.json link.json
+expect 0 "Saved 1 of 1" "${tune[@]}" --out link.json
+[[ -L link.json && $(jq '.entries | length' dotfile.json) == 1 ]] || exit 1
 expect 2 "not a report of" compare tuned.json old.json
 
 expect 0 "PASS" check --device "$vulkan" --variant portable --filter softmax/f32-37x65 --html check.html

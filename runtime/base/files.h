@@ -61,6 +61,10 @@ typedef ak_status (*ak_name_visitor)(void *user, const char *name);
 ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user);
 
 /* The rest fill AK_PATH_BYTES of room, and give false for what is unset, empty or too long. */
+
+/* The file that a path leads to through symbolic links. False on Windows, and when it is absent. */
+bool ak_path_resolve(const char *path, char *target);
+
 bool ak_environment_get(const char *name, char *value);
 
 typedef enum ak_user_folder {

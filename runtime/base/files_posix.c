@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -60,6 +61,12 @@ ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
     }
     closedir(directory);
     return status;
+}
+
+bool ak_path_resolve(const char *path, char *target)
+{
+    char found[PATH_MAX];
+    return realpath(path, found) && snprintf(target, AK_PATH_BYTES, "%s", found) < AK_PATH_BYTES;
 }
 
 bool ak_environment_get(const char *name, char *value)

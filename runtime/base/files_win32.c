@@ -102,6 +102,12 @@ ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
     return status;
 }
 
+bool ak_path_resolve(const char *path, char *target)
+{
+    (void)path, (void)target;
+    return false;
+}
+
 bool ak_environment_get(const char *name, char *value)
 {
     wide_text wide_name, wide_value;

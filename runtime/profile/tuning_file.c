@@ -157,8 +157,9 @@ static ak_status write_tree(const char *path, const cJSON *root)
     text[length] = '\n';
     if (status == AK_OK)
         status = create_parent(path);
+    char target[AK_PATH_BYTES]; /* a link into someone's dotfiles stays a link */
     if (status == AK_OK)
-        status = ak_file_write(path, text, length + 1);
+        status = ak_file_write(ak_path_resolve(path, target) ? target : path, text, length + 1);
     cJSON_free(text);
     return status;
 }
