@@ -34,8 +34,10 @@ stage_fuzz() {
     install_apt clang:clang libclang-rt-dev
     # Optimising would take longer than the short run does.
     build build-fuzz attnkit_fuzz -DCMAKE_C_COMPILER=clang -DATTNKIT_SANITIZE=ON -DATTNKIT_FUZZ=ON \
-        -DCMAKE_BUILD_TYPE=Fuzz -DCMAKE_C_FLAGS_FUZZ=-gline-tables-only
+        -DCMAKE_BUILD_TYPE=Fuzz -DCMAKE_C_FLAGS_FUZZ="-O0 -gline-tables-only"
     export UBSAN_OPTIONS=print_stacktrace=1
+    # Every run writes a file.
+    [[ ! -w /dev/shm ]] || export TMPDIR=/dev/shm
     local name names=${ATTNKIT_FUZZ_TARGETS:-$("$fuzzer" --list)} jobs=() job status=0
     for name in ${names//,/ }; do
         [[ -n ${fuzz_runs[$name]:-} ]] || fail "there is no target $name; there are: ${!fuzz_runs[*]}"
