@@ -3,6 +3,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
+source "$root/scripts/test_faults.sh"
 source "$root/scripts/test_fuzz.sh"
 source "$root/scripts/test_mutations.sh"
 source "$root/scripts/test_packages.sh"
@@ -12,7 +13,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast vectors fuzz mutations properties limits)
+    python windows clblast vectors fuzz mutations properties limits faults threads)
 
 # Reports, logs and caches.
 results=$root/build/test-results
