@@ -81,5 +81,6 @@ share_between_threads() {
 stage_threads() {
     build build-threads threads -DCMAKE_BUILD_TYPE=None "-DCMAKE_C_FLAGS=-fsanitize=thread -g1"
     use_one_driver_of_each_api
+    export TSAN_OPTIONS=suppressions=$root/tests/faults/drivers.supp
     on_both_apis threads share_between_threads
 }
