@@ -191,6 +191,9 @@ FALLIBLE(MapMemory, MEMORY,
 /* ---- Programs ---- */
 
 /* NOLINTBEGIN(bugprone-reserved-identifier) */
+__attribute__((weak)) void __lsan_disable(void);
+__attribute__((weak)) void __lsan_enable(void);
+
 ak_status __real_ak_vulkan_compile(const ak_vulkan_adapter *adapter,
                                    const ak_program_source *source, ak_bytes *spirv);
 
@@ -259,8 +262,14 @@ static VkResult VKAPI_CALL fake_CreateComputePipelines(VkDevice device, VkPipeli
     VkResult result = injected(MEMORY | FAULT_COMPILER, "vkCreateComputePipelines");
     *made = result ? NULL : memo_find("VkPipeline", key, sizeof key);
     (void)cache; /* its data would depend on which pipelines were kept */
-    if (!result && !*made)
+    if (!result && !*made) {
+        /* It is never destroyed, and lavapipe 22 has parts of it that nothing points to. */
+        if (__lsan_disable)
+            __lsan_disable();
         result = real.CreateComputePipelines(device, VK_NULL_HANDLE, count, info, allocator, made);
+        if (__lsan_enable)
+            __lsan_enable();
+    }
     if (!result) {
         memo_keep("VkPipeline", key, sizeof key, *made);
         ledger_add("VkPipeline", *made);
