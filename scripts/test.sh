@@ -12,8 +12,9 @@ source "$root/scripts/test_python.sh"
 source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
-full_stages=(sanitize validation races system full matrix wmma gfx1151 radv interface archive subproject
-    python windows clblast vectors fuzz mutations properties limits faults threads)
+# The longest come first, so that stages which run side by side end together.
+full_stages=(python full windows sanitize wmma mutations faults system gfx1151 properties limits
+    validation radv fuzz vectors clblast matrix archive subproject races threads interface)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -214,7 +215,7 @@ stage_matrix() {
 }
 
 # Every case once, on the driver that compiles fastest and has the loop limit; then the matrix
-# kernel on every feature.
+# kernel on every feature, and what the quick check leaves to lavapipe of OpenCL's portable one.
 stage_full() {
     build build attnkit_command
     install_apt locales
@@ -226,6 +227,7 @@ stage_full() {
         "nothing was compiled in a locale with a decimal comma"
     run_check build full-matrix --device vulkan --variant matrix --suite forward,features
     expect_variant_passed full-matrix matrix
+    run_check build full-opencl --device opencl --variant portable
 }
 
 # Every case on every driver and variant. It takes too long for CI.

@@ -10,7 +10,7 @@
 #define ESCAPED "&#60;script&#62;&#38;&#34;"
 
 static const test_case long_prompt = ATTENTION("long", SHAPE(1, 32, 32, 4096, 4096, 128), CAUSAL);
-static const selected_case which = {"case" HOSTILE, &long_prompt};
+static const selected_case which = {.name = "case" HOSTILE, .row = &long_prompt};
 static fleet_device on = {.info = {.id = "vulkan:0",
                                    .name = "chip" HOSTILE,
                                    .driver = HOSTILE,
@@ -122,7 +122,7 @@ static void a_reduced_case_says_what_ran(void **state)
     const test_case packed = ATTENTION("packed", PACKED(6, 1, 256), .q_lens = LENGTHS(400, 300),
                                        .software_q_lens = LENGTHS(40, 30));
     bench_row row = row_of(1, 0);
-    row.which = &(selected_case){"packed", &packed};
+    row.which = &(selected_case){.name = "packed", .row = &packed};
     row.sized = case_sized_for(&packed, true);
     on.info.kind = AK_DEVICE_SOFTWARE;
     cJSON *report = report_of(row);

@@ -19,7 +19,7 @@ static target where = {.on = &device, .variant = "portable"};
 static const fleet group = {
     .devices = &device, .device_count = 1, .targets = &where, .target_count = 1};
 static const test_case row = {.software_shape = {1, 2, 2, 8, 8, 64}};
-static const selected_case which = {"edges/one", &row};
+static const selected_case which = {.name = "edges/one", .row = &row};
 
 static check_report report_of(case_result *item, case_status status)
 {
@@ -32,7 +32,7 @@ static check_report report_of(case_result *item, case_status status)
                            .total_rows = 9,
                            .message = "a < b"}};
     return (check_report){.group = &group,
-                          .results = {item, 1},
+                          .results = {.items = item, .count = 1},
                           .seed = UINT64_MAX,
                           .program = "my tools/attnkit",
                           .rerun_arguments = " --seed 7"};

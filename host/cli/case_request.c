@@ -56,7 +56,8 @@ bool case_request_create(case_request *request, const command_line *line)
     selection_rules rules = {.suites = line->suites.bytes,
                              .filter = line->filter,
                              .full = line->full,
-                             .full_size = line->full_size};
+                             .full_size = line->full_size,
+                             .names_variant = line->variant != NULL};
     const char *shape_option = command_line_find(line, GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE);
     if (line->shape[0] > 0) {
         describe_own_case(request, line);

@@ -41,6 +41,10 @@ static exit_status run_and_report(const invocation *call, const selection *chose
 {
     const command_line *line = call->line;
     double start = system_seconds();
+    if (chosen->is_quick) {
+        /* Otherwise PoCL compiles each program a second time, for its group size. */
+        system_set_default_variable("POCL_WORK_GROUP_SPECIALIZATION", "0");
+    }
     if (!isolate(call, work)) {
         return complain(EXIT_BROKE_DOWN);
     }

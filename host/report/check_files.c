@@ -58,6 +58,7 @@ static cJSON *describe_report(const check_report *report)
     cJSON *root = json_create_report("check");
     json_add_text(root, "verdict", case_status_name(check_verdict(report)));
     json_add_count(root, "seed", report->seed);
+    json_add_count(root, "left_to_other_devices", report->results.shared_count);
     json_add_real(root, "seconds", report->seconds);
     cJSON *counts = cJSON_AddObjectToObject(root, "counts");
     tally total = check_tally(report, NULL);

@@ -116,6 +116,9 @@ static void add_verdict(text *out, const check_report *report)
         any_gpu |= !software && item->result.status == STATUS_PASS;
     }
     text_add(out, "\n");
+    if (report->results.shared_count > 0) {
+        text_add(out, "The software devices shared the cases. --device ID runs them all on one.\n");
+    }
     if (reduced > 0) {
         text_add(out, "%zu large cases ran at a reduced size on software devices.\n", reduced);
     }

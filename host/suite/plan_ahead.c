@@ -1,5 +1,8 @@
 #include "suite/runner.h"
+#include "suite/sharing.h"
 #include "support/system.h"
+
+#include <stdatomic.h>
 
 /* Neighbouring cases tend to share a program, so threads take them this far apart. A prime. */
 static const size_t scatter = 104729;
@@ -8,7 +11,8 @@ typedef struct planning_job {
     const selection *chosen;
     const fleet *group;
     const run_settings *settings;
-    size_t count;
+    size_t count; /* of pairs of a case and a target */
+    atomic_size_t visited;
 } planning_job;
 
 void plan_case_ahead(const step *planning, const test_case *sized, ak_device *device,
@@ -31,24 +35,52 @@ void plan_case_ahead(const step *planning, const test_case *sized, ak_device *de
     step_leave();
 }
 
-static void plan_one(void *user, size_t task)
+/* PoCL compiles one program at a time, so a second thread would only wait for the first. */
+static bool compiles_serially(const fleet_device *member)
 {
-    const planning_job *job = user;
-    size_t pair = (size_t)((uint64_t)task * scatter % job->count);
+    return device_is_software(&member->info) && member->info.api == AK_API_OPENCL;
+}
+
+static const target *target_of(const planning_job *job, size_t pair)
+{
+    return &job->group->targets[pair / job->chosen->count];
+}
+
+static void plan_pair(planning_job *job, size_t pair)
+{
     const selected_case *which = &job->chosen->cases[pair % job->chosen->count];
-    const target *where = &job->group->targets[pair / job->chosen->count];
-    const operation *kind = which->row->builder->operation;
-    if (!where->on->stream || !target_runs(where, kind->id) ||
-        case_is_left_out(which->row, device_is_software(&where->on->info))) {
+    const target *where = target_of(job, pair);
+    bool software = device_is_software(&where->on->info);
+    size_t done = atomic_fetch_add(&job->visited, 1);
+    if (!where->on->stream || !target_runs(where, which->row->builder->operation->id) ||
+        case_is_left_out(which->row, software) || case_goes_elsewhere(which, job->group, where)) {
         return;
     }
     if (job->settings->progress) {
-        job->settings->progress("planning", task, job->count, which->name);
+        job->settings->progress("planning", done, job->count, which->name);
     }
-    test_case sized = case_sized_for(which->row, device_is_software(&where->on->info));
+    test_case sized = case_sized_for(which->row, software);
     ak_plan_options options = plan_options_for(&sized, where, job->settings);
     step planning = step_of_planning(which, where);
     plan_case_ahead(&planning, &sized, where->on->device, &options);
+}
+
+/* The first task takes every pair that must be serial, and each of the others one pair. */
+static void run_task(void *user, size_t task)
+{
+    planning_job *job = user;
+    if (task == 0) {
+        for (size_t pair = 0; pair < job->count; pair++) {
+            if (compiles_serially(target_of(job, pair)->on)) {
+                plan_pair(job, pair);
+            }
+        }
+        return;
+    }
+    size_t pair = (size_t)((uint64_t)task * scatter % job->count);
+    if (!compiles_serially(target_of(job, pair)->on)) {
+        plan_pair(job, pair);
+    }
 }
 
 void plan_ahead(const selection *chosen, fleet *group, const run_settings *settings)
@@ -58,6 +90,6 @@ void plan_ahead(const selection *chosen, fleet *group, const run_settings *setti
             (void)fleet_open_device(group->context, &group->devices[index]);
         }
     }
-    planning_job job = {chosen, group, settings, chosen->count * group->target_count};
-    system_run_parallel(job.count, plan_one, &job);
+    planning_job job = {chosen, group, settings, chosen->count * group->target_count, 0};
+    system_run_parallel(job.count + 1, run_task, &job);
 }

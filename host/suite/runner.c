@@ -1,5 +1,6 @@
 #include "suite/runner.h"
 
+#include "suite/sharing.h"
 #include "support/system.h"
 
 #include <stdio.h>
@@ -197,6 +198,10 @@ static void run_case(const selected_case *which, bool reduced, const fleet *grou
             case_is_reduced(which->row, software) != reduced) {
             continue;
         }
+        if (case_goes_elsewhere(which, group, where)) {
+            results->shared_count++;
+            continue;
+        }
         case_result *entry = &results->items[results->count++];
         *entry = (case_result){.which = which, .where = where};
         if (is_due(entry, &work.reference)) {
@@ -232,7 +237,8 @@ static void skip_where_left_out(const selected_case *which, const fleet *group,
 
 result_list run_cases(const selection *chosen, fleet *group, const run_settings *settings)
 {
-    result_list results = {allocate(chosen->count * group->target_count, sizeof(case_result)), 0};
+    result_list results = {.items =
+                               allocate(chosen->count * group->target_count, sizeof(case_result))};
     plan_ahead(chosen, group, settings);
     for (size_t index = 0; index < chosen->count; index++) {
         if (settings->progress) {

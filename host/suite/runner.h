@@ -26,6 +26,7 @@ typedef struct case_result {
 typedef struct result_list {
     case_result *items;
     size_t count;
+    size_t shared_count; /* results that are absent because another device gave them */
 } result_list;
 
 /* One result for each case on each target that has the case's operation. Free `items`. */

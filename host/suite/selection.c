@@ -1,15 +1,16 @@
 #include "suite/selection.h"
 
+#include "cases/tables.h"
 #include "support/text.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static void consider(selection *chosen, const char *suite, const test_case *row, const char *filter)
+static void consider(selection *chosen, const char *suite, selected_case candidate,
+                     const char *filter)
 {
-    selected_case candidate = {.row = row};
-    (void)snprintf(candidate.name, sizeof candidate.name, "%s/%s", suite, row->name);
+    (void)snprintf(candidate.name, sizeof candidate.name, "%s/%s", suite, candidate.row->name);
     if (!filter || glob_matches(filter, candidate.name)) {
         chosen->cases = reallocate(chosen->cases, chosen->count + 1, sizeof *chosen->cases);
         chosen->cases[chosen->count++] = candidate;
@@ -62,7 +63,7 @@ bool selection_create(selection *chosen, const selection_rules *rules)
 {
     *chosen = (selection){0};
     if (rules->own_case) {
-        consider(chosen, "own", rules->own_case, rules->filter);
+        consider(chosen, "own", (selected_case){.row = rules->own_case}, rules->filter);
         return true;
     }
     uint64_t wanted = rules->suites ? 0 : UINT64_MAX;
@@ -70,11 +71,15 @@ bool selection_create(selection *chosen, const selection_rules *rules)
         return false;
     }
     bool full = rules->full || rules->suites || rules->filter;
+    chosen->is_quick = !full;
     for (size_t index = 0; all_suites[index]; index++) {
         const case_suite *suite = all_suites[index];
+        bool is_shared =
+            !full && !rules->names_variant && suite != &forward_suite && suite != &softmax_suite;
         for (const test_case *row = suite->cases; row < suite->cases + suite->count; row++) {
             if ((wanted >> index & 1) && (full || !(row->flags & CASE_SLOW))) {
-                consider(chosen, suite->name, row, rules->filter);
+                consider(chosen, suite->name, (selected_case){.row = row, .is_shared = is_shared},
+                         rules->filter);
             }
         }
     }

@@ -9,17 +9,20 @@ typedef struct selection_rules {
     const char *filter;        /* a glob over "suite/case" */
     bool full;                 /* also implied by either of the above */
     bool full_size;            /* software devices run what GPUs do */
+    bool names_variant;        /* every device is then to run it */
     const test_case *own_case; /* the user's, in place of the tables */
 } selection_rules;
 
 typedef struct selected_case {
     char name[96]; /* "suite/case" */
     const test_case *row;
+    bool is_shared; /* among software devices; see sharing.h */
 } selected_case;
 
 typedef struct selection {
     selected_case *cases;
     size_t count;
+    bool is_quick;
     test_case *changed_rows; /* what the cases point to, if not the tables */
 } selection;
 

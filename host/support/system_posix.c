@@ -24,6 +24,11 @@ enum {
     MAX_THREADS = 64
 };
 
+void system_set_default_variable(const char *name, const char *value)
+{
+    (void)setenv(name, value, 0);
+}
+
 double system_seconds(void)
 {
     struct timespec now = {0};

@@ -11,6 +11,13 @@
 #include <string.h>
 #include <windows.h>
 
+void system_set_default_variable(const char *name, const char *value)
+{
+    if (!getenv(name)) {
+        (void)_putenv_s(name, value);
+    }
+}
+
 double system_seconds(void)
 {
     LARGE_INTEGER counter, frequency;
