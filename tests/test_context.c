@@ -178,6 +178,19 @@ static void opening_walks_down_the_ranking(void **state)
     expect_text(info.choice_reason, "the driver is wedged");
 }
 
+static void a_software_device_gets_longer_unless_told(void **state)
+{
+    (void)state;
+    static const uint32_t asked[] = {0, 5000}, wanted[] = {600000, 5000};
+    for (size_t index = 0; index < AK_COUNT(asked); index++) {
+        ak_device *device = NULL;
+        expect_ok(create((ak_context_params){.timeout_ms = asked[index]}));
+        expect_ok(ak_device_open(context, "llvmpipe", &device));
+        assert_int_equal(device->timeout_ms, wanted[index]);
+        ak_device_close(device);
+    }
+}
+
 static ak_status read_nan(ak_backend_buffer *buffer, uint64_t offset_bytes, void *data,
                           uint64_t size_bytes)
 {
@@ -212,6 +225,7 @@ int main(void)
         context_test(a_selector_loads_only_its_api),
         context_test(a_disabled_variant_says_so),
         context_test(opening_walks_down_the_ranking),
+        context_test(a_software_device_gets_longer_unless_told),
         context_test(a_preferred_runtime_must_pass_its_self_test),
     };
     return cmocka_run_group_tests(tests, load_drivers, NULL);

@@ -87,7 +87,7 @@ static ak_status set_up(ak_context *context, const ak_context_params *params)
 {
     context->logger = (ak_logger){params->log, params->log_user};
     context->allow_software = params->flags & AK_CONTEXT_ALLOW_SOFTWARE;
-    context->timeout_ms = params->timeout_ms ? (uint32_t)params->timeout_ms : AK_DEFAULT_TIMEOUT_MS;
+    context->timeout_ms = (uint32_t)params->timeout_ms;
     context->drivers[0].backend = &ak_vulkan_backend;
     context->drivers[1].backend = &ak_opencl_backend;
     AK_TRY(read_disabled_variants(params->disabled_variants, &context->disabled_variants));

@@ -1,11 +1,19 @@
 /* Opening and closing devices. */
 #include "api/context.h"
 
-/* For a device whose context, backend and handle are set. */
+/* Software drivers compile a program when it first runs, on cores that others may be using. */
+static uint32_t default_timeout_ms(const ak_device_facts *facts)
+{
+    return (facts->kind == AK_DEVICE_SOFTWARE ? 10 : 1) * AK_DEFAULT_TIMEOUT_MS;
+}
+
+/* For a device whose context, backend, handle and facts are set. */
 static ak_status equip(ak_device *device)
 {
     device->logger = &device->context->logger;
     device->timeout_ms = device->context->timeout_ms;
+    if (!device->timeout_ms)
+        device->timeout_ms = default_timeout_ms(&device->target.facts);
     device->backend->device_set_timeout(device->handle, device->timeout_ms * UINT64_C(1000000));
     return ak_program_store_create(device->backend, device->handle, device->context->cache,
                                    device->logger, &device->programs);

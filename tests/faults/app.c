@@ -37,7 +37,8 @@ ak_status app_create_context(app *self)
                                       .cache_dir = cache,
                                       .devices_file = existing(self->place, "devices.json"),
                                       .log = self->place->logger.callback,
-                                      .log_user = self->place};
+                                      .log_user = self->place,
+                                      .timeout_ms = FAULT_TIMEOUT_NS / 1000000};
     STEP(ak_context_create(&params, &self->own.context));
     return AK_OK;
 }

@@ -222,7 +222,8 @@ static void cache_without_a_home(void **state)
     const ak_context_params params = {.struct_size = sizeof params,
                                       .flags = AK_CONTEXT_ALLOW_SOFTWARE,
                                       .log = place->logger.callback,
-                                      .log_user = place};
+                                      .log_user = place,
+                                      .timeout_ms = FAULT_TIMEOUT_NS / 1000000};
     ak_cache_info info = {.struct_size = sizeof info};
     for (size_t index = 0; index < AK_COUNT(names); index++)
         if (ak_environment_get(names[index], values[index]))

@@ -22,7 +22,7 @@ typedef enum fault_kind {
     FAULT_COMPILER = 1 << 8 /* the driver's compiler fails, through no fault of the source */
 } fault_kind;
 
-#define FAULT_TIMEOUT_NS UINT64_C(60000000000) /* the library's default */
+#define FAULT_TIMEOUT_NS UINT64_C(60000000000) /* of every context */
 
 /* ---- For tests ---- */
 

@@ -55,8 +55,7 @@ static void open_stream(void)
 static int open_device(void **state)
 {
     (void)state;
-    ak_context_params params = {
-        .struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE, .timeout_ms = 600000};
+    ak_context_params params = {.struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE};
     expect_ok(ak_context_create(&params, &context));
     expect_ok(ak_device_open(context, "vulkan", &member.device));
     open_stream();

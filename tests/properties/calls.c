@@ -216,8 +216,7 @@ int main(int count, char **words)
     request asked = {words[0], count > 1 ? words[1] : "all", words + (count > 1 ? 2 : 1),
                      count > 2 ? count - 2 : 0, 0};
     /* A software driver compiles during a program's first run, which on a busy machine is long. */
-    ak_context_params params = {
-        .struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE, .timeout_ms = 600000};
+    ak_context_params params = {.struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE};
     ak_context *context = NULL;
     bool passed = ak_context_create(&params, &context) == AK_OK;
     for (size_t index = 0; index < COUNT_OF(variants) && context; index++) {

@@ -108,7 +108,7 @@ typedef struct ak_context_params {
     ak_log_callback log;           /* receives every level; default: no log */
     void *log_user;
     /* The longest wait for a copy, a mapping, a self-test or a closing device, and the default of
-     * streams; default: 60,000. Below 2^32. */
+     * streams; default: 60,000, and ten times that on a software device. Below 2^32. */
     uint64_t timeout_ms;
 } ak_context_params;
 
