@@ -88,7 +88,7 @@ static uint64_t workspace_for(const target *where, uint32_t length)
     const ak_linear_attention_desc desc = {.struct_size = sizeof desc,
                                            .flags = AK_LINEAR_ATTENTION_GRADIENTS,
                                            .dtype = AK_F32,
-                                           .head_count = 16,
+                                           .head_count = 1,
                                            .head_size = 64,
                                            .max_length = length};
     ak_plan_info info = {.struct_size = sizeof info};
