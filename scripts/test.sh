@@ -13,7 +13,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 # The longest come first, so that stages which run side by side end together.
-full_stages=(python full windows sanitize wmma mutations faults system gfx1151 properties limits
+full_stages=(python windows sanitize mutations faults system gfx1151 limits properties beyond wmma
     validation radv fuzz vectors clblast matrix archive subproject races threads interface)
 
 # Reports, logs and caches.
@@ -214,27 +214,27 @@ stage_matrix() {
     done
 }
 
-# Every case once, on the driver that compiles fastest and has the loop limit; then the matrix
-# kernel on every feature, and what the quick check leaves to lavapipe of OpenCL's portable one.
-stage_full() {
+# The most telling of the cases that the quick check leaves out, or leaves to another driver.
+stage_beyond() {
     build build attnkit_command
     install_apt locales
     mkdir -p "$results/locales"
     localedef --inputfile de_DE --charmap UTF-8 "$results/locales/de_DE.UTF-8"
-    LOCPATH=$results/locales VK_ADD_DRIVER_FILES=$users_driver_files \
-        run_check build full --full --device vulkan
-    expect_report full '.cases | any(.name == "edges/decimal-comma" and .status == "pass")' \
-        "nothing was compiled in a locale with a decimal comma"
-    run_check build full-matrix --device vulkan --variant matrix --suite forward,features
-    expect_variant_passed full-matrix matrix
-    run_check build full-opencl --device opencl --variant portable
+    LOCPATH=$results/locales run_check build comma --device vulkan --variant portable \
+        --filter edges/decimal-comma
+    VK_ADD_DRIVER_FILES=$users_driver_files run_check build beyond --device vulkan \
+        --suite forward,packed,guards
+    run_check build beyond-matrix --device vulkan --variant matrix --filter features/f16-everything
+    run_check build beyond-opencl --device opencl --variant portable
+    POCL_WORK_GROUP_SPECIALIZATION=1 run_check build specialised --device opencl --filter 'forward/*x64*'
 }
 
 # Every case on every driver and variant. It takes too long for CI.
 stage_everything() {
     build build attnkit_command
-    run_check build everything --full
+    POCL_WORK_GROUP_SPECIALIZATION=1 run_check build everything --full
     expect_software_drivers everything
+    run_check build everything-wmma --device opencl --variant wmma-emulated --full
 }
 
 (($#)) || set -- "${quick_stages[@]}"
@@ -248,4 +248,6 @@ add_conda_lavapipe
 mkdir -p "$results/driver-cache"
 export ATTNKIT_CACHE_DIR=$results/cache ATTNKIT_TUNING_FILE=$results/no-tuning.json
 export POCL_CACHE_DIR=$results/driver-cache MESA_SHADER_CACHE_DIR=$results/driver-cache
+# Otherwise PoCL compiles each program a second time, for its group size.
+export POCL_WORK_GROUP_SPECIALIZATION=0
 run_stages "$@"

@@ -8,9 +8,8 @@ expect_variant_passed() {
 # The WMMA kernel's own source, with the builtins emulated.
 stage_wmma() {
     build build all
-    # PoCL would compile each program a second time, for its group size.
-    export POCL_WORK_GROUP_SPECIALIZATION=0
-    run_check build wmma --device opencl --variant wmma-emulated --full
+    run_check build wmma --device opencl --variant wmma-emulated
+    run_check build wmma-forward --device opencl --variant wmma-emulated --suite forward
     expect_variant_passed wmma wmma-emulated
 
     # The mock driver runs the tiles that the hardware gets.
