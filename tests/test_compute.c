@@ -65,6 +65,10 @@ static void write_inputs(const char *path, const problem *subject)
     assert_true(problem_write_tensors(path, subject, inputs));
 }
 
+/* Options and files are the same on every driver, so most tests take one device of each API: the
+ * last, which has the fewest programs to compile. */
+static bool takes_every_device;
+
 static void compute_prepared(scratch *place, const prepared_case *prepared, const char *options)
 {
     write_inputs(scratch_path(place, "in put"), &prepared->subject);
@@ -76,13 +80,17 @@ static void compute_prepared(scratch *place, const prepared_case *prepared, cons
     expect_ok(ak_context_create(&params, &context));
     assert_int_equal(fleet_create(&group, context, "all", NULL), EXIT_PASSED);
     for (size_t index = 0; index < group.device_count; index++) {
-        compute_on(place, prepared, group.devices[index].info.id, options);
+        const ak_device_info *info = &group.devices[index].info;
+        if (takes_every_device || index + 1 == group.device_count ||
+            group.devices[index + 1].info.api != info->api) {
+            compute_on(place, prepared, info->id, options);
+        }
     }
     fleet_free(&group);
     ak_context_destroy(context);
 }
 
-static void compute_everywhere(scratch *place, const test_case *row, const char *options)
+static void compute_case(scratch *place, const test_case *row, const char *options)
 {
     prepared_case prepared;
     assert_true(prepared_create(&prepared, row, 0));
@@ -93,7 +101,9 @@ static void compute_everywhere(scratch *place, const test_case *row, const char 
 static void attends_to_thousands_of_keys(void **state)
 {
     const test_case row = ATTENTION("long", SHAPE(1, 2, 1, 21, 5000, 64), NEEDLES, CAUSAL);
-    compute_everywhere(*state, &row, "--causal");
+    takes_every_device = true;
+    compute_case(*state, &row, "--causal");
+    takes_every_device = false;
 }
 
 static void takes_every_option(void **state)
@@ -102,37 +112,36 @@ static void takes_every_option(void **state)
                                     .dtype = AK_F32, BSHD, .mask_dtype = AK_F32, .mask_axes = "hqk",
                                     .kv_lens = LENGTHS(50, 31), OFFSET(-2), WINDOW(9, 20),
                                     SCALE(0.5F), SOFTCAP(4), .flags = CASE_ALIBI | CASE_SINKS);
-    compute_everywhere(*state, &row,
-                       "--layout bshd --offset -2 --window 9,20 --scale=0.5 --softcap 4");
+    compute_case(*state, &row, "--layout bshd --offset -2 --window 9,20 --scale=0.5 --softcap 4");
 }
 
 static void takes_packed_sequences(void **state)
 {
     const test_case row = ATTENTION("packed", PACKED(2, 1, 64), .q_lens = LENGTHS(3, 0, 20),
                                     .kv_lens = LENGTHS(9, 2, 20));
-    compute_everywhere(*state, &row, "--layout thd");
+    compute_case(*state, &row, "--layout thd");
 }
 
 static void computes_log_softmax(void **state)
 {
     const test_case row =
         LOG_SOFTMAX("log", MATRIX(13, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(2));
-    compute_everywhere(*state, &row, "--scale 2");
+    compute_case(*state, &row, "--scale 2");
 }
 
 static void dout_asks_for_gradients(void **state)
 {
     const test_case dense =
         BACKWARD("dense", SHAPE(2, 4, 2, 20, 50, 64), BSHD, CAUSAL, .flags = CASE_SINKS);
-    compute_everywhere(*state, &dense, "--layout bshd --causal");
+    compute_case(*state, &dense, "--layout bshd --causal");
     const test_case packed = BACKWARD("packed", PACKED(2, 1, 64), .q_lens = LENGTHS(3, 0, 20));
-    compute_everywhere(*state, &packed, "--layout thd");
+    compute_case(*state, &packed, "--layout thd");
     const test_case logarithms = {.name = "log",
                                   .builder = &log_softmax_backward_builder,
                                   MATRIX(13, 7),
                                   .dtype = AK_BF16,
                                   .mask_dtype = AK_F32};
-    compute_everywhere(*state, &logarithms, "");
+    compute_case(*state, &logarithms, "");
 }
 
 static void expect_refused(scratch *place, const problem *written, const char *words)
@@ -202,21 +211,21 @@ static void carries_a_linear_state(void **state)
     const test_case row =
         LINEAR_ATTENTION("linear", SHAPE(1, 2, 2, 70, 70, 64), .dtype = AK_F32,
                          .with_gradients = true, .with_state = true, .options.shift = {true, 1});
-    compute_everywhere(*state, &row, "--shift 1");
+    compute_case(*state, &row, "--shift 1");
 }
 
 static void computes_a_loss_in_chunks(void **state)
 {
     const test_case row =
         CROSS_ENTROPY("loss", SHAPE(1, 1, 1, 9, 50, 12), .dtype = AK_F32, .counts_every = 2);
-    compute_everywhere(*state, &row, "--chunk 4 --chunk-columns 16");
+    compute_case(*state, &row, "--chunk 4 --chunk-columns 16");
 }
 
 static void samples_with_a_seed(void **state)
 {
     const test_case row = SAMPLE("sample", MATRIX(40, 50), .dtype = AK_F32,
                                  .options.temperature = {true, 0.5F}, .options.seed = 7);
-    compute_everywhere(*state, &row, "--temperature 0.5 --seed 7 --chunk 3");
+    compute_case(*state, &row, "--temperature 0.5 --seed 7 --chunk 3");
 }
 
 int main(void)
