@@ -54,6 +54,7 @@ static void each_variant_runs_where_it_ranks_highest(void **state)
     expect_runners(quick, 7, "backward/plain", "gpu/portable pocl/portable new/matrix ");
     expect_runners(quick, 3, "features/sinks", "gpu/portable pocl/cpu pocl/portable ");
     expect_runners(quick, 7, "forward/f16-1x1x77x64", everywhere);
+    expect_runners(quick, 7, "edges/huge-equal-scores-head-64", everywhere);
 }
 
 static void what_is_asked_for_runs_everywhere(void **state)

@@ -40,7 +40,8 @@ enum {
     CASE_UNSUPPORTED = 1 << 8,   /* the refusal is "unsupported", not "invalid" */
     CASE_WILD_PAGES = 1 << 9,    /* the page table holds numbers outside the pool */
     CASE_SINKS = 1 << 10,
-    CASE_ALIBI = 1 << 11
+    CASE_ALIBI = 1 << 11,
+    CASE_UNSHARED = 1 << 12 /* what it finds depends on the compiler, so every device runs it */
 };
 
 typedef struct length_list {

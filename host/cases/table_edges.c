@@ -61,7 +61,7 @@ static const test_case cases[] = {
     KNOWN("sum-overflows-f16", 1024, ZERO_Q, .v = ALL(1024), .answer = ALL(1024)),
     KNOWN("sum-stalls", 16384, ZERO_Q, .v = ALL(1.009765625), .splits = 1, .answer = ALL(1.009765625)),
     BOTH_KERNELS("huge-equal-scores", 2, 16, CASE_SLOW, CASE_SLOW, HUGE_EQUAL_SCORES),
-    KNOWN_RARE("huge-equal-scores-head-64", 2, 64, HUGE_EQUAL_SCORES, SCALE(0.0625F)),
+    BOTH_KERNELS("huge-equal-scores-head-64", 2, 64, CASE_UNSHARED, CASE_SLOW, HUGE_EQUAL_SCORES, SCALE(0.0625F)),
     KNOWN_RARE("tanh-saturates", 2, 64, SOFTCAP(50), .q = ALL(32), .k = AT_ROW(0, 32, -32), .v = AT_ROW(0, 1, 0),
                .mask_dtype = AK_BOOL, .mask = ALL(1), .answer = ALL(1), .lse_answer = ALL(50)),
     KNOWN_RARE("softcap-keeps-keys-hidden", 2, 64, SOFTCAP(2), ZERO_Q, .v = AT_ROW(0, 1, 60000),

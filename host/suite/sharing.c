@@ -13,7 +13,8 @@ static size_t count_faster_variants(const fleet *group, const target *where, ak_
 
 bool case_goes_elsewhere(const selected_case *which, const fleet *group, const target *where)
 {
-    if (!which->is_shared || !device_is_software(&where->on->info)) {
+    if (!which->is_shared || (which->row->flags & CASE_UNSHARED) ||
+        !device_is_software(&where->on->info)) {
         return false;
     }
     ak_operation id = which->row->builder->operation->id;
