@@ -29,7 +29,7 @@ typedef struct ak_listing {
 struct ak_context {
     ak_logger logger;
     bool allow_software;
-    uint32_t timeout_ms; /* 0: each device's default */
+    uint32_t timeout_ms;           /* 0: each device's default */
     _Atomic bool has_stuck_device; /* which still needs its driver */
     uint32_t disabled_variants;
     ak_cache *cache;
