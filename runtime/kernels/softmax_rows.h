@@ -97,6 +97,10 @@ STRUCT(row_segment)
 FUNCTION row_segment start_segment(CONTEXT, uint group)
 {
     uint index = group * GROUP_SEGMENTS + thread_index() / ROW_THREADS;
+    /* The second pass runs backwards, to start with what the first left in the cache. */
+    uint count = (args.end_row - args.first_row) * args.segment_count;
+    if (args.pass == PASS_NORMALISE && index < count)
+        index = count - 1u - index;
     uint row = args.pass == PASS_WHOLE ? index : index / args.segment_count;
     uint segment = index - row * args.segment_count;
     self.first_column = segment * SEGMENT_WIDTH + LANE * 4u;

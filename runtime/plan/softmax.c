@@ -16,8 +16,7 @@ static const ak_tunable tunables[TUNABLE_COUNT] = {
 };
 
 enum {
-    /* Segments that are measured before they are normalised. More would not stay in any cache. */
-    BATCH_SEGMENTS = 8192
+    BATCH_SEGMENTS = 16384 /* that are measured before they are normalised */
 };
 
 /* OpenCL has shuffles only on AMD's runtime, among 32 lanes whatever the wave's size. */
