@@ -92,7 +92,7 @@ STRUCT(attention_args)
     uint32_t first_step;    /* backward: the part of a group's loop that this dispatch runs */
     uint32_t end_step;      /* ALL_STEPS in the last */
     uint32_t survey_offset; /* in the workspace */
-    uint32_t padding;
+    uint32_t run_columns;   /* of heads and sequences whose tiles go together; 0: all */
 };
 
 #endif

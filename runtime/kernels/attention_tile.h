@@ -1,7 +1,8 @@
 /* Which queries and keys a group works on. Every attention variant shares this.
  *
  * A tile is `tile_rows` rows of one sequence. Row r is query r / tile_heads of head
- * first_head + r % tile_heads. The last tiles of a sequence see the most keys, so they go first. */
+ * first_head + r % tile_heads. The last tiles of a sequence see the most keys, so they go first:
+ * those of every head and sequence, or of one run of `run_columns` after another. */
 #ifndef AK_KERNELS_ATTENTION_TILE_H
 #define AK_KERNELS_ATTENTION_TILE_H
 
@@ -104,6 +105,12 @@ FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 {
     uint head_tiles = args.head_count / TILE_HEADS;
     uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
+    if (IS_DECODING == 0 && args.run_columns != 0u) {
+        uint run_tiles = args.run_columns * args.row_tile_count;
+        uint in_run = tile_index % run_tiles;
+        tile_index = in_run / args.run_columns * columns +
+                     tile_index / run_tiles * args.run_columns + in_run % args.run_columns;
+    }
     uint2 place =
         locate_sequence(PASS, VIEW_Q_STARTS, args.q_len, tile_index % columns / head_tiles,
                         args.row_tile_count - 1u - tile_index / columns);
@@ -181,19 +188,38 @@ FUNCTION bool step_is_plain(key_range keys, uint first_key, uint step_keys)
     return to_int(first_key) >= keys.plain_begin && to_int(first_key + step_keys) <= keys.plain_end;
 }
 
-/* The row of K or V for a key. Keys past kv_len repeat the last one, so nothing there is read.
- * The row strides of K and V are within 32 bits. */
-FUNCTION uint64_t key_address(CONTEXT, attention_tile tile, key_range keys, uint view, uint key)
+/* An entry of the sequence's page table, clamped to the pool. */
+FUNCTION uint load_page(CONTEXT, attention_tile tile, uint index)
+{
+    uint64_t pages = row_address(args.views[VIEW_PAGE_TABLE], tile.batch, 0u, 0u);
+    return load_index(pages, index, args.page_count - 1u);
+}
+
+FUNCTION uint page_of_key(CONTEXT, attention_tile tile, uint key)
+{
+#if PAGE_SIZE
+    return load_page(PASS, tile, key / PAGE_SIZE);
+#else
+    return 0u;
+#endif
+}
+
+/* The row strides of K and V are within 32 bits. */
+FUNCTION uint64_t address_in_page(CONTEXT, key_range keys, uint view, uint page, uint row)
 {
     uint64_t address = view == VIEW_K ? keys.k_address : keys.v_address;
-    uint row = smaller(key, tile.kv_len - 1u);
 #if PAGE_SIZE
-    uint64_t pages = row_address(args.views[VIEW_PAGE_TABLE], tile.batch, 0u, 0u);
-    uint page = load_index(pages, row / PAGE_SIZE, args.page_count - 1u);
     address += to_u64(page) * args.views[view].batch_stride;
     row %= PAGE_SIZE;
 #endif
     return address + to_u64(row) * to_u64(to_uint(args.views[view].row_stride));
+}
+
+/* The row of K or V for a key. Keys past kv_len repeat the last one, so nothing there is read. */
+FUNCTION uint64_t key_address(CONTEXT, attention_tile tile, key_range keys, uint view, uint key)
+{
+    uint row = smaller(key, tile.kv_len - 1u);
+    return address_in_page(PASS, keys, view, page_of_key(PASS, tile, row), row);
 }
 
 #endif

@@ -128,7 +128,7 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
         .is_upper_bound = tiled->lengths_on_device,
     };
     const ak_attention_kernel *kernel = design->base.variant->kernel;
-    if (kernel->goes_head_by_head && splits == 1)
+    if ((kernel->goes_head_by_head && splits == 1) || tiled->args.run_columns)
         step.first_group_ns = step.last_group_ns = group_ns(tiled, count / 2);
     tiled->args.first_tile = (uint32_t)first;
     ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands,
@@ -145,6 +145,25 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
         ak_target_estimate_ns(design->base.target, false, 16 * merged, 4 * merged);
     step.last_group_ns = step.first_group_ns;
     return sink->take(sink->user, &step);
+}
+
+/* Groups that run together share their keys in the cache when they are of few heads. A run has
+ * enough tiles to fill the device. With a mask, the heads had better share that. */
+static uint32_t run_columns(const tiled_call *tiled)
+{
+    const ak_attention_design *design = tiled->design;
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    const attention_args *args = &tiled->args;
+    if (!kernel->on_matrix_units || tiled->lengths_on_device || design->desc.mask_dtype ||
+        args->split_count > 1)
+        return 0;
+    const uint32_t columns = (uint32_t)(tiled->tile_count / args->row_tile_count);
+    const uint32_t filling = ak_attention_filling_groups(design->base.target, tiled->tiling);
+    const uint32_t least = AK_MAX(filling / args->row_tile_count, 1) * args->group_size;
+    for (uint32_t run = least; run <= AK_MIN(columns / 2, 2 * least); run++)
+        if (columns % run == 0)
+            return run;
+    return 0;
 }
 
 static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
@@ -206,8 +225,10 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->split_count =
         ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
 
-    if (phase == AK_PREFILL)
+    if (phase == AK_PREFILL) {
         AK_TRY(emit_survey(&tiled, sink));
+        args->run_columns = run_columns(&tiled);
+    }
     uint64_t batch_tiles = tiled.tile_count;
     if (args->split_count > 1)
         batch_tiles = design->partial_bytes / PARTIAL_BYTES(desc->value_head_size) /
