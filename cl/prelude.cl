@@ -122,8 +122,6 @@ FUNCTION uint pack_f16x2(float2 value)
     return pair.word;
 }
 
-#define pack_f16x2_quickly pack_f16x2
-
 /* Only AMD's compiler is given subgroups. The pattern keeps all five bits of a lane's number and
  * flips one. It must be a literal. */
 #if SUBGROUP_SIZE && defined(__AMDGCN__)

@@ -8,15 +8,22 @@
 #include "shaders/matrix_layout.glsl"
 
 #define TILE_ROWS (ROW_BLOCKS * BLOCK_ROWS * GROUP_THREADS / SUBGROUP_SIZE)
+#define row_subgroup gl_SubgroupID
 #define IS_ALIGNED (WHOLE_CHUNKS != 0 && CALL_IS(CALL_ALIGNED))
 
-/* The pool holds a step of both streamed tensors, and the terms of its queries. */
+/* A buffer holds a step of both streamed tensors, and the terms of its queries. With two in the
+ * pool, one is filled while the other may still be read, and a step needs one barrier. */
 #define SECOND_START (STEP_ROWS * (FIRST_CHUNKS | 1))
 #define TERMS_START (SECOND_START + STEP_ROWS * (SECOND_CHUNKS | 1))
-#define POOL_CHUNKS LARGER(TERMS_START + STEP_ROWS, LEAST_POOL_CHUNKS)
+#define BUFFER_CHUNKS (TERMS_START + STEP_ROWS)
+#define POOL_CHUNKS LARGER(BUFFER_COUNT *BUFFER_CHUNKS, LEAST_POOL_CHUNKS)
 /* After it stays what the second owned tensor has beyond REGISTER_DEPTHS. */
 #define RESIDENT_CHUNKS ((SECOND_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
 shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHUNKS | 1) : 0)];
+
+/* A branch around a step's loads costs a tenth of the time. So with rows that are not aligned they
+ * read a row's terms, and the rows are gathered afterwards. */
+#define fetchable(address) (IS_ALIGNED ? (address) : args.views[VIEW_TERMS].address)
 
 #include "shaders/matrix_staging.glsl"
 #include "shaders/matrix_store.glsl"
@@ -34,8 +41,8 @@ backward_work work;
 backward_step place; /* of the step being multiplied */
 backward_step next;  /* of the step being loaded */
 uint slice;
-fetched_chunk fetched_first[ROUNDS_OF(first_block)];
-fetched_chunk fetched_second[ROUNDS_OF(second_block)];
+fetched_round fetched_first[ROUNDS_OF(first_block)];
+fetched_round fetched_second[ROUNDS_OF(second_block)];
 vec4 fetched_terms;
 row_rules own_rules[ROW_BLOCKS][SUM_SLOTS];
 vec4 own_terms[ROW_BLOCKS][SUM_SLOTS];
@@ -47,12 +54,34 @@ float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, then dS / P */
 accumulator first_totals[ROW_BLOCKS][LARGER(FIRST_BLOCKS, 1)];
 accumulator second_totals[ROW_BLOCKS][LARGER(SECOND_BLOCKS, 1)];
 
-uint64_t source_address(CONTEXT, uint view, uint row)
+/* Of the streamed tensors in the next step's head. */
+uint64_t first_address;
+uint64_t second_address;
+
+uint64_t source_address(CONTEXT, uint view, uint row, uint byte)
 {
     if (IS_OWNED(view))
         return input_address(PASS, work.tile, view, work.tile.first_head,
-                             work.tile.first_row + row);
-    return input_address(PASS, work.tile, view, next.head, row);
+                             work.tile.first_row + row) +
+               byte;
+    uint last_row = max(OWNS_KEYS != 0 ? work.tile.q_len : work.tile.kv_len, 1u) - 1u;
+    return (view == STREAMED_FIRST ? first_address : second_address) + byte +
+           to_u64(smaller(row, last_row)) * to_u64(to_uint(args.views[view].row_stride));
+}
+
+void start_head(CONTEXT, uint head)
+{
+    next = backward_step(head, work.range.begin);
+    first_address = input_address(PASS, work.tile, STREAMED_FIRST, head, 0u);
+    second_address = input_address(PASS, work.tile, STREAMED_SECOND, head, 0u);
+}
+
+/* After the last step come rows past the range, which are loaded and not used. */
+void advance(CONTEXT, uint index)
+{
+    next.first_row += STEP_ROWS;
+    if (OWNS_KEYS != 0 && next.first_row >= work.range.end && index < work.step_count)
+        start_head(PASS, next.head + 1u);
 }
 
 void stage_first(CONTEXT, uint first_column)
@@ -79,11 +108,10 @@ void start_rows(CONTEXT, uint r)
     REPEAT(SECOND_BLOCKS, block, second_totals[r][block] = zero_sums());
 }
 
-void start_step(CONTEXT, uint index)
+void start_step(CONTEXT)
 {
-    next = locate_step(PASS, work, index, STEP_ROWS);
-    START_LOADING(fetched_first, first_block, next.first_row, 0u)
-    START_LOADING(fetched_second, second_block, next.first_row, 0u)
+    FETCH_BLOCK(fetched_first, first_block, next.first_row, 0u);
+    FETCH_BLOCK(fetched_second, second_block, next.first_row, 0u);
 #if OWNS_KEYS
     fetched_terms =
         load_terms(PASS, locate_query(work.tile, next.head,
@@ -94,11 +122,15 @@ void start_step(CONTEXT, uint index)
 void finish_step(CONTEXT)
 {
     place = next;
-    FINISH_LOADING(fetched_first, first_block, next.first_row, 0u)
-    FINISH_LOADING(fetched_second, second_block, next.first_row, 0u)
+    COMMIT_BLOCK(fetched_first, first_block, 0u);
+    COMMIT_BLOCK(fetched_second, second_block, 0u);
+    if (!IS_ALIGNED) {
+        gather_block(PASS, first_block, next.first_row, 0u);
+        gather_block(PASS, second_block, next.first_row, 0u);
+    }
 #if OWNS_KEYS
     if (gl_LocalInvocationID.x < STEP_ROWS)
-        pool[TERMS_START + gl_LocalInvocationID.x] = floatBitsToUint(fetched_terms);
+        pool[buffer_start + TERMS_START + gl_LocalInvocationID.x] = floatBitsToUint(fetched_terms);
 #endif
 }
 
@@ -135,7 +167,8 @@ void finish_step(CONTEXT)
     (work.tile.first_row + first_row_of(r) + lane_row + scatter(SUM_ROW_OF_ELEMENT, i))
 #define RULES_OF(r, block, i) \
     load_row_rules(PASS, locate_query(work.tile, place.head, place.first_row + COLUMN_OF(block, i)))
-#define TERMS_OF(r, block, i) uintBitsToFloat(pool[TERMS_START + COLUMN_OF(block, i)])
+#define TERMS_OF(r, block, i) \
+    uintBitsToFloat(pool[buffer_start + TERMS_START + COLUMN_OF(block, i)])
 #else
 #define KEY_OF(r, block, i) (place.first_row + COLUMN_OF(block, i))
 #define RULES_OF(r, block, i) own_rules[r][slot_of(i)]
@@ -220,7 +253,8 @@ store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float fac
     KEPT_FOR (uint index = gl_LocalInvocationID.x; index < work.tile.row_count;
               index += GROUP_THREADS)
         set_row_target(index, gradient_address(PASS, work.tile, view, index), factor);
-    return store_target(work.tile.row_count, slice * block_count * BLOCK_COLUMNS, size, false);
+    return store_target(work.tile.row_count, ONE_COPY, slice * block_count * BLOCK_COLUMNS, size,
+                        false, false);
 }
 
 void store_gradients(CONTEXT)
@@ -245,17 +279,24 @@ void differentiate(CONTEXT, uint group)
     COPY_OWN_BLOCK(resident_second, REGISTER_DEPTHS * BLOCK_DEPTH);
 #endif
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
+    start_head(PASS, locate_step(PASS, work, 0u, STEP_ROWS).head);
     if (work.step_count > 0u)
-        start_step(PASS, 0u);
+        start_step(PASS);
     barrier();
     KEPT_FOR (uint index = 0u; index < work.step_count; index++) {
         finish_step(PASS);
-        start_step(PASS, min(index + 1u, work.step_count - 1u));
+        advance(PASS, index + 1u);
+        start_step(PASS);
         barrier();
         compute_scores(PASS);
         REPEAT(STEP_DEPTHS, depth, accumulate_depth(PASS, depth));
+#if BUFFER_COUNT == 2
+        buffer_start = BUFFER_CHUNKS - buffer_start;
+#else
         barrier();
+#endif
     }
+    barrier();
     store_gradients(PASS);
 }
 

@@ -5,11 +5,7 @@
 
 DECLARE_ARGS(matrix_probe_args);
 
-#if MATRIX_DTYPE == DTYPE_BF16
-#define operand_element bfloat16_t
-#else
-#define operand_element float16_t
-#endif
+#include "shaders/matrix_types.glsl"
 
 #define SIDE LARGER(MATRIX_K, LARGER(MATRIX_M, MATRIX_N))
 

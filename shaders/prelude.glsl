@@ -7,7 +7,6 @@
 #if SUBGROUP_SIZE
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
-#extension GL_KHR_shader_subgroup_vote : require
 #endif
 #ifdef MATRIX_DTYPE
 #extension GL_KHR_cooperative_matrix : require
@@ -31,6 +30,7 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define UNROLL [[unroll]]
 #define PRECISE precise
 #define KEEP_LOOP [[dont_unroll]]
+#define UNKNOWN_ZERO (gl_NumWorkGroups.y - 1u) /* which no compiler can fold */
 
 /* A kernel's functions reach `args`, the group's `scratch` and the thread's `self`. Here those are
  * globals, so the CONTEXT that OpenCL must PASS along is a dummy. */
@@ -102,14 +102,15 @@ DECLARE_POINTERS(source_u32x2, target_u32x2, uvec2, 8);
 DECLARE_POINTERS(source_u32x4, target_u32x4, uvec4, 16);
 
 /* A compiler may move a read-only load past a barrier, towards its use. A prefetch must stay. */
-layout(buffer_reference, std430, buffer_reference_align = 16) buffer pinned_u32x4
-{
-    uvec4 value;
-};
-layout(buffer_reference, std430, buffer_reference_align = 2) buffer pinned_u16
-{
-    uint16_t value;
-};
+#define DECLARE_PINNED(name, type, bytes)                                        \
+    layout(buffer_reference, std430, buffer_reference_align = bytes) buffer name \
+    {                                                                            \
+        type value;                                                              \
+    }
+DECLARE_PINNED(pinned_u16, uint16_t, 2);
+DECLARE_PINNED(pinned_u32, uint, 4);
+DECLARE_PINNED(pinned_u32x4, uvec4, 16);
+#define prefetch_u32(address) pinned_u32(address).value
 #define prefetch_u16(address) uint(pinned_u16(address).value)
 #define prefetch_u32x4(address) pinned_u32x4(address).value
 
@@ -148,4 +149,3 @@ uint pack_f16x2(vec2 value)
 #endif
 
 #define unpack_f16x2 unpackHalf2x16
-#define pack_f16x2_quickly packHalf2x16 /* within one unit in the last place */

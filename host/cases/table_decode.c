@@ -30,6 +30,7 @@ static const test_case cases[] = {
     ATTENTION("more-splits-than-keys", SHAPE(2, 4, 1, 1, 5, 64), .splits = 16, .kv_lens = LENGTHS(5, 0), .flags = CASE_SINKS),
     ATTENTION("paged-q8_0", SHAPE(3, 8, 2, 2, 400, 64), Q8_0, .page_size = 16, CAUSAL, NEEDLES,
               .kv_lens = LENGTHS(391, 0, 17), .flags = CASE_WILD_PAGES),
+    ATTENTION("paged-long", SHAPE(1, 8, 2, 1, 4496, 64), Q8_0, .page_size = 16, .splits = 1, NEEDLES),
     ATTENTION("q8_0-subnormal-scales", SHAPE(1, 4, 2, 2, 48, 64), Q8_0, .page_size = 16, NEEDLES,
               .v = NORMAL(0, 0.002), SLOW),
     ATTENTION("paged", SHAPE(3, 8, 2, 1, 480, 64), .page_size = 24, BSHD, NEEDLES,

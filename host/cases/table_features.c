@@ -79,6 +79,9 @@ static const test_case cases[] = {
     ATTENTION("packed-splits", PACKED(2, 2, 64), .q_lens = LENGTHS(150, 3, 65), CAUSAL, .splits = 2),
     ATTENTION("paged-quantised", SHAPE(2, 4, 2, 50, 168, 64), .page_size = 24, .k_dtype = AK_Q4_0,
               .v_dtype = AK_Q8_0, .kv_lens = LENGTHS(147, 60), CAUSAL),
+    /* More pages than a kernel keeps at hand. */
+    ATTENTION("paged-long", SHAPE(1, 2, 1, 20, 3360, 64), .page_size = 24, .k_dtype = AK_Q4_0,
+              .v_dtype = AK_Q8_0, CAUSAL, NEEDLES),
     ATTENTION("paged-q8_0", SHAPE(2, 4, 2, 50, 160, 64), .page_size = 16, .k_dtype = AK_Q8_0,
               .v_dtype = AK_Q8_0, .kv_lens = LENGTHS(147, 60), CAUSAL, SLOW),
     ATTENTION("paged", SHAPE(2, 4, 2, 70, 240, 64), .page_size = 24, .kv_lens = LENGTHS(200, 73),

@@ -38,7 +38,7 @@ typedef struct ak_device_facts {
     bool unified_memory;
     bool has_timestamps; /* queues report device time */
 
-    /* A size that a program can require, with full subgroups, shuffles and votes. 0: none. */
+    /* A size that a program can require, with full subgroups and shuffles. 0: none. */
     uint32_t subgroup_size;
     uint32_t vector_lanes; /* floats in one of a work-item's registers; 0 when unknown */
     /* The OpenCL compiler is AMD's own, which has the __builtin_amdgcn functions. */

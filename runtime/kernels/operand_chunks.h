@@ -29,24 +29,31 @@ FUNCTION fetched_chunk fetch_chunk(uint64_t row, uint column, uint dtype)
     return chunk;
 }
 
-FUNCTION uint dequantise_pair(uint bytes, float scale, uint column, uint dtype, uint operand_dtype)
+/* Two operands from bytes 0 and 2 of a word. */
+FUNCTION uint dequantise_spread(uint word, float scale, uint column, uint dtype, uint operand_dtype)
 {
 #ifdef ROUNDS_TO_NEAREST
     /* In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
     if (operand_dtype == DTYPE_F16) {
-        uint spread = (bytes | bytes << 8) & 0x00FF00FFu;
-        uint nibbles = spread >> (column % BLOCK_ELEMENTS / 16u * 4u) & 0x000F000Fu;
-        uint biased = dtype == DTYPE_Q8_0 ? spread ^ 0x64806480u : nibbles | 0x64006400u;
+        /* Masking and biasing are one instruction unless both operands are known constants. */
+        uint bias = (dtype == DTYPE_Q8_0 ? 0x64806480u : 0x64006400u) | UNKNOWN_ZERO;
+        uint spread = word & 0x00FF00FFu;
+        uint nibbles = word >> (column % BLOCK_ELEMENTS / 16u * 4u) & 0x000F000Fu;
+        uint biased = (dtype == DTYPE_Q8_0 ? spread : nibbles) ^ bias;
         precise f16vec2 quants =
             unpackFloat2x16(biased) - float16_t(dtype == DTYPE_Q8_0 ? 1152 : 1032);
         precise f16vec2 scaled = quants * float16_t(scale);
         return packFloat2x16(scaled);
     }
 #endif
-    float2 values = unpack_quants(bytes, column, dtype) * scale;
-    if (operand_dtype == DTYPE_F16)
-        return pack_f16x2_quickly(values);
+    float2 values = unpack_quants((word & 0xFFu) | (word >> 8 & 0xFF00u), column, dtype) * scale;
     return pack_pair(values.x, values.y, operand_dtype);
+}
+
+FUNCTION uint dequantise_pair(uint bytes, float scale, uint column, uint dtype, uint operand_dtype)
+{
+    return dequantise_spread((bytes & 0xFFu) | (bytes & 0xFF00u) << 8, scale, column, dtype,
+                             operand_dtype);
 }
 
 FUNCTION uint4 unpack_chunk(fetched_chunk chunk, uint column, uint dtype, uint operand_dtype)

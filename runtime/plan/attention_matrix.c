@@ -1,5 +1,6 @@
-/* Tile sizes for shaders/attention_matrix.comp. */
+/* Tile sizes for shaders/attention_matrix.comp and shaders/decode_matrix.comp. */
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "plan/attention.h"
 #include "plan/matrix_choice.h"
 #include "plan/variant_table.h"
@@ -10,7 +11,7 @@ enum {
     KEYS,
     REGISTER_DIMS, /* of Q; the rest stay in shared memory */
     VALUE_DIMS,    /* of V that one group takes */
-    LOOPS,         /* 2: quick steps between the full ones; 1: half the code to compile */
+    LOOPS,         /* 1: full steps alone, which is half the code; 2 and 3: see quick_steps.glsl */
     DECODE_SUBGROUPS,
     DECODE_KEYS,
     DECODE_GROUPS_PER_UNIT,
@@ -24,11 +25,17 @@ static const ak_tunable tunables[] = {
     {"keys", 8, 256, false},
     {"register_dims", 1, AK_MAX_HEAD_SIZE, false},
     {"value_dims", 8, AK_MAX_HEAD_SIZE, false},
-    {"loops", 1, 2, false},
+    {"loops", 1, 3, false},
     {"decode_subgroups", 1, 16, false},
     {"decode_keys", 8, 256, false},
     {"decode_groups_per_unit", 1, 64, false},
     {"decode_register_dims", 1, AK_MAX_HEAD_SIZE, false},
+};
+
+enum {
+    WINDOW_KEYS = 8192, /* the most of a page table that shared memory holds */
+    WINDOW_PAGES = 128,
+    ROOMY_REGISTERS = 168 /* of a lane's totals and Q; with more, the faster loop spills */
 };
 
 typedef struct tiles {
@@ -92,12 +99,37 @@ static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase ph
     return ak_target_check_group(base->target, t->subgroups * facts->subgroup_size, local_bytes(t));
 }
 
-/* They need aligned rows. With ALiBi the maximum moves at nearly every step. */
-static bool takes_quick_steps(ak_attention_design *design)
+/* A power of two that holds the pages of two steps wherever they start, or 0 when none fits. */
+static uint32_t page_window(const ak_attention_design *design, const tiles *t)
 {
-    return ak_design_value(&design->base, LOOPS, 2) == 2 &&
-           ak_attention_has_whole_chunks(&design->desc) &&
-           !(design->desc.flags & AK_ATTENTION_ALIBI);
+    const uint32_t page_size = design->desc.page_size;
+    if (!page_size)
+        return 0;
+    const uint32_t least = ak_next_power_of_two(2 * t->keys / page_size + 2);
+    const uint32_t room = (design->base.target->facts.local_memory_bytes - local_bytes(t)) / 4;
+    const uint32_t wanted = AK_MIN(AK_MIN(WINDOW_KEYS / page_size, WINDOW_PAGES), room);
+    return least > room ? 0 : ak_floor_power_of_two(AK_MAX(wanted, least));
+}
+
+/* Longer turns rescale less often, and shorter ones give work to more subgroups. */
+static uint32_t turn_depths(const ak_attention_design *design, ak_attention_phase phase,
+                            const tiles *t)
+{
+    const uint32_t step_depths = t->keys / t->use.block_depth;
+    if (phase == AK_PREFILL)
+        return step_depths;
+    return step_depths % 4 == 0 && !ak_dtype_is_quantised(design->desc.k_dtype) ? 2 : 1;
+}
+
+/* Quick steps need aligned rows. With ALiBi the maximum moves at nearly every step. */
+static uint32_t choose_loops(ak_attention_design *design, const tiles *t)
+{
+    const uint32_t row_words = t->slice_columns + t->register_depths * t->use.block_depth / 2;
+    const uint32_t held = row_words * t->row_blocks * t->use.block_rows / t->use.lane_count;
+    const uint32_t loops = ak_design_value(&design->base, LOOPS, held > ROOMY_REGISTERS ? 3 : 2);
+    const bool may_hurry =
+        ak_attention_has_whole_chunks(&design->desc) && !(design->desc.flags & AK_ATTENTION_ALIBI);
+    return may_hurry ? loops : 1;
 }
 
 static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
@@ -111,13 +143,19 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
         {"ROW_BLOCKS", t.row_blocks},
         {"STEP_KEYS", t.keys},
         {"STEP_DEPTHS", t.keys / t.use.block_depth},
-        {"QUICK_STEPS", phase == AK_PREFILL && takes_quick_steps(design)},
+        {"TURN_DEPTHS", turn_depths(design, phase, &t)},
+        {"LOOPS", phase == AK_PREFILL ? choose_loops(design, &t) : 1},
+        {"PAGE_WINDOW", page_window(design, &t)},
         {"REGISTER_DEPTHS", t.register_depths},
         {"DEPTHS", t.depths},
         {"OUT_BLOCKS", t.slice_columns / t.use.block_columns},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
     ak_matrix_use_define(&t.use, spec);
+    if (phase == AK_DECODE) {
+        spec->name = "decode-matrix";
+        spec->file = "shaders/decode_matrix.comp";
+    }
     spec->group_threads = t.subgroups * t.use.lane_count;
 
     tiling->rows = tile_rows(&t);
@@ -125,10 +163,11 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     tiling->slice_count = (uint32_t)ak_divide_up(design->desc.value_head_size, t.slice_columns);
     tiling->groups_per_unit =
         phase == AK_DECODE ? ak_design_value(&design->base, DECODE_GROUPS_PER_UNIT, 3) : 2;
-    /* Only the loads of unaligned rows stay loops. */
-    tiling->step_iterations =
-        2 *
-        (t.keys * (t.depths * t.use.block_depth + t.slice_columns) / 8 / spec->group_threads + 4);
+    /* Only the loads of unaligned rows and of pages, and decoding's turns, stay loops. */
+    const uint32_t chunks = t.keys * (t.depths * t.use.block_depth + t.slice_columns) / 8;
+    tiling->step_iterations = 2 * (chunks / spec->group_threads + 4) +
+                              page_window(design, &t) / spec->group_threads + 2 +
+                              (phase == AK_DECODE ? t.keys / t.use.block_depth : 0);
     return AK_OK;
 }
 

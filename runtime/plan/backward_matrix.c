@@ -40,7 +40,7 @@ typedef struct side {
 
 typedef struct tiles {
     ak_matrix_use use;
-    uint32_t subgroups, row_blocks, step_rows, slice_count;
+    uint32_t subgroups, row_blocks, step_rows, slice_count, buffer_count;
     side first, second;
     uint32_t second_depths, register_depths; /* of the owned dO or V */
 } tiles;
@@ -65,7 +65,8 @@ static uint32_t tile_rows(const tiles *t)
 /* Mirrors `pool` in the kernel. */
 static uint32_t local_bytes(const tiles *t)
 {
-    const uint32_t chunks = t->step_rows * ((t->first.chunks | 1) + (t->second.chunks | 1) + 1);
+    const uint32_t chunks =
+        t->buffer_count * t->step_rows * ((t->first.chunks | 1) + (t->second.chunks | 1) + 1);
     const uint32_t resident = (t->second_depths - t->register_depths) * t->use.block_depth / 8;
     return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) +
            (resident ? 16 * tile_rows(t) * (resident | 1) : 0);
@@ -100,6 +101,9 @@ static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, 
     t->second_depths = t->first.slice_blocks ? t->second.depths : 0; /* dV needs no dP */
     const uint32_t dims = ak_design_value(base, REGISTER_DIMS, MAX_HEAD_SIZE);
     t->register_depths = AK_MIN(dims / t->use.block_depth, t->second_depths);
+    t->buffer_count = 2;
+    if (local_bytes(t) > facts->local_memory_bytes)
+        t->buffer_count = 1;
 
     const uint32_t threads = t->subgroups * facts->subgroup_size;
     if (gradient != AK_GRADIENT_Q && t->step_rows > threads)
@@ -123,6 +127,7 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient,
         {"STEP_ROWS", t.step_rows},
         {"STEP_BLOCKS", t.step_rows / t.use.block_columns},
         {"STEP_DEPTHS", t.step_rows / t.use.block_depth},
+        {"BUFFER_COUNT", t.buffer_count},
         {"SLICE_COUNT", t.slice_count},
         {"FIRST_DEPTHS", t.first.depths},
         {"FIRST_BLOCKS", t.first.slice_blocks},

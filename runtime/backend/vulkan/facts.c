@@ -102,9 +102,8 @@ static void describe_memory(ak_vulkan_adapter *adapter)
 static uint32_t choose_subgroup_size(const ak_vulkan_capabilities *capabilities,
                                      const property_chain *chain)
 {
-    const VkSubgroupFeatureFlags operations = VK_SUBGROUP_FEATURE_BASIC_BIT |
-                                              VK_SUBGROUP_FEATURE_VOTE_BIT |
-                                              VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    const VkSubgroupFeatureFlags operations =
+        VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     const VkPhysicalDeviceSubgroupSizeControlProperties *sizes = &chain->size_control;
     if (!capabilities->size_control || !capabilities->full_subgroups ||
         (chain->core11.subgroupSupportedOperations & operations) != operations ||
