@@ -35,7 +35,7 @@ static const ak_tunable tunables[] = {
 enum {
     WINDOW_KEYS = 8192, /* the most of a page table that shared memory holds */
     WINDOW_PAGES = 128,
-    ROOMY_REGISTERS = 168 /* of a lane's totals and Q; with more, the faster loop spills */
+    ROOMY_REGISTERS = 160 /* of a lane's totals and Q; with more, the faster loop spills */
 };
 
 typedef struct tiles {
