@@ -31,7 +31,10 @@ void stage_queries(CONTEXT, uint first_column)
 /* Returns this subgroup's first turn in each step, which is past the last when it has no copy. */
 uint share_rows()
 {
-    uint row_subgroups = DIVIDE_UP(max(tile.row_count, 1u), BLOCK_ROWS);
+    /* Without a layout a turn holds subgroup barriers, which lavapipe takes for the group's. All
+     * subgroups must then take every turn. */
+    uint rows = LAYOUT_KNOWN != 0 ? max(tile.row_count, 1u) : TILE_ROWS;
+    uint row_subgroups = DIVIDE_UP(rows, BLOCK_ROWS);
     uint copy = gl_SubgroupID / row_subgroups;
     row_subgroup = gl_SubgroupID - copy * row_subgroups;
     copies.count = smaller(TILE_ROWS / BLOCK_ROWS / row_subgroups, STEP_DEPTHS / TURN_DEPTHS);

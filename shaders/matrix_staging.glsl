@@ -28,8 +28,7 @@ uint buffer_start = 0u;
 
 #define PITCH_OF(shape) (shape.chunks | 1u)
 
-/* In a round a thread fetches one chunk, or a whole quantised block where rows are made of those.
- */
+/* In a round a thread fetches one chunk, or one quantised block. */
 #define HAS_QUANT_BLOCKS(shape) (IS_QUANTISED(shape.dtype) && shape.chunks % QUANT_CHUNKS == 0u)
 #define CHUNK_ROUNDS(shape) DIVIDE_UP(shape.rows *shape.chunks, GROUP_THREADS)
 #define ROUNDS_OF(shape) \
@@ -85,6 +84,7 @@ chunk_place place_quants(block_shape shape, uint round, uint first_column)
                       index / 8u % row_blocks * QUANT_CHUNKS, first_column);
 }
 
+/* Q follows the order in which quantised keys come out. */
 uvec4 in_order_of_keys(block_shape shape, uvec4 chunk)
 {
     if (shape.view != VIEW_Q || !IS_QUANTISED(K_DTYPE))
@@ -156,7 +156,8 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
     }
 }
 
-/* For aligned rows: issues a block's loads into `fetched`, and later stores those in the pool. */
+/* Issues a block's loads into `fetched`, and later stores those in the pool. It is right for
+ * aligned rows and for quantised blocks. */
 #define FETCH_BLOCK(fetched, shape, first_row, first_column)          \
     UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
     fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
@@ -164,7 +165,7 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
     UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
     commit_round(shape, round, first_column, fetched[round])
 
-/* The same for any rows. Those that are not aligned skip the registers, which are cleared so that
+/* The same for any rows. The others skip the registers, which are cleared so that
  * their old values do not stay alive. */
 #define START_LOADING(fetched, shape, first_row, first_column)            \
     if (HAS_QUANT_BLOCKS(shape) || IS_ALIGNED) {                          \

@@ -58,6 +58,7 @@ void drop_weights()
 
 /* No load is in flight at the loop's end, where its registers would be copied and so waited for. A
  * failed step adds zeros, because a branch around the multiply costs a second copy of the totals.
+ * An infinity in its V so becomes NaN.
  */
 uint finish_steps(CONTEXT, uint key)
 {

@@ -84,7 +84,8 @@ typedef struct tiled_call {
     bool lengths_on_device;
 } tiled_call;
 
-/* An upper bound on the keys of a tile, which falls along the tiles when attention is causal. */
+/* An upper bound on the keys of a tile, which falls along the tiles of a single run when attention
+ * is causal. */
 static double tile_keys(const tiled_call *tiled, uint64_t tile)
 {
     const attention_args *args = &tiled->args;
@@ -128,8 +129,12 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
         .is_upper_bound = tiled->lengths_on_device,
     };
     const ak_attention_kernel *kernel = design->base.variant->kernel;
-    if ((kernel->goes_head_by_head && splits == 1) || tiled->args.run_columns)
+    if (kernel->goes_head_by_head && splits == 1)
         step.first_group_ns = step.last_group_ns = group_ns(tiled, count / 2);
+    if (tiled->args.run_columns) { /* each run starts with the longest tiles again */
+        step.is_upper_bound = step.last_group_ns < step.first_group_ns;
+        step.last_group_ns = step.first_group_ns;
+    }
     tiled->args.first_tile = (uint32_t)first;
     ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands,
                      ATTENTION_VIEW_COUNT);

@@ -13,7 +13,7 @@ typedef struct ak_step {
      * device full. Groups between them lie on a straight line. */
     double first_group_ns;
     double last_group_ns;
-    /* The groups may do much less, because their lengths live on the device. A quick run then
+    /* The groups may do much less, as when their lengths live on the device. A quick run then
      * says nothing about the device's speed. */
     bool is_upper_bound;
     ak_buffer *buffers[AK_MAX_VIEWS];

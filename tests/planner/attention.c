@@ -81,6 +81,8 @@ static bool check_tiles(forward_call *work, const ak_step *step, launch *context
     uint64_t tile_groups = (uint64_t)block->split_count * slices_in_kernel(spec);
     REQUIRE(step->group_count % tile_groups == 0);
     uint64_t count = step->group_count / tile_groups;
+    /* Any slice of such a step may hold its longest tiles. */
+    REQUIRE(block->run_columns == 0 || step->last_group_ns == step->first_group_ns);
     if (block->split_count > 1) {
         uint64_t partial_rows = count * block->split_count * block->partial_rows;
         REQUIRE(partial_rows <= UINT32_MAX);
