@@ -135,6 +135,35 @@ static void a_plan_that_only_prefills_needs_no_workspace(void **state)
     assert_int_equal(design.base.program_count, 1);
 }
 
+static ak_status keep_step(void *user, const ak_step *step)
+{
+    *(ak_step *)user = *step;
+    return AK_OK;
+}
+
+static void runs_of_heads_are_priced_at_their_longest_tile(void **state)
+{
+    (void)state;
+    ak_target target = smallest;
+    target.facts.api = AK_API_OPENCL;
+    target.facts.max_group_threads = 256;
+    target.facts.local_memory_bytes = 65536;
+    ak_attention_design design = {
+        .base = {.target = &target, .variant = &ak_attention_wmma_variant},
+        .desc = describe(64, 8192, 8192, 8192)};
+    design.desc.window_right = 0; /* causal */
+    expect_ok(ak_attention_design_complete(&design));
+
+    ak_step step = {0};
+    const ak_attention_call call = {.batch_count = 2, .q_len = 8192, .kv_len = 8192};
+    expect_ok(ak_attention_schedule(&design, &call, &(ak_step_sink){keep_step, &step}));
+    attention_args args;
+    memcpy(&args, step.args, sizeof args);
+    assert_int_equal(args.run_columns, 4); /* the query heads of one KV head */
+    assert_true(step.last_group_ns == step.first_group_ns);
+    assert_true(step.is_upper_bound);
+}
+
 static void tunings_hold_for_their_phase(void **state)
 {
     (void)state;
@@ -186,6 +215,7 @@ int main(void)
         cmocka_unit_test(one_plan_prefills_and_decodes),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
+        cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
         cmocka_unit_test(tunings_hold_for_their_phase),
         cmocka_unit_test(bad_tunables_are_named),
     };
