@@ -19,9 +19,10 @@
  *   thread at a time. No object survives fork().
  * - The library never aborts, exits, prints or changes the locale. Strings are UTF-8.
  *
- * Later versions only add. They may return a status, kind, flag or variant that is not named here:
- * take any status but AK_OK as a failure. They may also word messages, choose variants, size
- * workspaces and round the last bits of results differently.
+ * Later versions remove nothing. They may return a status, kind, flag or variant that is not named
+ * here: take any status but AK_OK as a failure. They may also word messages, choose variants, size
+ * workspaces and round the last bits of results differently, and refuse a call that could silently
+ * give a wrong result. CHANGELOG.md has the upgrade steps.
  */
 #ifndef ATTNKIT_ATTNKIT_H
 #define ATTNKIT_ATTNKIT_H
