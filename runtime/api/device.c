@@ -1,5 +1,6 @@
 /* Opening and closing devices. */
 #include "api/context.h"
+#include "api/fork.h"
 
 /* Software drivers compile a program when it first runs, on cores that others may be using. */
 static uint32_t default_timeout_ms(const ak_device_facts *facts)
@@ -22,6 +23,7 @@ static ak_status equip(ak_device *device)
 static ak_status connect_device(ak_device *device, const ak_listing *listing)
 {
     ak_backend_device *handle = NULL;
+    AK_TRY(ak_fork_claim_api(device->backend));
     AK_TRY(device->backend->device_open(listing->driver->instance, listing->driver_index, &handle));
     device->handle = handle;
     return equip(device);
@@ -95,6 +97,8 @@ ak_status ak_device_adopt(ak_context *context, const ak_backend *backend, ak_bac
         (void)backend->device_close(handle);
         return AK_ERROR_OUT_OF_MEMORY;
     }
+    /* The application answers for its own device, but a child must not open another. */
+    (void)ak_fork_claim_api(backend);
     made->context = context;
     made->backend = backend;
     made->handle = handle;

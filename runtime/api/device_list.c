@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "api/context.h"
+#include "api/fork.h"
 
 /* ---- Loading ---- */
 
@@ -71,6 +72,7 @@ static ak_status list_devices(ak_context *context, const ak_driver *driver)
 /* An API that is missing or broken only has no devices. Lack of memory leaves it to try again. */
 static ak_status load_driver(ak_context *context, ak_driver *driver)
 {
+    AK_TRY(ak_fork_claim_api(driver->backend));
     if (!driver->instance) {
         ak_backend_instance *instance = NULL;
         const ak_status status = driver->backend->instance_create(&context->logger, &instance);

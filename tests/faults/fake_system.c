@@ -18,6 +18,13 @@
     type __real_##name parameters;   \
     type __wrap_##name parameters
 
+/* The cache's tests plan in forked children, which the software drivers bear: nothing runs. */
+WRAP(ak_status, ak_fork_claim_api, (const ak_backend *backend))
+{
+    (void)backend;
+    return AK_OK;
+}
+
 /* ---- Memory ---- */
 
 static long block_count;

@@ -118,6 +118,8 @@ def test_a_forked_child_is_refused_instead_of_hanging() -> None:
     def use() -> None:
         with pytest.raises(NotImplementedError, match="spawn"):
             attnkit.softmax(tensor)
+        with pytest.raises(NotImplementedError, match="forked"):
+            attnkit.Device(tensor.device.info.api)
 
     child = multiprocessing.get_context("fork").Process(target=use, daemon=True)
     child.start()

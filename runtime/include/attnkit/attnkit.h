@@ -16,7 +16,9 @@
  *   make. A call refused as invalid or unsupported has recorded and written nothing.
  * - Destroy an object before the one it was made from. Destroying NULL does nothing.
  * - Contexts, devices, buffers and plans may be shared between threads. A stream belongs to one
- *   thread at a time. No object survives fork().
+ *   thread at a time.
+ * - No object survives fork(), and no driver does. Once a process has listed, opened or imported an
+ *   API's devices, listing or opening them in a forked child is AK_ERROR_UNSUPPORTED.
  * - The library never aborts, exits, prints or changes the locale. Strings are UTF-8.
  *
  * Later versions remove nothing. They may return a status, kind, flag or variant that is not named
