@@ -123,7 +123,8 @@ static void what_is_missing_is_named(void **state)
     (void)state;
     for (size_t index = 0; index < AK_COUNT(operations); index++) {
         const operation *of = &operations[index];
-        const any_struct args = {.head = {of->args_bytes, 0}};
+        const any_struct args = {
+            .head = {of->args_bytes, of->run == run_sample ? of->call_flag : 0}};
         expect_no_plan(of, NULL, of->desc, AK_ERROR_INVALID, "device is NULL");
         expect_no_plan(of, device, NULL, AK_ERROR_INVALID, "desc is NULL");
         expect_error(of->plan(device, of->desc, NULL), AK_ERROR_INVALID, "plan is NULL");
@@ -144,6 +145,84 @@ static void another_operations_plan_is_refused(void **state)
                 expect_error(operations[index].run(stream, plans[other], &args), AK_ERROR_INVALID,
                              "plan is for");
     }
+}
+
+#define LEFT_FLAG "AK_ATTENTION_WINDOW_LEFT_SET"
+#define RIGHT_FLAG "AK_ATTENTION_WINDOW_RIGHT_SET"
+
+static void half_a_window_is_refused(void **state)
+{
+    (void)state;
+    static const struct {
+        int32_t left, right;
+        uint32_t flags;
+        const char *missing;
+    } windows[] = {
+        {4, 0, 0, RIGHT_FLAG},
+        {-1, 0, 0, RIGHT_FLAG},
+        {0, 0, AK_ATTENTION_WINDOW_LEFT_SET, RIGHT_FLAG},
+        {0, 4, 0, LEFT_FLAG},
+        {0, -1, AK_ATTENTION_CAUSAL, LEFT_FLAG},
+        {0, 0, AK_ATTENTION_WINDOW_RIGHT_SET, LEFT_FLAG},
+        {0, 0, 0, NULL},
+        {4, -1, 0, NULL},
+        {4, 0, AK_ATTENTION_CAUSAL, NULL},
+        {4, 0, AK_ATTENTION_WINDOW_RIGHT_SET, NULL},
+        {0, 4, AK_ATTENTION_WINDOW_LEFT_SET, NULL},
+    };
+    for (size_t index = 0; index < AK_COUNT(windows); index++) {
+        any_struct desc = attention;
+        desc.attention.window_left = windows[index].left;
+        desc.attention.window_right = windows[index].right;
+        desc.attention.flags = windows[index].flags;
+        for (const operation *of = operations; of->desc == &attention; of++) {
+            ak_plan *plan = NULL;
+            if (windows[index].missing)
+                expect_no_plan(of, device, &desc, AK_ERROR_INVALID, windows[index].missing);
+            else
+                expect_ok(of->plan(device, &desc, &plan));
+            ak_plan_destroy(plan);
+        }
+    }
+}
+
+static void a_lone_query_needs_a_right_side_only_with_an_offset(void **state)
+{
+    (void)state;
+    any_struct desc = attention;
+    desc.attention.max_q_len = 1;
+    desc.attention.window_left = 4;
+    ak_plan *plan = NULL;
+    ak_buffer *buffer = NULL;
+    expect_ok(plan_attention(device, &desc, &plan));
+    expect_ok(ak_buffer_create(
+        device, &(ak_buffer_params){sizeof(ak_buffer_params), .size_bytes = 1 << 24}, &buffer));
+    const ak_tensor q = {sizeof q, AK_F16, buffer, 0, 4, .sizes = {1, 1, 1, 8}};
+    const ak_tensor kv = {sizeof kv, AK_F16, buffer, 256, 4, .sizes = {1, 1, 8, 8}};
+    const ak_tensor out = {sizeof out, AK_F16, buffer, 512, 4, .sizes = {1, 1, 1, 8}};
+    ak_attention_args args = {sizeof args,
+                              .q = &q,
+                              .k = &kv,
+                              .v = &kv,
+                              .out = &out,
+                              .workspace = buffer,
+                              .workspace_offset_bytes = 1024};
+    expect_ok(ak_attention_run(stream, plan, &args));
+    args.offset = 3;
+    expect_error(ak_attention_run(stream, plan, &args), AK_ERROR_INVALID, RIGHT_FLAG);
+    expect_ok(ak_stream_finish(stream));
+    ak_buffer_destroy(buffer);
+    ak_plan_destroy(plan);
+}
+
+static void a_temperature_of_zero_needs_its_flag(void **state)
+{
+    (void)state;
+    const ak_plan *plan = plans[AK_COUNT(operations) - 1];
+    ak_sample_args args = {.struct_size = sizeof args};
+    expect_error(ak_sample_run(stream, plan, &args), AK_ERROR_INVALID, "AK_SAMPLE_TEMPERATURE_SET");
+    args.temperature = 1;
+    expect_error(ak_sample_run(stream, plan, &args), AK_ERROR_INVALID, " is NULL");
 }
 
 static int set_up(void **state)
@@ -175,6 +254,9 @@ int main(void)
         cmocka_unit_test(a_flag_in_the_wrong_struct_is_refused),
         cmocka_unit_test(a_later_versions_field_is_refused_only_when_set),
         cmocka_unit_test(what_is_missing_is_named),
+        cmocka_unit_test(half_a_window_is_refused),
+        cmocka_unit_test(a_lone_query_needs_a_right_side_only_with_an_offset),
+        cmocka_unit_test(a_temperature_of_zero_needs_its_flag),
         cmocka_unit_test(another_operations_plan_is_refused),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -81,8 +81,8 @@ ak_attention_desc attention_desc_of(const problem *subject)
         .head_size = (uint32_t)sizes.head_size,
         .value_head_size = (uint32_t)sizes.value_head_size,
         .page_size = (uint32_t)sizes.page_size,
-        .window_left = options->window_left.value,
-        .window_right = options->window_right.value,
+        .window_left = options->window_left.set ? options->window_left.value : -1,
+        .window_right = options->window_right.set ? options->window_right.value : -1,
         .scale = options->scale.value,
         .softcap = options->softcap,
     };

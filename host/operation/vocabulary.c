@@ -178,7 +178,7 @@ static ak_status record_sample(const problem *subject, const device_call *call, 
 {
     ak_sample_args args = {
         .struct_size = sizeof args,
-        .flags = subject->options.temperature.set ? AK_SAMPLE_TEMPERATURE_SET : 0U,
+        .flags = AK_SAMPLE_TEMPERATURE_SET,
         .logits = call->tensors[VOCABULARY_LOGITS],
         .hidden = call->tensors[VOCABULARY_HIDDEN],
         .weight = call->tensors[VOCABULARY_WEIGHT],
@@ -187,7 +187,7 @@ static ak_status record_sample(const problem *subject, const device_call *call, 
         .workspace_offset_bytes = call->workspace_offset_bytes,
         .seed = subject->options.seed,
         .row_offset = subject->options.row_offset,
-        .temperature = subject->options.temperature.value,
+        .temperature = subject->options.temperature.set ? subject->options.temperature.value : 1,
     };
     return ak_sample_run(stream, plan, &args);
 }

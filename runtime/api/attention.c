@@ -43,24 +43,50 @@ static ak_status settle_heads(ak_attention_desc *desc)
     return check_blocks("value_head_size", desc->value_head_size, desc->v_dtype);
 }
 
-static ak_status settle_window(const char *name, bool is_set, int32_t *side)
+static ak_status settle_side(const char *name, uint32_t flag, uint32_t *flags, int32_t *side)
 {
     AK_TRY(ak_field_check_range(name, *side, -1, INT32_MAX));
-    if (*side == -1 || (*side == 0 && !is_set) || *side > UNBOUNDED_WINDOW)
+    *flags |= *side != 0 ? flag : 0;
+    if (*side == -1 || !(*flags & flag) || *side > UNBOUNDED_WINDOW)
         *side = UNBOUNDED_WINDOW;
     return AK_OK;
+}
+
+/* Beside a side that is set, a 0 without its flag may as well mean no keys as all of them. */
+static ak_status refuse_half_window(const char *side, const char *flag)
+{
+    return ak_fail(AK_ERROR_INVALID,
+                   "%s is 0 without %s, while the window's other side is set; add the flag to see "
+                   "no keys on that side, or give -1 to see them all",
+                   side, flag);
+}
+
+ak_status ak_attention_check_right_side(const ak_attention_desc *desc)
+{
+    const bool is_settled = desc->flags & (AK_ATTENTION_WINDOW_RIGHT_SET | AK_ATTENTION_CAUSAL);
+    if (desc->flags & AK_ATTENTION_WINDOW_LEFT_SET && !is_settled)
+        return refuse_half_window("window_right", "AK_ATTENTION_WINDOW_RIGHT_SET");
+    return AK_OK;
+}
+
+static ak_status settle_window(ak_attention_desc *desc)
+{
+    uint32_t *flags = &desc->flags;
+    AK_TRY(settle_side("window_left", AK_ATTENTION_WINDOW_LEFT_SET, flags, &desc->window_left));
+    AK_TRY(settle_side("window_right", AK_ATTENTION_WINDOW_RIGHT_SET, flags, &desc->window_right));
+    if (*flags & AK_ATTENTION_WINDOW_RIGHT_SET && !(*flags & AK_ATTENTION_WINDOW_LEFT_SET))
+        return refuse_half_window("window_left", "AK_ATTENTION_WINDOW_LEFT_SET");
+    if (*flags & AK_ATTENTION_CAUSAL)
+        desc->window_right = 0;
+    /* A lone query has no keys to its right, until a call gives it an offset. */
+    return desc->max_q_len > 1 ? ak_attention_check_right_side(desc) : AK_OK;
 }
 
 static ak_status settle_scores(ak_attention_desc *desc)
 {
     if (desc->mask_dtype)
         AK_TRY(ak_field_check_dtype("mask_dtype", desc->mask_dtype, AK_MASK_DTYPES));
-    AK_TRY(settle_window("window_left", desc->flags & AK_ATTENTION_WINDOW_LEFT_SET,
-                         &desc->window_left));
-    AK_TRY(settle_window("window_right", desc->flags & AK_ATTENTION_WINDOW_RIGHT_SET,
-                         &desc->window_right));
-    if (desc->flags & AK_ATTENTION_CAUSAL)
-        desc->window_right = 0;
+    AK_TRY(settle_window(desc));
     if (desc->scale == 0 && !(desc->flags & AK_ATTENTION_SCALE_SET))
         desc->scale = (float)(1 / sqrt(desc->head_size));
     AK_TRY(ak_field_check_finite("scale", desc->scale));

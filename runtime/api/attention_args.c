@@ -304,6 +304,8 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
         .has_offset = args->offset || args->flags & AK_ATTENTION_OFFSET_SET,
         .offset = args->offset,
     };
+    if (call->has_offset)
+        AK_TRY(ak_attention_check_right_side(desc));
     AK_TRY(settle_operands(&checked, call));
     return checked.packed ? settle_packed_lengths(&checked, call)
                           : settle_padded_lengths(&checked, call);

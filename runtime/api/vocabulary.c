@@ -140,6 +140,10 @@ ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_
     if (own.temperature < 0)
         return ak_fail(AK_ERROR_INVALID, "temperature is %g; it must not be negative",
                        own.temperature);
+    if (own.temperature == 0 && !(own.flags & AK_SAMPLE_TEMPERATURE_SET))
+        return ak_fail(AK_ERROR_INVALID,
+                       "temperature is 0 without AK_SAMPLE_TEMPERATURE_SET; add the flag to take "
+                       "each row's maximum, or give 1 to sample from the logits as they are");
     given_tensors given = {own.logits,
                            own.hidden,
                            own.weight,
@@ -147,9 +151,7 @@ ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_
                            own.workspace_offset_bytes,
                            {[AK_VOCABULARY_TOKENS] = {"tokens", own.tokens, "(N)", AK_I32, true,
                                                       .is_required = true}}};
-    const bool is_set = own.temperature != 0 || (own.flags & AK_SAMPLE_TEMPERATURE_SET);
-    ak_vocabulary_call call = {.temperature = is_set ? own.temperature : 1,
-                               .seed = own.seed,
-                               .row_offset = own.row_offset};
+    ak_vocabulary_call call = {
+        .temperature = own.temperature, .seed = own.seed, .row_offset = own.row_offset};
     return check_and_record(stream, plan, &given, &call);
 }

@@ -24,6 +24,7 @@ SLOPES = np.array([0.5, 0.25, 0.125, 0])
         ({"causal": True, "offset": -3}, AHEAD <= -3, 0),
         ({"window": (0, 0)}, AHEAD == 4, 0),
         ({"window": (3, -1), "offset": 0}, AHEAD >= -3, 0),
+        ({"window": (3, None), "offset": 0}, AHEAD >= -3, 0),
         ({"kv_len": 0}, False, 0),
         ({"kv_len": 7}, np.arange(24) < 7, 0),
         ({"kv_lens": [3, 24]}, np.arange(24) < np.reshape([3, 24], (2, 1, 1, 1)), 0),

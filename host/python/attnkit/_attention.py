@@ -151,7 +151,8 @@ class _Problem:
         window = options.get("window")
         if window is not None and not (hasattr(window, "__len__") and len(window) == 2):
             raise TypeError(f"window is {window!r}; it must be (left, right), with -1 for all")
-        left, right = (-1, -1) if window is None else window
+        sides = (None, None) if window is None else window
+        left, right = (-1 if side is None else side for side in sides)
         # To the library a zero means the default, which is Q's.
         if not (self.k.shape[1] and self.v.shape[-1]):
             raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
@@ -160,8 +161,8 @@ class _Problem:
             _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
             _abi.AK_ATTENTION_PACKED: is_packed,
             _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,
-            _abi.AK_ATTENTION_WINDOW_LEFT_SET: left is not None,
-            _abi.AK_ATTENTION_WINDOW_RIGHT_SET: right is not None,
+            _abi.AK_ATTENTION_WINDOW_LEFT_SET: True,
+            _abi.AK_ATTENTION_WINDOW_RIGHT_SET: True,
         }
         return _abi.ak_attention_desc(
             flags=sum(flag for flag, is_set in flags.items() if is_set),

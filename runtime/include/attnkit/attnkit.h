@@ -8,6 +8,8 @@
  *   Structs grow only at the end, and a zero field means the default, so clear what you do not set.
  *   A struct longer than this library knows is accepted only when the unknown tail is zero.
  * - Where 0 is a real value, a flag says that the field is set. Any other value counts as set.
+ *   A 0 without its flag is refused where it was likely meant: as a temperature, and as one side
+ *   of a window whose other side is set.
  * - A flag that a struct does not take is refused. A plan's flags and a call's flags share no bit,
  *   so one that is put in the wrong struct is refused too.
  * - Structs and strings are read during the call and not kept. Callbacks and their `user` pointers
@@ -408,8 +410,8 @@ typedef struct ak_attention_desc {
     uint32_t max_kv_len;      /* likewise */
     uint32_t min_q_len;       /* a promise that spares the plan its decoding programs */
     uint32_t page_size;       /* keys in a page of a paged cache; default: not paged */
-    int32_t window_left;      /* keys visible before the query's position; -1 or unset: all */
-    int32_t window_right;     /* and after it */
+    int32_t window_left;      /* keys visible before the query's position; -1: all */
+    int32_t window_right;     /* and after it; default: all, when both are unset */
     float scale;              /* default: 1 / sqrt(head_size) */
     float softcap;            /* default: none */
     uint64_t max_query_count; /* backward only: the most B * Sq, or T; default: `max_q_len` */

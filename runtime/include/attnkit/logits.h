@@ -76,7 +76,7 @@ typedef struct ak_sample_args {
     uint64_t workspace_offset_bytes;
     uint64_t seed;
     uint64_t row_offset;
-    float temperature; /* not negative; 0 takes the first maximum; default: 1 */
+    float temperature; /* positive; or 0 with its flag, which takes the first maximum */
     uint32_t reserved; /* 0 */
 } ak_sample_args;
 
