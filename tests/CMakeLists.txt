@@ -18,9 +18,9 @@ set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
 file(GLOB programs CONFIGURE_DEPENDS test_*.c)
 if(WIN32)
     # The others, and the scripts, need a POSIX system.
-    set(programs buffer cache choice comparison decoding elements ledger npy opencl_facts profiles
-                 program_store reference reports safetensors slice source stream struct_size
-                 vulkan_facts)
+    set(programs buffer cache choice comparison decoding elements files ledger npy opencl_facts
+                 profiles program_store reference reports safetensors slice source stream
+                 struct_size vulkan_facts)
     list(TRANSFORM programs REPLACE ".+" "test_\\0.c")
 else()
     file(GLOB scripts CONFIGURE_DEPENDS test_*.sh)

@@ -198,6 +198,33 @@ static void only_private_files_are_trusted(void **state)
     ak_cache_destroy(cache);
 }
 
+/* The directory may be the group's, as it is after a plain mkdir on many systems. */
+static void an_entry_that_another_could_have_written_is_a_miss(void **state)
+{
+    scratch *place = *state;
+    ak_cache *cache = open_cache(place, ROOMY_BYTES);
+    assert_int_equal(chmod(place->directory, 0775), 0);
+    store(cache, "key", 'a');
+    const char *path = entry_path(place, "key");
+    assert_int_equal(chmod(path, 0644), 0);
+    assert_int_equal(load(cache, "key"), 'a');
+    assert_int_equal(chmod(path, 0660), 0);
+    assert_int_equal(load(cache, "key"), 0);
+    expect_text(place->last_warning, "another user could have written");
+    store(cache, "key", 'b');
+    assert_int_equal(load(cache, "key"), 'b');
+    if (chown(path, getuid() + 1, getgid()) == 0) /* only root can */
+        assert_int_equal(load(cache, "key"), 0);
+
+    char moved[AK_PATH_BYTES];
+    expect_ok(ak_path_join(moved, place->directory, "moved"));
+    store(cache, "key", 'c');
+    assert_int_equal(rename(path, moved), 0);
+    assert_int_equal(symlink(moved, path), 0);
+    assert_int_equal(load(cache, "key"), 0);
+    ak_cache_destroy(cache);
+}
+
 static ak_status count_name(void *count, const char *name)
 {
     *(int *)count += name[0] != '.';
@@ -271,6 +298,7 @@ int main(void)
         scratch_test(clearing_spares_other_files),
 #ifndef _WIN32
         scratch_test(only_private_files_are_trusted),
+        scratch_test(an_entry_that_another_could_have_written_is_a_miss),
         scratch_test(a_failed_write_leaves_the_old_entry_alone),
 #endif
         scratch_test(readers_never_see_half_a_write),

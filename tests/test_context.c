@@ -1,5 +1,6 @@
 /* Contexts through the public interface, on this machine's drivers. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "api/context.h"
 #include "support/scratch.h"
@@ -88,10 +89,48 @@ static void the_devices_file_lies_over_the_tuning_file(void **state)
     assert_string_equal(selected("opencl").profile, "tuned");
     expect_ok(create((ak_context_params){.devices_file = path}));
     assert_string_equal(selected("opencl").profile, "mine");
+}
 
-    setenv("ATTNKIT_TUNING_FILE", scratch_write(place, "damaged.json", "{"), 1);
-    expect_error(create((ak_context_params){0}), AK_ERROR_INVALID, "damaged.json: line 1");
-    expect_ok(create((ak_context_params){.flags = AK_CONTEXT_NO_TUNING_FILE}));
+static void expect_untuned(scratch *place, const char *path, const char *cause)
+{
+    setenv("ATTNKIT_TUNING_FILE", path, 1);
+    place->warning_count = 0;
+    expect_ok(create((ak_context_params){.log = place->logger.callback, .log_user = place}));
+    assert_int_equal(place->warning_count, 1);
+    expect_text(place->last_warning, path);
+    expect_text(place->last_warning, cause);
+    assert_string_not_equal(selected("opencl").profile, "tuned");
+}
+
+static void a_bad_tuning_file_is_passed_over_unless_it_is_named(void **state)
+{
+#define AFTER_A_GOOD_ENTRY "{\"schema\":1,\"entries\":[{\"name\":\"tuned\"},"
+    static const char *const files[][2] = {
+        {"", "tuning.json: "},
+        {AFTER_A_GOOD_ENTRY, "line 1"},
+        {"{\"schema\":2,\"entries\":[{\"name\":\"tuned\"}]}", "reads schema 1"},
+        {AFTER_A_GOOD_ENTRY "{\"name\":\"tuned\",\"later\":1}]}", "\"later\""},
+        {AFTER_A_GOOD_ENTRY "{\"name\":\"tuned\",\"disable\":[\"later\"]}]}", "\"later\""},
+    };
+    scratch *place = *state;
+    for (size_t index = 0; index < AK_COUNT(files); index++) {
+        const char *path = scratch_write(place, "tuning.json", files[index][0]);
+        expect_untuned(place, path, files[index][1]);
+        expect_error(create((ak_context_params){.devices_file = path}), AK_ERROR_INVALID,
+                     files[index][1]);
+        ak_bytes after;
+        expect_ok(ak_file_read(path, 1 << 10, &after));
+        assert_string_equal(after.data, files[index][0]);
+        ak_free(after.data);
+    }
+    expect_untuned(place, place->directory, "Is a directory");
+    assert_int_equal(symlink("loop", scratch_path(place, "loop")), 0);
+    expect_untuned(place, place->path, "symbolic links");
+
+    place->warning_count = 0;
+    expect_ok(create((ak_context_params){
+        .flags = AK_CONTEXT_NO_TUNING_FILE, .log = place->logger.callback, .log_user = place}));
+    assert_int_equal(place->warning_count, 0);
 }
 
 static void bad_parameters_are_named(void **state)
@@ -221,6 +260,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         context_test(the_cache_is_found_in_order),
         context_test(the_devices_file_lies_over_the_tuning_file),
+        context_test(a_bad_tuning_file_is_passed_over_unless_it_is_named),
         context_test(bad_parameters_are_named),
         context_test(a_selector_loads_only_its_api),
         context_test(a_disabled_variant_says_so),

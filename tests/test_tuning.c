@@ -3,6 +3,8 @@
 #include <attnkit/offline.h>
 #include <attnkit/tuning.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "plan/candidates.h"
 #include "profile/profile.h"
@@ -262,6 +264,35 @@ static void names_are_matched_as_they_are_spelt(void **state)
     ak_profile_set_destroy(set);
 }
 
+/* Each saves classes of its own. Every other one goes through a link. */
+static void processes_that_save_at_once_lose_nothing(void **state)
+{
+    enum {
+        PROCESSES = 4,
+        SAVES = 25
+    };
+    char link_path[AK_PATH_BYTES];
+    snprintf(link_path, sizeof link_path, "%s", scratch_path(*state, "link.json"));
+    const char *path = scratch_write(*state, "tuning.json", "{\"schema\": 1, \"entries\": []}");
+    assert_int_equal(symlink(path, link_path), 0);
+    const ak_device_facts facts = {.api = AK_API_VULKAN, .name = "chip"};
+    ak_tuning tuning = {.variant = ak_variant_find(AK_OP_SOFTMAX, "portable"), .dtype = AK_F32};
+    for (uint32_t process = 0; process < PROCESSES; process++) {
+        if (fork() != 0)
+            continue;
+        for (uint32_t turn = 1; turn <= SAVES; turn++) {
+            tuning.max_size = process * SAVES + turn;
+            if (ak_tuning_file_update(process % 2 ? link_path : path, &facts, &tuning) != AK_OK)
+                _exit(1);
+        }
+        _exit(0);
+    }
+    for (int status = 0; wait(&status) > 0;)
+        assert_int_equal(status, 0);
+    assert_int_equal(count_in_file(path, "\"portable\""), PROCESSES * SAVES);
+    assert_int_equal(access(scratch_path(*state, "tuning.json" AK_LOCK_SUFFIX), F_OK), -1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -272,6 +303,7 @@ int main(void)
         scratch_test(an_operation_without_sizes_takes_its_saved_tuning),
         scratch_test(saving_keeps_the_rest_and_replaces_its_own),
         scratch_test(a_file_that_is_not_understood_is_left_alone),
+        scratch_test(processes_that_save_at_once_lose_nothing),
         scratch_test(names_are_matched_as_they_are_spelt),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -64,6 +64,10 @@ void leftovers_remove(uint32_t process_id)
         const char *name = path_split(tuning_file, &folder);
         remove_temporaries(folder.bytes, name, process_id);
         text_free(&folder);
+        text lock = {0};
+        text_add(&lock, "%s.attnkit-lock", tuning_file);
+        system_remove_idle_lock(lock.bytes);
+        text_free(&lock);
     }
 }
 

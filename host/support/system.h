@@ -44,6 +44,9 @@ bool system_make_temporary_directory(char *path, size_t capacity);
 void system_remove_directory(const char *path);
 void system_remove_file(const char *path);
 
+/* Removes a lock file of the library, unless a living process holds it. */
+void system_remove_idle_lock(const char *path);
+
 /* Opens a regular file for reading. On failure: NULL, and the cause without the file's name. */
 FILE *system_open_file(const char *path, uint64_t *size_bytes);
 

@@ -16,6 +16,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -110,6 +111,20 @@ bool system_make_temporary_directory(char *path, size_t capacity)
 void system_remove_directory(const char *path)
 {
     (void)rmdir(path);
+}
+
+void system_remove_idle_lock(const char *path)
+{
+    int descriptor = open(path, O_RDWR | O_CLOEXEC);
+    if (descriptor < 0) {
+        return;
+    }
+    struct stat held;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && fstat(descriptor, &held) == 0 &&
+        held.st_nlink > 0) {
+        system_remove_file(path);
+    }
+    (void)close(descriptor);
 }
 
 void system_remove_file(const char *path)

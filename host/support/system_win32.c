@@ -163,6 +163,12 @@ static HANDLE create_temporary(const char *path, DWORD flags, text *name)
     return open_file(text_string(name), GENERIC_WRITE, CREATE_NEW, flags);
 }
 
+/* Windows removes it when its holder ends. */
+void system_remove_idle_lock(const char *path)
+{
+    (void)path;
+}
+
 void system_remove_file(const char *path)
 {
     (void)DeleteFileA(path);

@@ -1,7 +1,6 @@
 /* Contexts, and their cache. */
 #include "api/context.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -60,26 +59,23 @@ static ak_status create_cache(ak_context *context, const ak_context_params *para
                            &context->logger, &context->cache);
 }
 
+/* The file is the user's and serves every application, so no fault in it may stop one. */
 static ak_status add_tuning_file(ak_context *context)
 {
     char path[AK_PATH_BYTES];
     ak_file_info info;
     if (!ak_tuning_file_find(path))
         return AK_OK;
-    if (!ak_file_inspect(path, &info)) {
-        if (errno != EACCES)
-            return ak_file_check_absent(path);
-        /* Services and containers often run with another user's HOME. */
-        ak_log(&context->logger, AK_LOG_WARNING, "not using a tuning: %s is out of reach", path);
-        return AK_OK;
-    }
-    const ak_status status = ak_profile_set_add_file(context->profiles, path);
+    const bool exists = ak_file_inspect(path, &info);
+    const ak_status status =
+        exists ? ak_profile_set_add_file(context->profiles, path) : ak_file_check_absent(path);
     if (status == AK_ERROR_OUT_OF_MEMORY)
         return status;
     if (status != AK_OK)
-        return ak_fail(status, "%s (this is the saved tuning: correct or delete it)",
-                       ak_last_error());
-    ak_log(&context->logger, AK_LOG_INFO, "using the tuning in %s", path);
+        ak_log(&context->logger, AK_LOG_WARNING, "running without the saved tuning: %s",
+               ak_last_error());
+    else if (exists)
+        ak_log(&context->logger, AK_LOG_INFO, "using the tuning in %s", path);
     return AK_OK;
 }
 

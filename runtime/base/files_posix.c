@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +18,11 @@
 #define CONFIG_IN_HOME ".config/attnkit"
 #endif
 
+static bool has_trusted_owner(const struct stat *found)
+{
+    return found->st_uid == geteuid() || found->st_uid == 0;
+}
+
 bool ak_file_inspect(const char *path, ak_file_info *info)
 {
     struct stat found;
@@ -28,8 +34,7 @@ bool ak_file_inspect(const char *path, ak_file_info *info)
                                  (uint64_t)found.st_mtim.tv_nsec),
         .is_directory = S_ISDIR(found.st_mode),
         .is_regular = S_ISREG(found.st_mode),
-        .is_private =
-            (found.st_uid == geteuid() || found.st_uid == 0) && !(found.st_mode & S_IWOTH),
+        .is_shared = !has_trusted_owner(&found) || found.st_mode & S_IWOTH,
     };
     return true;
 }
@@ -102,18 +107,101 @@ static FILE *open_stream(const char *path, int flags, const char *mode)
     return file;
 }
 
-FILE *ak_os_open_existing(const char *path)
+static FILE *open_for_reading(const char *path, int flags)
 {
     /* Opening a FIFO would wait for a writer that may never come. Without one it is empty. */
-    FILE *file = open_stream(path, O_RDONLY | O_NONBLOCK, "rb");
+    FILE *file = open_stream(path, O_RDONLY | O_NONBLOCK | flags, "rb");
     if (file)
         fcntl(fileno(file), F_SETFL, 0);
     return file;
 }
 
+FILE *ak_os_open_existing(const char *path)
+{
+    return open_for_reading(path, 0);
+}
+
+FILE *ak_os_open_unless_link(const char *path)
+{
+    return open_for_reading(path, O_NOFOLLOW);
+}
+
 FILE *ak_os_create_new(const char *path)
 {
     return open_stream(path, O_WRONLY | O_CREAT | O_EXCL, "wb");
+}
+
+/* What a POSIX access list grants to others shows in the group's bits. */
+bool ak_os_is_private(FILE *file, bool *is_private)
+{
+    struct stat found;
+    if (fstat(fileno(file), &found) != 0)
+        return false;
+    *is_private = S_ISREG(found.st_mode) && has_trusted_owner(&found) &&
+                  !(found.st_mode & (S_IWGRP | S_IWOTH));
+    return true;
+}
+
+/* EINVAL: the file system has no way to do it. */
+static bool sync_descriptor(int descriptor)
+{
+    return fsync(descriptor) == 0 || errno == EINVAL;
+}
+
+static void close_keeping_errno(int descriptor)
+{
+    const int cause = errno;
+    close(descriptor);
+    errno = cause;
+}
+
+bool ak_os_sync_file(FILE *file)
+{
+    return sync_descriptor(fileno(file));
+}
+
+bool ak_os_sync_name(const char *path)
+{
+    char parent[AK_PATH_BYTES];
+    ak_path_parent(path, parent);
+    const int descriptor = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0);
+    if (descriptor < 0)
+        return false;
+    const bool is_synced = sync_descriptor(descriptor);
+    close_keeping_errno(descriptor);
+    return is_synced;
+}
+
+/* A holder removes the file before it lets go, so a lock on one that has lost its name is void. */
+static bool still_has_name(int descriptor, const char *path)
+{
+    struct stat held, named;
+    const bool exists = fstat(descriptor, &held) == 0 && stat(path, &named) == 0;
+    if (exists && held.st_dev == named.st_dev && held.st_ino == named.st_ino)
+        return true;
+    if (exists || errno == ENOENT || errno == ESTALE)
+        errno = EAGAIN;
+    return false;
+}
+
+/* NFS locks only a file that is open for writing, so the directory itself would not do. */
+bool ak_os_try_lock(ak_lock *lock)
+{
+    const int descriptor =
+        open(lock->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (descriptor < 0)
+        return false;
+    lock->handle = descriptor;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && still_has_name(descriptor, lock->path))
+        return true;
+    close_keeping_errno(descriptor);
+    return false;
+}
+
+void ak_file_unlock(const ak_lock *lock)
+{
+    unlink(lock->path);
+    close((int)lock->handle);
 }
 
 bool ak_os_replace(const char *from, const char *to)

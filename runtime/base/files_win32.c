@@ -1,14 +1,18 @@
 #include "base/files.h"
 
-#include <direct.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <io.h>
 #include <sys/utime.h>
 #include <windows.h>
 
+#include "base/access_win32.h"
+
 /* FILETIME counts 100 ns from 1601. */
 #define TICKS_BEFORE_1970 116444736000000000ull
+
+/* It lets another process rename or remove the file meanwhile, as on POSIX. */
+#define SHARE_EVERYTHING (FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE)
 
 enum {
     REPLACE_PATIENCE_MS = 2000
@@ -36,7 +40,7 @@ static void set_errno_from_windows(void)
     const DWORD error = GetLastError();
     if (error == ERROR_FILE_NOT_FOUND || error == ERROR_PATH_NOT_FOUND)
         errno = ENOENT;
-    else if (error == ERROR_FILE_EXISTS)
+    else if (error == ERROR_FILE_EXISTS || error == ERROR_ALREADY_EXISTS)
         errno = EEXIST;
     else
         errno = error == ERROR_DISK_FULL ? ENOSPC : EACCES;
@@ -58,8 +62,6 @@ bool ak_file_inspect(const char *path, ak_file_info *info)
         .modified_ns = (int64_t)((ticks - TICKS_BEFORE_1970) * 100),
         .is_directory = is_directory,
         .is_regular = !is_directory,
-        /* Access lists are not examined. Files in the user's profile inherit a private one. */
-        .is_private = true,
     };
     return true;
 }
@@ -104,8 +106,14 @@ ak_status ak_directory_list(const char *path, ak_name_visitor visit, void *user)
 
 bool ak_path_resolve(const char *path, char *target)
 {
-    (void)path, (void)target;
-    return false;
+    wide_text wide;
+    const HANDLE handle =
+        CreateFileW(widen(path, &wide), 0, SHARE_EVERYTHING, NULL, OPEN_EXISTING, 0, NULL);
+    if (handle == INVALID_HANDLE_VALUE)
+        return false;
+    const DWORD length = GetFinalPathNameByHandleW(handle, wide.at, AK_PATH_BYTES, 0);
+    CloseHandle(handle);
+    return length > 0 && length < AK_PATH_BYTES && narrow(wide.at, target);
 }
 
 bool ak_environment_get(const char *name, char *value)
@@ -123,13 +131,8 @@ bool ak_user_directory(ak_user_folder folder, char *path)
            ak_path_join(path, base, "attnkit") == AK_OK;
 }
 
-/* Sharing everything lets another process rename or remove the file meanwhile, as on POSIX. */
-static FILE *open_stream(const char *path, DWORD access, DWORD disposition, const char *mode)
+static FILE *stream_of(HANDLE handle, const char *mode)
 {
-    wide_text wide;
-    const HANDLE handle = CreateFileW(widen(path, &wide), access,
-                                      FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, NULL,
-                                      disposition, 0, NULL);
     if (handle == INVALID_HANDLE_VALUE) {
         set_errno_from_windows();
         return NULL;
@@ -143,14 +146,88 @@ static FILE *open_stream(const char *path, DWORD access, DWORD disposition, cons
     return file;
 }
 
+static HANDLE handle_of(FILE *file)
+{
+    return (HANDLE)_get_osfhandle(_fileno(file));
+}
+
+static FILE *open_for_reading(const char *path, DWORD flags)
+{
+    wide_text wide;
+    return stream_of(CreateFileW(widen(path, &wide), GENERIC_READ, SHARE_EVERYTHING, NULL,
+                                 OPEN_EXISTING, flags, NULL),
+                     "rb");
+}
+
 FILE *ak_os_open_existing(const char *path)
 {
-    return open_stream(path, GENERIC_READ, OPEN_EXISTING, "rb");
+    return open_for_reading(path, 0);
+}
+
+/* A link is opened itself, and has no contents. */
+FILE *ak_os_open_unless_link(const char *path)
+{
+    return open_for_reading(path, FILE_FLAG_OPEN_REPARSE_POINT);
 }
 
 FILE *ak_os_create_new(const char *path)
 {
-    return open_stream(path, GENERIC_WRITE, CREATE_NEW, "wb");
+    wide_text wide;
+    ak_private_access access;
+    if (!ak_private_access_make(&access))
+        return stream_of(INVALID_HANDLE_VALUE, "wb");
+    return stream_of(CreateFileW(widen(path, &wide), GENERIC_WRITE, SHARE_EVERYTHING,
+                                 &access.attributes, CREATE_NEW, 0, NULL),
+                     "wb");
+}
+
+static bool with_errno(bool has_succeeded)
+{
+    if (!has_succeeded)
+        set_errno_from_windows();
+    return has_succeeded;
+}
+
+bool ak_os_is_private(FILE *file, bool *is_private)
+{
+    return with_errno(ak_access_is_private(handle_of(file), is_private));
+}
+
+bool ak_os_sync_file(FILE *file)
+{
+    return with_errno(FlushFileBuffers(handle_of(file)));
+}
+
+/* ak_os_replace has written it through. */
+bool ak_os_sync_name(const char *path)
+{
+    (void)path;
+    return true;
+}
+
+/* The lock is a file that is shared with nobody, and goes when it is closed. While it is going,
+ * access to it is denied, as it is for good in a directory that cannot be written. */
+bool ak_os_try_lock(ak_lock *lock)
+{
+    wide_text wide;
+    const ULONGLONG deadline_ms = GetTickCount64() + REPLACE_PATIENCE_MS;
+    for (;; Sleep(1)) {
+        const HANDLE handle = CreateFileW(widen(lock->path, &wide), GENERIC_WRITE, 0, NULL,
+                                          OPEN_ALWAYS, FILE_FLAG_DELETE_ON_CLOSE, NULL);
+        lock->handle = (intptr_t)handle;
+        if (handle != INVALID_HANDLE_VALUE)
+            return true;
+        set_errno_from_windows();
+        if (GetLastError() == ERROR_SHARING_VIOLATION)
+            errno = EAGAIN;
+        if (errno != EACCES || GetTickCount64() > deadline_ms)
+            return false;
+    }
+}
+
+void ak_file_unlock(const ak_lock *lock)
+{
+    CloseHandle((HANDLE)lock->handle);
 }
 
 /* A file cannot be replaced while a reader or a virus scanner has it open, which is brief. */
@@ -158,7 +235,8 @@ bool ak_os_replace(const char *from, const char *to)
 {
     wide_text wide_from, wide_to;
     const ULONGLONG deadline_ms = GetTickCount64() + REPLACE_PATIENCE_MS;
-    while (!MoveFileExW(widen(from, &wide_from), widen(to, &wide_to), MOVEFILE_REPLACE_EXISTING)) {
+    while (!MoveFileExW(widen(from, &wide_from), widen(to, &wide_to),
+                        MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH)) {
         set_errno_from_windows();
         if (errno != EACCES || GetTickCount64() > deadline_ms)
             return false;
@@ -170,7 +248,9 @@ bool ak_os_replace(const char *from, const char *to)
 bool ak_os_make_directory(const char *path)
 {
     wide_text wide;
-    return _wmkdir(widen(path, &wide)) == 0;
+    ak_private_access access;
+    return with_errno(ak_private_access_make(&access) &&
+                      CreateDirectoryW(widen(path, &wide), &access.attributes));
 }
 
 uint32_t ak_os_process_id(void)

@@ -44,17 +44,22 @@ ak_status ak_profile_set_create(ak_profile_set **set)
     return status;
 }
 
+static void destroy_layer(layer *gone)
+{
+    for (uint32_t index = 0; index < gone->entry_count; index++)
+        ak_free(gone->entries[index].entry.tunings);
+    ak_free(gone->entries);
+    cJSON_Delete(gone->root);
+    ak_free(gone->origin);
+    ak_free(gone);
+}
+
 void ak_profile_set_destroy(ak_profile_set *set)
 {
     while (set && set->lowest) {
         layer *lowest = set->lowest;
         set->lowest = lowest->next;
-        for (uint32_t index = 0; index < lowest->entry_count; index++)
-            ak_free(lowest->entries[index].entry.tunings);
-        ak_free(lowest->entries);
-        cJSON_Delete(lowest->root);
-        ak_free(lowest->origin);
-        ak_free(lowest);
+        destroy_layer(lowest);
     }
     ak_free(set);
 }
@@ -129,11 +134,15 @@ ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const
     layer **end = &set->lowest;
     for (; *end; end = &(*end)->next)
         added->level++;
-    *end = added;
     added->origin = ak_copy_string(origin);
     const ak_status status =
         added->origin ? read_layer(added, text, size_bytes) : AK_ERROR_OUT_OF_MEMORY;
-    return status == AK_OK ? AK_OK : ak_fail(status, "%s: %s", origin, ak_last_error());
+    if (status != AK_OK) {
+        destroy_layer(added);
+        return ak_fail(status, "%s: %s", origin, ak_last_error());
+    }
+    *end = added;
+    return AK_OK;
 }
 
 ak_status ak_profile_set_add_file(ak_profile_set *set, const char *path)

@@ -14,7 +14,7 @@ typedef struct ak_profile_set ak_profile_set;
 ak_status ak_profile_set_create(ak_profile_set **set);
 void ak_profile_set_destroy(ak_profile_set *set);
 
-/* Lays a file over the earlier ones. After a failure the set may only be destroyed.
+/* Lays a file over the earlier ones. A failure leaves the set as it was.
  * `origin` names the text in messages, and the text has a 0 after its `size_bytes`. */
 ak_status ak_profile_set_add_text(ak_profile_set *set, const char *origin, const char *text,
                                   size_t size_bytes);

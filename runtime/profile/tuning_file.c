@@ -3,9 +3,12 @@
 #include <string.h>
 
 #include "base/files.h"
-#include "base/os.h"
 #include "profile/match.h"
 #include "profile/profile.h"
+
+enum {
+    LOCK_PATIENCE_MS = 30000 /* a save takes milliseconds */
+};
 
 bool ak_tuning_file_find(char *path)
 {
@@ -137,16 +140,6 @@ static ak_status merge(cJSON *root, const ak_device_facts *facts, const ak_tunin
     return AK_OK;
 }
 
-static ak_status create_parent(const char *path)
-{
-    size_t length = strlen(path);
-    while (length > 0 && !strchr(AK_PATH_SEPARATORS, path[length - 1]))
-        length--;
-    char parent[AK_PATH_BYTES] = "";
-    ak_append(parent, sizeof parent, "%.*s", length > 0 ? (int)length - 1 : 0, path);
-    return parent[0] ? ak_directory_create(parent) : AK_OK;
-}
-
 static ak_status write_tree(const char *path, const cJSON *root)
 {
     char *text = cJSON_Print(root);
@@ -156,10 +149,7 @@ static ak_status write_tree(const char *path, const cJSON *root)
     ak_status status = ak_profile_check_text("the tuning to be saved", text, length);
     text[length] = '\n';
     if (status == AK_OK)
-        status = create_parent(path);
-    char target[AK_PATH_BYTES]; /* a link into someone's dotfiles stays a link */
-    if (status == AK_OK)
-        status = ak_file_write(ak_path_resolve(path, target) ? target : path, text, length + 1);
+        status = ak_file_write_durably(path, text, length + 1);
     cJSON_free(text);
     return status;
 }
@@ -167,15 +157,20 @@ static ak_status write_tree(const char *path, const cJSON *root)
 ak_status ak_tuning_file_update(const char *path, const ak_device_facts *facts,
                                 const ak_tuning *tuning)
 {
-    static ak_mutex lock = AK_MUTEX_INITIALIZER;
+    char parent[AK_PATH_BYTES], resolved[AK_PATH_BYTES];
+    ak_path_parent(path, parent);
+    AK_TRY(ak_directory_create(parent));
+    /* A link into someone's dotfiles stays a link, and shares the lock of its target. */
+    const char *target = ak_path_resolve(path, resolved) ? resolved : path;
+    ak_lock lock;
+    AK_TRY(ak_file_lock(target, LOCK_PATIENCE_MS, &lock));
     cJSON *root = NULL;
-    ak_mutex_lock(&lock);
     ak_status status = read_tree(path, &root);
     if (status == AK_OK)
         status = merge(root, facts, tuning);
     if (status == AK_OK)
-        status = write_tree(path, root);
-    ak_mutex_unlock(&lock);
+        status = write_tree(target, root);
+    ak_file_unlock(&lock);
     cJSON_Delete(root);
     return status;
 }

@@ -49,12 +49,12 @@ void ak_cache_destroy(ak_cache *cache)
     ak_free(cache);
 }
 
-/* Entries are code that will run, so nobody else may have written them. */
-static ak_status check_private(const ak_file_info *info, const char *path)
+static ak_status check_not_shared(const ak_file_info *info, const char *path)
 {
-    if (info->is_private)
-        return AK_OK;
-    return ak_fail(AK_ERROR_IO, "%s belongs to another user, or everyone may write to it", path);
+    if (info->is_shared)
+        return ak_fail(AK_ERROR_IO, "%s belongs to another user, or everyone may write to it",
+                       path);
+    return AK_OK;
 }
 
 static bool is_directory_usable(ak_cache *cache, bool create)
@@ -65,7 +65,7 @@ static bool is_directory_usable(ak_cache *cache, bool create)
     ak_status status = create ? ak_directory_create(cache->directory) : AK_OK;
     const bool exists = status == AK_OK && ak_file_inspect(cache->directory, &info);
     if (status == AK_OK)
-        status = exists ? check_private(&info, cache->directory)
+        status = exists ? check_not_shared(&info, cache->directory)
                         : ak_file_check_absent(cache->directory);
     /* The same fault would recur for every program, so only the first is a warning. */
     if (status != AK_OK)
@@ -79,10 +79,10 @@ static bool is_directory_usable(ak_cache *cache, bool create)
 static ak_status read_entry(const char *path, const ak_file_info *info, const char *key,
                             ak_cache_entry *entry, ak_bytes *file)
 {
-    AK_TRY(check_private(info, "it"));
     if (!info->is_regular || info->size_bytes > MAX_ENTRY_BYTES)
         return ak_fail(AK_ERROR_INVALID, "it is not a file of an entry's size");
-    AK_TRY(ak_file_read(path, MAX_ENTRY_BYTES, file));
+    /* Entries are code that will run. */
+    AK_TRY(ak_file_read_private(path, MAX_ENTRY_BYTES, file));
     return ak_envelope_open(key, file, entry);
 }
 

@@ -90,7 +90,8 @@ static bool file_fails(const char *site)
 /* The names are those that _FILE_OFFSET_BITS=64 gives. */
 FALLIBLE(FILE *, fdopen, NULL, (int descriptor, const char *mode), (descriptor, mode))
 FALLIBLE(int, stat64, -1, (const char *path, struct stat *found), (path, found))
-FALLIBLE(int, rename, -1, (const char *from, const char *to), (from, to))
+FALLIBLE(int, fstat64, -1, (int descriptor, struct stat *found), (descriptor, found))
+FALLIBLE(int, flock, -1, (int descriptor, int operation), (descriptor, operation))
 FALLIBLE(int, unlink, -1, (const char *path), (path))
 FALLIBLE(int, mkdir, -1, (const char *path, mode_t mode), (path, mode))
 FALLIBLE(struct dirent *, readdir64, NULL, (DIR * directory), (directory))
@@ -140,11 +141,49 @@ WRAP(int, ferror, (FILE * file))
     return file == broken_file || __real_ferror(file);
 }
 
+/* What a power cut would lose of the latest file that was written. */
+static bool has_buffered_data, has_unsynced_data, was_renamed_unsynced, has_unsynced_name;
+
+bool fault_write_would_last(void)
+{
+    return !was_renamed_unsynced && !has_unsynced_name;
+}
+
+WRAP(int, fflush, (FILE * file))
+{
+    if (file != stdout && file != stderr && file_fails("fflush"))
+        return EOF;
+    has_buffered_data = false;
+    return __real_fflush(file);
+}
+
+WRAP(int, fsync, (int descriptor))
+{
+    struct stat found;
+    if (file_fails("fsync") || __real_fstat64(descriptor, &found) != 0)
+        return -1;
+    if (S_ISDIR(found.st_mode))
+        has_unsynced_name = false;
+    else
+        has_unsynced_data = has_buffered_data;
+    return 0;
+}
+
+WRAP(int, rename, (const char *from, const char *to))
+{
+    if (file_fails("rename"))
+        return -1;
+    was_renamed_unsynced = has_unsynced_data;
+    has_unsynced_name = true;
+    return __real_rename(from, to);
+}
+
 /* The first half is on the disk before anything goes wrong. */
 WRAP(size_t, fwrite, (const void *data, size_t size, size_t count, FILE *file))
 {
     const size_t half = __real_fwrite(data, size, count / 2, file);
-    fflush(file);
+    __real_fflush(file);
+    has_buffered_data = has_unsynced_data = true;
     if (file != stderr && file_fails_as(FAULT_FILE | FAULT_KILL | FAULT_FULL_DISK, "fwrite"))
         return half;
     return half + __real_fwrite((const char *)data + half * size, size, count - half, file);

@@ -40,6 +40,9 @@ void fault_describe(const char *format, ...) AK_PRINTF(1);
 void fault_complain(const char *format, ...) AK_PRINTF(1);
 unsigned fault_take_complaints(void);
 
+/* Whether the latest file was synced before it was renamed, and its directory after. */
+bool fault_write_would_last(void);
+
 typedef struct holdings {
     long blocks, driver_objects, descriptors;
 } holdings;

@@ -37,6 +37,9 @@ static ak_status read_both_files(app *self)
     const ak_profile *profile = &self->own.device->target.profile;
     app_tell(self, "%s: %u gflops, %u tunings\n", profile->name, profile->gflops,
              profile->tuning_count);
+    /* A context that could not read the tuning stays without it, and the next one tries again. */
+    if (self->place->warning_count > 0)
+        app_release(&self->own, NULL);
     return AK_OK;
 }
 
@@ -146,8 +149,10 @@ static ak_status save_tuning(app *self)
     ak_set_error("%s", "");
     const ak_status status = ak_tuning_save(self->own.plans[0], NULL);
     read_tuning(self, after);
-    if (status != AK_OK && strcmp(before, after) != 0)
+    if (status != AK_OK && strcmp(before, after) != 0 && !strstr(ak_last_error(), "was replaced"))
         fault_complain("a failed save changed the file");
+    if (status == AK_OK && !fault_write_would_last())
+        fault_complain("a power cut would lose the save");
     if (!strstr(after, "by hand"))
         fault_complain("the user's own entry is lost");
     app_tell(self, "%s", after);

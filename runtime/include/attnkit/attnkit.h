@@ -88,7 +88,7 @@ AK_API const char *ak_last_error(void);
 
 typedef enum ak_log_level {
     AK_LOG_ERROR = 1,
-    AK_LOG_WARNING = 2, /* a variant, a device or the cache was passed over */
+    AK_LOG_WARNING = 2, /* a variant, a device, the cache or the saved tuning was passed over */
     AK_LOG_INFO = 3,    /* choices, compilations */
     AK_LOG_DEBUG = 4,
     AK_LOG_LEVEL_WIDTH = AK_ENUM_WIDTH

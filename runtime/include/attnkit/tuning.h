@@ -41,7 +41,8 @@ AK_API ak_status ak_tuning_get_path(char *path, size_t capacity_bytes);
 /* Makes a plan's variant and tunables the first choice for its class of problems on its device and
  * driver version, in contexts created from now on. `path` is a file in devices.json's format; NULL
  * is the one above. Whatever else the file holds is kept. It is replaced atomically, and is left
- * as it is when it cannot be read or understood. */
+ * as it is when it cannot be read or understood. Threads and processes that save at once take
+ * turns, and after AK_OK the tuning is on the disk. */
 AK_API ak_status ak_tuning_save(const ak_plan *plan, const char *path);
 
 /* ---- Ceilings ---- */
