@@ -6,7 +6,7 @@
  * of every row in registers.
  *
  * K and V of f32 are read in place. Other types are converted first, a small piece at a time. */
-#include "runtime/kernels/attention_softmax.h"
+#include "runtime/kernels/hidden_keys.h"
 
 #include "cl/vectors_cpu.cl"
 
@@ -185,7 +185,7 @@ FUNCTION floats vector_weight(CONTEXT, floats score, floats maximum)
     return vector_exp2((score - maximum) * args.log2_scale);
 }
 
-/* Moves each row's maximum, and turns its scores into weights. */
+/* Moves each row's maximum, and turns its scores into weights. Only a hidden key gets -0. */
 FUNCTION void update_row_stats(CONTEXT, uint key_count)
 {
     floats highest[ROW_VECTORS], sums[ROW_VECTORS];
@@ -205,7 +205,8 @@ FUNCTION void update_row_stats(CONTEXT, uint key_count)
         EACH_VECTOR(v)
         {
             floats weight = vector_weight(PASS, self.scores[index].vectors[v], highest[v]);
-            self.scores[index].vectors[v] = weight;
+            floats *score = &self.scores[index].vectors[v];
+            *score = *score == HIDDEN_SCORE ? (floats)(-0.0f) : weight;
             sums[v] += weight;
         }
     }
@@ -239,14 +240,37 @@ FUNCTION float value_at(CONTEXT, size_t index, size_t first, size_t b)
     return POINTER(const float, self.value_rows[index])[is_inside ? first + b : first];
 }
 
-/* Adds the step to BLOCK columns of the output. */
-FUNCTION void multiply_values(CONTEXT, uint first_column, uint key_count)
+FUNCTION bool block_is_finite(const register_block *sums)
+{
+    floats all = (floats)(0.0f);
+    EACH_OF_BLOCK(b) EACH_VECTOR(v) all += sums->at[b][v];
+    return !any(all - all != 0.0f);
+}
+
+FUNCTION void add_visible_values(CONTEXT, register_block *sums, uint first_column, uint key_count)
+{
+    KEPT_FOR (size_t index = 0u; index < key_count; index++) {
+        EACH_OF_BLOCK(b) EACH_VECTOR(v)
+        {
+            floats weight = self.scores[index].vectors[v];
+            floats value = (floats)(value_at(PASS, index, first_column, b));
+            sums->at[b][v] += weight * (JOIN(as_, ints)(weight) == INT_MIN ? 0.0f : value);
+        }
+    }
+}
+
+/* Adds the step to BLOCK columns of the output. Hidden keys are left out only when it matters. */
+FUNCTION void multiply_values(CONTEXT, uint first_column, uint key_count, bool may_hide)
 {
     register_block sums;
     clear_block(&sums);
     KEPT_FOR (size_t index = 0u; index < key_count; index++) {
         EACH_OF_BLOCK(b)
         add_product(sums.at[b], &self.scores[index], value_at(PASS, index, first_column, b));
+    }
+    if (may_hide && !block_is_finite(&sums)) {
+        clear_block(&sums);
+        add_visible_values(PASS, &sums, first_column, key_count);
     }
     EACH_OF_BLOCK(b) EACH_VECTOR(v)
     {
@@ -267,7 +291,7 @@ FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
     KEPT_FOR (uint column = 0u; column < VALUE_SIZE; column += BLOCK) {
         if (V_DTYPE != DTYPE_F32 && column % STRIP_COLUMNS == 0u)
             convert_values(PASS, column, key_count);
-        multiply_values(PASS, column, key_count);
+        multiply_values(PASS, column, key_count, step_may_hide(self.keys, first_key, key_count));
     }
 }
 

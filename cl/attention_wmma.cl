@@ -7,7 +7,7 @@
  * K and V take turns: while one is multiplied from local memory, the other's loads are in flight,
  * so a step needs two barriers. A wide V is cut into slices of SLICE_COLUMNS, one for each group.
  */
-#include "runtime/kernels/attention_softmax.h"
+#include "runtime/kernels/hidden_keys.h"
 #include "runtime/kernels/operand_chunks.h"
 
 #include "cl/wmma.cl"
@@ -38,7 +38,8 @@ STRUCT(group_memory)
     union {
         uint4 chunks[OUT_BLOCKS * V_BLOCK_PITCH];
         uint words[OUT_BLOCKS * V_BLOCK_PITCH * 4u];
-    } values; /* transposed */
+    } values;                         /* transposed */
+    uint junk_stamps[STEP_KEYS + 1u]; /* for each key, then for any; see remove_junk */
     WAVE_MEMORY
 };
 
@@ -51,6 +52,7 @@ STRUCT(thread_state)
     uint first_out_column;
     float maximum;
     float sum; /* of this lane's keys, until the end */
+    bool saw_junk;
     fetched_chunk fetched[LARGER(ROUNDS(VIEW_K), ROUNDS(VIEW_V))][2];
     /* The first REGISTER_DEPTHS blocks of Q are ready to multiply. Of the rest a lane keeps only
      * its own half, and joins the two in each step. */
@@ -123,12 +125,39 @@ FUNCTION void store_values(CONTEXT, chunk_place place, uint4 first, uint4 second
         scratch.values.words[4u * (start + operand_row(i) * V_PITCH) + place.key / 2u] = columns[i];
 }
 
-FUNCTION void store_chunks(CONTEXT, uint view, chunk_place place, uint4 first, uint4 second)
+/* As hidden_keys.h has it. A step stamps its findings, so nothing has to be cleared. */
+FUNCTION uint4 remove_junk(CONTEXT, uint4 chunk, uint first_key, uint index)
 {
-    if (place.exists && view == VIEW_K)
+    if (chunk_is_finite(chunk, Q_DTYPE))
+        return chunk;
+    atomic_xchg(&scratch.junk_stamps[index], first_key + 1u);
+    atomic_xchg(&scratch.junk_stamps[STEP_KEYS], first_key + 1u);
+    return (uint4)(0u);
+}
+
+LANE_FUNCTION void note_seen_junk(CONTEXT, uint first_key)
+{
+    if (scratch.junk_stamps[STEP_KEYS] != first_key + 1u)
+        return;
+    RARE_PATH();
+    KEPT_FOR (uint index = 0u; index < STEP_KEYS; index++)
+        if (scratch.junk_stamps[index] == first_key + 1u)
+            self.saw_junk |= row_sees_key(PASS, self.rules, first_key + index, self.tile.kv_len);
+}
+
+FUNCTION void store_chunks(CONTEXT, uint view, uint first_key, chunk_place place, uint4 first,
+                           uint4 second)
+{
+    if (place.exists && view == VIEW_K) {
         store_keys(PASS, place, first, second);
-    else if (place.exists)
+    } else if (place.exists) {
+        if (step_may_hide(self.keys, first_key, STEP_KEYS)) {
+            RARE_PATH();
+            first = remove_junk(PASS, first, first_key, place.key);
+            second = remove_junk(PASS, second, first_key, place.key + 1u);
+        }
         store_values(PASS, place, first, second);
+    }
 }
 
 LANE_FUNCTION void start_loading(CONTEXT, uint view, uint first_key)
@@ -162,7 +191,8 @@ LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
     if (IS_ALIGNED) {
         UNROLLED_FOR (uint round = 0u; round < ROUNDS(view); round++) {
             chunk_place place = place_chunks(PASS, view, round, self.thread);
-            store_chunks(PASS, view, place, unpack_fetched(self.fetched[round][0], view, place),
+            store_chunks(PASS, view, first_key, place,
+                         unpack_fetched(self.fetched[round][0], view, place),
                          unpack_fetched(self.fetched[round][1], view, place));
         }
         return;
@@ -174,7 +204,7 @@ LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
         PIN(thread);
         chunk_place place = place_chunks(PASS, view, round, thread);
         uint key = first_key + place.key;
-        store_chunks(PASS, view, place, gather_key(PASS, view, key, place.column),
+        store_chunks(PASS, view, first_key, place, gather_key(PASS, view, key, place.column),
                      gather_key(PASS, view, key + 1u, place.column));
     }
 }
@@ -200,6 +230,9 @@ LANE_FUNCTION void start_row(CONTEXT)
     self.rules = load_row_rules(PASS, row);
     self.maximum = LOWEST_SCORE;
     self.sum = 0.0f;
+    self.saw_junk = false;
+    KEPT_FOR (uint index = self.thread; index <= STEP_KEYS; index += GROUP_THREADS)
+        scratch.junk_stamps[index] = 0u;
     UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
         self.totals[block] = (float8)(0.0f);
 }
@@ -331,6 +364,7 @@ LANE_FUNCTION void store_row(CONTEXT, uint part, float sum)
         return;
     row_output target = close_row(PASS, self.tile, part, OWN_ROW, self.maximum, sum,
                                   self.first_out_column + LANE_HALF == 0u);
+    target.factor = self.saw_junk ? NOT_A_NUMBER : target.factor;
     if (args.split_count > 1u)
         store_totals(PASS, target, DTYPE_F32, true);
     else if (IS_ALIGNED)
@@ -373,8 +407,10 @@ FUNCTION void attend(CONTEXT, uint group)
         start_loading(PASS, VIEW_K,
                       key + STEP_KEYS < self.keys.end ? key + STEP_KEYS : self.tile.kv_len);
         group_barrier();
-        if (has_rows)
+        if (has_rows) {
             multiply_values(PASS);
+            note_seen_junk(PASS, key);
+        }
     }
     store_row(PASS, part, self.sum + float_of(other_half(bits_of(self.sum))));
 }

@@ -201,7 +201,8 @@ stage_clblast() {
 }
 
 # The ways through the matrix kernels that lavapipe's own layout and tuning do not take, and that
-# other hardware does: shuffles, shared memory, quick steps and Q in shared memory.
+# other hardware does: shuffles, shared memory, quick steps and Q in shared memory. Only through
+# shared memory does lavapipe round an operand to f16, and so overflow as a GPU does.
 stage_matrix() {
     build build attnkit_command
     local row filter tunables
@@ -209,6 +210,7 @@ stage_matrix() {
         'features/rising-* loops=3' \
         'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
         'decode/queries-* elements=2,decode_subgroups=4' \
+        'backward/ds-overflows-* elements=2' \
         'backward/needles-65x127-causal orientation=2,key_passes=2,gradient_dims=32'; do
         read -r filter tunables <<<"$row"
         run_check build matrix --device vulkan --variant matrix --filter "$filter" --tunables "$tunables"

@@ -25,8 +25,10 @@ void weigh_fully(CONTEXT, uint key)
     REPEAT(ROW_BLOCKS, r, update_maxima(PASS, r));
     weigh_turn(PASS, false);
     FINISH_LOADING(fetched_v, v_block, key, first_out_column)
+    remove_junk(key);
     START_LOADING(fetched_k, k_block, key + STEP_KEYS, 0u)
     barrier();
+    note_seen_junk(PASS, key);
 }
 
 /* Returns the first key of the next step. */

@@ -3,7 +3,12 @@
  * Each subgroup keeps ROW_BLOCKS blocks of both owned tensors and of its gradients in matrix
  * registers: FIRST_BLOCKS column blocks of dQ or dK, and SECOND_BLOCKS of dV. Either may be 0. Wide
  * gradients are cut into SLICE_COUNT slices, one for each group. The next step's loads are in
- * flight while this one is multiplied. */
+ * flight while this one is multiplied.
+ *
+ * A group whose gradients come out not finite runs again with care, which no other pays for: it
+ * keeps junk out of hidden pairs (hidden_keys.h), and shrinks rows whose dS overflows f16. */
+#define NARROW_KEEPS_NAN
+
 #include "runtime/kernels/backward_tile.h"
 #include "shaders/matrix_layout.glsl"
 
@@ -19,6 +24,7 @@
 #define POOL_CHUNKS LARGER(BUFFER_COUNT *BUFFER_CHUNKS, LEAST_POOL_CHUNKS)
 /* After it stays what the second owned tensor has beyond REGISTER_DEPTHS. */
 #define RESIDENT_CHUNKS ((SECOND_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
+shared uint needs_care;
 shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHUNKS | 1) : 0)];
 
 /* A branch around a step's loads costs a tenth of the time. So with rows that are not aligned they
@@ -49,8 +55,9 @@ vec4 own_terms[ROW_BLOCKS][SUM_SLOTS];
 register_operand own_first[ROW_BLOCKS][FIRST_DEPTHS];
 register_operand own_second[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][STEP_BLOCKS];
-float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS];
-float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, then dS / P */
+float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* and then P */
+float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, and then dS */
+float shrinks[ROW_BLOCKS][SUM_SLOTS];                /* of dS, and so of `first_totals` */
 accumulator first_totals[ROW_BLOCKS][LARGER(FIRST_BLOCKS, 1)];
 accumulator second_totals[ROW_BLOCKS][LARGER(SECOND_BLOCKS, 1)];
 
@@ -104,6 +111,7 @@ void start_rows(CONTEXT, uint r)
         own_terms[r][slot] = load_terms(PASS, query);
     });
 #endif
+    REPEAT(SUM_SLOTS, slot, shrinks[r][slot] = 1.0);
     REPEAT(FIRST_BLOCKS, block, first_totals[r][block] = zero_sums());
     REPEAT(SECOND_BLOCKS, block, second_totals[r][block] = zero_sums());
 }
@@ -165,71 +173,144 @@ void finish_step(CONTEXT)
 #if OWNS_KEYS
 #define KEY_OF(r, block, i) \
     (work.tile.first_row + first_row_of(r) + lane_row + scatter(SUM_ROW_OF_ELEMENT, i))
-#define RULES_OF(r, block, i) \
-    load_row_rules(PASS, locate_query(work.tile, place.head, place.first_row + COLUMN_OF(block, i)))
+#define QUERY_OF(block, i) \
+    locate_query(work.tile, place.head, place.first_row + COLUMN_OF(block, i))
+#define QUERY_EXISTS(block, i) QUERY_OF(block, i).exists
+#define RULES_OF(r, block, i) load_row_rules(PASS, QUERY_OF(block, i))
 #define TERMS_OF(r, block, i) \
     uintBitsToFloat(pool[buffer_start + TERMS_START + COLUMN_OF(block, i)])
 #else
 #define KEY_OF(r, block, i) (place.first_row + COLUMN_OF(block, i))
+#define QUERY_EXISTS(block, i) true
 #define RULES_OF(r, block, i) own_rules[r][slot_of(i)]
 #define TERMS_OF(r, block, i) own_terms[r][slot_of(i)]
 #endif
 
-void score_block(CONTEXT, uint r, uint block)
+/* `r`, `block` and `i` name each element of the step in turn. */
+#define EACH_PAIR(statement)           \
+    uint lane_row = slot_row(0u);      \
+    uint lane_column = sum_column(0u); \
+    REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, REPEAT(SUM_ELEMENTS, i, statement)))
+
+void weigh_pairs(CONTEXT)
 {
-    uint lane_row = slot_row(0u);
-    uint lane_column = sum_column(0u);
-    REPEAT(SUM_ELEMENTS, i, {
+    EACH_PAIR({
+        float product = scores[r][block][i];
+        vec4 terms = TERMS_OF(r, block, i);
+        scores[r][block][i] = probability_of(
+            PASS,
+            score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i), work.tile.kv_len, product),
+            terms);
         if (FIRST_BLOCKS > 0)
             slopes[r][block][i] =
-                score_slope(PASS, scores[r][block][i], slopes[r][block][i], TERMS_OF(r, block, i));
-        scores[r][block][i] = score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
-                                       work.tile.kv_len, scores[r][block][i]);
+                scores[r][block][i] * score_slope(PASS, product, slopes[r][block][i], terms);
     });
 }
 
-void bound_block(CONTEXT, uint r, uint block)
+/* A mask has already given its hidden pairs a P of 0, which only junk undoes. */
+void clear_hidden_pairs(CONTEXT, bool by_mask)
 {
-    uint lane_row = slot_row(0u);
-    uint lane_column = sum_column(0u);
-    REPEAT(SUM_ELEMENTS, i,
-           scores[r][block][i] = bounded_score(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
-                                               work.tile.kv_len, scores[r][block][i]));
+    EACH_PAIR({
+        row_rules rules = RULES_OF(r, block, i);
+        uint key = KEY_OF(r, block, i);
+        bool is_seen = by_mask ? row_sees_key(PASS, rules, key, work.tile.kv_len)
+                               : !is_hidden(bounded_score(PASS, rules, key, work.tile.kv_len, 0.0));
+        is_seen = is_seen && QUERY_EXISTS(block, i);
+        scores[r][block][i] = is_seen ? scores[r][block][i] : 0.0;
+        slopes[r][block][i] = is_seen ? slopes[r][block][i] : 0.0;
+    });
 }
 
-void compute_scores(CONTEXT)
+/* Junk in Q or K has made the dS of the pairs that see it NaN already. Junk in dO has not yet
+ * reached P, so it marks its query's terms. */
+void remove_junk(CONTEXT, block_shape shape)
+{
+    KEPT_FOR (uint n = gl_LocalInvocationID.x; n < STEP_ROWS * shape.chunks; n += GROUP_THREADS) {
+        uint row = n / shape.chunks;
+        uint index = buffer_start + shape.start + row * PITCH_OF(shape) + n % shape.chunks;
+        if (!chunk_is_finite(pool[index], MATRIX_DTYPE)) {
+            pool[index] = uvec4(0u);
+            if (shape.view == VIEW_DOUT)
+                atomicExchange(pool[buffer_start + TERMS_START + row].y, bits_of(NOT_A_NUMBER));
+        }
+    }
+}
+
+void spread_junk_of_dout(CONTEXT)
+{
+    EACH_PAIR(if (!is_finite(TERMS_OF(r, block, i).y)) scores[r][block][i] = NOT_A_NUMBER);
+}
+
+/* Keeps a row's dS under 2^15 by a power of two, which its totals share. */
+void shrink_rows(uint r)
+{
+    float largest[SUM_SLOTS];
+    REPEAT(SUM_SLOTS, slot, largest[slot] = 16384.0);
+    REPEAT(STEP_BLOCKS, block, REPEAT(SUM_ELEMENTS, i, {
+               float size = is_finite(slopes[r][block][i]) ? abs(slopes[r][block][i]) : 0.0;
+               largest[slot_of(i)] = max(largest[slot_of(i)], size);
+           }));
+    float changes[SUM_SLOTS];
+    REPEAT(SUM_SLOTS, slot, {
+        uint exponent = bits_of(combine_row(largest[slot], false)) >> 23;
+        float shrink = min(shrinks[r][slot], float_of((2u * 127u + 14u - exponent) << 23));
+        changes[slot] = shrink / shrinks[r][slot];
+        shrinks[r][slot] = shrink;
+    });
+    REPEAT(STEP_BLOCKS, block,
+           REPEAT(SUM_ELEMENTS, i, slopes[r][block][i] *= shrinks[r][slot_of(i)]));
+    REPEAT(FIRST_BLOCKS, block,
+           first_totals[r][block] = scale_rows(first_totals[r][block], changes));
+}
+
+void unshrink_rows(uint r)
+{
+    float growths[SUM_SLOTS];
+    REPEAT(SUM_SLOTS, slot, growths[slot] = 1.0 / shrinks[r][slot]);
+    REPEAT(FIRST_BLOCKS, block,
+           first_totals[r][block] = scale_rows(first_totals[r][block], growths));
+}
+
+#define SHRINKS (MATRIX_DTYPE == DTYPE_F16 && FIRST_BLOCKS > 0)
+
+void take_care(CONTEXT)
+{
+    barrier();
+    if (FIRST_BLOCKS > 0)
+        remove_junk(PASS, first_block);
+    if (SECOND_BLOCKS > 0)
+        remove_junk(PASS, second_block);
+    barrier();
+    if (SECOND_BLOCKS > 0)
+        spread_junk_of_dout(PASS);
+    clear_hidden_pairs(PASS, true);
+#if SHRINKS
+    REPEAT(ROW_BLOCKS, r, shrink_rows(r));
+#endif
+}
+
+/* Leaves P in `scores` and dS in `slopes`. */
+void weigh_step(CONTEXT, bool with_care)
 {
     MULTIPLY_STEP(scores, OWN_FIRST_AT, FIRST_DEPTHS, first_block)
 #if FIRST_BLOCKS > 0
     MULTIPLY_STEP(slopes, OWN_SECOND_AT, SECOND_DEPTHS, second_block)
 #endif
-    REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, score_block(PASS, r, block)));
-    if (!step_is_plain(work.range, place.first_row, STEP_ROWS)) {
-        REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, bound_block(PASS, r, block)));
+    weigh_pairs(PASS);
+    if (with_care || !step_is_plain(work.range, place.first_row, STEP_ROWS)) {
+        if (with_care)
+            take_care(PASS);
+        else
+            clear_hidden_pairs(PASS, false);
     }
 }
 
-/* P and dS of one depth of the step, as operands. */
-void weigh_depth(CONTEXT, uint r, uint depth, out register_operand weights,
-                 out register_operand gradients)
+register_operand operand_of(float values[STEP_BLOCKS][SUM_ELEMENTS], uint depth)
 {
-    uint lane_column = sum_column(0u);
-    float probabilities[HANDED_ELEMENTS];
-    float score_gradients[HANDED_ELEMENTS];
-    REPEAT(HANDED_ELEMENTS, n, {
-        const uint i = n % SUM_ELEMENTS;
-        probabilities[n] =
-            probability_of(PASS, scores[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i],
-                           TERMS_OF(r, (depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS), i));
-        score_gradients[n] =
-            probabilities[n] * slopes[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i];
-    });
-#if FIRST_BLOCKS > 0
-    gradients = hand_over(score_gradients);
-#endif
-#if SECOND_BLOCKS > 0
-    weights = hand_over(probabilities);
-#endif
+    float handed[HANDED_ELEMENTS];
+    REPEAT(HANDED_ELEMENTS, n,
+           handed[n] = values[depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][n % SUM_ELEMENTS]);
+    return hand_over(handed);
 }
 
 #define ACCUMULATE(totals, block_count, operands, shape)                                    \
@@ -243,7 +324,12 @@ void accumulate_depth(CONTEXT, uint depth)
 {
     register_operand weights[ROW_BLOCKS];
     register_operand gradients[ROW_BLOCKS];
-    REPEAT(ROW_BLOCKS, r, weigh_depth(PASS, r, depth, weights[r], gradients[r]));
+#if FIRST_BLOCKS > 0
+    REPEAT(ROW_BLOCKS, r, gradients[r] = operand_of(slopes[r], depth));
+#endif
+#if SECOND_BLOCKS > 0
+    REPEAT(ROW_BLOCKS, r, weights[r] = operand_of(scores[r], depth));
+#endif
     ACCUMULATE(second_totals, SECOND_BLOCKS, weights, second_block)
     ACCUMULATE(first_totals, FIRST_BLOCKS, gradients, first_block)
 }
@@ -269,15 +355,8 @@ void store_gradients(CONTEXT)
 #endif
 }
 
-void differentiate(CONTEXT, uint group)
+void take_steps(CONTEXT, bool with_care)
 {
-    slice = group % SLICE_COUNT;
-    work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
-    LOAD_OWN_ROWS(own_first, passing_first, FIRST_DEPTHS, stage_first);
-    LOAD_OWN_ROWS(own_second, passing_second, REGISTER_DEPTHS, stage_second);
-#if REGISTER_DEPTHS < SECOND_DEPTHS
-    COPY_OWN_BLOCK(resident_second, REGISTER_DEPTHS * BLOCK_DEPTH);
-#endif
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
     start_head(PASS, locate_step(PASS, work, 0u, STEP_ROWS).head);
     if (work.step_count > 0u)
@@ -288,7 +367,7 @@ void differentiate(CONTEXT, uint group)
         advance(PASS, index + 1u);
         start_step(PASS);
         barrier();
-        compute_scores(PASS);
+        weigh_step(PASS, with_care);
         REPEAT(STEP_DEPTHS, depth, accumulate_depth(PASS, depth));
 #if BUFFER_COUNT == 2
         buffer_start = BUFFER_CHUNKS - buffer_start;
@@ -296,7 +375,46 @@ void differentiate(CONTEXT, uint group)
         barrier();
 #endif
     }
-    barrier();
+}
+
+/* It needs no layout, since every element is in some lane. */
+bool totals_are_finite()
+{
+    accumulator all = zero_sums();
+    REPEAT(ROW_BLOCKS, r, REPEAT(FIRST_BLOCKS, block, all += first_totals[r][block]));
+    REPEAT(ROW_BLOCKS, r, REPEAT(SECOND_BLOCKS, block, all += second_totals[r][block]));
+    float sum = 0.0;
+    UNROLLED_FOR (int i = 0; i < all.length(); i++)
+        sum += all[i];
+    return is_finite(sum);
+}
+
+void differentiate(CONTEXT, uint group)
+{
+    slice = group % SLICE_COUNT;
+    work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
+    if (gl_LocalInvocationID.x == 0u)
+        needs_care = 0u;
+    LOAD_OWN_ROWS(own_first, passing_first, FIRST_DEPTHS, stage_first);
+    LOAD_OWN_ROWS(own_second, passing_second, REGISTER_DEPTHS, stage_second);
+#if REGISTER_DEPTHS < SECOND_DEPTHS
+    COPY_OWN_BLOCK(resident_second, REGISTER_DEPTHS * BLOCK_DEPTH);
+#endif
+    bool with_care = false;
+    KEPT_WHILE (true) {
+        take_steps(PASS, with_care);
+        if (!totals_are_finite())
+            atomicExchange(needs_care, 1u);
+        barrier();
+        if (with_care || needs_care == 0u)
+            break;
+        with_care = true;
+    }
+#if SHRINKS
+    if (with_care) {
+        REPEAT(ROW_BLOCKS, r, unshrink_rows(r));
+    }
+#endif
     store_gradients(PASS);
 }
 

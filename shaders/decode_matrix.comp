@@ -61,6 +61,7 @@ void finish_step(CONTEXT, uint key)
     if (key < keys.end) {
         FINISH_LOADING(fetched_k, k_block, key, 0u)
         FINISH_LOADING(fetched_v, v_block, key, first_out_column)
+        remove_junk(key);
     }
 }
 
@@ -82,6 +83,7 @@ void decode(CONTEXT, uint group)
         KEPT_FOR (first_depth = own_depth; first_depth < STEP_DEPTHS;
                   first_depth += copies.count * TURN_DEPTHS)
             take_turn(PASS, key + first_depth * BLOCK_DEPTH);
+        note_seen_junk(PASS, key);
         barrier();
         finish_step(PASS, key + STEP_KEYS);
     }

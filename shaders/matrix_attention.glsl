@@ -6,7 +6,7 @@
  * them, from `first_depth` on. A wide V is cut into slices of SLICE_COLUMNS, one for each group.
  *
  * The kernel declares `first_depth` and `row_subgroup`, and defines stage_queries. */
-#include "runtime/kernels/attention_softmax.h"
+#include "runtime/kernels/hidden_keys.h"
 #include "shaders/matrix_layout.glsl"
 
 #define TILE_ROWS (ROW_BLOCKS * BLOCK_ROWS * GROUP_THREADS / SUBGROUP_SIZE)
@@ -47,6 +47,7 @@ register_operand queries[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][KEY_BLOCKS];
 accumulator totals[ROW_BLOCKS][OUT_BLOCKS];
 
+#include "shaders/junk_values.glsl"
 #include "shaders/page_window.glsl"
 
 bool keys_are_inside = false; /* a promise that spares the loads of K and V their bound */
@@ -79,6 +80,7 @@ void stage_queries(CONTEXT, uint first_column);
 
 void load_queries(CONTEXT)
 {
+    clear_stamps();
     LOAD_OWN_ROWS(queries, passing_q, REGISTER_DEPTHS, stage_queries);
 #if REGISTER_DEPTHS < DEPTHS
     COPY_OWN_BLOCK(resident_q, REGISTER_DEPTHS * BLOCK_DEPTH);
@@ -242,7 +244,7 @@ void close_copies(CONTEXT, uint part, uint index, row_copies copies)
     KEPT_FOR (uint copy = 0u; copy < copies.count; copy++) {
         uint place = index + copy * copies.stride;
         float share = score_weight(float_of(pool[place].x), maximum, args.log2_scale);
-        set_row_target(place, row.address, row.factor * share);
+        set_row_target(place, row.address, row_saw_junk(index) ? NOT_A_NUMBER : row.factor * share);
     }
 }
 

@@ -81,10 +81,15 @@ float combine_row(float value, bool adds)
     return value;
 }
 
-/* NVIDIA truncates to bf16 whatever the rounding mode, so round first. A computed NaN may wrap to
- * zero here, and reaches the result through its row's sum. */
+/* NVIDIA truncates to bf16 whatever the rounding mode, so round first. The quicker way may wrap a
+ * computed NaN to zero, and serves where that reaches the result through its row's sum. */
 #if MATRIX_DTYPE == DTYPE_BF16
-#define narrow(value) bfloat16_t(float_of((bits_of(value) + 0x8000u) & 0xFFFF0000u))
+#ifdef NARROW_KEEPS_NAN
+#define half_up(value) bits_of(fma(float_of(bits_of(value) & 0xFF800000u), 1.0 / 256.0, value))
+#else
+#define half_up(value) (bits_of(value) + 0x8000u)
+#endif
+#define narrow(value) bfloat16_t(float_of(half_up(value) & 0xFFFF0000u))
 #else
 #define narrow(value) operand_element(value)
 #endif

@@ -182,6 +182,17 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
         gather_block(PASS, shape, first_row, first_column);     \
     }
 
+/* Visits the chunks of the pool that this thread stored, so it needs no barrier. */
+#define EACH_STAGED_CHUNK(shape, place, index, statement)                                    \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) {                      \
+        chunk_place place = HAS_QUANT_BLOCKS(shape) ? place_quants(shape, round, 0u)         \
+                                                    : place_chunk(shape, round, 0u);         \
+        UNROLLED_FOR (uint n = 0u; n < (HAS_QUANT_BLOCKS(shape) ? QUANT_CHUNKS : 1u); n++) { \
+            uint index = place.pool_index + n;                                               \
+            statement;                                                                       \
+        }                                                                                    \
+    }
+
 #define COPY_OWN_BLOCK(shape, first_column)           \
     barrier();                                        \
     if (IS_ALIGNED) {                                 \

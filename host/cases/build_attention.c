@@ -204,6 +204,29 @@ static bool fill_with_junk(uint64_t key, int round, array *target)
     return pattern_fill(round % 3 == 1 ? &infinite : &large, key, target);
 }
 
+void case_spread_junk(const test_case *row, int round, int slot, problem *subject)
+{
+    static const double kinds[] = {NAN, INFINITY, -60000};
+    if (!(row->junk.slots & 1U << slot)) {
+        return;
+    }
+    array *target = &subject->tensors[slot];
+    bool is_key = slot == ATTENTION_K || slot == ATTENTION_V;
+    double values[AK_MAX_HEAD_SIZE];
+    for (int64_t column = 0; column < array_width(target); column++) {
+        values[column] = kinds[round % 3];
+    }
+    for (int64_t head = 0; head < attention_sizes_of(subject).batch * target->sizes[1]; head++) {
+        sequence within = attention_sequence(subject, head / target->sizes[1]);
+        int64_t length = is_key ? within.kv_len : within.q_len;
+        for (int64_t index = row->junk.first; index < row->junk.end && index < length; index++) {
+            int64_t offset = (is_key ? attention_key_offset : attention_query_offset)(
+                subject, slot, &within, head % target->sizes[1], index);
+            array_store(target, offset, array_width(target), values);
+        }
+    }
+}
+
 static bool fill_attention(const test_case *row, uint64_t key, int round, problem *subject)
 {
     if (row->flags & CASE_GROWING) {
@@ -223,6 +246,7 @@ static bool fill_attention(const test_case *row, uint64_t key, int round, proble
         fill_job job = {row, subject, key, slot};
         system_run_parallel((size_t)(attention_sizes_of(subject).batch * target->sizes[1]),
                             fill_head, &job);
+        case_spread_junk(row, round, slot, subject);
     }
     return true;
 }

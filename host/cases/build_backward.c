@@ -24,9 +24,13 @@ static bool define_attention_backward(const test_case *row, problem *subject)
 
 static bool fill_attention_backward(const test_case *row, uint64_t key, int round, problem *subject)
 {
-    return attention_builder.fill(row, key, round, subject) &&
-           pattern_fill(&row->dout, random_bits(key, ATTENTION_DOUT),
-                        &subject->tensors[ATTENTION_DOUT]);
+    if (!attention_builder.fill(row, key, round, subject) ||
+        !pattern_fill(&row->dout, random_bits(key, ATTENTION_DOUT),
+                      &subject->tensors[ATTENTION_DOUT])) {
+        return false;
+    }
+    case_spread_junk(row, round, ATTENTION_DOUT, subject);
+    return true;
 }
 
 const case_builder attention_backward_builder = {

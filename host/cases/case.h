@@ -49,6 +49,13 @@ typedef struct length_list {
     int64_t count;
 } length_list;
 
+/* Rows `first` to before `end` of each sequence hold NaN, in the next round infinity, and then huge
+ * numbers. Where the reference gives NaN for it, the result must not be finite. */
+typedef struct junk_rows {
+    unsigned slots; /* a bit for each tensor */
+    int64_t first, end;
+} junk_rows;
+
 /* Zero is the default throughout. */
 struct test_case {
     const char *name;
@@ -77,6 +84,7 @@ struct test_case {
     problem_options options;
     placement placement;
     pattern q, k, v, x, mask;
+    junk_rows junk;
 
     pattern answer, lse_answer; /* in closed form, which the reference must match too */
     pattern dout, dq_answer, dk_answer, dv_answer, dx_answer;
@@ -107,6 +115,7 @@ ak_dtype case_dtype(const test_case *row, ak_dtype chosen);
 /* A tensor of (B, H, S, D), stored in the case's layout. Packed, it has no B. */
 bool case_define_heads(const test_case *row, ak_dtype chosen, const int64_t sizes[4], array *out);
 bool case_define_mask(const test_case *row, const case_shape *shape, array *mask);
+void case_spread_junk(const test_case *row, int round, int slot, problem *subject);
 bool case_fill_mask(const test_case *row, uint64_t key, array *mask);
 
 #endif

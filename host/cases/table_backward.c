@@ -130,6 +130,23 @@ static const test_case cases[] = {
     BACKWARD("sum-stalls", ONE_HEAD(4096, 1), .q = ALL(0), .v = ALL(1), .dout = ALL(1.009765625),
              .answer = ALL(1), .dv_answer = ALL(4136)),
 
+    /* dS is 65,536, and then millions beside rows in which it is under 1. */
+    BACKWARD("ds-overflows-f16", ONE_HEAD(1, 2), .q = AT_COLUMN(1, 1, 0), .k = LINEAR(CORNER, 1, 0), .v = AT_ROW(0, 1, -1),
+             .dout = ALL(2048), .answer = ALL(0), .dq_answer = AT_COLUMN(63, 8192, 0)),
+    BACKWARD("ds-overflows-f16-in-one-row", SHAPE(1, 2, 1, 70, 133, 64), .q = NORMAL(0, 0.01), .k = NORMAL(0, 0.01),
+             .v = NORMAL(0, 500), .dout = AT_ROW(40, 30000, 0.0001), WINDOW(20, 20)),
+
+    BACKWARD("junk-left-of-the-window", SHAPE(1, 2, 1, 70, 200, 64), WINDOW(50, 5), UNSEEN_JUNK(0, 80, 0)),
+    BACKWARD("junk-keys-that-some-rows-see", SHAPE(1, 2, 1, 150, 150, 64), WINDOW(20, 3), JUNK(IN(K), 77, 78)),
+    BACKWARD("junk-values-that-some-rows-see", SHAPE(1, 2, 1, 70, 70, 64), WINDOW(20, 3), JUNK(IN(V), 67, 68)),
+    BACKWARD("junk-in-the-last-query", SHAPE(1, 2, 1, 67, 150, 64), CAUSAL, OFFSET(0), JUNK(IN(Q), 66, 67)),
+    BACKWARD("junk-in-dout", SHAPE(1, 2, 1, 70, 70, 64), WINDOW(9, 3), JUNK(IN(DOUT), 33, 34)),
+    BACKWARD("junk-in-bf16", SHAPE(1, 2, 1, 150, 150, 64), .dtype = AK_BF16, WINDOW(20, 3), JUNK(IN(K), 77, 78), ON_GPUS(0)),
+    BACKWARD("junk-behind-a-mask", SHAPE(1, 2, 1, 40, 70, 40), ODD_F32, .mask = AT_COLUMN(37, -INFINITY, 0),
+             UNSEEN_JUNK(37, 38, CASE_ALIBI)),
+    BACKWARD("junk-behind-a-mask-f16", SHAPE(1, 2, 1, 40, 70, 64), .mask_dtype = AK_BOOL, SOFTCAP(3),
+             .mask = AT_COLUMN(37, 0, 1), UNSEEN_JUNK(37, 38, CASE_SLOW)),
+
     BACKWARD("softcap-mask", SHAPE(2, 2, 1, 70, 200, 64), CAPPED, .mask_axes = "bhqk"),
     BACKWARD("softcap-mask-of-keys", SHAPE(2, 2, 2, 40, 133, 64), CAPPED, .mask_axes = "b11k", CAUSAL),
     BACKWARD("softcap-mask-of-queries", SHAPE(1, 2, 2, 40, 70, 64), CAPPED, .mask_axes = "hq1"),

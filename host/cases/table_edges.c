@@ -1,5 +1,6 @@
 /* Faults that random inputs miss: needles, and inputs whose answers are known in closed form. */
 #include "cases/tables.h"
+#include "operation/attention.h"
 
 /* clang-format off */
 #define ZERO_Q .q = ALL(0)
@@ -54,6 +55,24 @@ static const test_case cases[] = {
     KNOWN("very-negative-scores", 4, .q = ALL(40), .k = ALL(-40), .v = ROW_NUMBERS(1), .answer = ALL(2.5)),
     BOTH_KERNELS("junk-past-the-length", 128, 64, CASE_SAME_BITS, CASE_SAME_BITS, .rounds = 3,
                  .kv_lens = LENGTHS(33), ZERO_Q, .v = ROW_NUMBERS(0), .answer = ALL(16)),
+    ATTENTION("junk-left-of-the-window", ONE_HEAD(1, 100), CAUSAL, WINDOW(9, -1), ZERO_Q, .v = ROW_NUMBERS(0),
+              UNSEEN_JUNK(0, 90, 0), .answer = ALL(94.5)),
+    ATTENTION("junk-left-of-many-windows", SHAPE(2, 4, 2, 70, 300, 64), WINDOW(99, 5), UNSEEN_JUNK(0, 131, 0), .splits = 2),
+    ATTENTION("junk-in-the-next-token", ONE_HEAD(2, 2), CAUSAL, ZERO_Q, .v = ALL(1), JUNK(IN(V), 1, 2), .answer = ROWS_ARE(0, 1)),
+    ATTENTION("junk-that-some-rows-see", SHAPE(1, 2, 1, 300, 300, 64), WINDOW(70, 3), JUNK(IN(V), 131, 133)),
+    ATTENTION("junk-keys-that-some-rows-see", SHAPE(1, 2, 1, 150, 150, 64), CAUSAL, JUNK(IN(K), 77, 78), .splits = 2),
+    ATTENTION("junk-in-bf16-unaligned", SHAPE(1, 2, 1, 150, 150, 64), CAUSAL, JUNK(IN(V), 77, 78), .splits = 2,
+              .dtype = AK_BF16, .placement.misaligned = true),
+    ATTENTION("junk-in-packed-sequences", PACKED(2, 1, 64), .q_lens = LENGTHS(63, 5, 40), CAUSAL, JUNK(IN(V), 37, 38)),
+    ATTENTION("junk-in-pages-left-of-the-window", SHAPE(1, 2, 1, 8, 200, 64), .page_size = 16, CAUSAL, WINDOW(39, -1),
+              .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0, UNSEEN_JUNK(0, 153, 0)),
+    ATTENTION("junk-behind-a-mask", ONE_HEAD(33, 1024), .mask_dtype = AK_BOOL, .mask_axes = "k",
+              .mask = BAND(1, 1, 0), UNSEEN_JUNK(1, 1024, 0)),
+    ATTENTION("junk-behind-a-mask-one-query", ONE_HEAD(1, 1024), .mask_dtype = AK_BOOL, .mask = AT_COLUMN(900, 0, 1),
+              UNSEEN_JUNK(900, 901, CASE_SLOW)),
+    ATTENTION("junk-that-a-mask-shows-to-some", SHAPE(1, 2, 1, 520, 520, 64), .mask_dtype = AK_BOOL,
+              .mask = BAND(200, 1, 0), JUNK(IN(V), 257, 258)),
+    ATTENTION("junk-that-a-mask-scatters", SHAPE(1, 2, 1, 70, 133, 64), .mask_dtype = AK_BOOL, JUNK(IN(V), 100, 101)),
     KNOWN("scores-overflow-f16", 2, .q = ALL(40), .k = AT_ROW(0, 40, 39), .v = AT_ROW(0, 1, 0),
           .answer = ALL(1), .lse_answer = ALL(12800)),
     KNOWN("scores-overflow-f16-scale-1", 2, .q = ALL(40), .k = AT_ROW(0, 40, 39), .v = AT_ROW(0, 1, 0),

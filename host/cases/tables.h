@@ -47,6 +47,11 @@ extern const case_suite linear_suite, cross_entropy_suite, sample_suite, trainin
 #define KV_LEN(value) .options.kv_len = {true, value}
 #define LENGTHS(...) {(const int32_t[]){__VA_ARGS__}, COUNT_OF(((const int32_t[]){__VA_ARGS__}))}
 
+#define IN(tensor) (1U << ATTENTION_##tensor)
+#define JUNK(its_slots, from, to) .junk = {(its_slots), (from), (to)}
+/* No query sees these keys, so no kind of junk there changes a bit. */
+#define UNSEEN_JUNK(from, to, more_flags) JUNK(IN(K) | IN(V), from, to), .rounds = 3, .flags = CASE_SAME_BITS | (more_flags)
+
 #define NEEDLES .q = {.kind = PATTERN_NEEDLES}
 /* A key that takes all the weight has no dS, so these take about half: gain * sqrt(D) = log(keys). */
 #define HALF_NEEDLES(gain) .q = {.kind = PATTERN_NEEDLES, .a = (gain)}

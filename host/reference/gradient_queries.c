@@ -93,8 +93,11 @@ static void add_output_rounding(const query_band *work)
     int64_t width = job->v.width;
     lanes *out = allocate((size_t)width, sizeof *out);
     for (int64_t key = work->keys.first; key < work->keys.end; key++) {
-        add_weighted(out, work->p[key - work->keys.first],
-                     job->v.values + (work->key_rows.first_number + key) * width, width);
+        int64_t number = work->key_rows.first_number + key;
+        if (isfinite(job->v.norms[number])) { /* or the queries that see it have no delta anyway */
+            add_weighted(out, work->p[key - work->keys.first], job->v.values + number * width,
+                         width);
+        }
     }
     double relative = job->narrowing + product_sum_error(width);
     for (int lane = 0; lane < work->band->count; lane++) {

@@ -25,6 +25,7 @@ typedef struct expected_rows {
 struct expectation {
     expected_rows outputs[MAX_SLOTS];   /* by slot */
     int64_t row_count, total_row_count; /* they differ when rows were sampled */
+    bool has_junk; /* NaN was put in on purpose, so where it comes out nothing finite will do */
 };
 
 bool reference_attention(const problem *subject, const reference_params *params,

@@ -57,9 +57,10 @@ static double judge(comparison *result, const array *output, const element_verdi
     return difference_of(one->actual, one->expected);
 }
 
-static double compare_rows(comparison *result, int slot, const expected_rows *rows,
+static double compare_rows(comparison *result, int slot, const expectation *expected,
                            const array *output)
 {
+    const expected_rows *rows = &expected->outputs[slot];
     double largest = 0;
     double *actual = allocate((size_t)rows->width, sizeof *actual);
     for (int64_t row = 0; row < rows->count; row++) {
@@ -68,6 +69,10 @@ static double compare_rows(comparison *result, int slot, const expected_rows *ro
             int64_t index = row * rows->width + column;
             element_verdict one = {slot, rows->offsets[row] + column, actual[column],
                                    rows->values[index], rows->limits[index]};
+            if (expected->has_junk && isnan(one.expected) && !isfinite(one.actual) &&
+                !element_is_poison(output, one.offset)) {
+                continue;
+            }
             largest = fmax(largest, judge(result, output, &one));
         }
     }
@@ -126,7 +131,7 @@ comparison compare_outputs(const problem *subject, const expectation *expected,
             (subject->operation->slots[slot].flags & SLOT_OPAQUE)) {
             continue;
         }
-        double largest = compare_rows(&result, slot, &expected->outputs[slot], &outputs[slot]);
+        double largest = compare_rows(&result, slot, expected, &outputs[slot]);
         result.max_difference = first ? largest : result.max_difference;
         first = false;
         if (expected->row_count < expected->total_row_count && result.wrong_count == 0) {

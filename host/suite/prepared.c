@@ -78,6 +78,7 @@ static bool compute_expectation(prepared_case *prepared)
     if (!prepared->subject.operation->reference(&prepared->subject, &params, &prepared->expected)) {
         return false;
     }
+    prepared->expected.has_junk = row->junk.slots != 0;
     cap_limits(prepared);
     return check_known_answer(prepared, "out", &row->answer) &&
            check_known_answer(prepared, "dq", &row->dq_answer) &&

@@ -1,6 +1,6 @@
 /* Attention for any device. A group owns queries and streams K and V; portable_tiles.h says how its
  * threads share the work. Row sums stay in their threads until the end. */
-#include "runtime/kernels/attention_softmax.h"
+#include "runtime/kernels/hidden_keys.h"
 
 #define OUT_SIZE VALUE_SIZE
 #define OWN_TENSORS 1
@@ -73,8 +73,9 @@ FUNCTION void update_row_stats(CONTEXT)
         UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++)
             self.totals[r][v] *= shrink;
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
-            self.scores[r][k] = score_weight(self.scores[r][k], self.maximum[r], args.log2_scale);
-            self.sum[r] += self.scores[r][k];
+            float weight = score_weight(self.scores[r][k], self.maximum[r], args.log2_scale);
+            self.sum[r] += weight;
+            self.scores[r][k] = is_hidden(self.scores[r][k]) ? HIDDEN_SCORE : weight;
         }
     }
 }
@@ -120,7 +121,7 @@ FUNCTION void attend(CONTEXT, uint part)
     KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
         compute_scores(PASS, key);
         update_row_stats(PASS);
-        accumulate_rows(PASS, VIEW_V, key);
+        accumulate_rows(PASS, VIEW_V, key, step_may_hide(self.keys, key, STEP_KEYS));
     }
     store_rows(PASS, part);
 }

@@ -26,16 +26,17 @@ FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool alig
 #define OWN_ROW(r) (self.work.tile.first_row + ROW_LANE * THREAD_ROWS + (r))
 #define STREAMED_ROW(k) (self.place.first_row + (k)*KEY_THREADS + KEY_LANE)
 
-/* P or dS of one query and one key. */
-FUNCTION float weight_of(CONTEXT, row_rules rules, float4 terms, uint key, float product,
-                         float weight_gradient)
+/* P or dS of one query and one key, or HIDDEN_SCORE. */
+FUNCTION float weight_of(CONTEXT, bool query_exists, row_rules rules, float4 terms, uint key,
+                         float product, float weight_gradient)
 {
     uint kv_len = self.work.tile.kv_len;
     float score =
         bounded_score(PASS, rules, key, kv_len, score_of(PASS, rules, key, kv_len, product));
-    float probability = probability_of(PASS, score, terms);
-    return FIRST_GRADIENTS != 0 ? probability * score_slope(PASS, product, weight_gradient, terms)
-                                : probability;
+    float weight = probability_of(PASS, score, terms);
+    if (FIRST_GRADIENTS != 0)
+        weight *= score_slope(PASS, product, weight_gradient, terms);
+    return is_hidden(score) || !query_exists ? HIDDEN_SCORE : weight;
 }
 
 FUNCTION void weigh_step(CONTEXT)
@@ -46,8 +47,8 @@ FUNCTION void weigh_step(CONTEXT)
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
         UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
-            self.scores[r][k] = weight_of(PASS, rules, terms, OWN_ROW(r), self.scores[r][k],
-                                          self.weight_gradients[r][k]);
+            self.scores[r][k] = weight_of(PASS, query.exists, rules, terms, OWN_ROW(r),
+                                          self.scores[r][k], self.weight_gradients[r][k]);
     }
 #else
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
@@ -55,8 +56,8 @@ FUNCTION void weigh_step(CONTEXT)
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
-            self.scores[r][k] = weight_of(PASS, rules, terms, STREAMED_ROW(k), self.scores[r][k],
-                                          self.weight_gradients[r][k]);
+            self.scores[r][k] = weight_of(PASS, true, rules, terms, STREAMED_ROW(k),
+                                          self.scores[r][k], self.weight_gradients[r][k]);
     }
 #endif
 }
@@ -74,7 +75,8 @@ FUNCTION void run_step(CONTEXT, uint index)
     multiply_rows(PASS, OWN_FIRST, STREAMED_FIRST, self.place.first_row, HEAD_SIZE);
     weigh_step(PASS);
     accumulate_rows(PASS, FIRST_GRADIENTS != 0 ? STREAMED_FIRST : STREAMED_SECOND,
-                    self.place.first_row);
+                    self.place.first_row,
+                    step_may_hide(self.work.range, self.place.first_row, STEP_KEYS));
 }
 
 FUNCTION uint64_t carried_row(CONTEXT, uint group, uint index)

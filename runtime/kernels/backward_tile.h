@@ -9,7 +9,7 @@
 #ifndef AK_KERNELS_BACKWARD_TILE_H
 #define AK_KERNELS_BACKWARD_TILE_H
 
-#include "runtime/kernels/attention_softmax.h"
+#include "runtime/kernels/hidden_keys.h"
 
 #if OWNS_KEYS
 #define OWN_FIRST VIEW_K
@@ -136,12 +136,10 @@ FUNCTION uint64_t gradient_address(CONTEXT, attention_tile tile, uint view, uint
                        (OWNS_KEYS != 0 ? tile.k_start : tile.q_start) + tile.first_row + index);
 }
 
-/* A query's maximum, the factor of its weights, and its delta. Past the end the factor is 0. */
+/* A query's maximum, the factor of its weights, and its delta. */
 FUNCTION float4 load_terms(CONTEXT, attention_row row)
 {
-    float4 terms = load_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32);
-    terms.y = row.exists ? terms.y : 0.0f;
-    return terms;
+    return load_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32);
 }
 
 /* Another variant may round a huge score above the saved maximum; the bound keeps that finite. */

@@ -117,7 +117,7 @@ FUNCTION void multiply_rows(CONTEXT, uint own_view, uint streamed_view, uint fir
     }
 }
 
-FUNCTION void accumulate_staged_rows(CONTEXT, uint first_staged)
+FUNCTION void accumulate_staged_rows(CONTEXT, uint first_staged, bool may_hide)
 {
     KEPT_FOR (uint key = 0u; key < STAGED_KEYS; key++) {
         float4 weights[ROW_VECTORS];
@@ -126,14 +126,18 @@ FUNCTION void accumulate_staged_rows(CONTEXT, uint first_staged)
                 scratch.pool[(first_staged + key) * WEIGHT_PITCH + ROW_LANE * ROW_VECTORS + v];
         UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++) {
             float4 value = scratch.pool[V_START + key * VALUE_PITCH + v * KEY_THREADS + KEY_LANE];
-            UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
-                self.totals[r][v] += value * component(weights[r / 4u], r % 4u);
+            UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+                float weight = component(weights[r / 4u], r % 4u);
+                if (!may_hide || !is_hidden(weight))
+                    self.totals[r][v] += value * weight;
+            }
         }
     }
 }
 
-/* Adds a step of streamed rows, weighted by `scores`, to `totals`. */
-FUNCTION void accumulate_rows(CONTEXT, uint streamed_view, uint first_row)
+/* Adds a step of streamed rows, weighted by `scores`, to `totals`. With `may_hide`, a weight may
+ * be HIDDEN_SCORE, and its row is left out. */
+FUNCTION void accumulate_rows(CONTEXT, uint streamed_view, uint first_row, bool may_hide)
 {
     UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
         UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++)
@@ -146,7 +150,10 @@ FUNCTION void accumulate_rows(CONTEXT, uint streamed_view, uint first_row)
                              VALUE_PITCH,   V_START,           VALUE_PITCH};
         stage_block(PASS, rows, STAGED_KEYS * VALUE_PITCH);
         group_barrier();
-        accumulate_staged_rows(PASS, first);
+        if (may_hide)
+            accumulate_staged_rows(PASS, first, true);
+        else
+            accumulate_staged_rows(PASS, first, false);
         group_barrier();
     }
 }

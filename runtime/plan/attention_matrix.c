@@ -59,7 +59,7 @@ static uint32_t local_bytes(const tiles *t)
         t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
     const uint32_t resident = shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0;
     return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) +
-           16 * (resident + 1);
+           16 * (resident + 1 + t->keys / 4);
 }
 
 /* Equal slices, none wider than `value_dims`. */

@@ -88,7 +88,7 @@ static uint32_t local_bytes(const tiles *t, bool emulated)
 {
     const uint32_t chunks =
         t->keys * (2 * t->depths + 1) + t->out_blocks * (BLOCK * (t->keys / 8 + 1) + 2);
-    return 16 * chunks + (emulated ? t->waves * EMULATED_WAVE_BYTES + 16 : 0);
+    return 16 * (chunks + t->keys / 4 + 1) + (emulated ? t->waves * EMULATED_WAVE_BYTES + 16 : 0);
 }
 
 static ak_status shape(ak_attention_design *design, ak_attention_phase phase,

@@ -69,7 +69,7 @@ static uint32_t local_bytes(const tiles *t)
         t->buffer_count * t->step_rows * ((t->first.chunks | 1) + (t->second.chunks | 1) + 1);
     const uint32_t resident = (t->second_depths - t->register_depths) * t->use.block_depth / 8;
     return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) +
-           (resident ? 16 * tile_rows(t) * (resident | 1) : 0);
+           16 * (1 + (resident ? tile_rows(t) * (resident | 1) : 0));
 }
 
 /* dK and dV together fill the registers at a head size of 128, or sooner when the scores have
