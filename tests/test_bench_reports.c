@@ -26,6 +26,7 @@ static bench_row row_of(double ms, double spread)
                        .passed_over = HOSTILE,
                        .operation_count = 1e11,
                        .moved_bytes = 100000000,
+                       .clocks_were_steady = true,
                        .time = {.ms = ms, .spread = spread},
                        .plain = {.status = BASELINE_READY, .name = HOSTILE, .time.ms = 4}};
 }
@@ -116,22 +117,125 @@ static void a_baseline_that_does_not_fit_says_so(void **state)
     prepared_free(&prepared);
 }
 
+/* The page, which has all the tables and notes of the text too. */
+static void expect_page(bench_row row, const char *part, size_t count)
+{
+    cJSON *report = report_of(row);
+    text page = {0};
+    page_render(report, &page);
+    size_t found = 0;
+    for (const char *at = page.bytes; (at = strstr(at, part)); at++) {
+        found++;
+    }
+    assert_int_equal(found, count);
+    text_free(&page);
+    cJSON_Delete(report);
+}
+
 static void a_reduced_case_says_what_ran(void **state)
 {
     (void)state;
-    const test_case packed = ATTENTION("packed", PACKED(6, 1, 256), .q_lens = LENGTHS(400, 300),
-                                       .software_q_lens = LENGTHS(40, 30));
-    bench_row row = row_of(1, 0);
-    row.which = &(selected_case){.name = "packed", .row = &packed};
-    row.sized = case_sized_for(&packed, true);
-    on.info.kind = AK_DEVICE_SOFTWARE;
-    cJSON *report = report_of(row);
-    on.info.kind = AK_DEVICE_DISCRETE;
-    text notes = {0};
-    bench_list_notes(report, json_at(report, "devices")->child, &notes);
-    expect_text(notes.bytes, "packed* is reduced for a software device to 40+30 tokens\n");
-    text_free(&notes);
+    const test_case cases[] = {
+        ATTENTION("40+30 tokens", PACKED(6, 1, 256), .q_lens = LENGTHS(400, 300),
+                  .software_q_lens = LENGTHS(40, 30)),
+        ATTENTION("1x1x512x128", SHAPE(1, 32, 32, 4096, 4096, 128),
+                  ON_SOFTWARE(1, 1, 1, 512, 512, 128)),
+        ATTENTION("1x8/2x1x128, 99 keys", SHAPE(8, 32, 8, 1, 8192, 128),
+                  ON_SOFTWARE(1, 8, 2, 1, 99, 128)),
+        SOFTMAX("4x100", MATRIX(512, 100), ON_SOFTWARE(1, 1, 1, 4, 100, 0)),
+        SAMPLE("64x2048x32", SHAPE(1, 1, 1, 256, 128000, 1024), ON_SOFTWARE(1, 1, 1, 64, 2048, 32)),
+    };
+    for (const test_case *one = cases; one < cases + COUNT_OF(cases); one++) {
+        bench_row row = row_of(1, 0);
+        row.which = &(selected_case){.name = "full-size", .row = one};
+        row.sized = case_sized_for(one, true);
+        expect_page(row, one->name, 0);
+        on.info.kind = AK_DEVICE_SOFTWARE;
+        /* Two tables, the bars, and the roofline's point, its key and that one's label. */
+        expect_page(row, "full-size", 6);
+        expect_page(row, one->name, 6);
+        cJSON *report = report_of(row);
+        assert_string_equal(json_text_at(json_at(report, "cases")->child, "reduced_to"), one->name);
+        cJSON_Delete(report);
+        on.info.kind = AK_DEVICE_DISCRETE;
+    }
+}
+
+static void a_rate_above_its_ceiling_is_no_share_of_it(void **state)
+{
+    (void)state;
+    expect_page(row_of(0.25, 0), ">100.0%<", 1);
+    expect_page(row_of(0.25, 0), "above", 0);
+    expect_page(row_of(0.05, 0), "500.0%", 0);
+    expect_page(row_of(0.05, 0), ">above<", 1);
+    expect_page(row_of(0.05, 0), "5.00 times the matrix ceiling", 1);
+}
+
+static void a_spread_too_wide_is_said_to_be_so(void **state)
+{
+    (void)state;
+    expect_page(row_of(0.5, 0.25), "?", 0);
+    expect_page(row_of(0.5, 0.26), "0.500?", 2);
+    expect_page(row_of(0.5, 0.26), "varied too much", 1);
+    bench_row row = row_of(0.5, 0);
+    row.plain.time.spread = 0.26;
+    expect_page(row, "0.500?", 0);
+    expect_page(row, "8.00x?", 1);
+
+    device_bench bench = bench_of(&row);
+    bench.ceilings[AK_CEILING_F32].spread = 0.4;
+    cJSON *report = json_create_report("bench");
+    bench_add_to_report(report, &bench, "attnkit", "");
+    text facts = {0};
+    bench_list_facts(json_at(report, "devices")->child, &facts);
+    expect_text(facts.bytes, "f32: 50.0 TFLOP/s, but too noisy to rely on (spread 40%)\n");
+    text_free(&facts);
     cJSON_Delete(report);
+}
+
+static void overhead_is_no_share_of_almost_nothing(void **state)
+{
+    (void)state;
+    const test_case draw = SAMPLE("", MATRIX(4, 1000), .dtype = AK_F32);
+    problem subject;
+    assert_true(case_define(&draw, &subject));
+    assert_int_equal(workload_essential_bytes(&subject), 4 * 1000 * 4 + 4 * 4);
+    problem_free(&subject);
+
+    bench_row row = row_of(0.5, 0);
+    row.essential_bytes = 4 << 20;
+    row.peak_bytes = 5 << 20;
+    expect_page(row, ">25.0%<", 1);
+    row.essential_bytes = 16;
+    expect_page(row, ">5.00 MiB<", 1);
+}
+
+static void what_no_query_sees_is_not_counted(void **state)
+{
+    (void)state;
+    const struct {
+        test_case row;
+        int pairs, keys;
+    } cases[] = {
+        {ATTENTION("", SHAPE(1, 4, 2, 1, 1000, 8), WINDOW(9, 0)), 10, 10},
+        {ATTENTION("", SHAPE(2, 4, 2, 1, 1000, 8), .kv_lens = LENGTHS(7, 30)), 37, 37},
+        {ATTENTION("", SHAPE(1, 4, 2, 20, 20, 8), .mask_dtype = AK_BOOL, .mask = BAND(20, 1, 0)),
+         210, 20},
+        {ATTENTION("", SHAPE(1, 4, 2, 3, 20, 8), .mask_dtype = AK_F16, .mask_axes = "hqk",
+                   .mask = AT_COLUMN(5, 0, -INFINITY)),
+         3, 1},
+    };
+    for (size_t index = 0; index < COUNT_OF(cases); index++) {
+        const test_case *row = &cases[index].row;
+        problem subject;
+        assert_true(case_define(row, &subject) && row->builder->fill(row, 0, 0, &subject));
+        assert_true(workload_of(subject.operation)->count_operations(&subject) ==
+                    2.0 * cases[index].pairs * 4 * (8 + 8));
+        int64_t unseen = row->shape.batch * row->shape.kv_len - cases[index].keys;
+        assert_int_equal(workload_bytes(&subject) - workload_traffic_bytes(&subject),
+                         unseen * 2 * (8 + 8) * 2);
+        problem_free(&subject);
+    }
 }
 
 static void expect_only_text(const cJSON *report, const char *part)
@@ -206,6 +310,8 @@ static void compare_shows_what_changed_beyond_noise(void **state)
         cJSON *changes = changes_find(before, after);
         assert_string_equal(json_text_at(json_at(changes, "cases")->child, "change"),
                             news[index].change);
+        assert_int_equal(cJSON_IsTrue(json_at(json_at(changes, "cases")->child, "noisy")),
+                         news[index].spread == 0.5);
         assert_int_equal(changes_gate(changes, 1.1), news[index].gated);
         assert_int_equal(changes_gate(changes, 0), news[index].ungated);
         cJSON_Delete(changes);
@@ -222,6 +328,10 @@ int main(void)
         cmocka_unit_test(the_gate_never_passes_what_it_cannot_judge),
         cmocka_unit_test(a_baseline_that_does_not_fit_says_so),
         cmocka_unit_test(a_reduced_case_says_what_ran),
+        cmocka_unit_test(a_rate_above_its_ceiling_is_no_share_of_it),
+        cmocka_unit_test(a_spread_too_wide_is_said_to_be_so),
+        cmocka_unit_test(overhead_is_no_share_of_almost_nothing),
+        cmocka_unit_test(what_no_query_sees_is_not_counted),
         cmocka_unit_test(names_stay_text_in_pages),
         cmocka_unit_test(compare_shows_what_changed_beyond_noise),
     };

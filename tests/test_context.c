@@ -1,4 +1,5 @@
 /* Contexts through the public interface, on this machine's drivers. */
+#include <attnkit/offline.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -164,6 +165,40 @@ static void a_selector_loads_only_its_api(void **state)
                  AK_ERROR_NO_DEVICE, before.name);
 }
 
+static void a_variant_lists_the_types_that_it_plans(void **state)
+{
+    (void)state;
+    static const char *const records[] = {"gfx1151", "gfx1151-vulkan", "gfx1030-vulkan"};
+    expect_ok(create((ak_context_params){0}));
+    const ak_device_info listed = selected("opencl");
+    uint32_t index = 0, count = 0, narrow_count = 0;
+    expect_ok(ak_context_select_devices(context, listed.id, &index, 1, &count));
+    expect_ok(ak_context_count_variants(context, index, AK_OP_ATTENTION, &count));
+    ak_variant_info info = {.struct_size = sizeof info};
+    expect_ok(ak_context_get_variant_info(context, index, AK_OP_ATTENTION, count - 1, &info));
+    assert_string_equal(info.name, "wmma-emulated");
+    assert_int_equal(info.dtypes, 1 << AK_F16 | 1 << AK_BF16);
+
+    for (size_t record = 0; record < AK_COUNT(records); record++) {
+        ak_device *device = NULL;
+        const ak_offline_params params = {.struct_size = sizeof params, .record = records[record]};
+        expect_ok(ak_device_open_offline(context, &params, &device));
+        const ak_variant *variant = ak_variant_find(AK_OP_ATTENTION, record ? "matrix" : "wmma");
+        const ak_plan_options options = {.struct_size = sizeof options, .variant = variant->name};
+        for (uint32_t dtype = AK_F32; dtype <= AK_BF16; dtype++) {
+            const ak_attention_desc desc = {sizeof desc,     .dtype = dtype, .head_count = 1,
+                                            .head_size = 64, .max_q_len = 1, .max_kv_len = 64};
+            ak_plan *plan = NULL;
+            const bool plans = ak_attention_plan(device, &desc, &options, &plan) == AK_OK;
+            assert_int_equal(variant->find_dtypes(&device->target.facts) >> dtype & 1, plans);
+            narrow_count += plans;
+            ak_plan_destroy(plan);
+        }
+        ak_device_close(device);
+    }
+    assert_int_equal(narrow_count, 2 + 1 + 0);
+}
+
 static void a_disabled_variant_says_so(void **state)
 {
     (void)state;
@@ -174,6 +209,7 @@ static void a_disabled_variant_says_so(void **state)
     expect_ok(ak_context_get_variant_info(context, 0, AK_OP_ATTENTION, count - 1, &info));
     assert_string_equal(info.name, "portable");
     expect_text(info.unavailable_reason, "disabled");
+    assert_int_equal(info.dtypes, 0);
     expect_error(ak_context_get_variant_info(context, 0, AK_OP_ATTENTION, count, &info),
                  AK_ERROR_INVALID, "variant_index");
 }
@@ -263,6 +299,7 @@ int main(void)
         context_test(a_bad_tuning_file_is_passed_over_unless_it_is_named),
         context_test(bad_parameters_are_named),
         context_test(a_selector_loads_only_its_api),
+        context_test(a_variant_lists_the_types_that_it_plans),
         context_test(a_disabled_variant_says_so),
         context_test(opening_walks_down_the_ranking),
         context_test(a_software_device_gets_longer_unless_told),

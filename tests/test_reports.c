@@ -18,7 +18,7 @@ static fleet_device device = {.info = {.api = AK_API_VULKAN,
 static target where = {.on = &device, .variant = "portable"};
 static const fleet group = {
     .devices = &device, .device_count = 1, .targets = &where, .target_count = 1};
-static const test_case row = {.software_shape = {1, 2, 2, 8, 8, 64}};
+static const test_case row = {.builder = &attention_builder, .software_shape = {1, 2, 2, 8, 8, 64}};
 static const selected_case which = {.name = "edges/one", .row = &row};
 
 static check_report report_of(case_result *item, case_status status)
@@ -69,7 +69,7 @@ static void json_holds_awkward_names_and_no_nan(void **state)
     assert_string_equal(text_at(entry, "reproduce"),
                         "'my tools/attnkit' check --device vulkan:0 --variant portable --filter "
                         "edges/one --seed 7");
-    expect_text(text_at(entry, "note"), "reduced for a software device");
+    expect_text(text_at(entry, "note"), "reduced for a software device to 1x2x8x64");
     expect_text(text_at(entry, "note"), "3 of 9 rows");
     assert_true(cJSON_IsNull(cJSON_GetObjectItem(entry, "limit_fraction")));
     assert_true(cJSON_IsNull(cJSON_GetObjectItem(entry, "max_difference")));

@@ -221,7 +221,7 @@ static void run_row(session *state, bench_row *row)
         const problem *subject = &prepared.subject;
         const workload *kind = workload_of(subject->operation);
         row->operation_count = kind->count_operations ? kind->count_operations(subject) : 0;
-        row->moved_bytes = workload_bytes(subject);
+        row->moved_bytes = workload_traffic_bytes(subject);
         row->essential_bytes = workload_essential_bytes(subject);
         check_row(state, row, &prepared);
     } else {

@@ -17,6 +17,7 @@ enum {
 static const double sample_ms = 5;
 static const double race_seconds = 2;
 static const double least_noise = 0.03;
+static const double widest_spread = 0.25;
 
 /* A GPU may need 0.7 s of unbroken work to leave its idle clocks. Once its best speed is known,
  * warming can stop as soon as it is near that again. */
@@ -58,6 +59,11 @@ timing timing_of(double *samples_ms, size_t count)
                     .min_ms = samples_ms[0],
                     .max_ms = samples_ms[count - 1],
                     .sample_count = count};
+}
+
+bool spread_is_too_wide(double spread)
+{
+    return spread > widest_spread;
 }
 
 bool timing_is_slower(const timing *subject, const timing *other)

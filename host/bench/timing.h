@@ -25,6 +25,9 @@ timing timing_none(void);
 /* Sorts the samples. */
 timing timing_of(double *samples_ms, size_t count);
 
+/* Whether samples with that spread vary too much for their median to be quoted. */
+bool spread_is_too_wide(double spread);
+
 /* Whether the middle halves of two timings lie apart, and their medians by 3% at least. */
 bool timing_is_slower(const timing *subject, const timing *other);
 

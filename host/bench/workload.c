@@ -4,6 +4,7 @@
 #include "operation/linear.h"
 #include "operation/matmul.h"
 #include "operation/vocabulary.h"
+#include "reference/weights.h"
 
 #include <math.h>
 #include <string.h>
@@ -14,18 +15,56 @@ enum {
     RAGGED_CACHE_KEYS = 1999
 };
 
+/* What queries see, through the lengths, causality, the window and the mask. */
+typedef struct sight {
+    double pairs;      /* of a query and a key, in every head */
+    int64_t key_count; /* from the first to the last that is seen, in every sequence */
+} sight;
+
+/* Counts the keys that the mask shows to a row, and narrows `keys` to those. */
+static int64_t count_shown(const array *mask, const int64_t row[4], key_range *keys)
+{
+    int64_t start = array_offset(mask, 4, row);
+    int64_t step = array_width(mask) > 1;
+    key_range shown = {keys->end, keys->first};
+    int64_t count = 0;
+    for (int64_t key = keys->first; key < keys->end; key++) {
+        if (mask_term(mask, start + key * step) != -INFINITY) {
+            shown = key_range_cover(shown, (key_range){key, key + 1});
+            count++;
+        }
+    }
+    *keys = shown;
+    return count;
+}
+
+static sight sight_of(const problem *subject)
+{
+    attention_sizes sizes = attention_sizes_of(subject);
+    const array *mask = &subject->tensors[ATTENTION_MASK];
+    int64_t mask_heads = mask->dtype && mask->rank >= 3 ? mask->sizes[mask->rank - 3] : 1;
+    sight total = {0};
+    for (int64_t index = 0; index < sizes.batch; index++) {
+        sequence within = attention_sequence(subject, index);
+        key_range seen = {within.kv_len, 0};
+        for (int64_t row = 0; row < mask_heads * within.q_len; row++) {
+            const int64_t place[] = {index, row / within.q_len, row % within.q_len, 0};
+            key_range keys = attention_visible_keys(subject, &within, place[2]);
+            int64_t count = mask->dtype ? count_shown(mask, place, &keys) : keys.end - keys.first;
+            if (count > 0) {
+                total.pairs += (double)(count * sizes.head_count) / (double)mask_heads;
+                seen = key_range_cover(seen, keys);
+            }
+        }
+        total.key_count += seen.end > seen.first ? seen.end - seen.first : 0;
+    }
+    return total;
+}
+
 static double count_attention(const problem *subject)
 {
     attention_sizes sizes = attention_sizes_of(subject);
-    double pairs = 0;
-    for (int64_t index = 0; index < sizes.batch; index++) {
-        sequence within = attention_sequence(subject, index);
-        for (int64_t query = 0; query < within.q_len; query++) {
-            key_range keys = attention_visible_keys(subject, &within, query);
-            pairs += keys.end > keys.first ? (double)(keys.end - keys.first) : 0;
-        }
-    }
-    return 2 * pairs * (double)(sizes.head_count * (sizes.head_size + sizes.value_head_size));
+    return 2 * sight_of(subject).pairs * (double)(sizes.head_size + sizes.value_head_size);
 }
 
 /* Five products for the forward pass's two, as FlashAttention counts them. */
@@ -121,15 +160,30 @@ uint64_t workload_bytes(const problem *subject)
     return total;
 }
 
+uint64_t workload_traffic_bytes(const problem *subject)
+{
+    uint64_t total = workload_bytes(subject);
+    ak_operation id = subject->operation->id;
+    if (id != AK_OP_ATTENTION && id != AK_OP_ATTENTION_BACKWARD) {
+        return total;
+    }
+    int64_t row_count = sight_of(subject).key_count * attention_sizes_of(subject).kv_head_count;
+    for (int slot = ATTENTION_K; slot <= ATTENTION_V; slot++) {
+        const array *cache = &subject->tensors[slot];
+        total -= cache->size_bytes;
+        total += ak_dtype_bytes(cache->dtype, (uint64_t)(row_count * array_width(cache)));
+    }
+    return total;
+}
+
 uint64_t workload_essential_bytes(const problem *subject)
 {
     uint64_t total = 0;
     for (int slot = 0; slot < subject->operation->slot_count; slot++) {
         const slot_spec *spec = &subject->operation->slots[slot];
-        bool is_result = (spec->flags & SLOT_OUTPUT) && strcmp(spec->name, "lse") != 0;
-        if ((spec->flags & SLOT_REQUIRED) || (is_result && !subject->options.in_place)) {
-            total += subject->tensors[slot].size_bytes;
-        }
+        bool is_extra = (spec->flags & SLOT_OUTPUT) &&
+                        (strcmp(spec->name, "lse") == 0 || subject->options.in_place);
+        total += is_extra ? 0 : subject->tensors[slot].size_bytes;
     }
     return total;
 }

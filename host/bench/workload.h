@@ -18,10 +18,13 @@ typedef struct workload {
 /* Never NULL. */
 const workload *workload_of(const operation *kind);
 
-/* Every tensor once: the least traffic that a call can have. */
+/* Every tensor once. */
 uint64_t workload_bytes(const problem *subject);
 
-/* The tensors that any implementation needs, such as Q, K, V and the output. */
+/* The least traffic that a call can have: that, less the keys and values that no query sees. */
+uint64_t workload_traffic_bytes(const problem *subject);
+
+/* The tensors that any implementation needs: every input, and the results. */
 uint64_t workload_essential_bytes(const problem *subject);
 
 /* Whether the case is one valid call, which can be repeated. */

@@ -17,16 +17,23 @@ static void add_variant(listing *out, cJSON *variants, const char *operation_nam
                         const ak_variant_info *variant)
 {
     bool manual = (variant->flags & AK_VARIANT_MANUAL) != 0;
-    const char *state = manual ? "on with --variant only" : "on";
-    text_add(&out->prose, "    %-18s %-14s %s%s\n", operation_name, variant->name,
-             variant->unavailable_reason ? "off: " : state,
-             variant->unavailable_reason ? variant->unavailable_reason : "");
     cJSON *object = json_append_object(variants);
     json_add_text(object, "operation", operation_name);
     json_add_text(object, "name", variant->name);
     cJSON_AddBoolToObject(object, "available", variant->unavailable_reason == NULL);
     cJSON_AddBoolToObject(object, "manual", manual);
     json_add_text(object, "reason", variant->unavailable_reason);
+    cJSON *dtypes = cJSON_AddArrayToObject(object, "dtypes");
+    text_add(&out->prose, "    %-18s %-14s %s%s", operation_name, variant->name,
+             variant->unavailable_reason ? "off: " : "on for",
+             variant->unavailable_reason ? variant->unavailable_reason : "");
+    for (ak_dtype dtype = AK_F32; ak_dtype_name(dtype); dtype++) {
+        if (variant->dtypes >> dtype & 1) {
+            text_add(&out->prose, "%s %s", dtypes->child ? "," : "", ak_dtype_name(dtype));
+            cJSON_AddItemToArray(dtypes, cJSON_CreateString(ak_dtype_name(dtype)));
+        }
+    }
+    text_add(&out->prose, "%s\n", manual && variant->dtypes ? "; only with --variant" : "");
 }
 
 static ak_status add_api(listing *out, uint32_t device_index, const ak_device_info *info)

@@ -16,6 +16,12 @@ void tuning_add_to_report(cJSON *report, const device_tuning *tuning);
 /* Whether an item of "cases" or "classes" belongs to an item of "devices". */
 bool report_item_is_on(const cJSON *item, const cJSON *device);
 
+/* The name at `key`, and the sizes that ran where they are not the name's. */
+void report_add_case_name(text *out, const cJSON *item, const char *key);
+
+/* "?" for a time or a ceiling that is too noisy to quote, and else "". */
+const char *report_doubt_of(const cJSON *timed);
+
 /* The parts of one device's results. A list has one sentence a line. */
 void bench_list_facts(const cJSON *device, text *lines);
 table bench_speed_table(const cJSON *report, const cJSON *device);

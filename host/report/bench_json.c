@@ -15,10 +15,29 @@ static cJSON *list_of(cJSON *report, const char *key)
     return list ? list : cJSON_AddArrayToObject(report, key);
 }
 
+static void add_spread(cJSON *object, double spread)
+{
+    json_add_real(object, "spread", spread);
+    cJSON_AddBoolToObject(object, "noisy", spread_is_too_wide(spread));
+}
+
+/* A string, or null where the case ran as it is named. */
+static cJSON *create_reduced_sizes(const test_case *row, const ak_device_info *device)
+{
+    if (!case_is_reduced(row, device_is_software(device))) {
+        return cJSON_CreateNull();
+    }
+    text sizes = {0};
+    case_add_reduced_sizes(&sizes, row);
+    cJSON *made = cJSON_CreateString(text_string(&sizes));
+    text_free(&sizes);
+    return made;
+}
+
 static void add_timing(cJSON *object, const timing *time)
 {
     json_add_real(object, "ms", time->ms);
-    json_add_real(object, "spread", time->spread);
+    add_spread(object, time->spread);
     json_add_real(object, "min_ms", time->min_ms);
     json_add_real(object, "max_ms", time->max_ms);
     json_add_count(object, "samples", time->sample_count);
@@ -34,7 +53,7 @@ static void add_ceilings(cJSON *device, const device_bench *bench)
         cJSON *object = cJSON_AddObjectToObject(all, ceiling_name(kind));
         json_add_real(object, moves ? "gigabytes_per_second" : "tflops",
                       outcome->per_second / (moves ? 1e9 : 1e12));
-        json_add_real(object, "spread", outcome->spread);
+        add_spread(object, outcome->spread);
         add_optional_text(object, "reason", outcome->reason);
     }
 }
@@ -58,6 +77,8 @@ static void add_startup(cJSON *device, const device_bench *bench)
         return;
     }
     json_add_text(object, "case", bench->startup_case);
+    cJSON_AddItemToObject(object, "reduced_to",
+                          create_reduced_sizes(bench->rows[0].which->row, &bench->on->info));
     add_startup_run(object, "cold", &bench->started.cold);
     add_startup_run(object, "warm", &bench->started.warm);
     json_add_text(object, "driver_cache", bench->started.driver_cache);
@@ -135,6 +156,7 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     json_add_real(object, "gigabytes_per_second", (double)row->moved_bytes / row->time.ms / 1e6);
     json_add_text(object, "ceiling", isfinite(share) ? ceiling_name(bound) : NULL);
     json_add_real(object, "ceiling_fraction", share);
+    cJSON_AddBoolToObject(object, "above_ceiling", share > 1);
     json_add_count(object, "essential_bytes", row->essential_bytes);
     json_add_count(object, "peak_bytes", row->peak_bytes);
     json_add_real(object, "record_us", row->host.record_us);
@@ -178,6 +200,7 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
         add_optional_text(object, "reason", row->checked.message);
         cJSON_AddBoolToObject(object, "reduced",
                               case_is_reduced(row->which->row, device_is_software(info)));
+        cJSON_AddItemToObject(object, "reduced_to", create_reduced_sizes(row->which->row, info));
         add_problem(object, &row->sized);
         add_timing(object, &row->time);
         if (status == STATUS_PASS) {
@@ -193,8 +216,10 @@ static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_i
     const tuning_class *group = &tuned->group;
     cJSON *object = json_append_result(list_of(report, "classes"), group->name, device);
     cJSON *timed = cJSON_AddArrayToObject(object, "timed_on");
+    cJSON *sizes = cJSON_AddArrayToObject(object, "reduced_to");
     for (size_t index = 0; index < group->timed_case_count; index++) {
         cJSON_AddItemToArray(timed, cJSON_CreateString(group->cases[index].name));
+        cJSON_AddItemToArray(sizes, create_reduced_sizes(&group->cases[index], device));
     }
     json_add_text(object, "variant", tuned->pick ? tuned->pick->options.variant : NULL);
     json_add_text(object, "tunables", tuned->pick ? tuned->pick->options.tunables : NULL);
@@ -208,7 +233,7 @@ static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_i
         json_add_text(item, "tunables", entry->options.tunables);
         json_add_text(item, "status", case_status_name(entry->verdict.status));
         json_add_real(item, "ms", entry->time.ms);
-        json_add_real(item, "spread", entry->time.spread);
+        add_spread(item, entry->time.spread);
         cJSON_AddBoolToObject(item, "picked", entry == tuned->pick);
         add_optional_text(item, "reason", entry->verdict.message);
     }

@@ -7,9 +7,35 @@
  */
 static const double traffic_intensity = 16;
 
+static const char doubt_meaning[] =
+    "the samples varied too much for this figure to mean anything; run it again on an idle machine";
+
 bool report_item_is_on(const cJSON *item, const cJSON *device)
 {
     return strcmp(json_text_at(item, "selector"), json_text_at(device, "id")) == 0;
+}
+
+static void add_reduced_sizes(text *out, const cJSON *sizes)
+{
+    if (cJSON_IsString(sizes)) {
+        text_add(out, " cut to %.60s", sizes->valuestring);
+    }
+}
+
+void report_add_case_name(text *out, const cJSON *item, const char *key)
+{
+    text_add(out, "%.200s", json_text_at(item, key));
+    add_reduced_sizes(out, json_at(item, "reduced_to"));
+}
+
+const char *report_doubt_of(const cJSON *timed)
+{
+    return cJSON_IsTrue(json_at(timed, "noisy")) ? "?" : "";
+}
+
+static void add_time(table *grid, const cJSON *timed)
+{
+    table_add_figure(grid, json_real_at(timed, "ms"), report_doubt_of(timed));
 }
 
 static bool passed_on(const cJSON *item, const cJSON *device)
@@ -41,6 +67,10 @@ static void list_ceilings(const cJSON *device, text *lines)
             text_add_figure(lines, json_real_at(ceiling, "gigabytes_per_second"));
             text_add(lines, " GB/s");
         }
+        if (*report_doubt_of(ceiling)) {
+            text_add(lines, ", but too noisy to rely on (spread %.0f%%)",
+                     100 * json_real_at(ceiling, "spread"));
+        }
         text_add(lines, "\n");
     }
 }
@@ -63,8 +93,9 @@ static void list_startup(const cJSON *started, text *lines)
                  json_real_at(run, "plan_ms"), json_real_at(run, "first_call_ms"),
                  json_real_at(run, "compiled"));
     }
-    text_add(lines, "That is %s, with the driver's own cache %s", json_text_at(started, "case"),
-             json_text_at(started, "driver_cache"));
+    text_add(lines, "That is ");
+    report_add_case_name(lines, started, "case");
+    text_add(lines, ", with the driver's own cache %s", json_text_at(started, "driver_cache"));
     if (json_text_is(started, "driver_cache", "on")) {
         text_add(lines, " (%s turns it off)", json_text_at(started, "driver_cache_switch"));
     }
@@ -75,12 +106,6 @@ void bench_list_facts(const cJSON *device, text *lines)
 {
     list_ceilings(device, lines);
     list_startup(json_at(device, "startup"), lines);
-}
-
-static void add_case_name(table *grid, const cJSON *item)
-{
-    text_add(table_next_cell(grid), "%s%s", json_text_at(item, "name"),
-             cJSON_IsTrue(json_at(item, "reduced")) ? "*" : "");
 }
 
 /* With a space after each comma, where a page can break the line; --tunables takes that too. */
@@ -102,7 +127,11 @@ static void add_speed(table *grid, const cJSON *item)
     } else {
         add_rate(table_next_cell(grid), json_real_at(item, "tflops"));
     }
-    table_add_percent(grid, json_real_at(item, "ceiling_fraction"));
+    if (cJSON_IsTrue(json_at(item, "above_ceiling"))) {
+        table_add_text(grid, "above");
+    } else {
+        table_add_percent(grid, json_real_at(item, "ceiling_fraction"));
+    }
     table_add_text(grid, json_text_at(item, "ceiling"));
 }
 
@@ -117,19 +146,31 @@ table bench_speed_table(const cJSON *report, const cJSON *device)
             continue;
         }
         const cJSON *plain = json_at(item, "baseline");
-        add_case_name(&grid, item);
-        table_add_figure(&grid, json_real_at(item, "ms"), "");
+        report_add_case_name(table_next_cell(&grid), item, "name");
+        add_time(&grid, item);
         table_add_percent(&grid, json_real_at(item, "spread"));
         add_speed(&grid, item);
         if (cJSON_IsObject(plain) && !json_text_is(plain, "status", "pass")) {
             table_add_text(&grid, json_text_at(plain, "status"));
         } else {
-            table_add_figure(&grid, json_real_at(plain, "ms"), "");
+            add_time(&grid, plain);
         }
-        table_add_figure(&grid, json_real_at(item, "speedup"), "x");
+        table_add_figure(&grid, json_real_at(item, "speedup"),
+                         *report_doubt_of(item) || *report_doubt_of(plain) ? "x?" : "x");
         table_add_text(&grid, json_text_at(item, "variant"));
     }
     return grid;
+}
+
+/* A share of the tensors says nothing once it is more than all of them. */
+static void add_overhead(table *grid, double peak_bytes, double essential_bytes)
+{
+    double extra_bytes = peak_bytes - essential_bytes;
+    if (extra_bytes <= essential_bytes) {
+        table_add_percent(grid, extra_bytes / essential_bytes);
+    } else {
+        table_add_figure(grid, extra_bytes / 0x1p20, " MiB");
+    }
 }
 
 table bench_cost_table(const cJSON *report, const cJSON *device)
@@ -143,9 +184,9 @@ table bench_cost_table(const cJSON *report, const cJSON *device)
             continue;
         }
         double peak_bytes = json_real_at(item, "peak_bytes");
-        add_case_name(&grid, item);
+        report_add_case_name(table_next_cell(&grid), item, "name");
         table_add_figure(&grid, peak_bytes / 0x1p20, "");
-        table_add_percent(&grid, peak_bytes / json_real_at(item, "essential_bytes") - 1);
+        add_overhead(&grid, peak_bytes, json_real_at(item, "essential_bytes"));
         table_add_figure(&grid, json_real_at(json_at(item, "baseline"), "peak_bytes") / 0x1p20, "");
         table_add_figure(&grid, json_real_at(item, "record_us"), "");
         table_add_figure(&grid, json_real_at(item, "latency_ms"), "");
@@ -154,22 +195,20 @@ table bench_cost_table(const cJSON *report, const cJSON *device)
     return grid;
 }
 
-static void add_reduction(text *line, const cJSON *item)
+static void add_doubts(text *lines, const cJSON *item)
 {
-    const cJSON *about = json_at(item, "problem");
-    text_add(line, "%s* is reduced for a software device to ", json_text_at(item, "name"));
-    const cJSON *lengths = json_at(about, "q_lens");
-    if (cJSON_IsArray(lengths)) {
-        for (const cJSON *length = lengths->child; length; length = length->next) {
-            text_add(line, "%d%s", length->valueint, length->next ? "+" : " tokens\n");
-        }
-        return;
+    const char *name = json_text_at(item, "name");
+    if (cJSON_IsTrue(json_at(item, "above_ceiling"))) {
+        text_add(lines,
+                 "%s ran at %.2f times the %s ceiling, which is therefore not its limit: %s\n",
+                 name, json_real_at(item, "ceiling_fraction"), json_text_at(item, "ceiling"),
+                 json_text_is(item, "ceiling", "bandwidth")
+                     ? "reading alone, or from a cache, can beat a copy"
+                     : "the device was slower while the ceiling was measured, or has faster units");
     }
-    if (json_real_at(about, "head_size") > 0) {
-        text_add(line, "batch %.0f, %.0f/%.0f heads, ", json_real_at(about, "batch"),
-                 json_real_at(about, "heads"), json_real_at(about, "kv_heads"));
+    if (cJSON_IsFalse(json_at(item, "steady_clocks"))) {
+        text_add(lines, "%s was timed while the device's speed still varied\n", name);
     }
-    text_add(line, "%.0f x %.0f\n", json_real_at(about, "q_len"), json_real_at(about, "kv_len"));
 }
 
 static void add_once(text *lines, const char *opening, const char *sentence)
@@ -196,12 +235,13 @@ void bench_list_notes(const cJSON *report, const cJSON *device, text *lines)
         add_once(lines, "Baseline: ", json_text_at(plain, "name"));
         add_once(lines, "No baseline: ", json_text_at(plain, "reason"));
         add_once(lines, "Passed over: ", json_text_at(item, "passed_over"));
-        if (cJSON_IsTrue(json_at(item, "reduced"))) {
-            add_reduction(&cases, item);
+        if (*json_text_at(item, "reduced_to")) {
+            add_once(lines, "Cut: ", "a software device runs smaller sizes than the names say");
         }
-        if (cJSON_IsFalse(json_at(item, "steady_clocks"))) {
-            text_add(&cases, "%s was timed while the device's speed still varied\n", name);
+        if (*report_doubt_of(item) || *report_doubt_of(plain)) {
+            add_once(lines, "?: ", doubt_meaning);
         }
+        add_doubts(&cases, item);
         if (!json_text_is(item, "status", "pass")) {
             text_add(&cases, "%s was not timed (%s): %s\n", name, json_text_at(item, "status"),
                      json_text_at(item, "reason"));
@@ -259,9 +299,12 @@ static void add_class(text *out, const cJSON *report, const cJSON *device, const
     table grid = table_create("lrrll", "|ms|spread|variant|tunables");
     const cJSON *item = NULL;
     text_add(out, "\n%s", json_text_at(group, "name"));
+    int index = 0;
+    bool has_doubt = false;
     cJSON_ArrayForEach(item, json_at(group, "timed_on"))
     {
         text_add(out, "%s%s", item->prev->next ? ", " : ", timed on ", item->valuestring);
+        add_reduced_sizes(out, cJSON_GetArrayItem(json_at(group, "reduced_to"), index++));
     }
     text_add(out, "\n");
     cJSON_ArrayForEach(item, json_at(report, "cases"))
@@ -273,13 +316,17 @@ static void add_class(text *out, const cJSON *report, const cJSON *device, const
         const char *reason = json_text_at(item, "reason");
         const char *status = *reason ? json_text_at(item, "status") : "";
         table_add_text(&grid, cJSON_IsTrue(json_at(item, "picked")) ? "pick" : status);
-        table_add_figure(&grid, json_real_at(item, "ms"), "");
+        add_time(&grid, item);
         table_add_percent(&grid, json_real_at(item, "spread"));
         table_add_text(&grid, json_text_at(item, "variant"));
         text_add(table_next_cell(&grid), "%s%s%s", json_text_at(item, "tunables"),
                  *reason ? ": " : "", reason);
+        has_doubt |= *report_doubt_of(item) != '\0';
     }
     table_finish_plain(&grid, out);
+    if (has_doubt) {
+        text_add(out, "  ?: %s\n", doubt_meaning);
+    }
     if (*json_text_at(group, "reason")) {
         text_add(out, "  Not tuned: %s\n", json_text_at(group, "reason"));
     }

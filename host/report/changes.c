@@ -2,7 +2,7 @@
 
 #include "bench/timing.h"
 #include "files/json_file.h"
-#include "report/table.h"
+#include "report/bench.h"
 #include "support/random.h"
 
 #include <math.h>
@@ -152,6 +152,11 @@ static void add_change(cJSON *list, const cJSON *before, const cJSON *after)
     for (size_t index = 0; index < COUNT_OF(keys); index++) {
         json_add_text(object, keys[index], json_text_at(after ? after : before, keys[index]));
     }
+    const char *sizes = json_text_at(after ? after : before, "reduced_to");
+    json_add_text(object, "reduced_to", *sizes ? sizes : NULL);
+    cJSON_AddBoolToObject(object, "noisy",
+                          spread_is_too_wide(timing_at(before).spread) ||
+                              spread_is_too_wide(timing_at(after).spread));
     json_add_text(object, "change", name_change(before, after));
     json_add_real(object, "old_ms", json_real_at(before, "ms"));
     json_add_real(object, "ms", json_real_at(after, "ms"));
@@ -235,15 +240,16 @@ void changes_print(const cJSON *changes, FILE *stream)
     cJSON_ArrayForEach(item, json_at(changes, "cases"))
     {
         const char *note = json_text_at(item, "note");
-        text_add(table_next_cell(&grid), "%.200s", json_text_at(item, "name"));
+        report_add_case_name(table_next_cell(&grid), item, "name");
         text_add(table_next_cell(&grid), "%.24s %.24s", json_text_at(item, "backend"),
                  json_text_at(item, "device"));
         table_add_figure(&grid, json_real_at(item, "old_ms"), "");
         table_add_figure(&grid, json_real_at(item, "ms"), "");
-        table_add_figure(&grid, json_real_at(item, "ratio"), "");
+        table_add_figure(&grid, json_real_at(item, "ratio"), report_doubt_of(item));
+        const char *same =
+            *report_doubt_of(item) ? "within noise, which is too wide to tell" : "within noise";
         text_add(table_next_cell(&grid), "%s%s%.600s",
-                 json_text_is(item, "change", "same") ? "within noise"
-                                                      : json_text_at(item, "change"),
+                 json_text_is(item, "change", "same") ? same : json_text_at(item, "change"),
                  *note ? "; " : "", note);
     }
     table_finish_plain(&grid, &out);

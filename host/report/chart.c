@@ -14,7 +14,7 @@ enum {
     PLOT_TOP = 14,
     PLOT_WIDTH = 610,
     PLOT_HEIGHT = 340,
-    LINE_HEIGHT = 20
+    KEY_HEIGHT = 34 /* room for two lines */
 };
 
 static void open_figure(text *page, const char *heading, const char *caption, int height)
@@ -32,15 +32,29 @@ static void add_label(text *page, double x, double y, const char *anchor, const 
     text_add(page, "</text>\n");
 }
 
-/* `speedup` is NaN for the baseline's own bar. */
-static void add_bar(text *bars, int top, double ms, double longest_ms, double speedup)
+/* Centred on `y`. The sizes that really ran get a line of their own. */
+static void add_case_label(text *page, double x, double y, const char *anchor, const cJSON *item)
 {
+    text cut = {0};
+    if (*json_text_at(item, "reduced_to")) {
+        text_add(&cut, "cut to %s", json_text_at(item, "reduced_to"));
+        add_label(page, x, y + 11, anchor, text_string(&cut));
+    }
+    add_label(page, x, cut.length ? y - 3 : y + 4, anchor, json_text_at(item, "name"));
+    text_free(&cut);
+}
+
+/* `speedup` is NaN for the baseline's own bar. */
+static void add_bar(text *bars, int top, const cJSON *timed, double longest_ms, double speedup)
+{
+    double ms = json_real_at(timed, "ms");
     double width = fmax(BAR_WIDTH * ms / longest_ms, 1);
     text label = {0};
     text_add(bars, "<rect class=\"%s\" x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" rx=\"2\"/>\n",
              isnan(speedup) ? "plain" : "ours", LABEL_WIDTH, top, width, BAR_HEIGHT);
     text_add_figure(&label, ms);
-    text_add(&label, isnan(speedup) ? " ms baseline" : " ms, speed-up ");
+    text_add(&label, "%s ms%s", report_doubt_of(timed),
+             isnan(speedup) ? " baseline" : ", speed-up ");
     if (!isnan(speedup)) {
         text_add_figure(&label, speedup);
         text_add(&label, "x");
@@ -59,10 +73,10 @@ void chart_add_speedups(text *page, const cJSON *report, const cJSON *device)
         double ms = json_real_at(item, "ms");
         double plain_ms = json_real_at(json_at(item, "baseline"), "ms");
         if (report_item_is_on(item, device) && ms > 0 && plain_ms > 0) {
-            add_label(&bars, LABEL_WIDTH - 10, top + BAR_HEIGHT + 5, "end",
-                      json_text_at(item, "name"));
-            add_bar(&bars, top, ms, fmax(ms, plain_ms), plain_ms / ms);
-            add_bar(&bars, top + BAR_HEIGHT + 2, plain_ms, fmax(ms, plain_ms), NAN);
+            add_case_label(&bars, LABEL_WIDTH - 10, top + BAR_HEIGHT + 1, "end", item);
+            add_bar(&bars, top, item, fmax(ms, plain_ms), plain_ms / ms);
+            add_bar(&bars, top + BAR_HEIGHT + 2, json_at(item, "baseline"), fmax(ms, plain_ms),
+                    NAN);
             top += PAIR_HEIGHT;
         }
     }
@@ -175,10 +189,13 @@ static void add_roof(text *page, const roofline *plot, const char *name, double 
     add_label(page, PLOT_LEFT + PLOT_WIDTH - 4, y_of(plot, gflops) - 5, "end", name);
 }
 
-static void add_point(text *page, double x, double y, int number, const char *name)
+static void add_point(text *page, double x, double y, int number, const cJSON *item)
 {
+    text name = {0};
+    report_add_case_name(&name, item, "name");
     text_add(page, "<g><title>");
-    text_add_markup(page, name);
+    text_add_markup(page, text_string(&name));
+    text_free(&name);
     text_add(
         page,
         "</title><circle class=\"ours\" cx=\"%.1f\" cy=\"%.1f\" r=\"8\"/>"
@@ -196,7 +213,7 @@ void chart_add_roofline(text *page, const cJSON *report, const cJSON *device)
         page, "Roofline",
         "GFLOP/s against operations a byte. The slope is the memory's limit and the flat parts "
         "are the arithmetic's. Cases that only move memory are in the table.",
-        PLOT_TOP + (int)fmax(PLOT_HEIGHT + 48, LINE_HEIGHT * (plot.point_count + 1)));
+        PLOT_TOP + (int)fmax(PLOT_HEIGHT + 48, KEY_HEIGHT * (plot.point_count + 1)));
     add_grid(page, &plot);
     add_roof(page, &plot, "f32", plot.f32_gflops);
     add_roof(page, &plot, "matrix", plot.matrix_gflops);
@@ -205,12 +222,11 @@ void chart_add_roofline(text *page, const cJSON *report, const cJSON *device)
     cJSON_ArrayForEach(item, json_at(report, "cases"))
     {
         if (is_plotted(item, device)) {
-            const char *name = json_text_at(item, "name");
-            double key_y = PLOT_TOP + LINE_HEIGHT * number++ + 8;
+            double key_y = PLOT_TOP + KEY_HEIGHT * number++ + 8;
             add_point(page, x_of(&plot, intensity_of(item)),
-                      y_of(&plot, 1e3 * json_real_at(item, "tflops")), number, name);
-            add_point(page, PLOT_LEFT + PLOT_WIDTH + 30, key_y, number, name);
-            add_label(page, PLOT_LEFT + PLOT_WIDTH + 44, key_y + 4, "start", name);
+                      y_of(&plot, 1e3 * json_real_at(item, "tflops")), number, item);
+            add_point(page, PLOT_LEFT + PLOT_WIDTH + 30, key_y, number, item);
+            add_case_label(page, PLOT_LEFT + PLOT_WIDTH + 44, key_y, "start", item);
         }
     }
     text_add(page, "</svg></div>\n");

@@ -47,20 +47,10 @@ void check_add_command(text *out, const check_report *report, const case_result 
 
 void check_add_note(text *out, const case_result *item)
 {
-    const case_shape *shape = &item->which->row->software_shape;
     bool reduced = case_is_reduced(item->which->row, device_is_software(&item->where->on->info));
-    length_list lengths = item->which->row->software_q_lens;
-    if (reduced && lengths.count > 0) {
-        text_add(out, "reduced for a software device to the lengths");
-        for (int64_t index = 0; index < lengths.count; index++) {
-            text_add(out, "%c%d", index ? '+' : ' ', (int)lengths.values[index]);
-        }
-    } else if (reduced) {
-        text_add(out,
-                 "reduced for a software device to batch %" PRId64 ", %" PRId64 "/%" PRId64
-                 " heads, %" PRId64 " queries, %" PRId64 " keys",
-                 shape->batch, shape->head_count, shape->kv_head_count, shape->q_len,
-                 shape->kv_len);
+    if (reduced) {
+        text_add(out, "reduced for a software device to ");
+        case_add_reduced_sizes(out, item->which->row);
     }
     if (item->result.checked_rows < item->result.total_rows) {
         text_add(out, "%scompared on a sample of %" PRId64 " of %" PRId64 " rows",

@@ -3,6 +3,7 @@
 #include "cases/tables.h"
 #include "support/text.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,6 +100,33 @@ void selection_free(selection *chosen)
 bool case_is_reduced(const test_case *row, bool software)
 {
     return software && (row->software_shape.head_count > 0 || row->software_q_lens.count > 0);
+}
+
+void case_add_reduced_sizes(text *out, const test_case *row)
+{
+    const case_shape *shape = &row->software_shape;
+    const length_list *lengths = &row->software_q_lens;
+    ak_operation id = row->builder->operation->id;
+    if (lengths->count > 0) {
+        for (int64_t index = 0; index < lengths->count; index++) {
+            text_add(out, "%d%s", (int)lengths->values[index],
+                     index + 1 < lengths->count ? "+" : " tokens");
+        }
+    } else if (shape->head_size == 0) {
+        text_add(out, "%" PRId64 "x%" PRId64, shape->q_len, shape->kv_len);
+    } else if (id == AK_OP_CROSS_ENTROPY || id == AK_OP_SAMPLE) {
+        text_add(out, "%" PRId64 "x%" PRId64 "x%" PRId64, shape->q_len, shape->kv_len,
+                 shape->head_size);
+    } else {
+        text_add(out, "%" PRId64 "x%" PRId64, shape->batch, shape->head_count);
+        if (shape->kv_head_count != shape->head_count) {
+            text_add(out, "/%" PRId64, shape->kv_head_count);
+        }
+        text_add(out, "x%" PRId64 "x%" PRId64, shape->q_len, shape->head_size);
+        if (shape->kv_len != shape->q_len) {
+            text_add(out, ", %" PRId64 " keys", shape->kv_len);
+        }
+    }
 }
 
 bool case_is_left_out(const test_case *row, bool software)

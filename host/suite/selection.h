@@ -3,6 +3,7 @@
 #define HOST_SUITE_SELECTION_H
 
 #include "cases/case.h"
+#include "support/text.h"
 
 typedef struct selection_rules {
     const char *suites;        /* comma-separated names */
@@ -34,5 +35,8 @@ void selection_free(selection *chosen);
 test_case case_sized_for(const test_case *row, bool software);
 bool case_is_left_out(const test_case *row, bool software);
 bool case_is_reduced(const test_case *row, bool software);
+
+/* The sizes that a software device runs in place of those in a reduced case's name. */
+void case_add_reduced_sizes(text *out, const test_case *row);
 
 #endif

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "api/context.h"
+#include "api/fields.h"
 
 /* Gives the variants' indices in the table, fastest first. */
 static ak_status list_variants(ak_context *context, uint32_t device_index, ak_operation operation,
@@ -40,11 +41,15 @@ ak_status ak_context_get_variant_info(ak_context *context, uint32_t device_index
                        "variant_index is %" PRIu32 ", but %s has %" PRIu32 " variants there",
                        variant_index, ak_operation_name(operation), count);
     const uint32_t index = indices[variant_index];
-    const ak_variant_info own = {
-        .flags = ak_variant_at(index)->manual ? AK_VARIANT_MANUAL : 0,
-        .name = ak_variant_at(index)->name,
+    const ak_variant *variant = ak_variant_at(index);
+    const ak_device_facts *facts = &context->candidates.at[device_index].target.facts;
+    ak_variant_info own = {
+        .flags = variant->manual ? AK_VARIANT_MANUAL : 0,
+        .name = variant->name,
         .unavailable_reason = context->listings[device_index].unavailable_reasons[index],
     };
+    if (!own.unavailable_reason)
+        own.dtypes = variant->find_dtypes ? variant->find_dtypes(facts) : AK_FLOAT_DTYPES;
     return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_variant_info, unavailable_reason), &own,
                            sizeof own);
 }

@@ -12,6 +12,8 @@
 /* An arithmetic kernel keeps this many independent sums, which start at 0, 1, 2 and so on. Each
  * thread stores the total of one element of each. */
 #define CEILING_CHAINS 8u
+#define CPU_CHAINS \
+    12u               /* two multipliers that take five cycles need ten, and AVX has 16 registers */
 #define F32_ROUNDS 8u /* multiply-adds on each vector in one iteration */
 
 STRUCT(ceiling_args)

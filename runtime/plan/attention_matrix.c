@@ -186,5 +186,6 @@ const ak_variant ak_attention_matrix_variant = {
     .tunables = tunables,
     .tunable_count = AK_COUNT(tunables),
     .check_device = ak_matrix_check_device,
+    .find_dtypes = ak_matrix_find_dtypes,
     .kernel = &kernel,
 };

@@ -62,6 +62,12 @@ static ak_status check_device(const ak_device_facts *facts)
     return AK_OK;
 }
 
+static uint32_t find_dtypes(const ak_device_facts *facts)
+{
+    (void)facts;
+    return 1u << AK_F16 | 1u << AK_BF16;
+}
+
 static bool is_emulated(const ak_attention_design *design)
 {
     return design->base.variant == &ak_attention_wmma_emulated_variant;
@@ -152,6 +158,7 @@ const ak_variant ak_attention_wmma_variant = {
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
     .check_device = check_device,
+    .find_dtypes = find_dtypes,
     .kernel = &kernel,
 };
 
@@ -162,5 +169,6 @@ const ak_variant ak_attention_wmma_emulated_variant = {
     .manual = true,
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
+    .find_dtypes = find_dtypes,
     .kernel = &emulated_kernel,
 };

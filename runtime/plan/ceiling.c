@@ -22,6 +22,8 @@ enum {
     MATRIX_SUBGROUPS = 4,
     WMMA_LANES = 32,
     WMMA_SIDE = 16,
+    CPU_ITERATIONS = 4096,
+    CPU_GROUPS_PER_CORE = 16,
     ONES_BYTES = 32 << 10,
     MEMORY_SHARE = 16 /* a copy's buffers take at most this fraction of the memory each */
 };
@@ -43,16 +45,16 @@ static void design_copy(const ak_target *target, const workload_size *size,
 }
 
 /* One iteration costs a group `operations` on each chain, and raises each sum by `gain`. */
-static void size_arithmetic(const ak_target *target, bool on_matrix_units, uint64_t operations,
-                            uint32_t gain, ak_ceiling_design *design)
+static void size_arithmetic(const ak_target *target, bool on_matrix_units, uint32_t chains,
+                            uint64_t operations, uint32_t gain, ak_ceiling_design *design)
 {
-    const uint64_t group_work = operations * CEILING_CHAINS * design->iteration_count;
+    const uint64_t group_work = operations * chains * design->iteration_count;
     design->work = group_work * design->group_count;
     design->group_ns = ak_target_estimate_ns(target, on_matrix_units, (double)group_work, 0);
     design->result_bytes = sizeof(float) * design->group_count * design->program.group_threads;
     design->source_bytes = ONES_BYTES;
-    const uint32_t starts = CEILING_CHAINS * (CEILING_CHAINS - 1) / 2;
-    const float total = (float)(starts + CEILING_CHAINS * gain * design->iteration_count);
+    const uint32_t starts = chains * (chains - 1) / 2;
+    const float total = (float)(starts + chains * gain * design->iteration_count);
     memcpy(&design->last_word, &total, sizeof total);
 }
 
@@ -62,8 +64,23 @@ static void design_f32(const ak_target *target, const workload_size *size,
     design->program.name = "ceiling-f32";
     design->program.file = "runtime/kernels/ceiling_f32.h";
     design->iteration_count = size->f32_iterations;
-    size_arithmetic(target, false, UINT64_C(2) * 4 * F32_ROUNDS * design->program.group_threads,
-                    F32_ROUNDS, design);
+    size_arithmetic(target, false, CEILING_CHAINS,
+                    UINT64_C(2) * 4 * F32_ROUNDS * design->program.group_threads, F32_ROUNDS,
+                    design);
+}
+
+static void design_cpu(const ak_target *target, ak_ceiling_design *design)
+{
+    const uint32_t lanes = ak_next_power_of_two(AK_MIN(AK_MAX(target->facts.vector_lanes, 4), 16));
+    design->program.name = "ceiling-cpu";
+    design->program.file = "cl/ceiling_cpu.cl";
+    design->program.group_threads = 1;
+    ak_spec_define(&design->program, "LANES", lanes);
+    design->group_count = CPU_GROUPS_PER_CORE * target->profile.compute_units;
+    design->iteration_count = CPU_ITERATIONS;
+    size_arithmetic(target, false, CPU_CHAINS, UINT64_C(2) * lanes * F32_ROUNDS, F32_ROUNDS,
+                    design);
+    design->result_bytes *= lanes;
 }
 
 static void design_wmma(const ak_target *target, const workload_size *size,
@@ -76,7 +93,8 @@ static void design_wmma(const ak_target *target, const workload_size *size,
     ak_spec_define(&design->program, "WMMA_EMULATED", 0);
     design->iteration_count = size->matrix_iterations;
     const uint64_t waves = design->program.group_threads / WMMA_LANES;
-    size_arithmetic(target, true, waves * 2 * WMMA_SIDE * WMMA_SIDE * WMMA_SIDE, WMMA_SIDE, design);
+    size_arithmetic(target, true, CEILING_CHAINS, waves * 2 * WMMA_SIDE * WMMA_SIDE * WMMA_SIDE,
+                    WMMA_SIDE, design);
 }
 
 static ak_status design_matrix(const ak_target *target, const workload_size *size,
@@ -98,8 +116,8 @@ static ak_status design_matrix(const ak_target *target, const workload_size *siz
     design->program.subgroup_size = facts->subgroup_size;
     ak_matrix_shape_define(shape, &design->program);
     design->iteration_count = size->matrix_iterations;
-    size_arithmetic(target, true, UINT64_C(2) * shape->m * shape->n * shape->k * subgroups,
-                    shape->k, design);
+    size_arithmetic(target, true, CEILING_CHAINS,
+                    UINT64_C(2) * shape->m * shape->n * shape->k * subgroups, shape->k, design);
     return AK_OK;
 }
 
@@ -119,7 +137,10 @@ ak_status ak_ceiling_design_create(const ak_target *target, ak_ceiling_kind kind
         design_copy(target, size, design);
         return AK_OK;
     case AK_CEILING_F32:
-        design_f32(target, size, design);
+        if (target->facts.kind == AK_DEVICE_SOFTWARE && target->facts.api == AK_API_OPENCL)
+            design_cpu(target, design);
+        else
+            design_f32(target, size, design);
         return AK_OK;
     case AK_CEILING_MATRIX:
         return design_matrix(target, size, design);

@@ -33,6 +33,7 @@ const ak_variant ak_matmul_matrix_variant = {
     .tunables = matrix_tunables,
     .tunable_count = AK_COUNT(matrix_tunables),
     .check_device = ak_matrix_check_device,
+    .find_dtypes = ak_matrix_find_dtypes,
 };
 
 const ak_variant ak_matmul_portable_variant = {

@@ -55,6 +55,16 @@ ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,
     return AK_OK;
 }
 
+uint32_t ak_matrix_find_dtypes(const ak_device_facts *facts)
+{
+    const ak_matrix_shape *shape = NULL;
+    uint32_t dtypes = 0;
+    for (uint32_t dtype = AK_F16; dtype <= AK_BF16; dtype++)
+        if (ak_matrix_find_shape(facts, dtype, &(ak_matrix_shape){0}, &shape) == AK_OK)
+            dtypes |= 1u << dtype;
+    return dtypes;
+}
+
 ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use)
 {
     const ak_device_facts *facts = &design->target->facts;

@@ -25,6 +25,9 @@ uint32_t ak_matrix_default_subgroups(const ak_device_facts *facts);
 /* A variant's check_device. */
 ak_status ak_matrix_check_device(const ak_device_facts *facts);
 
+/* A variant's find_dtypes. */
+uint32_t ak_matrix_find_dtypes(const ak_device_facts *facts);
+
 /* The best of the device's shapes for operands of `dtype`, among those with the sides that are not
  * 0 in `fixed`. */
 ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,

@@ -32,6 +32,8 @@ typedef struct ak_variant {
     /* Whether the device has what the variant needs; if not, AK_ERROR_UNSUPPORTED and why.
      * NULL: every device has. */
     ak_status (*check_device)(const ak_device_facts *facts);
+    /* The types that it takes on such a device, with a bit for each. NULL: every floating one. */
+    uint32_t (*find_dtypes)(const ak_device_facts *facts);
     const void *kernel; /* the operation's own description of it */
 } ak_variant;
 

@@ -344,10 +344,11 @@ typedef struct ak_variant_info {
     uint32_t flags; /* AK_VARIANT_* */
     const char *name;
     const char *unavailable_reason; /* NULL when the device can run it; owned by the context */
+    uint64_t dtypes; /* bit `1 << dtype` for each `dtype` of a plan that it takes there */
 } ak_variant_info;
 
 /* Lists the variants that an operation has on a device's API, fastest first. An available variant
- * may still refuse a particular type or size. */
+ * may still refuse a particular size or mix of types. */
 AK_API ak_status ak_context_count_variants(ak_context *context, uint32_t device_index,
                                            ak_operation operation, uint32_t *count);
 AK_API ak_status ak_context_get_variant_info(ak_context *context, uint32_t device_index,
