@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "api/context.h"
+#include "plan/ceiling.h"
 #include "support/scratch.h"
 
 static ak_context *context;
@@ -199,6 +200,27 @@ static void a_variant_lists_the_types_that_it_plans(void **state)
     assert_int_equal(narrow_count, 2 + 1 + 0);
 }
 
+/* Creating it proves that every multiply-add that it counts was done. */
+static void a_cpu_has_a_ceiling_on_its_own_vectors(void **state)
+{
+    (void)state;
+    ak_device *device = NULL;
+    ak_ceiling *ceiling = NULL;
+    ak_ceiling_design design;
+    expect_ok(create((ak_context_params){0}));
+    expect_ok(ak_device_open(context, "opencl", &device));
+    ak_target cpu = device->target;
+    cpu.facts.kind = AK_DEVICE_SOFTWARE;
+    cpu.facts.vector_lanes = 16;
+    expect_ok(ak_ceiling_design_create(&cpu, AK_CEILING_F32, &design));
+    assert_string_equal(design.program.name, "ceiling-cpu");
+    assert_int_equal(design.work, UINT64_C(2) * 16 * CPU_CHAINS * F32_ROUNDS *
+                                      design.iteration_count * design.group_count);
+    expect_ok(ak_ceiling_create(device, AK_CEILING_F32, &ceiling));
+    ak_ceiling_destroy(ceiling);
+    ak_device_close(device);
+}
+
 static void a_disabled_variant_says_so(void **state)
 {
     (void)state;
@@ -300,6 +322,7 @@ int main(void)
         context_test(bad_parameters_are_named),
         context_test(a_selector_loads_only_its_api),
         context_test(a_variant_lists_the_types_that_it_plans),
+        context_test(a_cpu_has_a_ceiling_on_its_own_vectors),
         context_test(a_disabled_variant_says_so),
         context_test(opening_walks_down_the_ranking),
         context_test(a_software_device_gets_longer_unless_told),

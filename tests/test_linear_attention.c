@@ -83,6 +83,57 @@ static void two_calls_equal_one(void **state)
     on_each_target(AK_OP_LINEAR_ATTENTION, compare_two_calls);
 }
 
+/* Its inputs are NaN, from `first` to before `end`, in the two slots. */
+static void run_with_nan(const target *where, const int slots[2], int64_t first, int64_t end,
+                         array outputs[MAX_SLOTS])
+{
+    problem subject;
+    trial run;
+    assert_true(case_define(&whole, &subject) && whole.builder->fill(&whole, 0, 0, &subject));
+    for (int64_t element = first * 64; element < end * 64; element++) {
+        array_set(&subject.tensors[slots[0]], element, NAN);
+        array_set(&subject.tensors[slots[1]], element, NAN);
+    }
+    start_trial(&run, &subject, where);
+    expect_ok(trial_record(&run, where->on->stream));
+    expect_ok(ak_stream_finish(where->on->stream));
+    expect_ok(trial_download(&run, outputs));
+    trial_close(&run);
+    problem_free(&subject);
+}
+
+static void compare_with_nan_out_of_sight(const target *where)
+{
+    static const struct {
+        int inputs[2], results[2];
+        int64_t first, end;
+    } ways[] = {
+        {{LINEAR_K, LINEAR_V}, {LINEAR_OUT, LINEAR_DQ}, 101, LENGTH},
+        {{LINEAR_Q, LINEAR_DOUT}, {LINEAR_DK, LINEAR_DV}, 0, 101},
+    };
+    array clean[MAX_SLOTS];
+    array spoilt[MAX_SLOTS];
+    run_with_nan(where, ways[0].inputs, 0, 0, clean);
+    for (size_t way = 0; way < COUNT_OF(ways); way++) {
+        run_with_nan(where, ways[way].inputs, ways[way].first, ways[way].end, spoilt);
+        for (int64_t index = 0; index < (int64_t)2 * LENGTH * 64; index++) {
+            int slot = ways[way].results[index % 2];
+            int64_t element = index / 2;
+            double got = array_get(&spoilt[slot], element);
+            bool sees_nan = element >= ways[way].first * 64 && element < ways[way].end * 64;
+            assert_true(sees_nan ? !isfinite(got) : got == array_get(&clean[slot], element));
+        }
+        outputs_free(spoilt);
+    }
+    outputs_free(clean);
+}
+
+static void nan_reaches_only_the_tokens_that_see_it(void **state)
+{
+    (void)state;
+    on_each_target(AK_OP_LINEAR_ATTENTION, compare_with_nan_out_of_sight);
+}
+
 static uint64_t workspace_for(const target *where, uint32_t length)
 {
     const ak_linear_attention_desc desc = {.struct_size = sizeof desc,
@@ -132,6 +183,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_calls_equal_one),
+        cmocka_unit_test(nan_reaches_only_the_tokens_that_see_it),
         cmocka_unit_test(plans_keep_their_promises),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -37,6 +37,7 @@ static const test_case loss_cases[] = {
     CROSS_ENTROPY("minus-infinity", MATRIX(2, 100), F32, .x = AT_COLUMN(50, -INFINITY, 1), .loss_answer = ALL(4.595120)),
     CROSS_ENTROPY("impossible-target", MATRIX(2, 100), F32, .x = AT_ROW(1, -INFINITY, 1)),
     CROSS_ENTROPY("nan-in-an-ignored-row", MATRIX(2, 100), F32, .x = AT_ROW(0, NAN, 1), .counts_every = 2),
+    CROSS_ENTROPY("nan-in-an-ignored-hidden-state", HIDDEN(70, 100, 72), F32, CHUNK(33, 64), .x = AT_ROW(52, NAN, 0.25), .counts_every = 2),
     CROSS_ENTROPY("all-ignored", HIDDEN(5, 100, 8), F32, .counts_every = 6, .loss_answer = ALL(0)),
     CROSS_ENTROPY("no-rows", HIDDEN(0, 100, 8), F32),
     CROSS_ENTROPY("hidden-70x1000x64", HIDDEN(70, 1000, 64), F32),

@@ -110,13 +110,34 @@ FUNCTION void start_sums(CONTEXT, uint stage)
         self.sums[r] = scratch.lanes[first_lane + r] * right;
 }
 
+FUNCTION bool is_visible(CONTEXT, uint b_token, uint a_token)
+{
+    return HAS(LINEAR_REVERSE) ? b_token >= a_token : b_token <= a_token;
+}
+
+/* The slice that the triangle's edge runs through. A score of 0 would not hide NaN in C. */
+FUNCTION void multiply_diagonal(CONTEXT, uint left, uint first)
+{
+    KEPT_FOR (uint k = 0u; k < SLICE; k++) {
+        float4 upper = scratch.staged[left + k * TILE_PITCH + TILE_ROW / 4u];
+        float4 lower = scratch.staged[left + k * TILE_PITCH + TILE_ROW / 4u + 1u];
+        float4 right = scratch.staged[STAGED_RIGHT + k * TILE_PITCH + TILE_COLUMN / 4u];
+        UNROLLED_FOR (uint r = 0u; r < 8u; r++) {
+            if (is_visible(PASS, first + k, TILE_ROW + r))
+                self.sums[r] += component(r < 4u ? upper : lower, r % 4u) * right;
+        }
+    }
+}
+
 /* Threads skip the slices of the scores that lie wholly outside the triangle. */
 FUNCTION void add_slice(CONTEXT, uint stage, uint first)
 {
     bool is_triangle = stage == STAGE_TRIANGLE;
     uint left = is_triangle ? STAGED_SCORES + first * TILE_PITCH : STAGED_LEFT;
     uint diagonal = TILE_ROW / SLICE * SLICE;
-    if (!is_triangle || (HAS(LINEAR_REVERSE) ? first >= diagonal : first <= diagonal))
+    if (is_triangle && first == diagonal)
+        multiply_diagonal(PASS, left, first);
+    else if (!is_triangle || is_visible(PASS, first, diagonal))
         multiply_slice(PASS, left);
     bool has_side = stage == STAGE_BLOCK_SUM || (stage != STAGE_SCORES && HAS(LINEAR_NORMALISES));
     if (has_side && thread_index() < TILE_VECTORS) {
@@ -146,7 +167,7 @@ FUNCTION void store_block_sum(CONTEXT)
 
 FUNCTION float visible_part(CONTEXT, float score, uint b_token, uint a_token)
 {
-    return (HAS(LINEAR_REVERSE) ? b_token >= a_token : b_token <= a_token) ? score : 0.0f;
+    return is_visible(PASS, b_token, a_token) ? score : 0.0f;
 }
 
 FUNCTION void keep_scores(CONTEXT)

@@ -29,6 +29,32 @@ FUNCTION float4 prepare_factor(CONTEXT, float4 value, uint form)
 #define FACTOR(view, form, first, size) \
     factor_of(args.views[view].address, args.views[view].row_stride, form, first, size, args.depth)
 
+#define PATCH_DEPTH (thread_index() % TILE / TILE_VECTORS * 4u)
+
+/* A bit for each row of this thread's patch of hidden states whose target is ignored. Such a row
+ * may hold anything, and its gradient of 0 would not hide NaN. */
+FUNCTION uint find_ignored_rows(CONTEXT, uint first_depth)
+{
+    uint ignored = 0u;
+    if (args.has_targets != 0u && !STAGES_LEFT) {
+        UNROLLED_FOR (uint i = 0u; i < 4u; i++) {
+            uint row = smaller(first_depth + PATCH_DEPTH + i, args.depth - 1u);
+            if (to_int(load_u32(ROW_OF(PROJECTION_TARGETS, row))) == IGNORED_TARGET)
+                ignored |= 1u << i;
+        }
+    }
+    return ignored;
+}
+
+FUNCTION void clear_staged_rows(CONTEXT, uint rows)
+{
+    uint at = STAGED_RIGHT + PATCH_DEPTH * TILE_PITCH + thread_index() % TILE_VECTORS;
+    UNROLLED_FOR (uint i = 0u; i < 4u; i++) {
+        if ((rows >> i & 1u) != 0u)
+            scratch.staged[at + i * TILE_PITCH] = splat4(0.0f);
+    }
+}
+
 FUNCTION void project(CONTEXT, uint group)
 {
     uint row_tiles = DIVIDE_UP(args.rows, TILE);
@@ -47,7 +73,9 @@ FUNCTION void project(CONTEXT, uint group)
     if (STAGES_LEFT)
         own = FACTOR(PROJECTION_LEFT, args.left_form, first_row, args.rows);
     KEPT_FOR (uint first = 0u; first < args.depth; first += SLICE) {
+        uint ignored = find_ignored_rows(PASS, first);
         stage_patch(PASS, own, first);
+        clear_staged_rows(PASS, ignored);
         group_barrier();
         multiply_slice(PASS, STAGED_LEFT);
         group_barrier();

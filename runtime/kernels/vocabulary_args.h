@@ -6,7 +6,8 @@
 #define PROJECTION_RIGHT 1
 #define PROJECTION_SUMS 2 /* f32, with rows of whole vectors */
 #define PROJECTION_OUT 3
-#define PROJECTION_VIEW_COUNT 4
+#define PROJECTION_TARGETS 4 /* one for each step of the depth */
+#define PROJECTION_VIEW_COUNT 5
 
 STRUCT(projection_args)
 {
@@ -20,6 +21,11 @@ STRUCT(projection_args)
     uint32_t right_form;
     uint32_t continues; /* from the sums, not from 0 */
     uint32_t finishes;  /* into the output, not into the sums */
+
+    uint32_t has_targets; /* the right factor is 0 in the rows whose target is ignored */
+    uint32_t padding0;
+    uint32_t padding1;
+    uint32_t padding2;
 };
 
 #define VOCABULARY_LOGITS 0

@@ -88,6 +88,7 @@ static ak_status multiply(const schedule *work, const product *whole)
             place_factor(work, &part.views[PROJECTION_LEFT], args->left_form, args->rows, depth);
         args->aligned &= place_factor(work, &part.views[PROJECTION_RIGHT], args->right_form,
                                       args->columns, depth);
+        part.views[PROJECTION_TARGETS] = moved(part.views[PROJECTION_TARGETS], depth.first, 0);
         ak_step step = {
             .program_index = work->design->projection_program,
             .group_count =
@@ -128,14 +129,16 @@ static ak_status project_back(const schedule *work, span rows, span columns)
     };
     const product dweight = {
         {at[AK_VOCABULARY_CHUNK], moved(at[AK_VOCABULARY_HIDDEN], rows.first, 0),
-         at[AK_VOCABULARY_DWEIGHT_SUMS], moved(at[AK_VOCABULARY_DWEIGHT], columns.first, 0)},
+         at[AK_VOCABULARY_DWEIGHT_SUMS], moved(at[AK_VOCABULARY_DWEIGHT], columns.first, 0),
+         moved(at[AK_VOCABULARY_TOKENS], rows.first, 0)},
         {.rows = columns.count,
          .columns = work->desc->hidden_size,
          .depth = rows.count,
          .left_form = FORM_F32 | FORM_ROWS_ARE_DEPTH,
          .right_form = FORM_ROWS_ARE_DEPTH,
          .continues = rows.first > 0,
-         .finishes = rows.first + rows.count == work->call->row_count},
+         .finishes = rows.first + rows.count == work->call->row_count,
+         .has_targets = true},
     };
     if (at[AK_VOCABULARY_DHIDDEN].buffer)
         AK_TRY(multiply(work, &dhidden));
