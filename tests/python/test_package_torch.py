@@ -1,16 +1,21 @@
 """attnkit.torch against PyTorch's own function in float64, outputs and gradients."""
 
+import io
 import subprocess
 import sys
 from typing import Any
 
+import numpy as np
 import pytest
 import torch
 from formulas import heads, normal
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as theirs
 
-from attnkit.torch import packed_attention
+import attnkit
+from attnkit._autograd import forward
+from attnkit.torch import _order_options, attention, packed_attention
 from attnkit.torch import scaled_dot_product_attention as ours
 
 # Four roundings of the type: of the weights, the output, the scores' gradient and the result.
@@ -115,10 +120,13 @@ def test_an_additive_mask_with_hidden_and_padded_rows() -> None:
 
 
 def test_causality_with_a_mask_and_as_a_bias() -> None:
+    q, k, v = PLAIN
     mask, ones = make_mask(20, 27), torch.ones(20, 27, dtype=torch.bool)
-    torch.testing.assert_close(ours(*PLAIN, mask, 0.0, True), theirs(*PLAIN, mask.tril()))
+    torch.testing.assert_close(ours(q, k, v, mask, 0.0, True), theirs(q, k, v, mask.tril()))
     for bias, diagonal in ((causal_upper_left, 0), (causal_lower_right, 7)):
-        torch.testing.assert_close(ours(*PLAIN, bias(20, 27)), theirs(*PLAIN, ones.tril(diagonal)))
+        torch.testing.assert_close(
+            ours(q, k, v, bias(20, 27)), theirs(q, k, v, ones.tril(diagonal))
+        )
 
 
 def test_inputs_that_are_not_contiguous() -> None:
@@ -147,9 +155,102 @@ def test_autograds_own_rules_hold() -> None:
         torch.testing.assert_close(ours(*PLAIN), theirs(*PLAIN))
 
 
-def test_inside_a_compiled_function() -> None:
-    compiled = torch.compile(lambda q, k, v: 2 * ours(q + 1, k, v), backend="eager")
-    compare(compiled, lambda q, k, v: 2 * theirs(q + 1, k, v), PLAIN)
+class Layer(torch.nn.Module):
+    def __init__(self, attend: Any) -> None:
+        super().__init__()
+        self.attend = attend
+
+    def forward(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Any:
+        return 2 * self.attend(q + 1, k, v, is_causal=True, enable_gqa=True)
+
+
+OTHER_VALUES = [1 - tensor.flip(2) for tensor in PLAIN]
+OTHER_SIZES = make((3, 2, 23), (3, 2, 30), (3, 2, 30))
+
+
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic"])
+def test_a_trace_computes(mode: Any) -> None:
+    compare(make_fx(Layer(ours), tracing_mode=mode)(*PLAIN), Layer(theirs), OTHER_VALUES)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_is_saved_and_takes_other_sizes(strict: bool) -> None:
+    batch, queries, keys = torch.export.dims("batch", "queries", "keys")
+    sizes = [{0: batch, 2: length} for length in (queries, keys, keys)]
+    file = io.BytesIO()
+    program = torch.export.export(Layer(ours), tuple(PLAIN), dynamic_shapes=sizes, strict=strict)
+    torch.export.save(program, file)
+    file.seek(0)
+    compare(torch.export.load(file).module(), Layer(theirs), OTHER_SIZES)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_it_compiles_as_one_graph(dynamic: bool) -> None:
+    torch.compiler.reset()
+    compiled = torch.compile(Layer(ours), fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    for inputs in (PLAIN, OTHER_VALUES, OTHER_SIZES):
+        compare(compiled, Layer(theirs), inputs)
+
+
+def test_every_kind_of_option_compiles() -> None:
+    device, mask = attnkit.default_device(), make_mask(20, 27)
+
+    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        return attention(
+            q, k, v, mask=mask, kv_lens=[27, 9], window=(-1, 7), offset=0, device=device
+        )
+
+    seen = mask.tril(7) & (torch.arange(27) < torch.tensor([27, 9]).view(2, 1, 1, 1))
+    compiled = torch.compile(attend, fullgraph=True, backend="aot_eager")
+    compare(compiled, lambda q, k, v: theirs(q, k, v, seen), PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3, 2, 20), {"sinks": torch.zeros(2, requires_grad=True)}),
+        ((3, 20, 2), {"layout": "bshd"}),
+        ((20, 2), {"cu_seqlens_q": [0, 3, 20]}),
+    ],
+)
+def test_the_operators_rules_agree_with_what_it_does(shape: Shape, options: Any) -> None:
+    inputs = [tensor.requires_grad_() for tensor in make(shape, shape, shape)]
+    torch.library.opcheck(forward, (*inputs, True, *_order_options(options)))
+
+
+def test_a_graph_names_its_own_device() -> None:
+    devices = [attnkit.Device(attnkit.default_device().info.id)]
+    traced = make_fx(lambda q, k, v: attention(q, k, v, device=devices[0]), tracing_mode="fake")
+    graph = traced(*PLAIN)
+    torch.testing.assert_close(graph(*PLAIN), theirs(*PLAIN))
+    assert devices.pop().stats().plan_count == 1
+    with pytest.raises(ValueError, match="not open"):
+        graph(*PLAIN)
+
+
+def test_derivatives_that_it_lacks_are_refused_and_never_0() -> None:
+    q, k, v = PLAIN
+    leaf = q.clone().requires_grad_()
+    (first,) = torch.autograd.grad(ours(leaf, k, v).sum(), leaf, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        (first * leaf).sum().backward()
+    graph = make_fx(lambda mask: ours(q, k, v, mask))(torch.zeros(20, 27))
+    for function in (graph, lambda mask: ours(q, k, v, mask)):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            torch.func.jvp(function, (torch.zeros(20, 27),), (torch.ones(20, 27),))
+    with pytest.raises(NotImplementedError, match="gradient for a mask"):
+        graph(torch.zeros(20, 27, requires_grad=True)).sum().backward()
+
+
+def test_options_may_be_numpys() -> None:
+    lengths = np.array([9, 27], ">u2")[::-1]
+    out = attention(*PLAIN, kv_lens=lengths, kv_len=np.int64(27), scale=np.float32(0.5))
+    seen = torch.arange(27) < torch.tensor([27, 9]).view(2, 1, 1, 1)
+    torch.testing.assert_close(out, theirs(*PLAIN, attn_mask=seen, scale=0.5))
+
+
+def test_vmap() -> None:
+    torch.testing.assert_close(torch.vmap(ours)(*PLAIN), theirs(*PLAIN))
 
 
 def test_packed_sequences() -> None:
@@ -176,6 +277,9 @@ def test_packed_sequences() -> None:
         ({"attn_mask": torch.zeros(27, requires_grad=True)}, NotImplementedError, "gradient"),
         ({"attn_mask": torch.zeros(27, dtype=torch.int64)}, TypeError, "int64"),
         ({"attn_mask": make_mask(3, 20, 27)}, ValueError, r"broadcast to \(2, 2, 20, 27\)"),
+        ({"attn_mask": torch.zeros(27, device="meta")}, ValueError, "meta device"),
+        ({"scale": "1"}, TypeError, "scale is '1'"),
+        ({"scale": torch.ones((), requires_grad=True)}, NotImplementedError, "scale requires"),
         ({"query": PLAIN[0].double()}, TypeError, "float64"),
         ({"key": PLAIN[1].half()}, TypeError, "float16"),
         ({"query": make((2, 4, 20))[0]}, ValueError, "enable_gqa=True"),
@@ -191,9 +295,16 @@ def test_refusals(changes: Any, error: type[Exception], message: str) -> None:
 
 
 def test_a_learned_mask_serves_for_inference() -> None:
+    q, k, v = PLAIN
     mask = torch.nn.Parameter(torch.from_numpy(normal(9, 20, 27)))
     with torch.no_grad():
-        torch.testing.assert_close(ours(*PLAIN, mask), theirs(*PLAIN, mask))
+        torch.testing.assert_close(ours(q, k, v, mask), theirs(q, k, v, mask))
+
+
+@pytest.mark.parametrize("modules", ["attnkit.transformers", "attnkit, numpy, torch"])
+def test_the_package_may_be_imported_first(modules: str) -> None:
+    code = f"import {modules}; attnkit.Device('vulkan'); attnkit.Device('opencl')"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_package_alone_does_not_import_pytorch() -> None:

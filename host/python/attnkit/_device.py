@@ -4,6 +4,8 @@ import ctypes
 import math
 import os
 import threading
+import uuid
+import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from typing import NamedTuple
 
 from attnkit import _abi
 from attnkit._library import Handle, call, forward_log, logger, to_bytes, to_text
+from attnkit.errors import InvalidError
 
 _MAX_PLANS = 256
 _APIS = {_abi.AK_API_VULKAN: "vulkan", _abi.AK_API_OPENCL: "opencl"}
@@ -107,6 +110,8 @@ class Device:
         wanted = to_bytes("selector", selector)
         self._handle = Handle("ak_device_open", "ak_device_close", context, wanted)
         self._stream = Handle("ak_stream_create", "ak_stream_destroy", self._handle, None)
+        self._key = uuid.uuid4().hex  # stands for it in a graph of PyTorch's
+        _open_devices[self._key] = self
         self._lock = threading.Lock()
         self._plans: OrderedDict[tuple[str, bytes, str | None], _Plan] = OrderedDict()
         self._plan_count = 0
@@ -171,6 +176,17 @@ class Device:
 
 _default: Device | None = None
 _default_lock = threading.Lock()
+_open_devices: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
+
+
+def _renew_default_lock() -> None:
+    """The thread that held it at a fork is not in the child."""
+    global _default_lock
+    _default_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_default_lock)
 
 
 def default_device() -> Device:
@@ -180,6 +196,17 @@ def default_device() -> Device:
         if _default is None:
             _default = Device(os.environ.get("ATTNKIT_DEVICE") or "auto")
         return _default
+
+
+def find_device(key: str | None) -> Device:
+    """The device with this key, or the default for None."""
+    device = default_device() if key is None else _open_devices.get(key)
+    if device is None:
+        raise InvalidError(
+            "this graph was traced with a device= that is not open in this process; "
+            "trace it without one, and it runs on the default device"
+        )
+    return device
 
 
 def set_default_device(device: Device | str) -> Device:

@@ -45,11 +45,26 @@ def find_native(relative_path: str) -> Path:
     )
 
 
+def _load_newest_cxx_runtime() -> None:
+    """A process gets one libstdc++, the first that is asked for. A conda environment's packages
+    need its own, and the system's drivers need the system's; the newer one serves both."""
+
+    def read_version(path: Path) -> list[int]:
+        return [int(part) for part in path.resolve().name.split(".") if part.isdigit()]
+
+    own = Path(sys.base_prefix, "lib/libstdc++.so.6")
+    folders = ("lib", "lib64", "lib/*-linux-gnu")
+    system = (path for one in folders for path in Path("/usr").glob(f"{one}/{own.name}"))
+    if own.exists() and all(read_version(own) >= read_version(path) for path in system):
+        ctypes.CDLL(str(own))
+
+
 def _load() -> ctypes.CDLL:
     path = os.environ.get("ATTNKIT_LIBRARY") or find_native(
         _LIBRARY_FILES.get(sys.platform, "lib/libattnkit.so.0")
     )
     try:
+        _load_newest_cxx_runtime()
         loaded = ctypes.CDLL(str(path))
         for name, (result, *parameters) in _abi.FUNCTIONS.items():
             function = getattr(loaded, name)

@@ -1,9 +1,10 @@
-"""Attention for PyTorch, with autograd.
+"""Attention for PyTorch, with autograd. It can be traced, exported and compiled.
 
 Tensors may be on any of PyTorch's devices. Every call copies them through host memory to attnkit's
 device, and its results back.
 """
 
+import itertools
 import math
 import sys
 from typing import Any
@@ -11,11 +12,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from attnkit._autograd import FLOAT_TYPES, Attention
-from attnkit._device import default_device
+from attnkit._attention import AttentionOptions
+from attnkit._autograd import FLOAT_TYPES, OPTIONS, SMALL_TENSORS, forward
+from attnkit._device import Device
 from attnkit.errors import InvalidError, UnsupportedError
 
 __all__ = ["attention", "packed_attention", "scaled_dot_product_attention"]
+
+_OPTION_NAMES = tuple(AttentionOptions.__annotations__)
+_INTEGERS = (int, torch.SymInt, np.integer, torch.Tensor)
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "SymInt?": _INTEGERS,
+    "float?": (float, torch.SymFloat, np.floating, *_INTEGERS),
+    "str?": (str,),
+}
 
 
 def _refuse_dropout(dropout_p: float) -> None:
@@ -49,7 +59,7 @@ def _check_dense(**tensors: object) -> None:
 
 def _autocast(tensor: torch.Tensor) -> torch.Tensor:
     place = tensor.device.type
-    if tensor.dtype in FLOAT_TYPES and torch.is_autocast_enabled(place):
+    if tensor.dtype in FLOAT_TYPES and place != "meta" and torch.is_autocast_enabled(place):
         return tensor.to(torch.get_autocast_dtype(place))
     return tensor
 
@@ -62,16 +72,46 @@ def _check_types(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) ->
         )
 
 
-def _snapshot(name: str, option: Any) -> Any:
+def _snapshot(name: str, option: Any) -> torch.Tensor:
     """Copies an option's values, so that backward sees what forward saw."""
     _refuse_gradient(name, option)
-    if isinstance(option, torch.Tensor):
-        host = option.detach().cpu()
-        option = (host.float() if host.is_floating_point() else host).numpy()
-    return option.copy() if isinstance(option, np.ndarray | list) else option
+    if isinstance(option, list | tuple):
+        option = torch.tensor(option, device="cpu")
+    elif not isinstance(option, torch.Tensor):
+        array = np.asarray(option)
+        option = torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
+    dtype = torch.float32 if option.is_floating_point() else option.dtype
+    copy: torch.Tensor = option.to(dtype, copy=True)
+    return copy
 
 
-@torch.compiler.disable
+def _order_options(options: dict[str, Any]) -> list[Any]:
+    """Turns attention's options into the operator's last arguments."""
+    for name in options:
+        if name not in _OPTION_NAMES:
+            raise TypeError(f"attention has no option {name!r}; it has {', '.join(_OPTION_NAMES)}")
+    given = {name: option for name, option in options.items() if option is not None}
+    for name in SMALL_TENSORS:
+        if name in given:
+            given[name] = _snapshot(name, given[name])
+    if (window := given.get("window")) is not None:
+        if not hasattr(window, "__len__") or len(window) != 2:
+            raise TypeError(f"window is {window!r}; it must be (left, right), with -1 for all")
+        given["window_left"], given["window_right"] = window
+    if (device := given.get("device")) is not None:
+        if not isinstance(device, Device):
+            raise TypeError(f"device is {device!r}; it must be an attnkit.Device")
+        given["device"] = device._key
+    given["causal"] = bool(given.get("causal"))
+    for name, kind in OPTIONS.items():
+        if given.get(name) is not None and kind in _PYTHON_TYPES:
+            _refuse_gradient(name, given[name])
+            if not isinstance(given[name], _PYTHON_TYPES[kind]):
+                wanted = _PYTHON_TYPES[kind][0].__name__
+                raise TypeError(f"{name} is {given[name]!r}; its type must be {wanted}")
+    return [given.get(name) for name in OPTIONS]
+
+
 def attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -97,13 +137,11 @@ def attention(
     if sinks is not None:
         _check_dense(sinks=sinks)
         sinks = sinks.float()
-    options = {name: _snapshot(name, option) for name, option in options.items()}
-    options["device"] = options.get("device") or default_device()
-    inputs = (query, key, value, sinks)
-    will_differentiate = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in inputs
+    keep_stats = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in (query, key, value, sinks)
     )
-    out: torch.Tensor = Attention.apply(*inputs, mask, options, will_differentiate)
+    rest = _order_options({**options, "mask": mask, "sinks": sinks})
+    out: torch.Tensor = forward(query, key, value, keep_stats, *rest)[0]
     return out
 
 
@@ -129,10 +167,10 @@ def _settle_heads(counts: tuple[int, int, int], enable_gqa: bool) -> tuple[int, 
     q_heads, k_heads, v_heads = counts
     if enable_gqa and k_heads and v_heads:
         if q_heads % k_heads == 0 and q_heads % v_heads == 0:
-            return q_heads, math.lcm(k_heads, v_heads)
+            return q_heads, k_heads if k_heads == v_heads else math.lcm(k_heads, v_heads)
         rule = "those of key and value must divide the query's"
-    elif len(set(counts) - {1}) <= 1:
-        return (0, 0) if 0 in counts else (max(counts), max(k_heads, v_heads))
+    elif all(a == b or a == 1 or b == 1 for a, b in itertools.combinations(counts, 2)):
+        return (0, 0) if min(counts) == 0 else (max(counts), max(k_heads, v_heads))
     else:
         rule = "they must be equal or 1; for grouped heads pass enable_gqa=True"
     raise InvalidError(
@@ -141,7 +179,7 @@ def _settle_heads(counts: tuple[int, int, int], enable_gqa: bool) -> tuple[int, 
 
 
 def _repeat_heads(tensor: torch.Tensor, heads: int) -> torch.Tensor:
-    if tensor.shape[-3] in (1, heads):
+    if tensor.shape[-3] == heads or tensor.shape[-3] == 1:
         return tensor.expand(*tensor.shape[:-3], heads, -1, -1)
     return tensor.repeat_interleave(heads // tensor.shape[-3], dim=-3)
 
@@ -155,8 +193,8 @@ def _merge_batch(tensor: torch.Tensor, batch: tuple[int, ...]) -> torch.Tensor:
 def _broadcast_batch(*tensors: torch.Tensor) -> tuple[int, ...]:
     batches = [tuple(tensor.shape[:-3]) for tensor in tensors]
     try:
-        return np.broadcast_shapes(*batches)
-    except ValueError:
+        return tuple(torch.broadcast_shapes(*batches))
+    except RuntimeError:
         raise InvalidError(
             "query, key and value have the batch sizes {}, {} and {}, "
             "which do not broadcast".format(*batches)
@@ -200,7 +238,7 @@ def _broadcast_attention(
     if mask is not None:
         scores = (*outer, q.shape[-2], k.shape[-2])
         sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
-        if mask.dim() > len(scores) or any(size not in (1, full) for size, full in sizes):
+        if mask.dim() > len(scores) or any(size != full and size != 1 for size, full in sizes):
             raise InvalidError(f"attn_mask is {tuple(mask.shape)}; it must broadcast to {scores}")
         mask = _merge_batch(widen(mask), batch)
     q, k, v = (
@@ -211,7 +249,6 @@ def _broadcast_attention(
     return out.reshape(*outer, *out.shape[-2:])
 
 
-@torch.compiler.disable
 def scaled_dot_product_attention(
     query: torch.Tensor,
     key: torch.Tensor,
