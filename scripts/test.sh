@@ -233,12 +233,13 @@ stage_beyond() {
     POCL_WORK_GROUP_SPECIALIZATION=1 run_check build specialised --device opencl --filter 'forward/*x64*'
 }
 
-# Every case on every driver and variant. It takes too long for CI.
+# Every case on every driver and variant, and every model of transformers. It takes too long for CI.
 stage_everything() {
     build build attnkit_command
     POCL_WORK_GROUP_SPECIALIZATION=1 run_check build everything --full
     expect_software_drivers everything
     run_check build everything-wmma --device opencl --variant wmma-emulated --full
+    test_every_architecture
 }
 
 (($#)) || set -- "${quick_stages[@]}"

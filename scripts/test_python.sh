@@ -66,6 +66,17 @@ test_package() {
     done
     quietly "$python" -m pip install --no-deps --target "$work/tested" "$work"/attnkit-*.whl
     PYTHONPATH=$work/tested run_pytest tests/python/test_package_*.py
+    # Unlike the wheel's, this library would by itself load the system's C++ runtime.
+    local from_git=("$work"/git/lib/*/site-packages/attnkit/_native/lib/libattnkit.so.0)
+    ATTNKIT_LIBRARY=${from_git[0]} PYTHONPATH=$work/tested \
+        run_pytest tests/python/test_package_torch.py -k imported_first
+}
+
+# The python stage takes only a sample of them.
+test_every_architecture() {
+    find_test_python
+    ATTNKIT_ALL_ARCHITECTURES=1 ATTNKIT_LIBRARY=$root/build/libattnkit.so \
+        PYTHONPATH=$root/host/python run_pytest -rs tests/python/test_package_architectures.py
 }
 
 stage_python() {

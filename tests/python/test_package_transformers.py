@@ -4,11 +4,12 @@ import copy
 import runpy
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
 import transformers
-from formulas import HEAD_SIZE
+from formulas import HEAD_SIZE, heads, normal
 
 import attnkit.transformers
 
@@ -55,8 +56,8 @@ def test_the_example_passes(run_example: Any, model: str) -> None:
 @pytest.mark.parametrize(
     "spoil",
     [
-        pytest.param(lambda mask: mask.any(-2, keepdim=True), id="no window"),
-        pytest.param(lambda mask: mask & mask.roll(1, -2), id="window short by one"),
+        pytest.param(lambda mask: mask.amax(-2, keepdim=True), id="no window"),
+        pytest.param(lambda mask: mask.minimum(mask.roll(1, -2)), id="window short by one"),
         pytest.param(lambda mask: mask[1:], id="no padding"),
     ],
 )
@@ -84,7 +85,7 @@ def test_generation_with_grouped_heads(cache: str, rows: int) -> None:
             output_logits=True,
             return_dict_in_generate=True,
         )
-        for model in make_pair(transformers.LlamaConfig(**SMALL), "sdpa")
+        for model in make_pair(transformers.LlamaConfig(**SMALL), "eager")
     )
     torch.testing.assert_close(found.logits, expected.logits, rtol=1e-4, atol=1e-4)
 
@@ -126,7 +127,63 @@ def test_dropout_is_refused() -> None:
         model.train()(TOKENS)
 
 
-def test_a_model_that_attends_by_itself_is_refused() -> None:
+@torch.no_grad()
+def test_dropout_is_off_for_inference_whatever_the_model_passes() -> None:
+    q = torch.from_numpy(heads(0, 1, 2, 20))
+    out, _ = attnkit.transformers.attention_forward(torch.nn.Module().eval(), q, q, q, None, 0.5)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, q, q)
+    torch.testing.assert_close(out, expected.transpose(1, 2))
+
+
+def test_attention_weights_are_refused() -> None:
+    model, _ = make_pair(transformers.LlamaConfig(**SMALL), "eager")
+    with pytest.raises(NotImplementedError, match="output_attentions"):
+        model(TOKENS, output_attentions=True)
+
+
+@torch.no_grad()
+def test_an_unpadded_prompt_sends_no_mask() -> None:
+    model, _ = make_pair(transformers.LlamaConfig(**SMALL), "eager")
+    real = attnkit.transformers._broadcast_attention
+    with mock.patch.object(attnkit.transformers, real.__name__, wraps=real) as spy:
+        model(TOKENS)
+    assert [call.args[3] for call in spy.call_args_list] == [None, None]
+
+
+@torch.no_grad()
+def test_a_model_compiles_as_one_graph_and_exports() -> None:
+    model, eager = make_pair(transformers.LlamaConfig(**SMALL, use_cache=False), "eager")
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    exported = torch.export.export(model, (TOKENS,), {"attention_mask": PADDING**0}).module()
+    expected = eager(TOKENS, attention_mask=PADDING).logits
+    for one in (compiled, exported):
+        found = one(TOKENS, attention_mask=PADDING).logits
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_a_built_model_switches() -> None:
+    _, model = make_pair(transformers.LlamaConfig(**SMALL, attention_dropout=0.1), "eager")
+    model.set_attn_implementation("attnkit")
+    with pytest.raises(NotImplementedError, match="attnkit has no dropout"):
+        model.train()(TOKENS)
+
+
+def test_a_part_that_never_attends_is_no_reason_to_refuse() -> None:
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    sizes = dict.fromkeys(["encoder_layers", "decoder_layers", "num_queries"], 1)
+    config = transformers.DetrConfig(backbone_config=backbone, encoder_attention_heads=8, **sizes)
+    models = make_pair(config, "eager", transformers.AutoModel)
+    image = torch.from_numpy(normal(0, 1, 3, 32, 32))
+    found, expected = (model(image).last_hidden_state for model in models)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    with pytest.raises(NotImplementedError, match="DetrModel"):
+        transformers.AutoModel.from_config(
+            config, attn_implementation={"": "eager", "backbone_config": "attnkit"}
+        )
+
+
+def test_a_saved_model_that_attends_by_itself_is_refused(tmp_path: Path) -> None:
     config = transformers.BloomConfig(vocab_size=64, hidden_size=32, n_layer=1)
-    with pytest.raises(NotImplementedError, match="BloomConfig"):
-        make_pair(config, "eager")[0](TOKENS)
+    transformers.BloomModel(config).save_pretrained(tmp_path)
+    with pytest.raises(NotImplementedError, match="BloomModel"):
+        transformers.AutoModel.from_pretrained(tmp_path, attn_implementation="attnkit")

@@ -1,14 +1,17 @@
-"""Importing this module lets Hugging Face transformers take attn_implementation="attnkit"."""
+"""Importing this module lets Hugging Face transformers take attn_implementation="attnkit".
 
-import functools
-import sys
-import warnings
+`eager` is the one implementation that every model is written for. So models get its masks, which
+they may edit as they please, and attention does what it does: the mask alone says what is seen.
+"""
+
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import eager_mask, sdpa_mask
+from transformers.utils.import_utils import is_tracing
 
+from attnkit._model_checks import NAME, install_model_checks
 from attnkit.errors import UnsupportedError
 from attnkit.torch import _broadcast_attention
 
@@ -16,6 +19,14 @@ __all__ = ["attention_forward"]
 
 # What some models pass for a kernel of their own. To ignore it would change the result.
 _REFUSED_ARGUMENTS = ("head_mask", "indices", "block_indices", "cache")
+# These read any mask as boolean, and so turn an additive one inside out, under `eager` too.
+_BOOLEAN_MASK_MODELS = ("nemotron_asr_streaming_encoder",)
+
+
+def _make_mask(*args: Any, **kwargs: Any) -> Any:
+    if getattr(kwargs.get("config"), "model_type", None) in _BOOLEAN_MASK_MODELS:
+        return sdpa_mask(*args, **kwargs | {"allow_is_causal_skip": False})
+    return eager_mask(*args, **kwargs)
 
 
 def _add_bias(mask: torch.Tensor | None, bias: torch.Tensor) -> torch.Tensor:
@@ -24,7 +35,16 @@ def _add_bias(mask: torch.Tensor | None, bias: torch.Tensor) -> torch.Tensor:
     return torch.where(mask, bias, -torch.inf) if mask.dtype == torch.bool else bias + mask
 
 
-@torch.compiler.disable
+def _is_only_causal(mask: torch.Tensor, q_len: int, kv_len: int) -> bool:
+    """Whether `causal` says the same, which spares sending the mask and half of the work."""
+    if is_tracing(mask) or not mask.is_floating_point() or mask.requires_grad:
+        return False
+    if mask.shape[-2:] != (q_len, kv_len) or q_len > kv_len:
+        return False
+    causal = mask.new_full((q_len, kv_len), torch.finfo(mask.dtype).min).triu_(kv_len - q_len + 1)
+    return bool(torch.equal(mask, causal.expand_as(mask)))
+
+
 def attention_forward(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -33,7 +53,6 @@ def attention_forward(
     attention_mask: torch.Tensor | None,
     dropout: float = 0.0,
     scaling: float | None = None,
-    is_causal: bool | None = None,
     position_bias: torch.Tensor | None = None,
     softcap: float | None = None,
     **kwargs: Any,
@@ -43,55 +62,37 @@ def attention_forward(
         if kwargs.get(name) is not None:
             raise UnsupportedError(f"{type(module).__name__} passes {name}, which attnkit lacks")
     if kwargs.get("output_attentions"):
-        warnings.warn('attnkit keeps no attention weights; "eager" does', stacklevel=2)
+        raise UnsupportedError(
+            'output_attentions is set, but attnkit keeps no attention weights; "eager" does'
+        )
+    sinks = kwargs.get("s_aux", kwargs.get("sinks"))
+    if sinks is not None and sinks.dim() != 1:
+        raise UnsupportedError(
+            f"{type(module).__name__} passes sinks of {tuple(sinks.shape)}; "
+            "attnkit takes one for each head"
+        )
 
-    # A mask holds everything: padding, causality and the sliding window. It is left out only for
-    # full attention, a lone query, or a causal prefill that starts at the first key.
-    if is_causal is None:
-        is_causal = getattr(module, "is_causal", True)
-    causal = bool(is_causal) and attention_mask is None and query.shape[2] > 1
     mask = attention_mask
     if mask is not None and mask.shape[-1] > key.shape[2]:
         mask = mask[..., : key.shape[2]]
+    if position_bias is not None:
+        mask = _add_bias(mask, position_bias)
+    causal = mask is not None and _is_only_causal(mask, query.shape[2], key.shape[2])
     out = _broadcast_attention(
         query,
         key,
         value,
-        mask if position_bias is None else _add_bias(mask, position_bias),
+        None if causal else mask,
         enable_gqa=True,
-        dropout_p=dropout,
+        dropout_p=dropout if module.training else 0.0,
         causal=causal,
-        offset=0,
         scale=scaling,
         softcap=softcap,
-        sinks=kwargs.get("s_aux", kwargs.get("sinks")),
+        sinks=sinks,
     )
     return out.transpose(1, 2).contiguous(), None
 
 
-@functools.cache
-def _has_own_attention(config_module: str) -> bool:
-    """Whether the models beside a configuration attend by themselves, whatever is registered."""
-    name = config_module.replace(".configuration_", ".modeling_")
-    members = vars(sys.modules[name]) if name != config_module and name in sys.modules else {}
-    return "ALL_ATTENTION_FUNCTIONS" not in members and any(
-        key.endswith("Attention") and getattr(member, "__module__", None) == name
-        for key, member in members.items()
-    )
-
-
-def _make_mask(*args: Any, **kwargs: Any) -> torch.Tensor | None:
-    # Such a model would add our boolean mask to its scores, and be wrong without a word.
-    config = kwargs.get("config")
-    if _has_own_attention(type(config).__module__):
-        raise UnsupportedError(
-            f"the models of {type(config).__name__} do not use transformers' AttentionInterface, "
-            "so attnkit cannot stand in for their attention"
-        )
-    mask: torch.Tensor | None = sdpa_mask(*args, **kwargs)
-    return mask
-
-
-AttentionInterface.register("attnkit", attention_forward)
-# Without a mask function of the same name, models would pass no mask at all.
-AttentionMaskInterface.register("attnkit", _make_mask)
+AttentionInterface.register(NAME, attention_forward)
+AttentionMaskInterface.register(NAME, _make_mask)
+install_model_checks()

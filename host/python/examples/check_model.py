@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks a Hugging Face model before use: its logits under attnkit against those under sdpa.
+"""Checks a Hugging Face model before use: its logits under attnkit against those under eager.
 
 The batch is one short text and one long one, so that padding is tested too. MODEL is a name on the
 hub, a folder, or "random-modernbert" for a small untrained model with a sliding window.
@@ -87,7 +87,7 @@ def largest_difference(first: torch.Tensor, second: torch.Tensor, batch: Batch) 
 
 
 def check(name: str, dtype: torch.dtype) -> bool:
-    expected, batch = find_logits(name, "sdpa", dtype)
+    expected, batch = find_logits(name, "eager", dtype)
     counted = mock.Mock(wraps=attnkit.transformers.attention_forward)
     transformers.AttentionInterface.register("attnkit", counted)
     logits, _ = find_logits(name, "attnkit", dtype)
@@ -100,8 +100,8 @@ def check(name: str, dtype: torch.dtype) -> bool:
         f"largest difference {worst:.2g} (limit {LIMIT})"
     )
     if not passed and dtype != torch.float32:
-        noise = largest_difference(expected, find_logits(name, "sdpa", torch.float32)[0], batch)
-        print(f"      for scale: sdpa in this type is {noise:.2g} from sdpa in float32")
+        noise = largest_difference(expected, find_logits(name, "eager", torch.float32)[0], batch)
+        print(f"      for scale: eager in this type is {noise:.2g} from eager in float32")
     return passed
 
 
