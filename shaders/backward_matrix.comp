@@ -338,7 +338,8 @@ store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float fac
 {
     KEPT_FOR (uint index = gl_LocalInvocationID.x; index < work.tile.row_count;
               index += GROUP_THREADS)
-        set_row_target(index, gradient_address(PASS, work.tile, view, index), factor);
+        set_row_target(index, gradient_address(PASS, work.tile, view, index),
+                       gradient_factor(work.tile, factor));
     return store_target(work.tile.row_count, ONE_COPY, slice * block_count * BLOCK_COLUMNS, size,
                         false, false);
 }

@@ -43,7 +43,10 @@ static memory run_in_place(const target *where, int32_t last_target)
                                   .workspace_offset_bytes = 256,
                                   .gradient_scale = 6};
     expect_ok(ak_cross_entropy_run(where->on->stream, plan, &args));
-    expect_ok(ak_stream_finish(where->on->stream));
+    if (last_target == 1)
+        expect_ok(ak_stream_finish(where->on->stream));
+    else
+        expect_error(ak_stream_finish(where->on->stream), AK_ERROR_OUT_OF_RANGE, "targets");
     expect_ok(ak_buffer_read(buffer, 0, &held, sizeof held));
     args.dweight = args.logits;
     expect_error(ak_cross_entropy_run(where->on->stream, plan, &args), AK_ERROR_INVALID,

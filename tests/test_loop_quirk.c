@@ -16,7 +16,7 @@ static uint32_t run_rounds(ak_device *device, uint32_t rounds)
     uint64_t device_ns;
 
     expect_ok(backend->program_build(device->handle, &source, &dispatch.program, &binary));
-    expect_ok(backend->buffer_create(device->handle, sizeof words, false, &buffers[0]));
+    expect_ok(backend->buffer_create(device->handle, sizeof words, AK_MEMORY_DEVICE, &buffers[0]));
     expect_ok(backend->buffer_write(buffers[0], 0, words, sizeof words));
     buffers[1] = buffers[0];
     expect_ok(backend->queue_create(device->handle, &queue));

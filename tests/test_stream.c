@@ -1,6 +1,7 @@
 /* Streams, over a simulated device whose speed and failures the tests choose. */
 #include "api/handles.h"
 #include "support/expect.h"
+#include "support/no_memory.h"
 
 enum {
     COMPUTE_UNITS = 10,
@@ -66,7 +67,8 @@ static ak_status await(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *d
     return simulated.finished == simulated.cancel_at_wait ? ak_stream_cancel(stream) : AK_OK;
 }
 
-static const ak_backend backend = {.queue_create = create,
+static const ak_backend backend = {NO_MEMORY,
+                                   .queue_create = create,
                                    .queue_destroy = discard,
                                    .queue_record = record,
                                    .queue_discard = discard,

@@ -23,8 +23,8 @@ static int64_t total_length(length_list lengths)
     return total;
 }
 
-/* Stores the lengths themselves, or where each sequence starts followed by their total. */
-static bool store_lengths(length_list lengths, bool as_starts, array *out)
+/* Stores the lengths themselves, or where each sequence starts followed by where the last ends. */
+static bool store_lengths(length_list lengths, bool as_starts, int64_t first_start, array *out)
 {
     int64_t count = lengths.count + as_starts;
     if (lengths.count == 0) {
@@ -35,7 +35,8 @@ static bool store_lengths(length_list lengths, bool as_starts, array *out)
     }
     for (int64_t index = 0; index < count; index++) {
         length_list before = {lengths.values, index};
-        array_set(out, index, (double)(as_starts ? total_length(before) : lengths.values[index]));
+        array_set(out, index,
+                  (double)(as_starts ? first_start + total_length(before) : lengths.values[index]));
     }
     return true;
 }
@@ -80,12 +81,13 @@ static bool define_attention(const test_case *row, problem *subject)
     case_shape shape = row->shape;
     bool packed = row->options.layout == LAYOUT_THD;
     if (packed) {
-        shape.q_len = total_length(row->q_lens);
-        shape.kv_len = row->kv_lens.count ? total_length(row->kv_lens) : shape.q_len;
+        shape.q_len = total_length(row->q_lens) + 2 * row->spare_rows;
+        shape.kv_len =
+            row->kv_lens.count ? total_length(row->kv_lens) + 2 * row->spare_rows : shape.q_len;
     }
     return define_heads(row, &shape, subject) &&
-           store_lengths(row->q_lens, true, &tensors[ATTENTION_CU_SEQLENS_Q]) &&
-           store_lengths(row->kv_lens, packed,
+           store_lengths(row->q_lens, true, row->spare_rows, &tensors[ATTENTION_CU_SEQLENS_Q]) &&
+           store_lengths(row->kv_lens, packed, row->spare_rows,
                          &tensors[packed ? ATTENTION_CU_SEQLENS_K : ATTENTION_KV_LENS]) &&
            case_define_mask(row, &shape, &tensors[ATTENTION_MASK]) &&
            (!(row->flags & CASE_SINKS) ||
@@ -94,7 +96,7 @@ static bool define_attention(const test_case *row, problem *subject)
             array_define(&tensors[ATTENTION_ALIBI_SLOPES], AK_F32, 1, &shape.head_count, 0));
 }
 
-/* Every entry is a different page. A wild entry is one that clamping takes to the same page. */
+/* Every entry is a different page. Wild entries are those past the sequence's length. */
 static bool fill_page_table(const test_case *row, uint64_t key, problem *subject)
 {
     array *table = &subject->tensors[ATTENTION_PAGE_TABLE];
@@ -107,9 +109,11 @@ static bool fill_page_table(const test_case *row, uint64_t key, problem *subject
         array_set(table, entry, array_get(table, other));
         array_set(table, other, (double)entry + 1);
     }
-    if (row->flags & CASE_WILD_PAGES) {
-        array_set(table, 0, INT32_MAX);
-        array_set(table, 1, -7);
+    for (int64_t entry = 0; (row->flags & CASE_WILD_PAGES) && entry < count; entry++) {
+        int64_t kv_len = attention_sequence(subject, entry / table->sizes[1]).kv_len;
+        if (entry % table->sizes[1] * row->page_size >= kv_len) {
+            array_set(table, entry, entry % 2 ? -7 : INT32_MAX);
+        }
     }
     return true;
 }

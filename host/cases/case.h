@@ -71,6 +71,7 @@ struct test_case {
     int rank;           /* of softmax's x; default 2 */
     length_list q_lens; /* of packed sequences */
     length_list software_q_lens;
+    int64_t spare_rows; /* before the first packed sequence, and as many after the last */
     length_list kv_lens;
     /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
     const char *mask_axes;
@@ -92,10 +93,10 @@ struct test_case {
     double max_difference;     /* caps the derived limit of `out` */
 
     /* Breaks a rule in the finished problem. The library must refuse it with a message that has
-     * every word of `refusal`, in which '|' separates alternatives. With no `refusal` the
-     * library cannot see the fault, and the call must only stay in bounds. */
+     * every word of `refusal`, in which '|' separates alternatives. With `out_of_range`
+     * instead, the fault is on the device: the stream must report it so, and stay in bounds. */
     void (*spoil)(problem *subject);
-    const char *refusal;
+    const char *refusal, *out_of_range;
 };
 
 typedef struct case_suite {

@@ -22,6 +22,7 @@ static const test_case cases[] = {
     ATTENTION("long", SHAPE(1, 8, 2, 4, 5000, 64), CAUSAL, NEEDLES),
     ATTENTION("lengths", SHAPE(6, 8, 2, 1, 600, 64), .kv_lens = LENGTHS(600, 0, 1, 127, 128, 513), NEEDLES),
     ATTENTION("shorter-than-the-queries", SHAPE(3, 4, 1, 4, 100, 64), .kv_lens = LENGTHS(2, 0, 100), CAUSAL),
+    ATTENTION("longer-than-expected", SHAPE(2, 8, 2, 1, 600, 64), KV_LEN(8), .kv_lens = LENGTHS(600, 40), NEEDLES),
     ATTENTION("spare-capacity", SHAPE(2, 8, 2, 1, 2048, 64), KV_LEN(333), BSHD, .rounds = 3, .flags = CASE_SAME_BITS),
     ATTENTION("window-sinks", SHAPE(2, 8, 2, 3, 700, 64), CAUSAL, WINDOW(128, -1), .flags = CASE_SINKS),
     ATTENTION("splits", SHAPE(2, 8, 2, 4, 1000, 64), .splits = 7, CAUSAL, NEEDLES, .kv_lens = LENGTHS(1000, 70)),
@@ -68,7 +69,7 @@ static const test_case cases[] = {
     ATTENTION("tiny-grouped", SHAPE(2, 2, 1, 2, 70, 8), CAUSAL, .kv_lens = LENGTHS(70, 0), TINY(0)),
     ATTENTION("tiny-splits", SHAPE(1, 2, 1, 1, 150, 8), .splits = 2, TINY(CASE_SINKS)),
     ATTENTION("tiny-paged-quantised", SHAPE(1, 1, 1, 1, 24, 32), .page_size = 8, .k_dtype = AK_Q4_0,
-              .v_dtype = AK_Q8_0, TINY(CASE_WILD_PAGES)),
+              .v_dtype = AK_Q8_0, .kv_lens = LENGTHS(13), TINY(CASE_WILD_PAGES)),
 };
 /* clang-format on */
 

@@ -19,7 +19,7 @@ static void decrease(problem *subject)
     set_starts(subject, (const double[]){0, 18, 21, -4});
 }
 
-/* Two sequences then write the same rows, which a race checker would report. */
+/* Two sequences claim the same rows. */
 static void overlap(problem *subject)
 {
     set_starts(subject, (const double[]){70, INT32_MAX, 0, 200});
@@ -27,6 +27,7 @@ static void overlap(problem *subject)
 
 /* clang-format off */
 #define BOTH_PASSES(label, ...) BACKWARD(label, __VA_ARGS__), ATTENTION(label "-forward", __VA_ARGS__)
+#define BAD_STARTS(how) .spoil = (how), .out_of_range = "cu_seqlens_q"
 #define TRAINING PACKED(6, 1, 256), .dtype = AK_BF16, CAUSAL
 #define REAL(label, lengths, software_lengths) \
     BOTH_PASSES(label, TRAINING, ON_REQUEST(0), .max_relative_error = 1e-2, .q_lens = LENGTHS lengths, .software_q_lens = LENGTHS software_lengths)
@@ -51,12 +52,14 @@ static const test_case cases[] = {
     BACKWARD("own-keys", PACKED(2, 1, 64), .q_lens = LENGTHS(20, 70, 0, 5), .kv_lens = LENGTHS(140, 33, 9, 0), CAUSAL, .flags = CASE_SINKS),
     BACKWARD("window", PACKED(2, 2, 64), .q_lens = LENGTHS(150, 65), WINDOW(16, 16), .row_gap = 3),
     BACKWARD("needles", PACKED(2, 1, 64), HALF_NEEDLES(0.7), .q_lens = LENGTHS(63, 65, 1, 128)),
-    BOTH_PASSES("starts-overlap", PACKED(2, 1, 64), .q_lens = LENGTHS(70, 1, 129), CAUSAL, .spoil = overlap, .flags = CASE_SINKS),
-    BOTH_PASSES("starts-overrun", PACKED(2, 1, 64), .q_lens = LENGTHS(70, 1, 129), .spoil = overrun),
+    BOTH_PASSES("spare-rows", PACKED(2, 1, 64), .q_lens = LENGTHS(70, 1, 129), .spare_rows = 150, CAUSAL, .flags = CASE_SINKS),
+    BOTH_PASSES("starts-overlap", PACKED(2, 1, 64), .q_lens = LENGTHS(70, 1, 129), CAUSAL, BAD_STARTS(overlap), .flags = CASE_SINKS),
+    BOTH_PASSES("starts-overrun", PACKED(2, 1, 64), .q_lens = LENGTHS(70, 1, 129), BAD_STARTS(overrun)),
 
-    BACKWARD("tiny", PACKED(2, 1, 8), .q_lens = LENGTHS(3, 0, 18), CAUSAL, TINY(CASE_SINKS)),
-    BACKWARD("tiny-starts-overrun", PACKED(1, 1, 8), .q_lens = LENGTHS(3, 0, 18), .spoil = overrun, TINY(0)),
-    BACKWARD("tiny-starts-decrease", PACKED(1, 1, 8), .q_lens = LENGTHS(3, 0, 18), .spoil = decrease, TINY(CASE_SINKS)),
+    BACKWARD("tiny", PACKED(2, 1, 8), .q_lens = LENGTHS(3, 0, 18), .spare_rows = 2, CAUSAL, TINY(CASE_SINKS)),
+    BACKWARD("tiny-starts-overrun", PACKED(1, 1, 8), .q_lens = LENGTHS(3, 0, 18), BAD_STARTS(overrun), TINY(0)),
+    BACKWARD("tiny-starts-overlap", PACKED(1, 1, 8), .q_lens = LENGTHS(3, 0, 18), BAD_STARTS(overlap), TINY(0)),
+    BACKWARD("tiny-starts-decrease", PACKED(1, 1, 8), .q_lens = LENGTHS(3, 0, 18), BAD_STARTS(decrease), TINY(CASE_SINKS)),
 };
 /* clang-format on */
 

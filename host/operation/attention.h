@@ -67,6 +67,9 @@ static inline key_range key_range_cover(key_range one, key_range other)
 }
 
 attention_sizes attention_sizes_of(const problem *subject);
+
+/* The batch, and after it two sequences without keys for packed rows that belong to none. */
+int64_t attention_sequence_count(const problem *subject);
 sequence attention_sequence(const problem *subject, int64_t index);
 
 /* What the length, causality and the window leave to a query; the mask is not consulted. */

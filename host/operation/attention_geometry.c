@@ -36,7 +36,7 @@ attention_sizes attention_sizes_of(const problem *subject)
     return sizes;
 }
 
-/* Clamped as a device does it. */
+/* Clamped, so that a case with bad starts can still be planned. */
 static key_range packed_span(const problem *subject, int starts_slot, int64_t index,
                              int tokens_slot)
 {
@@ -45,17 +45,50 @@ static key_range packed_span(const problem *subject, int starts_slot, int64_t in
     return (key_range){start, clamp(integer_at(subject, starts_slot, index + 1), start, total)};
 }
 
+/* The rows before the first sequence, or those after the last. */
+static key_range spare_span(const problem *subject, int starts_slot, bool is_first, int tokens_slot)
+{
+    int64_t last = subject->tensors[starts_slot].sizes[0] - 1;
+    return is_first ? (key_range){0, integer_at(subject, starts_slot, 0)}
+                    : (key_range){integer_at(subject, starts_slot, last),
+                                  subject->tensors[tokens_slot].sizes[0]};
+}
+
+static int key_starts_slot(const problem *subject)
+{
+    return problem_has(subject, ATTENTION_CU_SEQLENS_K) ? ATTENTION_CU_SEQLENS_K
+                                                        : ATTENTION_CU_SEQLENS_Q;
+}
+
+static sequence spare_sequence(const problem *subject, int64_t index, bool is_first)
+{
+    key_range queries = spare_span(subject, ATTENTION_CU_SEQLENS_Q, is_first, ATTENTION_Q);
+    key_range room = spare_span(subject, key_starts_slot(subject), is_first, ATTENTION_K);
+    return (sequence){.index = index,
+                      .q_start = queries.first,
+                      .q_len = queries.end - queries.first,
+                      .kv_start = room.first,
+                      .kv_room = room.end - room.first};
+}
+
+int64_t attention_sequence_count(const problem *subject)
+{
+    return attention_sizes_of(subject).batch + (is_packed(subject) ? 2 : 0);
+}
+
 sequence attention_sequence(const problem *subject, int64_t index)
 {
     const problem_options *options = &subject->options;
+    int64_t batch = attention_sizes_of(subject).batch;
+    if (is_packed(subject) && index >= batch) {
+        return spare_sequence(subject, index, index == batch);
+    }
     sequence found = {.index = index,
                       .q_len = subject->tensors[ATTENTION_Q].sizes[2],
                       .kv_len = attention_sizes_of(subject).kv_capacity};
     if (is_packed(subject)) {
-        int keys = problem_has(subject, ATTENTION_CU_SEQLENS_K) ? ATTENTION_CU_SEQLENS_K
-                                                                : ATTENTION_CU_SEQLENS_Q;
         key_range queries = packed_span(subject, ATTENTION_CU_SEQLENS_Q, index, ATTENTION_Q);
-        key_range room = packed_span(subject, keys, index, ATTENTION_K);
+        key_range room = packed_span(subject, key_starts_slot(subject), index, ATTENTION_K);
         found.q_start = queries.first;
         found.q_len = queries.end - queries.first;
         found.kv_start = room.first;
@@ -66,7 +99,7 @@ sequence attention_sequence(const problem *subject, int64_t index)
         found.kv_len = clamp(options->kv_len.value, 0, found.kv_len);
     }
     if (problem_has(subject, ATTENTION_KV_LENS)) {
-        found.kv_len = clamp(integer_at(subject, ATTENTION_KV_LENS, index), 0, found.kv_len);
+        found.kv_len = clamp(integer_at(subject, ATTENTION_KV_LENS, index), 0, found.kv_room);
     }
     found.offset = options->offset.set ? options->offset.value : found.kv_len - found.q_len;
     return found;

@@ -119,9 +119,6 @@ static bool check_starts(const problem *subject, int slot, int tokens_slot)
     const array *starts = &subject->tensors[slot];
     int64_t token_count = subject->tensors[tokens_slot].sizes[0];
     double previous = array_get(starts, 0);
-    if (previous != 0) {
-        return FAIL("%s starts at %.0f, but must start at 0", name_of(slot), previous);
-    }
     for (int64_t index = 1; index < starts->sizes[0]; index++) {
         double start = array_get(starts, index);
         if (start < previous) {
@@ -130,7 +127,7 @@ static bool check_starts(const problem *subject, int slot, int tokens_slot)
         }
         previous = start;
     }
-    return previous == (double)token_count ||
+    return previous <= (double)token_count ||
            FAIL("%s ends at %.0f, but %s has %" PRId64 " tokens", name_of(slot), previous,
                 name_of(tokens_slot), token_count);
 }
@@ -184,8 +181,19 @@ bool attention_complete(problem *subject)
            define_outputs(subject, &sizes);
 }
 
+/* The library takes any first start, but in a file it is more likely that the 0 was left out. */
+static bool check_first_start(const problem *subject, int slot)
+{
+    double first = problem_has(subject, slot) ? array_get(&subject->tensors[slot], 0) : 0;
+    return first == 0 || FAIL("%s starts at %.0f, but must start at 0", name_of(slot), first);
+}
+
 bool attention_check_contents(const problem *subject)
 {
+    if (!check_first_start(subject, ATTENTION_CU_SEQLENS_Q) ||
+        !check_first_start(subject, ATTENTION_CU_SEQLENS_K)) {
+        return false;
+    }
     const array *lengths = &subject->tensors[ATTENTION_KV_LENS];
     for (int64_t index = 0; index < lengths->sizes[0]; index++) {
         int64_t room = attention_sequence(subject, index).kv_room;
@@ -196,8 +204,11 @@ bool attention_check_contents(const problem *subject)
     const array *table = &subject->tensors[ATTENTION_PAGE_TABLE];
     int64_t last_page = subject->tensors[ATTENTION_K].sizes[0] - 1;
     for (int64_t index = 0; index < table->sizes[0]; index++) {
-        int64_t kv_len = attention_sequence(subject, index).kv_len;
-        for (int64_t entry = 0; entry * attention_sizes_of(subject).page_size < kv_len; entry++) {
+        sequence within = attention_sequence(subject, index);
+        int64_t page_size = attention_sizes_of(subject).page_size;
+        int64_t first = attention_visible_keys(subject, &within, 0).first;
+        int64_t end = attention_visible_keys(subject, &within, within.q_len - 1).end;
+        for (int64_t entry = first / page_size; first < end && entry * page_size < end; entry++) {
             double page = array_get(table, index * table->strides[0] + entry);
             if (!check_within("a page in page_table", (int64_t)page, 0, last_page)) {
                 return false;

@@ -257,7 +257,7 @@ static void choose_rows(attention_job *job, const reference_params *params)
 {
     double share = attention_sample_share(job->subject, params);
     uint64_t counter = 0;
-    for (int64_t index = 0; index < job->sizes.batch; index++) {
+    for (int64_t index = 0; index < attention_sequence_count(job->subject); index++) {
         int64_t q_len = attention_sequence(job->subject, index).q_len;
         for (int64_t row = 0; row < job->sizes.head_count * q_len; row++) {
             row_name name = {.sequence = index, .head = row / q_len, .query = row % q_len};

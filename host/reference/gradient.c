@@ -39,7 +39,8 @@ static head_rows head_at(const gradient_job *job, bool of_keys, int64_t index)
 
 static int64_t count_heads(const gradient_job *job, bool of_keys)
 {
-    return job->sizes.batch * (of_keys ? job->sizes.kv_head_count : job->sizes.head_count);
+    return attention_sequence_count(job->subject) *
+           (of_keys ? job->sizes.kv_head_count : job->sizes.head_count);
 }
 
 typedef struct decoding {
@@ -149,7 +150,8 @@ static score sink_gradient(const gradient_job *job, int64_t head)
     int64_t term_count =
         array_row_count(&job->subject->tensors[ATTENTION_Q]) / job->sizes.head_count;
     score total = {0};
-    for (int64_t index = head; index < count_heads(job, false); index += job->sizes.head_count) {
+    for (int64_t index = head; index < job->sizes.batch * job->sizes.head_count;
+         index += job->sizes.head_count) {
         head_rows rows = head_at(job, false, index);
         for (int64_t row = 0; row < rows.count; row++) {
             const query_summary *query = &job->queries[rows.first_number + row];

@@ -6,7 +6,9 @@
 #include <math.h>
 
 enum {
-    BLOCK = 32
+    BLOCK = 32,
+    BAD_POSITION = 1,
+    BAD_PAGE = 2
 };
 
 /* Replaces a block by what it is after quantising and dequantising. */
@@ -38,7 +40,8 @@ static void pass_through_row(ak_dtype dtype, int64_t width, double *values)
 }
 
 /* Turns the indices of a new row into those of its place in the cache, if it has one. */
-static bool find_place(const problem *subject, const array *cache, int64_t *indices)
+static bool find_place(const problem *subject, const array *cache, int64_t *indices,
+                       unsigned *faults)
 {
     const array *positions = &subject->tensors[KV_APPEND_POSITIONS];
     const array *table = &subject->tensors[KV_APPEND_PAGE_TABLE];
@@ -46,12 +49,14 @@ static bool find_place(const problem *subject, const array *cache, int64_t *indi
                        (positions->dtype ? (int64_t)array_get(positions, indices[0]) : 0);
     int64_t rows = cache->sizes[2];
     if (position < 0 || position >= rows * (table->dtype ? table->sizes[1] : 1)) {
+        *faults |= position < 0 ? 0 : BAD_POSITION;
         return false;
     }
     if (table->dtype) {
         indices[0] = (int64_t)array_get(table, indices[0] * table->strides[0] + position / rows);
     }
     indices[2] = position % rows;
+    *faults |= indices[0] < cache->sizes[0] ? 0 : BAD_PAGE;
     return indices[0] >= 0 && indices[0] < cache->sizes[0];
 }
 
@@ -64,18 +69,21 @@ static bool expect_cache(const problem *subject, int source_slot, int cache_slot
     if (!expected_rows_allocate(rows, array_row_count(source), array_width(source))) {
         return false;
     }
+    unsigned faults = 0;
     rows->count = 0;
     rows->leaves_the_rest = true;
     for (int64_t row = 0; row < array_row_count(source); row++) {
         int64_t indices[AK_MAX_RANK];
         array_row_indices(source, row, indices);
-        if (find_place(subject, cache, indices)) {
+        if (find_place(subject, cache, indices, &faults)) {
             double *values = rows->values + rows->count * rows->width;
             array_load(source, array_row_offset(source, row), rows->width, values);
             pass_through_row(cache->dtype, rows->width, values);
             rows->offsets[rows->count++] = array_offset(cache, cache->rank, indices);
         }
     }
+    static const char *const names[] = {NULL, "positions", "page_table", "positions page_table"};
+    expected->out_of_range = names[faults];
     expected->row_count = expected->total_row_count = rows->count;
     return true;
 }

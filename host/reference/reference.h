@@ -26,6 +26,8 @@ struct expectation {
     expected_rows outputs[MAX_SLOTS];   /* by slot */
     int64_t row_count, total_row_count; /* they differ when rows were sampled */
     bool has_junk; /* NaN was put in on purpose, so where it comes out nothing finite will do */
+    /* The tensors that the stream must report as out of range, separated by spaces, or NULL. */
+    const char *out_of_range;
 };
 
 bool reference_attention(const problem *subject, const reference_params *params,

@@ -143,8 +143,22 @@ static bool check_bytes(const attempt *state, const prepared_case *prepared, con
     return true;
 }
 
-/* Makes one call, and tells whether it built a program or allocated device memory. */
-static ak_status execute_watched(attempt *state, bool *did_setup_work)
+/* `reported` is the stream's message about numbers out of range, or empty. */
+static bool check_report(const char *expected, const char *reported)
+{
+    if (!expected) {
+        return !reported[0] || FAIL("the stream reports a fault that is not there: %s", reported);
+    }
+    return mentions(reported, expected) ||
+           FAIL("the stream must report %s as out of range, and says \"%s\"", expected, reported);
+}
+
+typedef struct side_effects {
+    bool did_setup_work; /* built a program or allocated device memory */
+    char out_of_range[sizeof((outcome *)NULL)->message];
+} side_effects;
+
+static ak_status execute_watched(attempt *state, side_effects *seen)
 {
     ak_device_stats before = {.struct_size = sizeof before};
     ak_device_stats after = before;
@@ -154,21 +168,25 @@ static ak_status execute_watched(attempt *state, bool *did_setup_work)
         status = trial_execute(&state->run, state->stream);
     }
     state->result.ms = (system_seconds() - start) * 1e3;
+    if (status == AK_ERROR_OUT_OF_RANGE) {
+        (void)snprintf(seen->out_of_range, sizeof seen->out_of_range, "%s", failure_message());
+        status = AK_OK;
+    }
     if (status == AK_OK) {
         status = noting_failure(ak_device_get_stats(state->run.device, &after));
     }
-    *did_setup_work = after.program_count != before.program_count ||
-                      after.allocation_count != before.allocation_count;
+    seen->did_setup_work = after.program_count != before.program_count ||
+                           after.allocation_count != before.allocation_count;
     return status;
 }
 
 static ak_status judge_round(attempt *state, const prepared_case *prepared, array *outputs)
 {
-    bool did_setup_work = false;
+    side_effects seen = {0};
     const char *damaged = NULL;
     ak_status status = trial_upload(&state->run);
     if (status == AK_OK) {
-        status = execute_watched(state, &did_setup_work);
+        status = execute_watched(state, &seen);
     }
     if (status == AK_OK) {
         status = trial_download(&state->run, outputs);
@@ -183,7 +201,8 @@ static ak_status judge_round(attempt *state, const prepared_case *prepared, arra
         check_numbers(&state->result, prepared, outputs) &&
         relative_errors_check(&state->result.relative, prepared->row->max_relative_error) &&
         check_bytes(state, prepared, outputs) &&
-        (!did_setup_work || FAIL("running the plan built a program or allocated memory"));
+        check_report(prepared->expected.out_of_range, seen.out_of_range) &&
+        (!seen.did_setup_work || FAIL("running the plan built a program or allocated memory"));
     /* A stray write often spoils numbers too, and is the better clue. */
     if (damaged) {
         right = FAIL("the guard bytes next to %s were overwritten%s%s", damaged,

@@ -14,6 +14,9 @@ static const char *why_row_stays(const test_case *row, const export_request *req
     if (row->spoil || (row->flags & CASE_WILD_PAGES)) {
         return "it breaks a rule on purpose";
     }
+    if (row->spare_rows) {
+        return "other libraries do not write the rows outside its sequences";
+    }
     if (row->flags & CASE_TRAINING) {
         return "it is a training loop, not one call";
     }

@@ -98,6 +98,7 @@ bool prepared_create(prepared_case *prepared, const test_case *row, uint64_t see
     }
     if (row->spoil) {
         row->spoil(&prepared->subject);
+        prepared->expected.out_of_range = row->out_of_range;
         return true;
     }
     return compute_expectation(prepared);

@@ -176,17 +176,6 @@ static ak_status check_gradient_sizes(const checked_call *call)
     return AK_OK;
 }
 
-static ak_status check_total(const char *name, int64_t total, int64_t batch, const char *max_name,
-                             uint32_t max)
-{
-    AK_TRY(ak_field_check_range(name, total, 0, AK_MAX_LENGTH));
-    if (total > batch * max)
-        return ak_fail(AK_ERROR_INVALID,
-                       "%s is %" PRId64 ", more than %" PRId64 " sequences of %s %u can have", name,
-                       total, batch, max_name, max);
-    return AK_OK;
-}
-
 static ak_status settle_packed_lengths(const checked_call *call, ak_attention_call *settled)
 {
     const int64_t batch = batch_count_of(call);
@@ -194,15 +183,13 @@ static ak_status settle_packed_lengths(const checked_call *call, ak_attention_ca
         return ak_fail(AK_ERROR_INVALID,
                        "kv_len is set; packed sequences take their lengths from cu_seqlens_k");
     AK_TRY(ak_field_check_range("the size of cu_seqlens_q", batch + 1, 1, AK_MAX_LENGTH));
-    AK_TRY(check_total("q's token count", size_of(call, VIEW_Q, 0), batch, "max_q_len",
-                       call->desc->max_q_len));
-    AK_TRY(check_total("k's token count", size_of(call, VIEW_K, 0), batch, "max_kv_len",
-                       call->desc->max_kv_len));
+    AK_TRY(ak_field_check_range("q's token count", size_of(call, VIEW_Q, 0), 0, AK_MAX_LENGTH));
+    AK_TRY(ak_field_check_range("k's token count", size_of(call, VIEW_K, 0), 0, AK_MAX_LENGTH));
     if (!call->args.cu_seqlens_k)
         AK_TRY(ak_tensor_expect_size(&call->at[VIEW_K], 0, "no cu_seqlens_k and token count",
                                      size_of(call, VIEW_Q, 0), "q"));
     settled->q_len = (uint32_t)size_of(call, VIEW_Q, 0);
-    settled->kv_len = settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 0);
+    settled->kv_len = settled->kv_capacity = settled->kv_room = (uint32_t)size_of(call, VIEW_K, 0);
     return AK_OK;
 }
 
@@ -212,7 +199,8 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     const int64_t q_len = size_of(call, VIEW_Q, 2);
     const int64_t capacity = desc->page_size ? size_of(call, VIEW_PAGE_TABLE, 1) * desc->page_size
                                              : size_of(call, VIEW_K, 2);
-    int64_t kv_len = call->args.kv_lens ? AK_MIN(capacity, desc->max_kv_len) : capacity;
+    const int64_t room = AK_MIN(capacity, desc->max_kv_len);
+    int64_t kv_len = call->args.kv_lens ? room : capacity;
     if (call->args.kv_len || call->args.flags & AK_ATTENTION_KV_LEN_SET)
         kv_len = call->args.kv_len;
     if (q_len > desc->max_q_len || (q_len && q_len < desc->min_q_len))
@@ -233,12 +221,17 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     settled->q_len = (uint32_t)q_len;
     settled->kv_len = (uint32_t)kv_len;
     settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 2);
+    settled->kv_room = (uint32_t)room;
     settled->page_count = (uint32_t)size_of(call, VIEW_K, 0);
     if (!desc->mask_dtype)
         return AK_OK;
     const int64_t sizes[] = {size_of(call, VIEW_Q, 0), desc->head_count, q_len, capacity};
-    return ak_tensor_broadcast_mask(&call->at[VIEW_MASK], sizes, kv_len,
-                                    &settled->operands[VIEW_MASK], &settled->mask_key_step);
+    const ak_checked_tensor *mask = &call->at[VIEW_MASK];
+    AK_TRY(ak_tensor_broadcast_mask(mask, sizes, kv_len, &settled->operands[VIEW_MASK],
+                                    &settled->mask_key_step));
+    if (settled->mask_key_step)
+        settled->kv_room = (uint32_t)AK_MIN(room, mask->tensor.sizes[mask->tensor.rank - 1]);
+    return AK_OK;
 }
 
 static ak_operand operand_of(const checked_call *call, uint32_t view)

@@ -39,8 +39,9 @@ static ak_status allocate(ak_device *device, const ak_buffer_params *params, ak_
     buffer->device = device;
     buffer->size_bytes = params->size_bytes;
     buffer->is_mappable = params->flags & AK_BUFFER_MAPPABLE;
-    const ak_status status = device->backend->buffer_create(device->handle, buffer->size_bytes,
-                                                            buffer->is_mappable, &buffer->handle);
+    const ak_status status = device->backend->buffer_create(
+        device->handle, buffer->size_bytes,
+        buffer->is_mappable ? AK_MEMORY_MAPPABLE : AK_MEMORY_DEVICE, &buffer->handle);
     if (status != AK_OK) {
         ak_free(buffer);
         return ak_fail(status, "a buffer of %" PRIu64 " bytes, with %" PRIu64 " already held: %s",

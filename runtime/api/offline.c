@@ -31,10 +31,10 @@ static void set_timeout(ak_backend_device *device, uint64_t timeout_ns)
     (void)device, (void)timeout_ns;
 }
 
-static ak_status create_buffer(ak_backend_device *device, uint64_t size_bytes, bool mappable,
+static ak_status create_buffer(ak_backend_device *device, uint64_t size_bytes, ak_memory_kind kind,
                                ak_backend_buffer **buffer)
 {
-    (void)device, (void)size_bytes, (void)mappable;
+    (void)device, (void)size_bytes, (void)kind;
     *buffer = NULL;
     return AK_OK;
 }

@@ -89,7 +89,7 @@ static ak_status finish(ak_stream *stream)
                        stream->device->target.facts.name, stream->timeout_ms);
     AK_TRY(ak_stream_keep_failure(stream, status));
     collect_sample((opencl_stream *)stream);
-    return ak_stream_take_cancellation(stream);
+    return ak_stream_conclude(stream);
 }
 
 static void destroy(ak_stream *base)
@@ -157,8 +157,12 @@ ak_status ak_opencl_stream_import(ak_device *device, const ak_opencl_stream_para
     made->base.guest = &opencl_guest;
     made->base.can_time = properties & CL_QUEUE_PROFILING_ENABLE;
     made->params = own;
-    *stream = &made->base;
-    return AK_OK;
+    const ak_status status = ak_stream_create_faults(&made->base);
+    if (status == AK_OK)
+        *stream = &made->base;
+    else
+        ak_stream_destroy(&made->base);
+    return status;
 }
 
 static ak_status check_stream(const ak_stream *stream)

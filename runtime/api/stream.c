@@ -108,13 +108,17 @@ static ak_status submit_recording(ak_stream *stream)
     return AK_OK;
 }
 
-ak_dispatch ak_stream_dispatch_of(const ak_slice_work *work, uint32_t group_count,
-                                  ak_backend_buffer *buffers[AK_MAX_VIEWS])
+ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
+                                  uint32_t group_count, ak_backend_buffer *buffers[AK_MAX_VIEWS])
 {
     const ak_step *step = work->step;
     const ak_program *program = work->program;
     for (size_t view = 0; view < AK_MAX_VIEWS; view++)
         buffers[view] = step->buffers[view] ? step->buffers[view]->handle : NULL;
+    if (step->fault_view) {
+        buffers[step->fault_view] = stream->faults;
+        stream->may_have_faults = true;
+    }
     return (ak_dispatch){.program = program->handle,
                          .args = step->args,
                          .buffers = buffers,
@@ -126,7 +130,7 @@ ak_dispatch ak_stream_dispatch_of(const ak_slice_work *work, uint32_t group_coun
 static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t group_count)
 {
     ak_backend_buffer *buffers[AK_MAX_VIEWS];
-    const ak_dispatch dispatch = ak_stream_dispatch_of(work, group_count, buffers);
+    const ak_dispatch dispatch = ak_stream_dispatch_of(stream, work, group_count, buffers);
     AK_TRY(ak_stream_keep_failure(stream,
                                   stream->device->backend->queue_record(stream->queue, &dispatch)));
     ak_slice_add(&stream->limits, &stream->recording, work, group_count);
@@ -191,8 +195,11 @@ ak_status ak_stream_create(ak_device *device, const ak_stream_params *params, ak
         return AK_ERROR_OUT_OF_MEMORY;
     ak_stream_init(created, device, own.timeout_ms, own.slice_us);
     created->stats.has_device_time = device->target.facts.has_timestamps;
-    const ak_status status = device->backend->queue_create(device->handle, &created->queue);
+    ak_status status = ak_stream_create_faults(created);
+    if (status == AK_OK)
+        status = device->backend->queue_create(device->handle, &created->queue);
     if (status != AK_OK) {
+        ak_stream_destroy_faults(created);
         ak_free(created);
         return status;
     }
@@ -206,6 +213,7 @@ void ak_stream_destroy(ak_stream *stream)
     if (!stream)
         return;
     if (stream->guest) {
+        ak_stream_destroy_faults(stream);
         stream->guest->destroy(stream);
         return;
     }
@@ -218,6 +226,7 @@ void ak_stream_destroy(ak_stream *stream)
         ak_set_error("%s", message);
     }
     stream->device->backend->queue_destroy(stream->queue);
+    ak_stream_destroy_faults(stream);
     ak_free(stream);
 }
 
@@ -249,7 +258,7 @@ ak_status ak_stream_finish(ak_stream *stream)
     }
     AK_TRY(submit_recording(stream));
     AK_TRY(wait_until_at_most(stream, 0));
-    return ak_stream_take_cancellation(stream);
+    return ak_stream_conclude(stream);
 }
 
 ak_status ak_stream_cancel(ak_stream *stream)

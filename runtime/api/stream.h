@@ -34,6 +34,9 @@ struct ak_stream {
     bool can_time;
     ak_slice_tally sample; /* the dispatch that is being timed, if any */
 
+    ak_backend_buffer *faults; /* see kernels/faults.h */
+    bool may_have_faults;      /* so that OpenCL, where reading takes a copy, reads only then */
+
     ak_stream_stats stats;
     _Atomic bool is_cancelled;
     /* When the driver fails, calls that have already succeeded are lost, so the failure stays. */
@@ -43,6 +46,13 @@ struct ak_stream {
 
 /* For a zeroed stream. 0 means the default. */
 void ak_stream_init(ak_stream *stream, ak_device *device, uint32_t timeout_ms, uint64_t slice_us);
+
+/* After a failure too, the block is left for ak_stream_destroy_faults. */
+ak_status ak_stream_create_faults(ak_stream *stream);
+void ak_stream_destroy_faults(ak_stream *stream);
+
+/* What ak_stream_finish returns once all work has ended. */
+ak_status ak_stream_conclude(ak_stream *stream);
 
 /* Fails when the stream has failed or is cancelled. */
 ak_status ak_stream_check_running(ak_stream *stream);
@@ -54,8 +64,8 @@ ak_status ak_stream_take_cancellation(ak_stream *stream);
 ak_status ak_stream_keep_failure(ak_stream *stream, ak_status status);
 
 /* The next `group_count` groups of the work. The result points to `buffers`. */
-ak_dispatch ak_stream_dispatch_of(const ak_slice_work *work, uint32_t group_count,
-                                  ak_backend_buffer *buffers[AK_MAX_VIEWS]);
+ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
+                                  uint32_t group_count, ak_backend_buffer *buffers[AK_MAX_VIEWS]);
 
 /* Corrects a program's time factor from the time that the tally took. */
 void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns);

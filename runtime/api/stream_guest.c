@@ -13,7 +13,7 @@ static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t g
     const bool is_timed = stream->can_time && stream->sample.dispatch_count == 0 &&
                           alone.expected_ns >= shortest_sample_ns;
     ak_backend_buffer *buffers[AK_MAX_VIEWS];
-    const ak_dispatch dispatch = ak_stream_dispatch_of(work, group_count, buffers);
+    const ak_dispatch dispatch = ak_stream_dispatch_of(stream, work, group_count, buffers);
     AK_TRY(stream->guest->record(stream, &dispatch, is_timed));
     if (is_timed)
         stream->sample = alone;

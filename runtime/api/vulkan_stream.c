@@ -102,7 +102,7 @@ static ak_status equip(vulkan_stream *stream, ak_device *device)
     AK_TRY(ak_vulkan_arguments_create(device->handle, stream->params.max_dispatches,
                                       &stream->arguments));
     atomic_fetch_add(&device->allocation_count, 1);
-    return AK_OK;
+    return ak_stream_create_faults(&stream->base);
 }
 
 ak_status ak_vulkan_stream_create(ak_device *device, const ak_vulkan_stream_params *params,
@@ -130,7 +130,7 @@ ak_status ak_vulkan_stream_create(ak_device *device, const ak_vulkan_stream_para
     if (status == AK_OK)
         *stream = &made->base;
     else
-        destroy(&made->base);
+        ak_stream_destroy(&made->base);
     return status;
 }
 

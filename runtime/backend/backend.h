@@ -37,6 +37,12 @@ enum {
 
 #define AK_BUILD_UNEXPLAINED AK_ERROR_UNSUPPORTED
 
+typedef enum ak_memory_kind {
+    AK_MEMORY_DEVICE,
+    AK_MEMORY_MAPPABLE,
+    AK_MEMORY_HOST /* small, and seldom used by kernels; on Vulkan its copies submit nothing */
+} ak_memory_kind;
+
 typedef struct ak_program_source {
     const char *name; /* for messages */
     const char *text; /* complete, with no #include */
@@ -77,7 +83,7 @@ typedef struct ak_backend {
     const char *(*device_identity)(const ak_backend_device *device);
 
     /* Buffers start on a 16-byte boundary and are readable up to the next multiple of 4 bytes. */
-    ak_status (*buffer_create)(ak_backend_device *device, uint64_t size_bytes, bool mappable,
+    ak_status (*buffer_create)(ak_backend_device *device, uint64_t size_bytes, ak_memory_kind kind,
                                ak_backend_buffer **buffer);
     void (*buffer_destroy)(ak_backend_buffer *buffer);
     ak_status (*buffer_write)(ak_backend_buffer *buffer, uint64_t offset_bytes, const void *data,

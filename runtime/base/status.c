@@ -24,6 +24,7 @@ const char *ak_status_name(ak_status status)
         [AK_ERROR_CANCELLED] = "cancelled",
         [AK_ERROR_DEVICE_LOST] = "device lost",
         [AK_ERROR_IO] = "file error",
+        [AK_ERROR_OUT_OF_RANGE] = "out of range",
     };
     return (size_t)status < AK_COUNT(names) ? names[status] : "unknown status";
 }

@@ -15,16 +15,17 @@
 #define VIEW_Q_STARTS 10
 #define VIEW_K_STARTS 11
 #define VIEW_WORKSPACE 12
-#define VIEW_STATS 13 /* a row's maximum, the factor of its weights, and its sink's weight */
-#define ATTENTION_VIEW_COUNT 14
+#define VIEW_STATS 13  /* a row's maximum, the factor of its weights, and its sink's weight */
+#define VIEW_FAULTS 14 /* the stream's; see faults.h */
+#define ATTENTION_VIEW_COUNT 15
 
-#define VIEW_DOUT 14
-#define VIEW_DQ 15
-#define VIEW_DK 16
-#define VIEW_DV 17
-#define VIEW_DSINKS 18
-/* A row's maximum, its factor, delta, and its share of the sink's gradient. */
-#define VIEW_TERMS 19
+#define VIEW_DOUT 15
+#define VIEW_DQ 16
+#define VIEW_DK 17
+#define VIEW_DV 18
+#define VIEW_DSINKS 19
+/* A row's maximum, its factor, delta, and its share of the sink's gradient. Backward has no LSE. */
+#define VIEW_TERMS VIEW_LSE
 #define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
@@ -40,6 +41,7 @@
 #define CALL_MASK_ALIGNED 512u
 
 #define UNBOUNDED_WINDOW (1 << 30)
+#define PACKED_GAPS 2u /* the rows before the first sequence, and those after the last */
 
 /* A weight may reach 2 to this power before its row's maximum moves. f16 holds 2^15. */
 #define MAX_LOG2_WEIGHT 10.0f
@@ -65,7 +67,7 @@ STRUCT(attention_args)
     uint32_t group_size; /* query heads on one KV head */
 
     uint32_t q_len;  /* packed: all tokens */
-    uint32_t kv_len; /* likewise */
+    uint32_t kv_len; /* likewise; with kv_lens, only what the host expects */
     int32_t offset;
     uint32_t page_count;
 
@@ -93,6 +95,11 @@ STRUCT(attention_args)
     uint32_t end_step;      /* ALL_STEPS in the last */
     uint32_t survey_offset; /* in the workspace */
     uint32_t run_columns;   /* of heads and sequences whose tiles go together; 0: all */
+
+    uint32_t max_q_len; /* a sequence with more is broken */
+    uint32_t max_kv_len;
+    uint32_t padding0;
+    uint32_t padding1;
 };
 
 #endif

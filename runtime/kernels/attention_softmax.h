@@ -81,12 +81,18 @@ FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, 
     }
     sum = is_empty ? 1.0f : sum * shrink + sink_weight;
     float factor = is_empty ? 0.0f : shrink / sum;
+    float sink_share = is_empty ? 0.0f : sink_weight / sum;
+    if (row.is_broken) { /* it has no keys, so it is empty too */
+        empty_lse_bits = NAN_BITS;
+        factor = float_of(NAN_BITS);
+        sink_share = factor;
+    }
     if (is_leader && CALL_IS(CALL_HAS_LSE))
         store_u32(ADDRESS_OF_ROW(VIEW_LSE, row),
                   is_empty ? empty_lse_bits : bits_of(top + log(sum)));
     if (is_leader && CALL_IS(CALL_HAS_STATS))
         store_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32,
-                     make_float4(maximum, factor, is_empty ? 0.0f : sink_weight / sum, 0.0f));
+                     make_float4(maximum, factor, sink_share, 0.0f));
     return factor;
 }
 

@@ -6,28 +6,9 @@
 #ifndef AK_KERNELS_ATTENTION_TILE_H
 #define AK_KERNELS_ATTENTION_TILE_H
 
-#include "runtime/kernels/tensor_io.h"
+#include "runtime/kernels/attention_sequence.h"
 
-#include "runtime/kernels/attention_args.h"
-
-DECLARE_ARGS(attention_args);
-
-#define CALL_IS(flag) ((args.flags & (flag)) != 0u)
 #define TILE_HEADS (IS_DECODING != 0 ? args.tile_heads : 1u)
-
-STRUCT(attention_tile)
-{
-    uint batch;
-    uint first_head;
-    uint first_row;
-    uint row_count; /* 0 for a tile past the end of its sequence */
-    uint q_start;   /* of the sequence among packed ones */
-    uint k_start;
-    uint q_len;
-    uint kv_len;
-    uint kv_capacity;
-    int offset;
-};
 
 STRUCT(attention_row)
 {
@@ -36,6 +17,7 @@ STRUCT(attention_row)
     uint head;
     uint query; /* its index in Q */
     int position;
+    bool is_broken;
 };
 
 /* The keys that a group visits, in whole steps from `begin`. */
@@ -51,56 +33,6 @@ STRUCT(key_range)
     uint64_t v_address;
 };
 
-/* Packed sequence b owns the tiles from here on: enough for its length, without a prefix sum. */
-FUNCTION uint first_packed_tile(CONTEXT, uint starts_view, uint total, uint batch)
-{
-    return load_index(args.views[starts_view].address, batch, total) / args.tile_rows + batch;
-}
-
-/* A tile's sequence, and its number in that sequence. Without packing, those are given. */
-FUNCTION uint2 locate_sequence(CONTEXT, uint starts_view, uint total, uint batch, uint row_tile)
-{
-    if (!CALL_IS(CALL_PACKED))
-        return make_uint2(batch, row_tile);
-    uint low = 0u;
-    uint high = args.batch_count;
-    KEPT_WHILE (high - low > 1u) {
-        uint middle = (low + high) / 2u;
-        if (first_packed_tile(PASS, starts_view, total, middle) <= row_tile)
-            low = middle;
-        else
-            high = middle;
-    }
-    uint number = row_tile - first_packed_tile(PASS, starts_view, total, low);
-    return make_uint2(low, smaller(number, total / args.tile_rows + 1u));
-}
-
-/* Where a packed sequence starts, and its length. */
-FUNCTION uint2 packed_span(uint64_t starts, uint batch, uint total)
-{
-    uint start = load_index(starts, batch, total);
-    return make_uint2(start, max(load_index(starts, batch + 1u, total), start) - start);
-}
-
-/* An empty tile of a sequence. */
-FUNCTION attention_tile describe_sequence(CONTEXT, uint batch)
-{
-    uint2 queries = make_uint2(0u, args.q_len);
-    uint2 keys = make_uint2(0u, args.kv_len);
-    uint capacity = args.kv_capacity;
-    if (CALL_IS(CALL_PACKED)) {
-        queries = packed_span(args.views[VIEW_Q_STARTS].address, batch, args.q_len);
-        keys = packed_span(args.views[VIEW_K_STARTS].address, batch, args.kv_len);
-        capacity = keys.y;
-    }
-    if (CALL_IS(CALL_HAS_KV_LENS))
-        keys.y = load_index(args.views[VIEW_KV_LENS].address, batch, keys.y);
-    int offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(keys.y) - to_int(queries.y);
-    attention_tile tile = {batch,  0u,        0u,     0u,       queries.x,
-                           keys.x, queries.y, keys.y, capacity, offset};
-    return tile;
-}
-
 FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
 {
     uint head_tiles = args.head_count / TILE_HEADS;
@@ -111,13 +43,12 @@ FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
         tile_index = in_run / args.run_columns * columns +
                      tile_index / run_tiles * args.run_columns + in_run % args.run_columns;
     }
-    uint2 place =
-        locate_sequence(PASS, VIEW_Q_STARTS, args.q_len, tile_index % columns / head_tiles,
-                        args.row_tile_count - 1u - tile_index / columns);
-    attention_tile tile = describe_sequence(PASS, place.x);
+    tile_owner owner = find_owner(PASS, false, tile_index % columns / head_tiles,
+                                  args.row_tile_count - 1u - tile_index / columns);
+    attention_tile tile = describe_sequence(PASS, false, owner);
     uint sequence_rows = tile.q_len * TILE_HEADS;
     tile.first_head = tile_index % head_tiles * TILE_HEADS;
-    tile.first_row = smaller(place.y * args.tile_rows, sequence_rows);
+    tile.first_row = smaller(owner.number * args.tile_rows, sequence_rows);
     tile.row_count = smaller(sequence_rows - tile.first_row, args.tile_rows);
     return tile;
 }
@@ -132,6 +63,7 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
     row.head = tile.first_head + (sequence_row - query * TILE_HEADS);
     row.query = row.exists ? tile.q_start + query : 0u;
     row.position = to_int(query) + tile.offset;
+    row.is_broken = tile.is_broken;
     return row;
 }
 
@@ -143,7 +75,7 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 FUNCTION uint4 surveyed_keys(CONTEXT, attention_tile tile)
 {
 #if MASK_DTYPE
-    if (!CALL_IS(CALL_HAS_SURVEY))
+    if (!CALL_IS(CALL_HAS_SURVEY) || tile.kv_len > args.kv_len)
         return make_uint4(0u, tile.kv_len, 0u, 0u);
     tensor_view mask = args.views[VIEW_MASK];
     uint plane = mask.batch_stride == 0u ? 0u : tile.batch;
@@ -156,6 +88,32 @@ FUNCTION uint4 surveyed_keys(CONTEXT, attention_tile tile)
 #endif
 }
 
+#if PAGE_SIZE
+/* An entry of the sequence's page table. A negative one is also past the pool's last page. Pages
+ * left of the tile's window are often freed, and the row of NaN is slow to read, so they repeat its
+ * first. */
+FUNCTION uint load_page(CONTEXT, attention_tile tile, uint index)
+{
+    int first_key =
+        min(locate_row(PASS, tile, 0u).position - args.window_left, to_int(tile.kv_len) - 1);
+    uint64_t pages = row_address(args.views[VIEW_PAGE_TABLE], tile.batch, 0u, 0u);
+    return to_uint(load_index(pages, max(index, to_uint(max(first_key, 0)) / PAGE_SIZE)));
+}
+
+/* Reports a page number that is too large among those of the keys from `begin` to before `end`. The
+ * threads of the first head's splits share them out. */
+FUNCTION void check_pages(CONTEXT, attention_tile tile, uint split, int begin, int end)
+{
+    uint end_page = tile.first_head == 0u && begin < end ? DIVIDE_UP(to_uint(end), PAGE_SIZE) : 0u;
+    int highest = -1;
+    KEPT_FOR (uint index = to_uint(begin) / PAGE_SIZE + split * GROUP_THREADS + thread_index();
+              index < end_page; index += args.split_count * GROUP_THREADS)
+        highest = max(highest, to_int(load_page(PASS, tile, index)));
+    if (highest >= to_int(args.page_count))
+        report_fault(VIEW_FAULTS, FAULT_PAGE_TABLE);
+}
+#endif
+
 /* Skips the steps that no row can see, and shares the rest evenly among the splits. */
 FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint step_keys)
 {
@@ -163,8 +121,13 @@ FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint st
     int last_position = locate_row(PASS, tile, max(tile.row_count, 1u) - 1u).position;
     int kv_len = tile.row_count == 0u ? 0 : to_int(tile.kv_len);
     uint4 surveyed = surveyed_keys(PASS, tile);
-    uint begin = max(to_uint(max(first_position - args.window_left, 0)), surveyed.x);
-    uint end = min(to_uint(max(min(last_position + args.window_right + 1, kv_len), 0)), surveyed.y);
+    int window_begin = max(first_position - args.window_left, 0);
+    int window_end = max(min(last_position + args.window_right + 1, kv_len), 0);
+#if PAGE_SIZE
+    check_pages(PASS, tile, split, window_begin, window_end);
+#endif
+    uint begin = max(to_uint(window_begin), surveyed.x);
+    uint end = min(to_uint(window_end), surveyed.y);
     begin = begin < end ? begin / step_keys * step_keys : end;
     uint split_keys = DIVIDE_UP(DIVIDE_UP(end - begin, step_keys), args.split_count) * step_keys;
 
@@ -188,13 +151,6 @@ FUNCTION bool step_is_plain(key_range keys, uint first_key, uint step_keys)
     return to_int(first_key) >= keys.plain_begin && to_int(first_key + step_keys) <= keys.plain_end;
 }
 
-/* An entry of the sequence's page table, clamped to the pool. */
-FUNCTION uint load_page(CONTEXT, attention_tile tile, uint index)
-{
-    uint64_t pages = row_address(args.views[VIEW_PAGE_TABLE], tile.batch, 0u, 0u);
-    return load_index(pages, index, args.page_count - 1u);
-}
-
 FUNCTION uint page_of_key(CONTEXT, attention_tile tile, uint key)
 {
 #if PAGE_SIZE
@@ -204,7 +160,7 @@ FUNCTION uint page_of_key(CONTEXT, attention_tile tile, uint key)
 #endif
 }
 
-/* The row strides of K and V are within 32 bits. */
+/* A page that is not in the pool reads as NaN. The row strides of K and V are within 32 bits. */
 FUNCTION uint64_t address_in_page(CONTEXT, key_range keys, uint view, uint page, uint row)
 {
     uint64_t address = view == VIEW_K ? keys.k_address : keys.v_address;
@@ -212,7 +168,9 @@ FUNCTION uint64_t address_in_page(CONTEXT, key_range keys, uint view, uint page,
     address += to_u64(page) * args.views[view].batch_stride;
     row %= PAGE_SIZE;
 #endif
-    return address + to_u64(row) * to_u64(to_uint(args.views[view].row_stride));
+    address += to_u64(row) * to_u64(to_uint(args.views[view].row_stride));
+    bool is_missing = PAGE_SIZE != 0 && page >= args.page_count;
+    return is_missing ? args.views[VIEW_FAULTS].address + NAN_ROW_OFFSET : address;
 }
 
 /* The row of K or V for a key. Keys past kv_len repeat the last one, so nothing there is read. */

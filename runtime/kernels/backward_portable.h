@@ -122,8 +122,10 @@ FUNCTION void differentiate(CONTEXT, uint group)
     KEPT_FOR (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
         uint64_t result = gradient_address(PASS, self.work.tile,
                                            FIRST_GRADIENTS != 0 ? FIRST_GRADIENT : VIEW_DV, index);
-        store_next_row(PASS, is_last ? result : carried_row(PASS, group, index),
-                       is_last && FIRST_GRADIENTS != 0 ? args.scale : 1.0f, !is_last);
+        store_next_row(
+            PASS, is_last ? result : carried_row(PASS, group, index),
+            gradient_factor(self.work.tile, is_last && FIRST_GRADIENTS != 0 ? args.scale : 1.0f),
+            !is_last);
     }
 }
 

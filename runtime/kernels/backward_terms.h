@@ -25,12 +25,8 @@ FUNCTION attention_row row_at(CONTEXT, uint head, uint index)
     row.head = head;
     row.query = index % max(args.q_len, 1u);
     row.position = 0;
-    row.exists = row.batch < args.batch_count;
-    if (CALL_IS(CALL_PACKED)) {
-        uint64_t starts = args.views[VIEW_Q_STARTS].address;
-        row.exists = index >= load_index(starts, 0u, args.q_len) &&
-                     index < load_index(starts, args.batch_count, args.q_len);
-    }
+    row.exists = row.batch < (CALL_IS(CALL_PACKED) ? 1u : args.batch_count);
+    row.is_broken = false;
     return row;
 }
 
@@ -87,8 +83,10 @@ FUNCTION void prepare(CONTEXT, uint group)
     }
     if (!sums_sinks && row.exists && thread_index() % TERM_LANES == 0u) {
         float4 stats = load_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32);
+        /* A row of no sequence gives its sink no weight, and its dO may hold anything. */
+        float sink_gradient = stats.z == 0.0f ? 0.0f : -stats.z * self.sum;
         store_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32,
-                     make_float4(stats.x, stats.y, self.sum, -stats.z * self.sum));
+                     make_float4(stats.x, stats.y, self.sum, sink_gradient));
     }
 }
 

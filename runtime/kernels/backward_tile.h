@@ -49,11 +49,11 @@ FUNCTION attention_tile locate_key_tile(CONTEXT, uint tile_index)
 {
     uint kv_heads = args.head_count / args.group_size;
     uint columns = CALL_IS(CALL_PACKED) ? kv_heads : kv_heads * args.batch_count;
-    uint2 place = locate_sequence(PASS, VIEW_K_STARTS, args.kv_capacity,
-                                  tile_index % columns / kv_heads, tile_index / columns);
-    attention_tile tile = describe_sequence(PASS, place.x);
+    tile_owner owner =
+        find_owner(PASS, true, tile_index % columns / kv_heads, tile_index / columns);
+    attention_tile tile = describe_sequence(PASS, true, owner);
     tile.first_head = tile_index % kv_heads;
-    tile.first_row = smaller(place.y * args.tile_rows, tile.kv_capacity);
+    tile.first_row = smaller(owner.number * args.tile_rows, tile.kv_capacity);
     tile.row_count = smaller(tile.kv_capacity - tile.first_row, args.tile_rows);
     return tile;
 }
@@ -116,6 +116,7 @@ FUNCTION attention_row locate_query(attention_tile tile, uint head, uint query)
     row.head = head;
     row.query = tile.q_len == 0u ? 0u : tile.q_start + smaller(query, tile.q_len - 1u);
     row.position = to_int(query) + tile.offset;
+    row.is_broken = tile.is_broken;
     return row;
 }
 
@@ -134,6 +135,12 @@ FUNCTION uint64_t gradient_address(CONTEXT, attention_tile tile, uint view, uint
 {
     return row_address(args.views[view], tile.batch, tile.first_head,
                        (OWNS_KEYS != 0 ? tile.k_start : tile.q_start) + tile.first_row + index);
+}
+
+/* What a tile's totals are multiplied by when they are stored. */
+FUNCTION float gradient_factor(attention_tile tile, float factor)
+{
+    return tile.is_broken ? float_of(NAN_BITS) : factor;
 }
 
 /* A query's maximum, the factor of its weights, and its delta. */

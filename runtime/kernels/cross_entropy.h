@@ -85,6 +85,8 @@ FUNCTION void add_to_totals(CONTEXT, uint4 tally)
     store_u32x4(TOTALS, tally);
     float mean = float_of(tally.x) / to_float(LARGER(tally.y, 1u));
     store_u32(args.views[VOCABULARY_LOSS].address, tally.z == NO_ROW ? bits_of(mean) : NAN_BITS);
+    if (tally.z != NO_ROW)
+        report_fault(VOCABULARY_FAULTS, FAULT_TARGETS);
     if ((args.flags & VOCABULARY_HAS_REPORT) != 0u) {
         store_u32(args.views[VOCABULARY_REPORT].address, tally.y);
         store_u32(args.views[VOCABULARY_REPORT].address + 4u, tally.z);

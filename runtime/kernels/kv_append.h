@@ -3,6 +3,7 @@
  * One thread writes one unit, and neighbouring threads take a token's K units and then its V units.
  * Division and narrowing are done on integers, because drivers round them differently, and a cache
  * must have the bits that ggml would give it on any device. */
+#include "runtime/kernels/faults.h"
 #include "runtime/kernels/tensor_io.h"
 
 #include "runtime/kernels/kv_append_args.h"
@@ -133,20 +134,26 @@ FUNCTION void write_unit(uint64_t source, uint64_t target, uint unit, uint dtype
                   narrow_to_f16(bits_of(load_element(source, unit, SOURCE_DTYPE))));
 }
 
-/* Where a token goes: the cache's outer index and its row, or NO_ROW. */
+/* Where a token goes: the cache's outer index and its row, or NO_ROW. A negative position or page
+ * marks an idle slot, and is no fault. */
 FUNCTION uint2 find_place(CONTEXT, uint batch, uint token)
 {
     int start = 0;
     if (args.has_positions != 0u)
-        start = to_int(load_u32(args.views[APPEND_POSITIONS].address + to_u64(batch) * 4u));
+        start = load_index(args.views[APPEND_POSITIONS].address, batch);
     /* The clamp keeps the sum from wrapping around into the cache. */
     uint position = to_uint(min(max(start, -(1 << 30)), 1 << 30) + args.position + to_int(token));
-    if (position >= args.capacity)
+    if (position >= args.capacity) {
+        if (to_int(position) >= 0)
+            report_fault(APPEND_FAULTS, FAULT_POSITIONS);
         return make_uint2(0u, NO_ROW);
+    }
     if (args.page_size == 0u)
         return make_uint2(batch, position);
     uint64_t pages = row_address(args.views[APPEND_PAGE_TABLE], batch, 0u, 0u);
     uint page = load_u32(pages + position / args.page_size * 4u);
+    if (to_int(page) >= to_int(args.page_count))
+        report_fault(APPEND_FAULTS, FAULT_PAGE_TABLE);
     return make_uint2(page, page < args.page_count ? position % args.page_size : NO_ROW);
 }
 

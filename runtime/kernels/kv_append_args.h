@@ -8,7 +8,8 @@
 #define APPEND_V_CACHE 3
 #define APPEND_POSITIONS 4
 #define APPEND_PAGE_TABLE 5
-#define APPEND_VIEW_COUNT 6
+#define APPEND_FAULTS 6 /* the stream's; see faults.h */
+#define APPEND_VIEW_COUNT 7
 
 /* A unit is what one thread writes: an element of a float cache, or a block of a quantised one. */
 STRUCT(kv_append_args)

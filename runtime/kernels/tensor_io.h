@@ -20,10 +20,10 @@ FUNCTION uint64_t row_address(tensor_view view, uint batch, uint head, uint row)
            to_u64(row) * view.row_stride;
 }
 
-/* Element `index` of a contiguous i32 vector, clamped to 0..limit. */
-FUNCTION uint load_index(uint64_t address, uint index, uint limit)
+/* Element `index` of a contiguous i32 vector. */
+FUNCTION int load_index(uint64_t address, uint index)
 {
-    return smaller(to_uint(max(to_int(load_u32(address + to_u64(index) * 4u)), 0)), limit);
+    return to_int(load_u32(address + to_u64(index) * 4u));
 }
 
 FUNCTION uint round_to_bf16(float value)

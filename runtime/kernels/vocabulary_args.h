@@ -37,7 +37,8 @@ STRUCT(projection_args)
 #define VOCABULARY_LOSS 6
 #define VOCABULARY_ROW_LOSSES 7
 #define VOCABULARY_REPORT 8
-#define VOCABULARY_VIEW_COUNT 9
+#define VOCABULARY_FAULTS 9 /* the stream's; see faults.h */
+#define VOCABULARY_VIEW_COUNT 10
 
 #define VOCABULARY_PASS_SUMMARISE 0u
 #define VOCABULARY_PASS_FINISH 1u

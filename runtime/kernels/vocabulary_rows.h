@@ -2,6 +2,7 @@
 #ifndef AK_KERNELS_VOCABULARY_ROWS_H
 #define AK_KERNELS_VOCABULARY_ROWS_H
 
+#include "runtime/kernels/faults.h"
 #include "runtime/kernels/form_io.h"
 
 #include "runtime/kernels/vocabulary_args.h"
@@ -30,6 +31,5 @@ DECLARE_STATE();
               args.aligned != 0u)
 
 #define INFINITY_BITS 0x7F800000u
-#define NAN_BITS 0x7FC00000u
 
 #endif

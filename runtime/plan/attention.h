@@ -60,6 +60,7 @@ typedef struct ak_attention_call {
     uint32_t batch_count;
     uint32_t q_len, kv_len; /* packed: all tokens */
     uint32_t kv_capacity;   /* the rows of K and V, of which kv_len are in use */
+    uint32_t kv_room;       /* the most that kv_lens may hold, which may be more than kv_len */
     uint32_t page_count;
     uint32_t mask_key_step;
     bool has_offset;
@@ -99,6 +100,12 @@ uint32_t ak_attention_filling_groups(const ak_target *target, const ak_attention
 attention_args ak_attention_describe_call(const ak_attention_desc *desc,
                                           const ak_attention_call *call);
 
+/* The most keys that one sequence of the call can have. */
+uint32_t ak_attention_most_keys(const ak_attention_desc *desc, const ak_attention_call *call);
+
+/* The `fault_view` of the call's steps. */
+uint32_t ak_attention_fault_view(const ak_attention_desc *desc, const ak_attention_call *call);
+
 /* Sets `row_tile_count` for sequences of `row_count` rows, or packed ones of that many in all, and
  * counts the tiles of `head_count` heads. */
 ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uint32_t head_count,
@@ -108,9 +115,10 @@ ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uin
 uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,
                                    uint32_t kv_len);
 
-/* How many ways a call's keys are split. It never falls as `kv_len` rises or `tile_count` falls. */
+/* How many ways a call's keys are split: so as to be fast at `kv_len`, and right up to `most_keys`.
+ * It never falls as those rise or `tile_count` falls. */
 uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
-                                  uint32_t kv_len, uint64_t tile_count);
+                                  uint32_t kv_len, uint32_t most_keys, uint64_t tile_count);
 
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
                                 const ak_step_sink *sink);

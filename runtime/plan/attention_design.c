@@ -60,7 +60,7 @@ uint32_t ak_attention_filling_groups(const ak_target *target, const ak_attention
 }
 
 uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
-                                  uint32_t kv_len, uint64_t tile_count)
+                                  uint32_t kv_len, uint32_t most_keys, uint64_t tile_count)
 {
     const ak_attention_tiling *tiling = &design->tilings[phase];
     const uint32_t keys = ak_attention_visible_keys(&design->desc, tiling->rows, kv_len);
@@ -70,7 +70,8 @@ uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attentio
                                  (tile_count * tiling->slice_count);
         splits = AK_MIN(AK_MIN(to_fill, keys / MIN_SPLIT_KEYS), AK_MAX_SPLITS);
     }
-    const uint64_t needed = ak_divide_up(keys, tiling->max_group_keys);
+    const uint64_t needed = ak_divide_up(
+        ak_attention_visible_keys(&design->desc, tiling->rows, most_keys), tiling->max_group_keys);
     return (uint32_t)AK_MAX(AK_MAX(splits, needed), 1);
 }
 
@@ -130,6 +131,9 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
                               sizeof(attention_args), &tiling->program_index);
     ak_attention_define(&design->desc, phase == AK_DECODE, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
+    if (design->desc.page_size) /* the check of the page numbers */
+        tiling->step_iterations += (uint32_t)ak_divide_up(
+            tiling->step_keys, (uint64_t)design->desc.page_size * spec->group_threads);
     return ak_attention_bound_group(design->base.target, &design->desc, kernel->on_matrix_units, 2,
                                     tiling);
 }
@@ -170,7 +174,8 @@ static uint64_t workspace_bytes(const ak_attention_design *design, ak_attention_
 {
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_tiling *tiling = &design->tilings[phase];
-    const uint32_t splits = ak_attention_split_count(design, phase, desc->max_kv_len, 1);
+    const uint32_t splits =
+        ak_attention_split_count(design, phase, desc->max_kv_len, desc->max_kv_len, 1);
     if (splits == 1)
         return 0;
     uint64_t rows = tiling->rows;

@@ -24,6 +24,19 @@ static bool rows_are_aligned(const ak_attention_desc *desc, const ak_attention_c
     return ak_attention_has_whole_chunks(desc);
 }
 
+uint32_t ak_attention_most_keys(const ak_attention_desc *desc, const ak_attention_call *call)
+{
+    return AK_MIN(call->operands[VIEW_KV_LENS].buffer ? call->kv_room : call->kv_len,
+                  desc->max_kv_len);
+}
+
+uint32_t ak_attention_fault_view(const ak_attention_desc *desc, const ak_attention_call *call)
+{
+    const bool reads_numbers =
+        desc->flags & AK_ATTENTION_PACKED || desc->page_size || call->operands[VIEW_KV_LENS].buffer;
+    return reads_numbers ? VIEW_FAULTS : 0;
+}
+
 attention_args ak_attention_describe_call(const ak_attention_desc *desc,
                                           const ak_attention_call *call)
 {
@@ -53,6 +66,8 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
         .max_slack = MAX_LOG2_WEIGHT / (score_unit * LOG2_E),
         .scale = desc->scale,
         .kv_capacity = call->kv_capacity,
+        .max_q_len = desc->max_q_len,
+        .max_kv_len = ak_attention_most_keys(desc, call),
         .tile_heads = 1,
         .split_count = 1,
     };
@@ -62,8 +77,9 @@ ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uin
                                    uint32_t slice_count, uint64_t *tile_count)
 {
     const bool packed = args->flags & CALL_PACKED;
-    args->row_tile_count = packed && row_count ? row_count / args->tile_rows + args->batch_count
-                                               : (uint32_t)ak_divide_up(row_count, args->tile_rows);
+    args->row_tile_count = packed && row_count
+                               ? row_count / args->tile_rows + args->batch_count + PACKED_GAPS
+                               : (uint32_t)ak_divide_up(row_count, args->tile_rows);
     *tile_count = ak_saturating_multiply((uint64_t)args->row_tile_count * head_count,
                                          packed ? 1 : args->batch_count);
     if (*tile_count > INT32_MAX / slice_count)
@@ -127,6 +143,7 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
         .first_group_ns = group_ns(tiled, first),
         .last_group_ns = group_ns(tiled, first + count - 1),
         .is_upper_bound = tiled->lengths_on_device,
+        .fault_view = ak_attention_fault_view(&design->desc, tiled->call),
     };
     const ak_attention_kernel *kernel = design->base.variant->kernel;
     if (kernel->goes_head_by_head && splits == 1)
@@ -205,10 +222,10 @@ static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
                                 const ak_step_sink *sink)
 {
-    if (call->batch_count == 0 || call->q_len == 0)
-        return AK_OK;
     const ak_attention_desc *desc = &design->desc;
     const bool packed = desc->flags & AK_ATTENTION_PACKED;
+    if ((call->batch_count == 0 && !packed) || call->q_len == 0)
+        return AK_OK;
     const ak_attention_phase phase =
         design->tilings[AK_DECODE].rows && call->q_len <= AK_MAX_DECODE_QUERIES ? AK_DECODE
                                                                                 : AK_PREFILL;
@@ -227,8 +244,8 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->partial_rows = AK_MIN(rows, args->tile_rows);
     AK_TRY(ak_attention_count_tiles(args, rows, desc->head_count / args->tile_heads,
                                     tiled.tiling->slice_count, &tiled.tile_count));
-    args->split_count =
-        ak_attention_split_count(design, phase, tiled.longest_kv_len, tiled.tile_count);
+    args->split_count = ak_attention_split_count(design, phase, tiled.longest_kv_len,
+                                                 args->max_kv_len, tiled.tile_count);
 
     if (phase == AK_PREFILL) {
         AK_TRY(emit_survey(&tiled, sink));

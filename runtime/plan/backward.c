@@ -171,15 +171,15 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     uint64_t tile_count = 0;
     AK_TRY(count_tiles(work, gradient, &tile_count));
 
-    const uint32_t length =
-        owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : AK_MIN(call->kv_len, desc->max_kv_len);
+    const uint32_t length = owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : args->max_kv_len;
     const uint64_t steps = most_steps(design, gradient, length);
     const uint64_t pause_steps = AK_MIN(steps, dispatch_steps(design, gradient));
     const uint64_t batch_tiles = pause_steps == steps
                                      ? tile_count
                                      : (design->base.workspace_bytes - design->terms_bytes) /
                                            tile_carry_bytes(design, gradient);
-    ak_step step = {.program_index = tiling->program_index};
+    ak_step step = {.program_index = tiling->program_index,
+                    .fault_view = ak_attention_fault_view(desc, call)};
     estimate_groups(work, gradient, pause_steps, pause_steps == steps, &step);
     for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
         args->first_tile = (uint32_t)tile;

@@ -68,7 +68,7 @@ ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_a
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "k and v have %" PRIu64 " elements or blocks; one call takes at most %d",
                        unit_count, INT32_MAX);
-    if (unit_count == 0 || call->capacity == 0)
+    if (unit_count == 0)
         return AK_OK;
     args.unit_count = (uint32_t)unit_count;
 
@@ -81,6 +81,7 @@ ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_a
             ak_target_estimate_ns(design->base.target, false, 64 * elements,
                                   2 * elements * (double)ak_dtype_bytes(design->desc.dtype, 1)),
         .is_upper_bound = args.has_positions,
+        .fault_view = args.has_positions || args.page_size ? APPEND_FAULTS : 0,
     };
     step.last_group_ns = step.first_group_ns;
     ak_step_set_args(&step, &args, sizeof args, call->operands, APPEND_VIEW_COUNT);

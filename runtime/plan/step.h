@@ -16,6 +16,9 @@ typedef struct ak_step {
     /* The groups may do much less, as when their lengths live on the device. A quick run then
      * says nothing about the device's speed. */
     bool is_upper_bound;
+    /* The view that the stream fills with its fault block (kernels/faults.h). 0: the step reads no
+     * number that could be out of range. */
+    uint32_t fault_view;
     ak_buffer *buffers[AK_MAX_VIEWS];
     uint64_t args[AK_MAX_ARGS_BYTES / sizeof(uint64_t)];
 } ak_step;

@@ -199,7 +199,9 @@ static ak_status run_pass(const schedule *work, uint32_t pass, span rows, span c
         [VOCABULARY_PASS_TALLY] = 1,
         [VOCABULARY_PASS_GRADIENT] = rows.count * args.segment_count,
     };
-    ak_step step = {.program_index = work->design->row_program, .group_count = group_counts[pass]};
+    ak_step step = {.program_index = work->design->row_program,
+                    .group_count = group_counts[pass],
+                    .fault_view = pass == VOCABULARY_PASS_TALLY ? VOCABULARY_FAULTS : 0};
     ak_step_set_args(&step, &args, sizeof args, views, VOCABULARY_VIEW_COUNT);
     const double elements = AK_MIN(columns.count, SEGMENT_COLUMNS) + 4 * TILE_THREADS;
     return take(work, &step, 64 * elements, 8 * elements);

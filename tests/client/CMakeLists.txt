@@ -1,7 +1,7 @@
 # These tests are outside clients: they see only the public headers and the shared library, and make
 # their own Vulkan and OpenCL objects.
 function(attnkit_add_client_test name)
-    add_executable(${name} ${name}.c rows.c ../support/expect.c)
+    add_executable(${name} ${name}.c growing.c rows.c ../support/expect.c)
     target_link_libraries(${name} PRIVATE attnkit::attnkit attnkit_cmocka ${ARGN})
     attnkit_add_sanitizer_hooks(${name})
     attnkit_add_test(${name} ${name})

@@ -3,6 +3,7 @@
 #include <attnkit/opencl.h>
 #include <stdlib.h>
 
+#include "client/growing.h"
 #include "client/rows.h"
 
 static struct application {
@@ -109,6 +110,25 @@ static void calls_are_on_the_queue_when_they_return(void **state)
 }
 
 /* Any wait would hang, or time out, behind the gate. */
+static void a_length_out_of_range_is_found_after_the_applications_wait(void **state)
+{
+    (void)state;
+    growing held;
+    growing_fill(&held, GROWING_CAPACITY + 1);
+    expect_ok(ak_buffer_write(app.buffer, 0, &held, sizeof held));
+    expect_ok(import_queue((ak_opencl_stream_params){0}));
+    growing_record(app.device, app.stream, app.buffer, &app.plan);
+    expect_success(
+        clEnqueueReadBuffer(app.queue, app.memory, CL_TRUE, 0, sizeof held, &held, 0, NULL, NULL));
+    assert_true(isnan(held.out[0]));
+    expect_error(ak_stream_check_ranges(app.stream), AK_ERROR_OUT_OF_RANGE, "kv_lens");
+    expect_ok(ak_stream_finish(app.stream));
+
+    growing_record(app.device, app.stream, app.buffer, &app.plan);
+    expect_error(ak_stream_finish(app.stream), AK_ERROR_OUT_OF_RANGE, "kv_lens");
+    expect_ok(ak_stream_finish(app.stream));
+}
+
 static void the_queue_is_never_finished_unasked(void **state)
 {
     (void)state;
@@ -257,6 +277,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(calls_are_on_the_queue_when_they_return, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_length_out_of_range_is_found_after_the_applications_wait,
+                                        set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_queue_is_never_finished_unasked, set_up, tear_down),
         cmocka_unit_test_setup_teardown(events_order_a_stream_of_the_librarys_own, set_up,
                                         tear_down),

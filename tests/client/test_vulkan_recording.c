@@ -1,4 +1,5 @@
 /* Recording into an application's command buffers. */
+#include "client/growing.h"
 #include "client/vulkan_app.h"
 
 static struct slicing {
@@ -99,6 +100,29 @@ static void arguments_stay_until_their_ticket_is_retired(void **state)
     assert_int_equal(rows_count_done(app.data, 1), ROW_COUNT);
 }
 
+static void one_recording_serves_a_growing_sequence(void **state)
+{
+    (void)state;
+    import_and_begin((ak_vulkan_stream_params){0});
+    growing *data = (growing *)app.data;
+    growing_fill(data, 8);
+    growing_record(app.device, app.stream, app.buffer, &app.plan);
+    end_and_run();
+    const int submit_count = app.submit_count;
+    for (data->length = 8; data->length <= GROWING_CAPACITY; data->length += 8) {
+        engine_run(&app.vulkan);
+        expect_ok(ak_stream_check_ranges(app.stream));
+        expect_near(data->out[0], (data->length - 1) / 2.0, 1e-4);
+    }
+    for (int replay = 0; replay < 2; replay++) {
+        engine_run(&app.vulkan);
+        assert_true(isnan(data->out[0]));
+        expect_error(ak_stream_check_ranges(app.stream), AK_ERROR_OUT_OF_RANGE, "kv_lens");
+        expect_ok(ak_stream_check_ranges(app.stream));
+    }
+    assert_int_equal(app.submit_count, submit_count);
+}
+
 static void a_long_call_is_offered_in_slices(void **state)
 {
     (void)state;
@@ -166,6 +190,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(calls_lie_between_the_applications_commands, app_start,
                                         app_stop),
         cmocka_unit_test_setup_teardown(arguments_stay_until_their_ticket_is_retired, app_start,
+                                        app_stop),
+        cmocka_unit_test_setup_teardown(one_recording_serves_a_growing_sequence, app_start,
                                         app_stop),
         cmocka_unit_test_setup_teardown(a_long_call_is_offered_in_slices, app_start, app_stop),
         cmocka_unit_test_setup_teardown(many_short_calls_make_no_slice, app_start, app_stop),

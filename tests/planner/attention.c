@@ -41,7 +41,7 @@ static bool check_tile(forward_call *work, const ak_attention_tiling *tiling, la
     attention_tile tile = locate_tile(context, tile_index);
     REQUIRE(tile.batch < work->problem.call.batch_count && tile.row_count <= tiling->rows);
     REQUIRE(context->block.split_count == 1 || tile.row_count <= context->block.partial_rows);
-    true_sequence truth = sequence_of(&work->problem, tile.batch);
+    true_sequence truth = owner_of(&work->problem, tile.batch, tile.q_start, tile.row_count, false);
     span keys = {0};
     PASS_ON(check_splits(work, tiling, context, tile, &keys));
     for (uint64_t index = 0; index < tile.row_count;
@@ -49,7 +49,7 @@ static bool check_tile(forward_call *work, const ak_attention_tiling *tiling, la
         attention_row row = locate_row(context, tile, (uint)index);
         int64_t query = row.query - truth.q_start;
         REQUIRE(row.exists && row.head < desc->head_count && query >= 0 && query < truth.q_len);
-        REQUIRE(row.position == query + truth.offset);
+        REQUIRE(row.position == query + truth.offset && row.is_broken == truth.is_broken);
         uint32_t group_size = desc->head_count / desc->kv_head_count;
         REQUIRE(row.head / group_size == tile.first_head / group_size);
         span visible = {AK_MAX((int64_t)row.position - desc->window_left, 0),

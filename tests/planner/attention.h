@@ -12,6 +12,7 @@ typedef struct device_lengths {
     uint64_t key;
     uint32_t most;    /* of a length */
     uint32_t typical; /* of the sequences, whose starts these are; 0 for lengths */
+    uint32_t gap;     /* rows before the first sequence, and after the last */
 } device_lengths;
 
 uint32_t device_length(const device_lengths *source, uint32_t index);
@@ -27,6 +28,7 @@ typedef struct attention_problem {
 /* One sequence, as docs/semantics.md has it. */
 typedef struct true_sequence {
     int64_t q_start, q_len, k_start, kv_len, kv_room, offset;
+    bool is_broken;
 } true_sequence;
 
 typedef struct span {
@@ -36,12 +38,18 @@ typedef struct span {
 bool draw_attention_problem(draw *one, bool is_backward, attention_problem *problem);
 true_sequence sequence_of(const attention_problem *problem, uint32_t batch);
 
+/* The same for a tile whose sequence is said to begin at `start`, which may be in a gap. */
+true_sequence owner_of(const attention_problem *problem, uint32_t batch, uint32_t start,
+                       uint32_t row_count, bool owns_keys);
+
 /* Whether a thread that takes this many steps stays within the driver's limit on loops. */
 bool loops_allow(const draw *one, const ak_attention_tiling *tiling, uint64_t step_count);
 
 #define IS_DECODING (context->constant)
 #define PAGE_SIZE 0
-#define load_index(address, index, limit) \
-    smaller(device_length((const device_lengths *)(uintptr_t)(address), index), limit)
+#define load_index(address, index) \
+    to_int(device_length((const device_lengths *)(uintptr_t)(address), index))
+/* A sequence that is reported is also broken, which the checks see. */
+#define store_u32(address, bits) (void)(address)
 
 #endif

@@ -11,7 +11,7 @@ uint32_t device_length(const device_lengths *source, uint32_t index)
     }
     /* Sequences of 0 to twice the typical length. */
     uint64_t lead = bits % 3 == 0 ? typical * (bits >> 8 & 1) : (bits >> 8) % (typical + 1);
-    return index == 0 ? 0 : (uint32_t)((index - 1) * typical + lead);
+    return source->gap + (index == 0 ? 0 : (uint32_t)((index - 1) * typical + lead));
 }
 
 true_sequence sequence_of(const attention_problem *problem, uint32_t batch)
@@ -26,9 +26,31 @@ true_sequence sequence_of(const attention_problem *problem, uint32_t batch)
         one.kv_len = one.kv_room = device_length(&problem->k_starts, batch + 1) - one.k_start;
     }
     if (call->operands[VIEW_KV_LENS].buffer) {
-        one.kv_len = AK_MIN(one.kv_len, device_length(&problem->kv_lens, batch));
+        int64_t room = problem->is_packed ? one.kv_len : call->kv_room;
+        one.kv_len = device_length(&problem->kv_lens, batch);
+        one.is_broken = one.kv_len > room;
+        one.kv_len = one.is_broken ? 0 : one.kv_len;
     }
     one.offset = call->has_offset ? call->offset : one.kv_len - one.q_len;
+    return one;
+}
+
+true_sequence owner_of(const attention_problem *problem, uint32_t batch, uint32_t start,
+                       uint32_t row_count, bool owns_keys)
+{
+    const ak_attention_call *call = &problem->call;
+    const device_lengths *starts = owns_keys ? &problem->k_starts : &problem->q_starts;
+    int64_t first = device_length(starts, 0), last = device_length(starts, call->batch_count);
+    if (!problem->is_packed || row_count == 0 || (start >= first && start < last)) {
+        return sequence_of(problem, batch);
+    }
+    span gap = start < first ? (span){0, first}
+                             : (span){last, owns_keys ? call->kv_capacity : call->q_len};
+    true_sequence one = {.q_start = gap.first, .q_len = gap.end - gap.first};
+    if (owns_keys) {
+        one = (true_sequence){.k_start = gap.first, .kv_room = gap.end - gap.first};
+    }
+    one.offset = call->has_offset ? call->offset : -one.q_len;
     return one;
 }
 
@@ -72,6 +94,13 @@ static void draw_features(draw *one, bool is_backward, ak_attention_desc *desc)
     desc->head_count = desc->kv_head_count * group_size;
 }
 
+/* Both gaps fit in what the last sequence leaves of its typical length. */
+static uint32_t draw_gap(draw *one, const device_lengths *starts, uint32_t batch_count)
+{
+    uint32_t spare = starts->typical * batch_count - device_length(starts, batch_count);
+    return one_in(&one->source, 2) ? 0 : (uint32_t)roll(&one->source, 0, spare / 2);
+}
+
 static void draw_packed_lengths(draw *one, uint32_t most_queries, attention_problem *problem)
 {
     ak_attention_call *call = &problem->call;
@@ -82,8 +111,11 @@ static void draw_packed_lengths(draw *one, uint32_t most_queries, attention_prob
     problem->k_starts.typical = draw_extent(one, 1000, most_keys);
     problem->desc.max_q_len = 2 * problem->q_starts.typical;
     problem->desc.max_kv_len = 2 * problem->k_starts.typical;
-    call->q_len = device_length(&problem->q_starts, call->batch_count);
-    call->kv_len = call->kv_capacity = device_length(&problem->k_starts, call->batch_count);
+    problem->q_starts.gap = draw_gap(one, &problem->q_starts, call->batch_count);
+    problem->k_starts.gap = draw_gap(one, &problem->k_starts, call->batch_count);
+    call->q_len = device_length(&problem->q_starts, call->batch_count) + problem->q_starts.gap;
+    call->kv_len = device_length(&problem->k_starts, call->batch_count) + problem->k_starts.gap;
+    call->kv_capacity = call->kv_room = call->kv_len;
     problem->desc.max_query_count = AK_MAX(call->q_len, 1);
 }
 
@@ -101,6 +133,7 @@ static void draw_padded_lengths(draw *one, uint32_t most_queries, attention_prob
     desc->min_q_len = one_in(&one->source, 2) ? 0 : draw_up_to(one, 0, desc->max_q_len);
     call->q_len = draw_up_to(one, desc->min_q_len, desc->max_q_len);
     call->kv_capacity = draw_up_to(one, 0, desc->max_kv_len);
+    call->kv_room = call->kv_capacity;
     call->kv_len = draw_up_to(one, 0, call->kv_capacity);
     call->batch_count = draw_extent(one, 3, most_queries / desc->max_q_len);
     desc->max_query_count = (uint64_t)call->batch_count * desc->max_q_len;
@@ -125,7 +158,7 @@ bool draw_attention_problem(draw *one, bool is_backward, attention_problem *prob
             call->operands[view] = operand_numbered(view);
         }
     }
-    problem->kv_lens.most = problem->desc.max_kv_len;
+    problem->kv_lens.most = draw_up_to(one, 0, problem->desc.max_kv_len);
     call->operands[VIEW_KV_LENS].offset_bytes = (uintptr_t)&problem->kv_lens;
     call->operands[VIEW_Q_STARTS].offset_bytes = (uintptr_t)&problem->q_starts;
     call->operands[VIEW_K_STARTS].offset_bytes = (uintptr_t)&problem->k_starts;

@@ -4,8 +4,9 @@
 
 /* Of what backward_tile.h includes, only the geometry is wanted. */
 #include "runtime/kernels/attention_tile.h"
-#define AK_KERNELS_ATTENTION_SOFTMAX_H
+#define AK_KERNELS_HIDDEN_KEYS_H
 #define OWNS_KEYS 1
+#define float_of(bits) NAN
 #define load_vector(address, column, dtype) ((void)(address), (float4){0})
 #include "runtime/kernels/backward_tile.h"
 
@@ -67,7 +68,10 @@ static bool check_tile(backward_call *work, ak_gradient gradient, launch *contex
     if (block->end_step != ALL_STEPS || tile->row_count == 0) {
         return true;
     }
-    true_sequence truth = sequence_of(&work->problem, tile->batch);
+    true_sequence truth =
+        owner_of(&work->problem, tile->batch, owns_keys ? tile->k_start : tile->q_start,
+                 tile->row_count, owns_keys);
+    REQUIRE(tile->is_broken == truth.is_broken);
     span own = {tile->first_row, (int64_t)tile->first_row + tile->row_count};
     span needed = streamed_rows(&work->problem.desc, &truth, own, owns_keys);
     int64_t length = owns_keys ? truth.kv_room : truth.q_len;

@@ -1,6 +1,7 @@
 /* What must hold of every design and every step, whatever the operation. */
 #include "api/handles.h"
 #include "planner/planner.h"
+#include "support/no_memory.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -223,7 +224,8 @@ static ak_status wait(ak_backend_queue *queue, uint64_t timeout_ns, uint64_t *de
     return AK_OK;
 }
 
-static const ak_backend checking_backend = {.queue_create = create_queue,
+static const ak_backend checking_backend = {NO_MEMORY,
+                                            .queue_create = create_queue,
                                             .queue_destroy = destroy_queue,
                                             .queue_record = record,
                                             .queue_submit = submit,

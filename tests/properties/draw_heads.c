@@ -85,6 +85,7 @@ static void draw_sequences(dice *call, drawn_case *drawn)
     row->options.layout = packed ? LAYOUT_THD : LAYOUT_BHSD;
     if (packed) {
         row->q_lens = draw_lengths(call, shape->batch, shape->q_len, drawn->q_lens);
+        row->spare_rows = one_in(call, 3) ? roll_size(call, 1, 70) : 0;
     } else if (one_in(call, 3)) {
         row->options.kv_len = (optional_integer){true, (int32_t)roll(call, 0, shape->kv_len)};
     }

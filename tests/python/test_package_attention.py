@@ -124,6 +124,51 @@ def test_a_paged_quantised_cache() -> None:
         attnkit.kv_append(k_cache, None, K, None, positions=[0, 9], page_table=table)
 
 
+def counting_values(*shape):
+    """Row j of the last but one axis is j, and goes on counting through the axes before it."""
+    return np.arange(np.prod(shape), dtype=np.float16).reshape(*shape, 1).repeat(64, axis=-1)
+
+
+def on_device(numbers):
+    return attnkit.to_device(np.array(numbers, np.int32))
+
+
+@pytest.mark.parametrize("place", [list, on_device])
+def test_pages_left_of_the_window_and_idle_slots_may_be_negative(place):
+    q, v = np.zeros((2, 1, 1, 64), np.float16), counting_values(8, 1, 8)
+    table, lengths = place([[-1] * 6 + [6, 7], [-1] * 8]), place([64, -1])
+    options = {"causal": True, "window": (9, -1), "page_table": table, "kv_lens": lengths}
+    out = attnkit.attention(q, v * 0, v, **options)
+    assert (out[0] == 58.5).all() and not out[1].any()
+
+    cache = attnkit.zeros(v.shape, "f16")
+    attnkit.kv_append(cache, None, q + 1, None, positions=place([-9, 3]), page_table=table)
+    assert not cache.numpy().any()
+
+
+def test_numbers_on_the_device_that_are_out_of_range_raise():
+    q, v = np.zeros((1, 1, 2, 64), np.float16), counting_values(1, 1, 64)
+    with pytest.raises(attnkit.OutOfRangeError, match="kv_lens"):
+        attnkit.attention(q, v * 0, v, kv_lens=on_device([65]))
+    with pytest.raises(attnkit.OutOfRangeError, match="page_table"):
+        attnkit.attention(q, v * 0, v, page_table=on_device([[1]]))
+    with pytest.raises(attnkit.OutOfRangeError, match="cu_seqlens_q"):
+        attnkit.attention(q[0], q[0], q[0], cu_seqlens_q=on_device([0, 2]))
+    with pytest.raises(attnkit.OutOfRangeError, match="positions"):
+        attnkit.kv_append(attnkit.zeros((1, 1, 4, 64), "f16"), None, q, None, positions=on_device([3]))
+    assert (attnkit.attention(q, v * 0, v, kv_len=8, kv_lens=on_device([40])) == 19.5).all()
+
+
+@pytest.mark.parametrize("place", [list, on_device])
+def test_packed_rows_of_no_sequence_are_zero(place):
+    v, starts = counting_values(24, 1), place([0, 8, 20])
+    out = attnkit.attention(v * 0, v * 0, v, cu_seqlens_q=starts)
+    assert (out[:, 0, 0] == [3.5] * 8 + [13.5] * 12 + [0] * 4).all()
+    found = attnkit.attention_backward(v * 0 + 1, v * 0, v * 0, v, cu_seqlens_q=starts)
+    expect_close(found.dv[:20], np.ones((20, 1, 64)), 1e-3)
+    assert not (found.dq[20:].any() or found.dk[20:].any() or found.dv[20:].any())
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
 def test_positions_of_any_width(dtype: Any) -> None:
     cache, table = attnkit.zeros((3, 2, 128, HEAD_SIZE)), [[2, 0, -1], [1, -1, -1]]

@@ -4,12 +4,17 @@
 
 void on_each_target(ak_operation id, void (*body)(const target *where))
 {
+    on_each_target_of(id, NULL, body);
+}
+
+void on_each_target_of(ak_operation id, const char *variant, void (*body)(const target *where))
+{
     ak_context *context = NULL;
     ak_context_params params = {.struct_size = sizeof params, .flags = AK_CONTEXT_ALLOW_SOFTWARE};
     fleet group;
     int count = 0;
     expect_ok(ak_context_create(&params, &context));
-    assert_int_equal(fleet_create(&group, context, "all", NULL), EXIT_PASSED);
+    assert_int_equal(fleet_create(&group, context, "all", variant), EXIT_PASSED);
     for (const target *where = group.targets; where < group.targets + group.target_count; where++) {
         if (target_runs(where, id)) {
             expect_ok(fleet_open_device(context, where->on));

@@ -41,6 +41,7 @@ from attnkit.errors import (
     InvalidError,
     NoDeviceError,
     OutOfMemoryError,
+    OutOfRangeError,
     UnsupportedError,
 )
 
@@ -64,6 +65,7 @@ __all__ = [
     "LinearAttentionResult",
     "NoDeviceError",
     "OutOfMemoryError",
+    "OutOfRangeError",
     "Tensor",
     "UnsupportedError",
     "attention",

@@ -8,7 +8,7 @@ from attnkit import _abi
 from attnkit._call import Call, Data, Input, describe, require_rank, require_shape, round_length
 from attnkit._device import Device
 from attnkit._dtypes import F32, I32, ElementType
-from attnkit._sequences import check_pages, check_range, find_longest, on_host
+from attnkit._sequences import check_at_most, check_pages, find_longest, on_host
 from attnkit._tensor import Tensor
 from attnkit.errors import InvalidError
 
@@ -46,9 +46,9 @@ class AttentionOptions(TypedDict, total=False):
     sinks: Input | None  # (H)
     alibi_slopes: Input | None  # (H)
     kv_len: int | None  # keys in use, when K and V have room for more
-    kv_lens: Input | None  # (B): the same for each sequence
+    kv_lens: Input | None  # (B): the keys of each sequence; kv_len is then only what to expect
     page_table: Input | None  # (B, n); K and V are then pools, with pages in the place of B
-    cu_seqlens_q: Input | None  # (B + 1): where each packed sequence starts, then T
+    cu_seqlens_q: Input | None  # (B + 1): where each packed sequence starts, then where the last ends
     cu_seqlens_k: Input | None  # default: cu_seqlens_q
     device: Device | None
     variant: str | None  # this variant or an error
@@ -129,16 +129,29 @@ class _Problem:
             "max_kv_len": round_length(kv_len, _LEAST_PLANNED_KEYS),
         }
 
-    def _plan_padded_lengths(self) -> dict[str, int]:
+    def _check_seen_pages(self, capacity: int, left: int | None, right: int | None) -> None:
+        """Pages outside the window may hold anything, and so may those that a mask could hide."""
+        options, q_len = self.options, self.q.shape[2]
+        given = (options.get("kv_lens"), options.get("kv_len"), capacity)
+        lengths = on_host(next(length for length in given if length is not None))
+        if lengths is None or self.mask is not None:
+            return
+        end = lengths.astype("int64")
+        offset = options.get("offset")
+        position = end - q_len if offset is None else end * 0 + offset
+        right = 0 if options.get("causal") else right
+        if right is not None and right >= 0:
+            end = end.clip(max=position + q_len + right)
+        first = position - left if left is not None and left >= 0 else end * 0
+        check_pages(options.get("page_table"), self.k, first, end)
+
+    def _plan_padded_lengths(self, left: int | None, right: int | None) -> dict[str, int]:
         q_len, capacity, page_size = self.q.shape[2], self.k.shape[2], 0
         if (table := self.extras.get("page_table")) is not None:
             require_rank("page_table", table, "B, n")
             page_size, capacity = capacity, capacity * table.shape[1]
-        kv_len, kv_lens = self.options.get("kv_len"), self.options.get("kv_lens")
-        kv_len = capacity if kv_len is None else kv_len
-        check_range("kv_lens", on_host(kv_lens), 0, kv_len)
-        ends = kv_len if kv_lens is None else kv_lens
-        check_pages(self.options.get("page_table"), self.k, 0, ends)
+            self._check_seen_pages(capacity, left, right)
+        check_at_most("kv_lens", on_host(self.options.get("kv_lens")), capacity)
         return {
             "max_q_len": round_length(q_len),
             "min_q_len": _MAX_DECODE_QUERIES + 1 if q_len > _MAX_DECODE_QUERIES else 0,
@@ -178,7 +191,7 @@ class _Problem:
             window_right=right,
             scale=options.get("scale"),
             softcap=options.get("softcap"),
-            **(self._plan_packed_lengths() if is_packed else self._plan_padded_lengths()),
+            **(self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)),
         )
 
     def args(self, **outputs: Tensor) -> _abi.ak_attention_args:

@@ -5,7 +5,7 @@ from typing import Literal
 from attnkit import _abi
 from attnkit._call import Call, Input, describe, require_rank
 from attnkit._dtypes import I32
-from attnkit._sequences import check_pages, check_range, on_host
+from attnkit._sequences import check_at_most, check_pages, on_host
 from attnkit._tensor import Tensor
 from attnkit.errors import InvalidError
 
@@ -27,7 +27,8 @@ def kv_append(
     """Writes k and v (B, Hkv, T, D) into the caches, rounded or quantised to their types.
 
     Token t of sequence b goes to `positions[b] + position + t`. With `page_table` the caches are
-    pools of pages, as in `attention`. `v_cache` and `v` may both be None.
+    pools of pages, as in `attention`. `v_cache` and `v` may both be None. A token whose position
+    is negative is skipped, and so is a sequence whose pages all are.
     """
     if layout not in _AXES:
         raise InvalidError(f"layout is {layout!r}; it must be one of {', '.join(_AXES)}")
@@ -50,10 +51,10 @@ def kv_append(
         position=position, **describe(positions=starts, page_table=table, **rows)
     )
 
-    # The device would skip these tokens without a word.
+    # The device would store the other tokens before it reported these.
     cache, token_count = rows["k_cache"], rows["k"].shape[2]
     capacity = cache.shape[2] * (table.shape[-1] if table is not None and table.ndim else 1)
-    check_range("positions", on_host(positions), -position, capacity - token_count - position)
+    check_at_most("positions", on_host(positions), capacity - token_count - position)
     if (first := on_host(0 if positions is None else positions)) is not None:
         first = first.astype("int64") + position  # the caller's type may be too narrow for the sum
         check_pages(page_table, cache, first, first + token_count)

@@ -25,6 +25,7 @@ _ERRORS: dict[int, type[errors.Error]] = {
     _abi.AK_ERROR_TIMEOUT: errors.DeviceTimeoutError,
     _abi.AK_ERROR_DEVICE_LOST: errors.DeviceLostError,
     _abi.AK_ERROR_IO: errors.FileError,
+    _abi.AK_ERROR_OUT_OF_RANGE: errors.OutOfRangeError,
 }
 
 _LOG_LEVELS = {

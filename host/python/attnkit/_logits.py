@@ -8,7 +8,7 @@ from attnkit._call import Call, Data, Input, describe, require_rank, round_lengt
 from attnkit._device import Device
 from attnkit._dtypes import F32, I32
 from attnkit._tensor import Tensor
-from attnkit.errors import InvalidError
+from attnkit.errors import OutOfRangeError
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,17 @@ def cross_entropy(
         **describe(targets=taken_targets, loss=loss, row_losses=row_losses, report=report),
         **describe(**source, **found),
     )
-    call.run("cross_entropy", desc, args)
-    counted_rows, bad_row = map(int, report.numpy())
-    if bad_row >= 0:
-        raise InvalidError(
+    try:
+        call.run("cross_entropy", desc, args)
+    except OutOfRangeError:
+        bad_row = int(report.numpy()[1])
+        raise OutOfRangeError(
             f"targets[{bad_row}] is {taken_targets[bad_row].numpy()}; it must be from 0 to "
             f"{desc.vocabulary_size - 1}, or {_abi.AK_IGNORED_TARGET} to be ignored"
-        )
+        ) from None
     return CrossEntropyResult(
         loss=float(loss.numpy()[0]),
-        counted_rows=counted_rows,
+        counted_rows=int(report.numpy()[0]),
         row_losses=call.give(row_losses),
         dx=call.give_optional(found.get("dlogits") or found.get("dhidden")),
         dweight=call.give_optional(found.get("dweight")),

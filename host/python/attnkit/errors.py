@@ -6,7 +6,14 @@ class Error(Exception):
 
 
 class InvalidError(Error, ValueError):
-    """An argument breaks a rule. Nothing was written."""
+    """An argument breaks a rule. Unless it is an OutOfRangeError, nothing was written."""
+
+
+class OutOfRangeError(InvalidError):
+    """A kernel met a length, page number, position or target that is out of range.
+
+    The rest of the call was carried out, and the device stays usable.
+    """
 
 
 class UnsupportedError(Error, NotImplementedError):

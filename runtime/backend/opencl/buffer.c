@@ -89,8 +89,8 @@ static ak_status allocate(ak_backend_buffer *buffer, cl_mem_flags flags)
     return status == AK_ERROR_DEVICE_LOST ? AK_ERROR_OUT_OF_MEMORY : status;
 }
 
-ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes, bool mappable,
-                                  ak_backend_buffer **result)
+ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes,
+                                  ak_memory_kind kind, ak_backend_buffer **result)
 {
     ak_backend_buffer *buffer = ak_allocate(1, sizeof *buffer);
     if (!buffer)
@@ -99,7 +99,7 @@ ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes
     *buffer = (ak_backend_buffer){.remnant.release = release,
                                   .device = device,
                                   .size_bytes = (size_t)ak_round_up(AK_MAX(size_bytes, 1), 4)};
-    const bool on_host = mappable && device->adapter.facts.unified_memory;
+    const bool on_host = kind != AK_MEMORY_DEVICE && device->adapter.facts.unified_memory;
     const ak_status status =
         allocate(buffer, CL_MEM_READ_WRITE | (on_host ? CL_MEM_ALLOC_HOST_PTR : 0));
     if (status == AK_OK)

@@ -4,6 +4,10 @@
 #include "backend/vulkan/objects.h"
 #include "base/arithmetic.h"
 
+enum {
+    UNCACHED_READ_BYTES = 256 /* up to this, reading in place beats a copy on the device */
+};
+
 static void release(ak_remnant *remnant)
 {
     ak_backend_buffer *buffer = (ak_backend_buffer *)remnant;
@@ -20,8 +24,8 @@ static uint64_t address_of(const ak_backend_device *device, VkBuffer buffer)
     return device->vk.GetBufferDeviceAddress(device->handle, &info);
 }
 
-ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes, bool mappable,
-                                  ak_backend_buffer **result)
+ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes,
+                                  ak_memory_kind kind, ak_backend_buffer **result)
 {
     ak_backend_buffer *buffer = ak_allocate(1, sizeof *buffer);
     if (!buffer)
@@ -29,8 +33,8 @@ ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes
     (void)ak_remnant_collect(&device->remnants, 0);
     /* A discrete GPU is slow on the host's memory, so there mapping makes a copy instead. */
     ak_vulkan_memory_use use = AK_VULKAN_MEMORY_DISCRETE;
-    if (device->adapter.facts.unified_memory)
-        use = mappable ? AK_VULKAN_MEMORY_MAPPABLE : AK_VULKAN_MEMORY_UNIFIED;
+    if (device->adapter.facts.unified_memory || kind == AK_MEMORY_HOST)
+        use = kind == AK_MEMORY_DEVICE ? AK_VULKAN_MEMORY_UNIFIED : AK_VULKAN_MEMORY_MAPPABLE;
     const ak_status status = ak_vulkan_memory_create(device, ak_round_up(AK_MAX(size_bytes, 1), 4),
                                                      use, &buffer->memory);
     if (status != AK_OK) {
@@ -93,7 +97,7 @@ ak_status ak_vulkan_buffer_write(ak_backend_buffer *buffer, uint64_t offset_byte
 ak_status ak_vulkan_buffer_read(ak_backend_buffer *buffer, uint64_t offset_bytes, void *data,
                                 uint64_t size_bytes)
 {
-    if (!buffer->memory.host || !buffer->memory.is_cached)
+    if (!buffer->memory.host || (!buffer->memory.is_cached && size_bytes > UNCACHED_READ_BYTES))
         return ak_vulkan_stage(buffer, offset_bytes, NULL, data, size_bytes);
     memcpy(data, buffer->memory.host + offset_bytes, (size_t)size_bytes);
     return AK_OK;

@@ -105,8 +105,8 @@ static ak_status allocate_counted(ak_backend_device *device, const memory_policy
         atomic_fetch_add(&device->memory_count, 1) < limit
             ? allocate(device, policy, memory)
             : ak_fail(AK_ERROR_OUT_OF_MEMORY,
-                      "the device allows %u allocations at once, and each buffer and stream takes "
-                      "one; keep several tensors in one buffer",
+                      "the device allows %u allocations at once, and each buffer takes one and "
+                      "each stream two; keep several tensors in one buffer",
                       limit);
     if (!memory->memory)
         atomic_fetch_sub(&device->memory_count, 1);

@@ -70,8 +70,9 @@ typedef enum ak_status {
     AK_ERROR_NO_DEVICE = 5,
     AK_ERROR_TIMEOUT = 6,
     AK_ERROR_CANCELLED = 7,
-    AK_ERROR_DEVICE_LOST = 8, /* the driver failed; destroy the device and open it again */
-    AK_ERROR_IO = 9,          /* a file operation that the caller asked for failed */
+    AK_ERROR_DEVICE_LOST = 8,   /* the driver failed; destroy the device and open it again */
+    AK_ERROR_IO = 9,            /* a file operation that the caller asked for failed */
+    AK_ERROR_OUT_OF_RANGE = 10, /* a number on the device was; see ak_stream_check_ranges */
     AK_STATUS_WIDTH = AK_ENUM_WIDTH
 } ak_status;
 
@@ -300,8 +301,14 @@ AK_API void ak_stream_destroy(ak_stream *stream);
 AK_API ak_status ak_stream_submit(ak_stream *stream);
 
 /* Submits and waits for everything. After AK_ERROR_TIMEOUT the work may still be running, and this
- * may be called again. */
+ * may be called again. It ends with ak_stream_check_ranges. */
 AK_API ak_status ak_stream_finish(ak_stream *stream);
+
+/* A call cannot see lengths, page numbers, positions and targets that live on the device, so its
+ * kernels check them. This returns AK_ERROR_OUT_OF_RANGE once for all that they have found, with a
+ * message that names the tensors, and the stream stays usable. It takes any stream, and does not
+ * wait for its work: ask when that has ended. */
+AK_API ak_status ak_stream_check_ranges(ak_stream *stream);
 
 /* May be called from any thread. The call in progress stops after its current slice. It and later
  * calls return AK_ERROR_CANCELLED, with undefined outputs, until ak_stream_finish has returned
@@ -425,8 +432,9 @@ enum {
 
 /* One call. B is the batch, H and Hkv the head counts, Sq and Sk the lengths, Dk and Dv the head
  * sizes, T and Tk the total tokens of packed sequences. Optional tensors are NULL when absent.
- * Outputs must not overlap inputs or each other. Lengths and page numbers that live on the device
- * are clamped there, so bad ones never cause an access out of bounds. */
+ * Outputs must not overlap inputs or each other. A length or page number on the device that is out
+ * of range makes its rows NaN, and the stream reports AK_ERROR_OUT_OF_RANGE. Packed rows that
+ * belong to no sequence are 0. */
 typedef struct ak_attention_args {
     uint32_t struct_size;
     uint32_t flags;     /* AK_ATTENTION_OFFSET_SET, AK_ATTENTION_KV_LEN_SET */
@@ -436,16 +444,19 @@ typedef struct ak_attention_args {
     const ak_tensor *out;  /* as `q`, with Dv */
     const ak_tensor *lse;  /* optional output, f32 (B, H, Sq); packed: (H, T) */
     const ak_tensor *mask; /* broadcasts to (B, H, Sq, Sk) as in NumPy; not with packed sequences */
-    const ak_tensor *kv_lens;      /* optional, i32 (B): each sequence's keys, at most `kv_len` */
+    const ak_tensor *kv_lens;      /* optional, i32 (B): each sequence's keys; negative: none */
     const ak_tensor *sinks;        /* optional, f32 (H) */
     const ak_tensor *alibi_slopes; /* f32 (H) */
     const ak_tensor *page_table;   /* i32 (B, n): key j is in page [b][j / page]; Sk is n * page */
-    const ak_tensor *cu_seqlens_q; /* i32 (B + 1): where each packed sequence starts, then T */
-    const ak_tensor *cu_seqlens_k; /* the same for keys; default: `cu_seqlens_q` */
-    ak_buffer *workspace;          /* ak_plan_info.workspace_bytes, for one stream at a time */
+    const ak_tensor
+        *cu_seqlens_q; /* i32 (B + 1): where each packed sequence starts, then the end */
+    const ak_tensor *cu_seqlens_k;   /* the same for keys; default: `cu_seqlens_q` */
+    ak_buffer *workspace;            /* ak_plan_info.workspace_bytes, for one stream at a time */
     uint64_t workspace_offset_bytes; /* a multiple of 16 */
-    int32_t offset;  /* query i is at position i + offset; default: kv_len - q_len, per sequence */
-    uint32_t kv_len; /* keys in use, when K and V have room for more; default: Sk */
+    int32_t offset; /* query i is at position i + offset; default: kv_len - q_len, per sequence */
+    /* Keys in use, when K and V have room for more; default: Sk. With `kv_lens` it is the longest
+     * that is expected, and only sizes the work. */
+    uint32_t kv_len;
     /* Optional output for the backward pass: f32 (B, H, Sq, AK_STATS_SIZE); packed: (H, T,
      * AK_STATS_SIZE), with rows on 16-byte boundaries. It keeps each row's maximum and sum apart,
      * in a form that only this version of the library can read. */
@@ -501,9 +512,9 @@ typedef struct ak_kv_append_desc {
 /* Token t of sequence b goes to position `positions[b] + position + t`. With `positions` set to
  * attention's `kv_lens`, a `position` of -T makes the new tokens the last of each sequence.
  *
- * Without `positions`, a token past the cache's end is an error. Otherwise a token whose position
- * is outside the cache is skipped, as is always one whose page number is outside the pool. Two
- * tokens must not go to the same place. */
+ * A token past the cache's end is an error: of the call without `positions`, and else of the
+ * stream, AK_ERROR_OUT_OF_RANGE, as is a page number past the pool. A negative position or page
+ * marks an idle slot, whose token is skipped. Two tokens must not go to the same place. */
 typedef struct ak_kv_append_args {
     uint32_t struct_size;
     uint32_t flags;              /* none is defined */

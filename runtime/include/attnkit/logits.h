@@ -33,8 +33,9 @@ enum {
 };
 
 /* The targets live on the device, so a call cannot refuse one that is out of range. It makes the
- * loss and that row's gradient NaN, and `report` names the row. Gradients are optional, each on its
- * own, and are overwritten. Outputs must not overlap inputs or each other. */
+ * loss and that row's gradient NaN, the stream reports AK_ERROR_OUT_OF_RANGE, and `report` names
+ * the row. Gradients are optional, each on its own, and are overwritten. Outputs must not overlap
+ * inputs or each other. */
 typedef struct ak_cross_entropy_args {
     uint32_t struct_size;
     uint32_t flags;              /* AK_CROSS_ENTROPY_* */

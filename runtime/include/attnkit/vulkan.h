@@ -101,7 +101,8 @@ typedef struct ak_vulkan_stream_params {
 } ak_vulkan_stream_params;
 
 /* A stream that only records: it never submits or waits, and refuses ak_stream_submit and
- * ak_stream_finish. Destroy it when none of its command buffers is pending. `params` may be NULL.
+ * ak_stream_finish, so ask it with ak_stream_check_ranges. Destroy it when none of its command
+ * buffers is pending. `params` may be NULL.
  */
 AK_API ak_status ak_vulkan_stream_create(ak_device *device, const ak_vulkan_stream_params *params,
                                          ak_stream **stream);
