@@ -73,3 +73,4 @@ def test_sampling() -> None:
     assert set(tokens) == {3, 60} and abs((tokens == 3).mean() - 0.25) < 0.04
     assert (attnkit.sample(rows[5:], temperature=2, seed=1, row_offset=5) == tokens[5:]).all()
     assert (attnkit.sample(rows, temperature=2, seed=2) != tokens).any()
+    assert (attnkit.sample(rows, temperature=2) != attnkit.sample(rows, temperature=2)).any()

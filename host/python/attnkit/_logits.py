@@ -1,5 +1,6 @@
 """Cross-entropy and sampling, from logits or from hidden states and an output layer."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Any, Generic
 
@@ -97,7 +98,7 @@ def sample(
     *,
     weight: Input | None = None,
     temperature: float = 1.0,
-    seed: int = 0,
+    seed: int | None = None,
     row_offset: int = 0,
     chunk_rows: int | None = None,
     device: Device | None = None,
@@ -105,8 +106,8 @@ def sample(
 ) -> Data:
     """Draws an i32 token for each row, from logits given as in `cross_entropy`.
 
-    Row i's draw depends only on `seed` and `row_offset` + i, so advance one of them from call to
-    call. Temperature 0 takes the first maximum. A row with NaN, or with only -inf, gives -1.
+    Each call draws afresh. With a `seed`, row i's draw depends only on it and on `row_offset` + i.
+    Temperature 0 takes the first maximum. A row with NaN, or with only -inf, gives -1.
     """
     call = Call(device, variant, x, weight)
     source = _take_source(call, x, weight)
@@ -114,7 +115,7 @@ def sample(
     args = _abi.ak_sample_args(
         flags=_abi.AK_SAMPLE_TEMPERATURE_SET,
         temperature=temperature,
-        seed=seed,
+        seed=secrets.randbits(64) if seed is None else seed,
         row_offset=row_offset,
         **describe(tokens=tokens, **source),
     )
