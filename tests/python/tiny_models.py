@@ -45,6 +45,21 @@ NEEDED = {"pad_token_id": 0, "vocab_size": VOCABULARY, "n_shared_experts": 1} | 
     name: SIZE_OF[name]
     for name in ("num_key_value_heads", "num_experts_per_tok", "n_routed_experts")
 }
+GLM_ROPE = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [6, 6, 4]}
+BY_MODEL_TYPE: dict[str, dict[str, Any]] = {
+    "bamba": {"attn_layer_indices": [1]},
+    "chameleon": {"vocabulary_map": {"<image>": 100}},
+    "dbrx": {"attn_config": {"kv_n_heads": HEADS, "rope_theta": 1e4, "clip_qkv": 8.0}},
+    "glm4v_text": {"rope_parameters": GLM_ROPE},
+    "glm4v_moe_text": {"rope_parameters": GLM_ROPE | {"partial_rotary_factor": 1.0}},
+    "glm_image_text": {"rope_parameters": GLM_ROPE},
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
+    "layoutlmv3": {"coordinate_size": 8, "shape_size": 16},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mimi": {"upsample_groups": WIDTH, "num_filters": 4, "codebook_size": 16},
+    "mimo_v2_flash": {"num_key_value_heads": 1},
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": WIDTH},
+}
 # What they work out again for another depth.
 DERIVED = ("per_layer_config", "out_features", "out_indices", "stage_names")
 DEPTHS = """num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers depth
@@ -121,7 +136,7 @@ def _shrink(fields: dict[str, Any], keep_head_size: bool, keep_depth: bool) -> d
     }
     if not keep_depth:
         _cut_layers(small)
-    return small
+    return small | BY_MODEL_TYPE.get(fields.get("model_type", ""), {})
 
 
 def propose_configs(config_class: Any) -> Iterator[Any]:
@@ -145,13 +160,16 @@ def build(model_class: Any, config: Any, implementation: str) -> Any:
         copy.deepcopy(config), attn_implementation=implementation, dtype=torch.float32
     )
     # The usual weights are so small, or 0, that a wrong attention would hardly show.
-    for weight in model.parameters():
+    for name, weight in model.named_parameters():
         if weight.is_floating_point() and weight.numel():
             if weight.dim() > 1:
                 inputs = weight.shape[-1] if weight.dim() == 3 else weight[0].numel()
                 weight.data.normal_(0, 0.7 * max(inputs, WIDTH) ** -0.5)
             else:
                 weight.data += 0.1 * (weight.abs().max().item() or 1) * torch.randn_like(weight)
+            # Some leave the scores' scale to this norm. Unscaled, they would magnify each rounding.
+            if name.endswith("q_norm.weight"):
+                weight.data /= 4
     return model.eval()
 
 
