@@ -155,7 +155,9 @@ def test_numbers_on_the_device_that_are_out_of_range_raise():
     with pytest.raises(attnkit.OutOfRangeError, match="cu_seqlens_q"):
         attnkit.attention(q[0], q[0], q[0], cu_seqlens_q=on_device([0, 2]))
     with pytest.raises(attnkit.OutOfRangeError, match="positions"):
-        attnkit.kv_append(attnkit.zeros((1, 1, 4, 64), "f16"), None, q, None, positions=on_device([3]))
+        attnkit.kv_append(
+            attnkit.zeros((1, 1, 4, 64), "f16"), None, q, None, positions=on_device([3])
+        )
     assert (attnkit.attention(q, v * 0, v, kv_len=8, kv_lens=on_device([40])) == 19.5).all()
 
 

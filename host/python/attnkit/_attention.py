@@ -48,7 +48,9 @@ class AttentionOptions(TypedDict, total=False):
     kv_len: int | None  # keys in use, when K and V have room for more
     kv_lens: Input | None  # (B): the keys of each sequence; kv_len is then only what to expect
     page_table: Input | None  # (B, n); K and V are then pools, with pages in the place of B
-    cu_seqlens_q: Input | None  # (B + 1): where each packed sequence starts, then where the last ends
+    cu_seqlens_q: (
+        Input | None
+    )  # (B + 1): where each packed sequence starts, then where the last ends
     cu_seqlens_k: Input | None  # default: cu_seqlens_q
     device: Device | None
     variant: str | None  # this variant or an error
@@ -191,7 +193,9 @@ class _Problem:
             window_right=right,
             scale=options.get("scale"),
             softcap=options.get("softcap"),
-            **(self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)),
+            **(
+                self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)
+            ),
         )
 
     def args(self, **outputs: Tensor) -> _abi.ak_attention_args:
