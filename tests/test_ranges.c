@@ -230,7 +230,7 @@ static ak_attention_args attend_to_pages(int64_t q_len, uint32_t splits, const a
 
 static void a_page_that_is_seen_must_be_in_the_pool(void)
 {
-    const double pages[] = {CAPACITY / PAGE, INT32_MAX, -1, INT32_MIN};
+    const int32_t pages[] = {CAPACITY / PAGE, INT32_MAX, -1, INT32_MIN};
     for (size_t i = 0; i < COUNT_OF(pages); i++) {
         const ak_attention_args args = attend_to_pages(1, i % 2 * 3, PAGES([6] = pages[i], 7));
         if (pages[i] > 0)
