@@ -122,9 +122,9 @@ def packed_calls(problem: Record, device: str) -> dict[str, Call]:
         parts = [tensor.transpose(0, 1)[None].split(lengths, dim=2) for tensor in inputs[:3]]
         return [
             torch.nn.functional.scaled_dot_product_attention(
-                *qkv, is_causal=causal, scale=scale, enable_gqa=True
+                q, k, v, is_causal=causal, scale=scale, enable_gqa=True
             )
-            for qkv in zip(*parts, strict=True)
+            for q, k, v in zip(*parts, strict=True)
         ]
 
     return {"CPU flash": one_by_one} if device == "cpu" else {"FA2": at_once}

@@ -11,12 +11,13 @@ import torch
 from formulas import heads, normal
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
-from torch.nn.functional import scaled_dot_product_attention as theirs
 
 import attnkit
 from attnkit._autograd import forward
-from attnkit.torch import _order_options, attention, packed_attention
-from attnkit.torch import scaled_dot_product_attention as ours
+from attnkit.torch import _order_options, attention, packed_attention, scaled_dot_product_attention
+
+ours: Any = scaled_dot_product_attention
+theirs: Any = torch.nn.functional.scaled_dot_product_attention
 
 # Four roundings of the type: of the weights, the output, the scores' gradient and the result.
 LIMITS = {torch.float32: 2e-5, torch.bfloat16: 4 * 2**-8}

@@ -170,7 +170,7 @@ def test_a_built_model_switches() -> None:
 
 def test_a_part_that_never_attends_is_no_reason_to_refuse() -> None:
     backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
-    sizes = dict.fromkeys(["encoder_layers", "decoder_layers", "num_queries"], 1)
+    sizes: Any = dict.fromkeys(["encoder_layers", "decoder_layers", "num_queries"], 1)
     config = transformers.DetrConfig(backbone_config=backbone, encoder_attention_heads=8, **sizes)
     models = make_pair(config, "eager", transformers.AutoModel)
     image = torch.from_numpy(normal(0, 1, 3, 32, 32))

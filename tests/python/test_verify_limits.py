@@ -66,7 +66,8 @@ def test_the_limit_suits_the_type(tmp_path: Path, dtype: torch.dtype, error: flo
 def test_16_bit_kernels_in_wider_files(tmp_path: Path, dtype: torch.dtype) -> None:
     wide = random_inputs((1, 2, 2, 30, 50, 64))
     narrow = {name: tensor.to(dtype) for name, tensor in wide.items()}
-    out = torch.nn.functional.scaled_dot_product_attention(*narrow.values())
+    q, k, v = narrow.values()
+    out = torch.nn.functional.scaled_dot_product_attention(q, k, v)
     path = tmp_path / "dump.safetensors"
     assert verify(save(path, {**wide, "out": out})).status == 0
     assert verify(save(path, {**wide, "out": attend(wide)["out"].to(dtype)})).status == 0

@@ -158,7 +158,7 @@ def packed_attention(
     Sequence b is the tokens from cu_seqlens[b] to before cu_seqlens[b + 1]. With `causal`, its last
     query is aligned with its last key, as in FlashAttention.
     """
-    starts = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+    starts: dict[str, Any] = {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
     return attention(query, key, value, layout="thd", **starts, **options)
 
 

@@ -38,8 +38,11 @@ def make_modernbert(implementation: str, dtype: torch.dtype) -> tuple[Any, Batch
         num_attention_heads=2,
         local_attention=16,
         initializer_range=0.2,
-        **dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0),
-        **dict.fromkeys(["cls_token_id", "sep_token_id"], 0),
+        pad_token_id=0,
+        bos_token_id=0,
+        eos_token_id=0,
+        cls_token_id=0,
+        sep_token_id=0,
     )
     torch.manual_seed(0)
     model = transformers.AutoModelForMaskedLM.from_config(
