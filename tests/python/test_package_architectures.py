@@ -24,7 +24,7 @@ WORKING = ["splinter", "pegasus_x", "deepseek_v4", "nemotron_asr_streaming_encod
 REFUSED = ["deberta-v2", "gpt_neo", "mamba", "resnet"]
 OTHERS = sorted(ARCHITECTURES.keys() - {*WORKING, *REFUSED})
 if not os.environ.get("ATTNKIT_ALL_ARCHITECTURES"):
-    OTHERS = random.Random(0).sample(OTHERS, 40)
+    OTHERS = random.Random(0).sample(OTHERS, 80)
 
 
 def find_reference(model_type: str) -> tuple[Any, dict[str, Any]]:
