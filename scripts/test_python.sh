@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # test.sh sources this, and sets the variables
-# The stage that installs the Python package in every way, and runs tests/python on the wheel.
+# The stage that installs the Python package in every way, and runs tests/host/python on the wheel.
 
 # Sets `python` to an interpreter with PyTorch, transformers and pytest. $ATTNKIT_PYTHON names one
 # of the user's own. PyTorch comes from conda-forge, whose build for the CPU brings no CUDA.
@@ -40,7 +40,7 @@ expect_working_package() {
     local bin=$work/$1/bin loaded status=0
     # The other tests take `auto`, which is PoCL. Vulkan needs the glslang that the package carries.
     ATTNKIT_DEVICE=vulkan expect_output '^attnkit numpy: \[1\.5, 2\.0\]$' \
-        "$bin/python" -I "$root/tests/python/first_call.py"
+        "$bin/python" -I "$root/tests/host/python/first_call.py"
     expect_output "$(build/attnkit --version)" env -C "$work" "$bin/attnkit" --version
     quietly env -C "$work" "$bin/attnkit" check --device vulkan --shape 1,2,64,32 --dtype f32
     "$bin/attnkit" no-such-command 2>/dev/null || status=$?
@@ -65,18 +65,18 @@ test_package() {
         VK_ADD_DRIVER_FILES=$users_driver_files expect_working_package "$way"
     done
     quietly "$python" -m pip install --no-deps --target "$work/tested" "$work"/attnkit-*.whl
-    PYTHONPATH=$work/tested run_pytest tests/python/test_package_*.py
+    PYTHONPATH=$work/tested run_pytest tests/host/python
     # Unlike the wheel's, this library would by itself load the system's C++ runtime.
     local from_git=("$work"/git/lib/*/site-packages/attnkit/_native/lib/libattnkit.so.0)
     ATTNKIT_LIBRARY=${from_git[0]} PYTHONPATH=$work/tested \
-        run_pytest tests/python/test_package_torch.py -k imported_first
+        run_pytest tests/host/python/test_package_torch.py -k imported_first
 }
 
 # The python stage takes only a sample of them.
 test_every_architecture() {
     find_test_python
     ATTNKIT_ALL_ARCHITECTURES=1 ATTNKIT_LIBRARY=$root/build/libattnkit.so \
-        PYTHONPATH=$root/host/python run_pytest -rs tests/python/test_package_architectures.py
+        PYTHONPATH=$root/host/python run_pytest -rs tests/host/python/test_package_architectures.py
 }
 
 stage_python() {
@@ -87,7 +87,7 @@ stage_python() {
     local log=$results/package.log package status=0
     test_package >"$log" 2>&1 &
     package=$!
-    run_pytest tests/python --ignore-glob='*/test_package_*' || status=$?
+    run_pytest tests --ignore tests/host/python || status=$?
     wait "$package" || status=$?
     cat "$log"
     return "$status"

@@ -1,5 +1,6 @@
-# Each test_*.c is a cmocka program and each test_*.sh a script. Both run in the project's root,
-# with $ATTNKIT naming the command and $ATTNKIT_LIBRARY the shared library.
+# Each test_*.c in any folder here is a cmocka program and each test_*.sh a script, and is known by
+# its file's name. Both run in the project's root, with $ATTNKIT naming the command and
+# $ATTNKIT_LIBRARY the shared library. runtime/ and host/ mirror the code that they test.
 
 attnkit_import(attnkit_cmocka HEADER cmocka.h LIBRARY cmocka OPTIONAL)
 if(NOT TARGET attnkit_cmocka)
@@ -15,15 +16,17 @@ set(environment "ATTNKIT_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache"
                 "ATTNKIT_LIBRARY=$<TARGET_FILE:attnkit>"
                 "ATTNKIT_TEST_MODULES=${CMAKE_CURRENT_BINARY_DIR}")
 
-file(GLOB programs CONFIGURE_DEPENDS test_*.c)
+file(GLOB_RECURSE programs RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" CONFIGURE_DEPENDS test_*.c)
+list(FILTER programs EXCLUDE REGEX "^client/") # which links as an application does
 if(WIN32)
     # The others, and the scripts, need a POSIX system.
-    set(programs buffer cache choice comparison decoding elements files ledger npy opencl_facts
+    set(portable buffer cache choice comparison decoding elements files ledger npy opencl_facts
                  profiles program_store reference reports safetensors slice source stream
                  struct_size vulkan_facts)
-    list(TRANSFORM programs REPLACE ".+" "test_\\0.c")
+    list(JOIN portable "|" portable)
+    list(FILTER programs INCLUDE REGEX "/test_(${portable})\\.c$")
 else()
-    file(GLOB scripts CONFIGURE_DEPENDS test_*.sh)
+    file(GLOB_RECURSE scripts CONFIGURE_DEPENDS test_*.sh)
     list(APPEND environment "ATTNKIT_MOCK_ICD=$<TARGET_FILE:attnkit_mock_icd>")
 endif()
 

@@ -13,7 +13,7 @@ from formulas import HEAD_SIZE, heads, normal
 
 import attnkit.transformers
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "host/python/examples/check_model.py"
+EXAMPLE = Path(__file__).resolve().parents[3] / "host/python/examples/check_model.py"
 SMALL: dict[str, Any] = {
     "vocab_size": 64,
     "hidden_size": 64,

@@ -16,7 +16,7 @@ NARROW = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=[
 
 
 def test_pytorchs_kernels_pass(monkeypatch: pytest.MonkeyPatch) -> None:
-    script = Path(__file__).parents[2] / "scripts" / "verify_pytorch.py"
+    script = Path(__file__).parents[3] / "scripts" / "verify_pytorch.py"
     arguments = [os.environ["ATTNKIT"], "--device", "cpu", "--require", "math", "flash"]
     monkeypatch.setattr(sys, "argv", [str(script), *arguments])
     with pytest.raises(SystemExit) as ending:
