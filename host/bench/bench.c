@@ -1,10 +1,10 @@
 #include "bench/bench.h"
 
-#include "bench/product.h"
 #include "bench/rotation.h"
 #include "bench/workload.h"
 #include "support/system.h"
 #include "support/text.h"
+#include "timing/product.h"
 
 #include <math.h>
 

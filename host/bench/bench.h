@@ -2,10 +2,10 @@
 #ifndef HOST_BENCH_BENCH_H
 #define HOST_BENCH_BENCH_H
 
-#include "bench/baseline.h"
 #include "bench/ceilings.h"
 #include "bench/startup.h"
 #include "suite/runner.h"
+#include "timing/baseline.h"
 
 enum {
     SKIP_BASELINE = 1 << 0,

@@ -2,7 +2,7 @@
 #ifndef HOST_BENCH_CEILINGS_H
 #define HOST_BENCH_CEILINGS_H
 
-#include "bench/timing.h"
+#include "timing/timing.h"
 
 enum {
     CEILING_COUNT = AK_CEILING_MATRIX + 1

@@ -2,8 +2,8 @@
 #ifndef HOST_BENCH_ROTATION_H
 #define HOST_BENCH_ROTATION_H
 
-#include "bench/timing.h"
 #include "operation/trial.h"
+#include "timing/timing.h"
 
 typedef struct rotation {
     trial *copies;

@@ -1,8 +1,8 @@
 #include "bench/startup.h"
 
+#include "fleet/fleet.h"
 #include "isolation/worker.h"
 #include "operation/trial.h"
-#include "suite/fleet.h"
 #include "support/interrupt.h"
 #include "support/leftovers.h"
 #include "support/system.h"

@@ -2,8 +2,8 @@
 #ifndef HOST_BENCH_TUNER_H
 #define HOST_BENCH_TUNER_H
 
-#include "bench/timing.h"
 #include "suite/runner.h"
+#include "timing/timing.h"
 
 typedef struct candidate {
     ak_plan_options options;

@@ -1,9 +1,9 @@
 #include "bench/workload.h"
 
-#include "operation/attention.h"
-#include "operation/linear.h"
-#include "operation/matmul.h"
-#include "operation/vocabulary.h"
+#include "ops/attention/attention.h"
+#include "ops/linear/linear.h"
+#include "ops/logits/logits.h"
+#include "ops/matmul/matmul.h"
 #include "reference/weights.h"
 
 #include <math.h>

@@ -3,7 +3,7 @@
 #ifndef HOST_BENCH_WORKLOAD_H
 #define HOST_BENCH_WORKLOAD_H
 
-#include "bench/baseline.h"
+#include "timing/baseline.h"
 
 typedef struct workload {
     ak_operation id;

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
+#include "fleet/fleet.h"
 #include "report/manifest.h"
-#include "suite/fleet.h"
 
 #include <string.h>
 

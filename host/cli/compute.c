@@ -1,9 +1,9 @@
 #include "cli/commands.h"
 #include "files/problem_file.h"
+#include "fleet/fleet.h"
 #include "operation/trial.h"
 #include "reference/reference.h"
 #include "report/json.h"
-#include "suite/fleet.h"
 #include "support/system.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
+#include "fleet/fleet.h"
 #include "operation/trial.h"
 #include "report/json.h"
-#include "suite/fleet.h"
 
 #include <stdlib.h>
 

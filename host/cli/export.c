@@ -1,4 +1,4 @@
-#include "suite/export.h"
+#include "report/export.h"
 #include "cli/commands.h"
 
 exit_status export_selection(const command_line *line, const selection *chosen)

@@ -1,7 +1,7 @@
 #include "report/fit.h"
 #include "cli/commands.h"
+#include "fleet/fleet.h"
 #include "operation/trial.h"
-#include "suite/fleet.h"
 #include "support/system.h"
 
 #include <attnkit/tuning.h>

@@ -3,8 +3,8 @@
 #include "files/names.h"
 #include "files/safetensors.h"
 #include "operation/arguments.h"
-#include "operation/attention.h"
-#include "operation/softmax.h"
+#include "ops/attention/attention.h"
+#include "ops/softmax/softmax.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "fit/fit.h"
 
-#include "suite/fleet.h"
+#include "fleet/fleet.h"
 #include "support/system.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef HOST_FIT_FIT_H
 #define HOST_FIT_FIT_H
 
-#include "fit/step.h"
+#include "fit/microbatch.h"
 
 enum {
     MAX_FIT_SHAPES = 16

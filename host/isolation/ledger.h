@@ -2,7 +2,7 @@
 #ifndef HOST_ISOLATION_LEDGER_H
 #define HOST_ISOLATION_LEDGER_H
 
-#include "isolation/step.h"
+#include "isolation/task.h"
 
 enum {
     MAX_KIND_LOSSES_IN_A_ROW = 3,

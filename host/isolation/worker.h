@@ -2,7 +2,7 @@
 #ifndef HOST_ISOLATION_WORKER_H
 #define HOST_ISOLATION_WORKER_H
 
-#include "isolation/step.h"
+#include "isolation/task.h"
 
 #include <attnkit/attnkit.h>
 

@@ -1,9 +1,9 @@
 #include "operation/problem.h"
 
-#include "operation/attention.h"
-#include "operation/linear.h"
-#include "operation/softmax.h"
-#include "operation/vocabulary.h"
+#include "ops/attention/attention.h"
+#include "ops/linear/linear.h"
+#include "ops/logits/logits.h"
+#include "ops/softmax/softmax.h"
 #include "support/text.h"
 
 #include <string.h>

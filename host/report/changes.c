@@ -1,9 +1,9 @@
 #include "report/changes.h"
 
-#include "bench/timing.h"
 #include "files/json_file.h"
 #include "report/bench.h"
 #include "support/random.h"
+#include "timing/timing.h"
 
 #include <math.h>
 #include <stdlib.h>

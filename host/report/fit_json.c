@@ -1,7 +1,7 @@
 #include "files/json_file.h"
+#include "fleet/fleet.h"
 #include "report/fit.h"
 #include "report/json.h"
-#include "suite/fleet.h"
 
 #include <inttypes.h>
 #include <math.h>

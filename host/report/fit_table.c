@@ -1,5 +1,5 @@
+#include "fleet/fleet.h"
 #include "report/fit.h"
-#include "suite/fleet.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "report/json.h"
 
-#include "suite/fleet.h"
+#include "fleet/fleet.h"
 #include "support/system.h"
 #include "support/text.h"
 

@@ -2,7 +2,7 @@
 #ifndef HOST_REPORT_JSON_H
 #define HOST_REPORT_JSON_H
 
-#include "isolation/step.h"
+#include "isolation/task.h"
 
 #include <attnkit/attnkit.h>
 #include <cjson/cJSON.h>

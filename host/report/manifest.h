@@ -2,8 +2,8 @@
 #ifndef HOST_REPORT_MANIFEST_H
 #define HOST_REPORT_MANIFEST_H
 
-#include "cases/table_compile.h"
 #include "report/json.h"
+#include "suite/compile_set.h"
 
 #include <attnkit/offline.h>
 

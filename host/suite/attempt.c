@@ -1,6 +1,6 @@
 #include "suite/attempt.h"
 
-#include "suite/compare.h"
+#include "reference/compare.h"
 #include "support/failure.h"
 #include "support/system.h"
 

@@ -2,10 +2,10 @@
 #ifndef HOST_SUITE_ATTEMPT_H
 #define HOST_SUITE_ATTEMPT_H
 
-#include "isolation/step.h"
+#include "cases/prepared.h"
+#include "isolation/task.h"
 #include "operation/trial.h"
-#include "suite/prepared.h"
-#include "suite/relative_error.h"
+#include "reference/relative_error.h"
 
 typedef enum case_status {
     STATUS_PASS,

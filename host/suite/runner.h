@@ -3,8 +3,8 @@
 #define HOST_SUITE_RUNNER_H
 
 #include "files/shard.h"
+#include "fleet/fleet.h"
 #include "suite/attempt.h"
-#include "suite/fleet.h"
 #include "suite/selection.h"
 
 typedef struct run_settings {

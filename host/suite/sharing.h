@@ -3,7 +3,7 @@
 #ifndef HOST_SUITE_SHARING_H
 #define HOST_SUITE_SHARING_H
 
-#include "suite/fleet.h"
+#include "fleet/fleet.h"
 #include "suite/selection.h"
 
 /* Whether another software device runs the case in this variant instead. That is the one where the

@@ -1,8 +1,8 @@
 #include "training/model.h"
 
-#include "operation/linear.h"
 #include "operation/trial.h"
-#include "operation/vocabulary.h"
+#include "ops/linear/linear.h"
+#include "ops/logits/logits.h"
 #include "reference/reference.h"
 #include "support/failure.h"
 #include "support/random.h"

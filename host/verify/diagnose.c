@@ -3,7 +3,7 @@
 #include "verify/diagnose.h"
 
 #include "operation/arguments.h"
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
 #include "verify/cause.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "verify/judge.h"
 
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
+#include "reference/compare.h"
 #include "reference/reference.h"
-#include "suite/compare.h"
 #include "verify/working_type.h"
 
 #include <math.h>

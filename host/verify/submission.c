@@ -2,7 +2,7 @@
 
 #include "files/problem_file.h"
 #include "operation/arguments.h"
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
 #include "verify/working_type.h"
 
 #include <stdlib.h>

@@ -148,7 +148,7 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
     root = Path(__file__).resolve().parents[2]
     kernels = [*root.glob("cl/*.cl"), *root.glob("runtime/kernels/*.h")]
     gaps = [
-        f"no row of host/cases/table_compile.c reaches {path.relative_to(root)}"
+        f"no row of host/suite/compile_set.c reaches {path.relative_to(root)}"
         for path in kernels
         if re.search(r"^DEFINE_ENTRY\(", path.read_text(), re.MULTILINE)
         and "_cpu" not in path.name

@@ -7,7 +7,7 @@
 #include <attnkit/offline.h>
 
 #include "backend/backend.h"
-#include "cases/table_compile.h"
+#include "suite/compile_set.h"
 #include "support/expect.h"
 #include "support/text.h"
 

@@ -3,7 +3,7 @@
 #include "files/shard.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/tensor_seeds.h"
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
 #include "report/json.h"
 #include "report/verify.h"
 #include "verify/working_type.h"

@@ -4,8 +4,8 @@
  *   limits_extremes [TESTS]    a glob; `overstep` breaks a limit, for the layer to notice */
 #include "api/handles.h"
 #include "cases/tables.h"
+#include "fleet/fleet.h"
 #include "suite/attempt.h"
-#include "suite/fleet.h"
 #include "support/expect.h"
 
 enum {

@@ -5,11 +5,11 @@
  * Each variant gets $ATTNKIT_PROPERTY_PROGRAMS sets of compiled features, and each of those
  * $ATTNKIT_PROPERTY_CALLS calls. A call runs three times and must give the same bits: the second
  * time with other junk past each length, and the third cut into the smallest slices as well. */
+#include "fleet/fleet.h"
 #include "operation/arguments.h"
 #include "properties/draw.h"
 #include "properties/scatter.h"
 #include "suite/attempt.h"
-#include "suite/fleet.h"
 #include "support/text.h"
 
 #include <inttypes.h>

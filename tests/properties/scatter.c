@@ -1,6 +1,6 @@
 #include "properties/scatter.h"
 
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
 
 /* Kernels take their fast paths only when every row is aligned, so faults hide where all are but
  * one. */

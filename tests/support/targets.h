@@ -2,8 +2,8 @@
 #ifndef TESTS_SUPPORT_TARGETS_H
 #define TESTS_SUPPORT_TARGETS_H
 
+#include "fleet/fleet.h"
 #include "operation/trial.h"
-#include "suite/fleet.h"
 
 void on_each_target(ak_operation id, void (*body)(const target *where));
 

@@ -3,7 +3,7 @@
 #include "bench/bench.h"
 #include "bench/tune.h"
 #include "cases/tables.h"
-#include "operation/softmax.h"
+#include "ops/softmax/softmax.h"
 #include "support/expect.h"
 #include "support/system.h"
 

@@ -1,13 +1,13 @@
 /* `attnkit compute`, from file to file, on the reference and on every driver. */
+#include "cases/prepared.h"
 #include "cases/tables.h"
 #include "files/problem_file.h"
 #include "files/safetensors.h"
-#include "operation/attention.h"
+#include "fleet/fleet.h"
 #include "operation/trial.h"
-#include "operation/vocabulary.h"
-#include "suite/compare.h"
-#include "suite/fleet.h"
-#include "suite/prepared.h"
+#include "ops/attention/attention.h"
+#include "ops/logits/logits.h"
+#include "reference/compare.h"
 #include "support/scratch.h"
 #include "support/text.h"
 

@@ -1,6 +1,6 @@
 /* Reading users' files: ordinary ones work, and damaged ones are refused with their cause. */
 #include "files/problem_file.h"
-#include "operation/attention.h"
+#include "ops/attention/attention.h"
 #include "support/scratch.h"
 #include "support/system.h"
 #include "support/text.h"

@@ -1,8 +1,8 @@
 /* The CPU reference against answers worked out by hand, and the table of cases. No device. */
+#include "cases/prepared.h"
 #include "cases/tables.h"
-#include "operation/attention.h"
-#include "operation/softmax.h"
-#include "suite/prepared.h"
+#include "ops/attention/attention.h"
+#include "ops/softmax/softmax.h"
 #include "suite/selection.h"
 #include "support/expect.h"
 

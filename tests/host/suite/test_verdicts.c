@@ -1,9 +1,9 @@
 /* The harness notices each way in which a call can misbehave. The real softmax runs on a device,
  * and a fault is then added to what it did. */
 #include "cases/tables.h"
-#include "operation/softmax.h"
+#include "fleet/fleet.h"
+#include "ops/softmax/softmax.h"
 #include "suite/attempt.h"
-#include "suite/fleet.h"
 #include "support/expect.h"
 
 typedef struct fault {

@@ -1,6 +1,6 @@
 /* The training check can fail, its model's gradients are right, and its shard reads true. */
-#include "operation/linear.h"
-#include "operation/vocabulary.h"
+#include "ops/linear/linear.h"
+#include "ops/logits/logits.h"
 #include "support/scratch.h"
 #include "training/training.h"
 

@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cases/table_compile.h"
 #include "operation/trial.h"
 #include "plan/variant.h"
+#include "suite/compile_set.h"
 #include "support/repeated.h"
 #include "support/scratch.h"
 

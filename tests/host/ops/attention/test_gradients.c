@@ -1,11 +1,11 @@
 /* The reference gradients against finite differences, and what their limits can see. No device. */
+#include "cases/prepared.h"
 #include "cases/tables.h"
-#include "operation/attention.h"
-#include "operation/softmax.h"
 #include "operation/trial.h"
-#include "suite/compare.h"
-#include "suite/prepared.h"
-#include "suite/relative_error.h"
+#include "ops/attention/attention.h"
+#include "ops/softmax/softmax.h"
+#include "reference/compare.h"
+#include "reference/relative_error.h"
 #include "support/expect.h"
 
 #include <string.h>

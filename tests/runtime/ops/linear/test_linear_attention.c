@@ -1,8 +1,8 @@
 /* What one call of `check` cannot show: states carried between calls, and the plan's promises. */
+#include "cases/prepared.h"
 #include "cases/tables.h"
-#include "operation/linear.h"
-#include "suite/compare.h"
-#include "suite/prepared.h"
+#include "ops/linear/linear.h"
+#include "reference/compare.h"
 #include "support/expect.h"
 #include "support/targets.h"
 

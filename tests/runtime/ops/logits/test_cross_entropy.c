@@ -1,6 +1,6 @@
 /* The parts of cross-entropy's interface that `check` does not reach. */
 #include "cases/tables.h"
-#include "operation/vocabulary.h"
+#include "ops/logits/logits.h"
 #include "support/expect.h"
 #include "support/targets.h"
 

@@ -1,7 +1,7 @@
 /* Sampling's distribution, its generator, and its independence of the chunk. */
 #include "cases/tables.h"
-#include "operation/vocabulary.h"
-#include "reference/logits.h"
+#include "ops/logits/logits.h"
+#include "ops/logits/reference.h"
 #include "support/expect.h"
 #include "support/targets.h"
 

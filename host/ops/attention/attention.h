@@ -1,0 +1,90 @@
+/* Attention as a host operation, and where its sequences lie in its tensors. */
+#ifndef HOST_OPS_ATTENTION_ATTENTION_H
+#define HOST_OPS_ATTENTION_ATTENTION_H
+
+#include "operation/problem.h"
+
+enum attention_slot {
+    ATTENTION_Q,
+    ATTENTION_K,
+    ATTENTION_V,
+    ATTENTION_MASK,
+    ATTENTION_KV_LENS,
+    ATTENTION_CU_SEQLENS_Q,
+    ATTENTION_CU_SEQLENS_K,
+    ATTENTION_SINKS,
+    ATTENTION_ALIBI_SLOPES,
+    ATTENTION_PAGE_TABLE,
+    ATTENTION_OUT,
+    ATTENTION_LSE,
+    ATTENTION_SLOT_COUNT,
+    ATTENTION_DOUT = ATTENTION_SLOT_COUNT,
+    ATTENTION_STATS,
+    ATTENTION_DQ,
+    ATTENTION_DK,
+    ATTENTION_DV,
+    ATTENTION_DSINKS,
+    ATTENTION_DMASK, /* only ever asked for to see it refused */
+    ATTENTION_BACKWARD_SLOT_COUNT
+};
+
+extern const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT];
+extern const operation attention_operation, attention_backward_operation;
+
+ak_attention_desc attention_desc_of(const problem *subject);
+ak_attention_args attention_args_of(const problem *subject, const device_call *call);
+
+typedef struct attention_sizes {
+    int64_t batch;
+    int64_t head_count, kv_head_count;
+    int64_t head_size, value_head_size;
+    int64_t kv_capacity; /* Sk, or Tk when packed */
+    int64_t page_size;   /* 0 when not paged */
+} attention_sizes;
+
+typedef struct sequence {
+    int64_t index;
+    int64_t q_start, q_len; /* the starts are 0 unless packed */
+    int64_t kv_start, kv_len;
+    int64_t kv_room; /* the keys past `kv_len` included */
+    int64_t offset;
+} sequence;
+
+/* The keys from `first` up to, but without, `end`. */
+typedef struct key_range {
+    int64_t first, end;
+} key_range;
+
+static inline bool key_range_has(key_range keys, int64_t key)
+{
+    return key >= keys.first && key < keys.end;
+}
+
+static inline key_range key_range_cover(key_range one, key_range other)
+{
+    return (key_range){one.first < other.first ? one.first : other.first,
+                       one.end > other.end ? one.end : other.end};
+}
+
+attention_sizes attention_sizes_of(const problem *subject);
+
+/* The batch, and after it two sequences without keys for packed rows that belong to none. */
+int64_t attention_sequence_count(const problem *subject);
+sequence attention_sequence(const problem *subject, int64_t index);
+
+/* What the length, causality and the window leave to a query; the mask is not consulted. */
+key_range attention_visible_keys(const problem *subject, const sequence *within, int64_t query);
+
+/* Where a row starts in a tensor shaped like Q, or which element of the LSE is a query's. */
+int64_t attention_query_offset(const problem *subject, int slot, const sequence *within,
+                               int64_t head, int64_t query);
+
+/* Where a row starts in a tensor shaped like K. */
+int64_t attention_key_offset(const problem *subject, int slot, const sequence *within,
+                             int64_t kv_head, int64_t key);
+
+/* The operation's `complete` and `check_contents`. */
+bool attention_complete(problem *subject);
+bool attention_check_contents(const problem *subject);
+
+#endif

@@ -1,0 +1,71 @@
+#include "ops/attention/reference_score.h"
+
+#include <math.h>
+
+/* Roundings of a product sum beyond one a term: the scale, base 2, subtracting the maximum. */
+static const double dot_extra_roundings = 8;
+static const double tanh_absolute_error = 0x1p-20;
+
+/* Relative. FlashAttention uses NVIDIA's tanh instruction, which has about 11 bits. */
+static const double hardware_tanh_error = 0x1p-10;
+
+double attention_scale(const problem *subject)
+{
+    optional_real scale = subject->options.scale;
+    return scale.set ? scale.value : 1 / sqrt((double)array_width(&subject->tensors[ATTENTION_Q]));
+}
+
+double product_sum_error(int64_t size)
+{
+    return ((double)size + dot_extra_roundings) * F32_ROUNDING;
+}
+
+double narrowing_floor(ak_dtype dtype)
+{
+    return dtype == AK_F16 ? 0x1p-24 : 0x1p-126;
+}
+
+score attention_cap_score(const problem *subject, score scaled)
+{
+    double cap = subject->options.softcap;
+    if (cap > 0) {
+        bool hasty = subject->options.foreign && subject->tensors[ATTENTION_Q].dtype != AK_F32;
+        double value = cap * tanh(scaled.value / cap);
+        return (score){value, scaled.error + cap * tanh_absolute_error +
+                                  (hasty ? fabs(value) * hardware_tanh_error : 0)};
+    }
+    return scaled;
+}
+
+double attention_storing_error(const problem *subject)
+{
+    return subject->options.rounded_scores ? narrowing_error(subject->tensors[ATTENTION_Q].dtype)
+                                           : 0;
+}
+
+score attention_bias_score(const problem *subject, const score_place *place, score capped)
+{
+    const array *slopes = &subject->tensors[ATTENTION_ALIBI_SLOPES];
+    const array *mask = &subject->tensors[ATTENTION_MASK];
+    score result = capped;
+    if (slopes->dtype) {
+        double distance = fabs((double)(place->query + place->within->offset - place->key));
+        result = score_add(result, -array_get(slopes, place->head) * distance);
+    }
+    if (mask->dtype) {
+        int64_t indices[] = {place->within->index, place->head, place->query, place->key};
+        result = score_add(result, mask_term(mask, array_offset(mask, 4, indices)));
+    }
+    if (subject->options.rounded_scores && isfinite(result.value)) {
+        /* After the product, after the scale, and after the mask. */
+        result.error +=
+            attention_storing_error(subject) * (2 * fabs(capped.value) + fabs(result.value));
+    }
+    return result;
+}
+
+double attention_sink(const problem *subject, int64_t head)
+{
+    const array *sinks = &subject->tensors[ATTENTION_SINKS];
+    return sinks->dtype ? array_get(sinks, head) : -INFINITY;
+}

@@ -1,0 +1,68 @@
+/* A case's queries are the rows, its keys the vocabulary and its head size the hidden size. */
+#include "cases/case.h"
+#include "ops/logits/logits.h"
+#include "support/random.h"
+
+#include <math.h>
+
+static bool define_matrix(const test_case *row, int64_t rows, int64_t columns, array *tensor)
+{
+    return array_define(tensor, case_dtype(row, 0), 2, (const int64_t[]){rows, columns},
+                        row->row_gap);
+}
+
+static bool define_sample(const test_case *row, problem *subject)
+{
+    const case_shape *shape = &row->shape;
+    array *tensors = subject->tensors;
+    if (!shape->head_size) {
+        return define_matrix(row, shape->q_len, shape->kv_len, &tensors[VOCABULARY_LOGITS]);
+    }
+    return define_matrix(row, shape->q_len, shape->head_size, &tensors[VOCABULARY_HIDDEN]) &&
+           define_matrix(row, shape->kv_len, shape->head_size, &tensors[VOCABULARY_WEIGHT]);
+}
+
+static bool define_cross_entropy(const test_case *row, problem *subject)
+{
+    return define_sample(row, subject) &&
+           array_define(&subject->tensors[VOCABULARY_TOKENS], AK_I32, 1, &row->shape.q_len, 0);
+}
+
+static bool fill_sample(const test_case *row, uint64_t key, int round, problem *subject)
+{
+    array *tensors = subject->tensors;
+    subject->options.seed = row->options.seed ? row->options.seed : key;
+    if (round > 0) {
+        return true;
+    }
+    if (!row->shape.head_size) {
+        return pattern_fill(&row->x, key, &tensors[VOCABULARY_LOGITS]);
+    }
+    const pattern weights = {.kind = PATTERN_NORMAL, .b = 2 / sqrt((double)row->shape.head_size)};
+    return pattern_fill(&row->x, key, &tensors[VOCABULARY_HIDDEN]) &&
+           pattern_fill(&weights, random_bits(key, VOCABULARY_WEIGHT), &tensors[VOCABULARY_WEIGHT]);
+}
+
+/* The first targets lie at the ends of the vocabulary, and the rest anywhere. */
+static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, problem *subject)
+{
+    array *targets = &subject->tensors[VOCABULARY_TOKENS];
+    if (round > 0) {
+        return true;
+    }
+    if (!fill_sample(row, key, round, subject) || !array_allocate(targets)) {
+        return false;
+    }
+    uint64_t size = (uint64_t)row->shape.kv_len;
+    int64_t every = row->counts_every ? row->counts_every : 1;
+    for (int64_t index = 0; index < row->shape.q_len; index++) {
+        uint64_t place = (uint64_t)(index / every);
+        uint64_t target = place < 2 ? (1 - place) * (size - 1) : random_bits(~key, place) % size;
+        array_set(targets, index, (index + 1) % every ? AK_IGNORED_TARGET : (double)target);
+    }
+    return true;
+}
+
+const case_builder cross_entropy_builder = {&cross_entropy_operation, define_cross_entropy,
+                                            fill_cross_entropy};
+const case_builder sample_builder = {&sample_operation, define_sample, fill_sample};

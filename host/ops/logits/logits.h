@@ -1,0 +1,37 @@
+/* Cross-entropy and sampling as host operations. Both take logits, or hidden states and a weight.
+ */
+#ifndef HOST_OPS_LOGITS_LOGITS_H
+#define HOST_OPS_LOGITS_LOGITS_H
+
+#include <attnkit/logits.h>
+
+#include "operation/problem.h"
+
+enum vocabulary_slot {
+    VOCABULARY_LOGITS,
+    VOCABULARY_HIDDEN,
+    VOCABULARY_WEIGHT,
+    VOCABULARY_TOKENS, /* the targets of cross-entropy, or what sampling draws */
+    SAMPLE_SLOT_COUNT,
+    VOCABULARY_LOSS = SAMPLE_SLOT_COUNT,
+    VOCABULARY_DLOGITS,
+    VOCABULARY_DHIDDEN,
+    VOCABULARY_DWEIGHT,
+    CROSS_ENTROPY_SLOT_COUNT
+};
+
+typedef struct vocabulary_sizes {
+    int64_t row_count, vocabulary_size;
+    int64_t hidden_size; /* 0 when the logits are given */
+} vocabulary_sizes;
+
+extern const operation cross_entropy_operation, sample_operation;
+
+vocabulary_sizes vocabulary_sizes_of(const problem *subject);
+
+bool reference_cross_entropy(const problem *subject, const reference_params *params,
+                             expectation *expected);
+bool reference_sample(const problem *subject, const reference_params *params,
+                      expectation *expected);
+
+#endif

@@ -1,0 +1,34 @@
+/* M is the case's q_len, N its kv_len and K its head_size. B has k_dtype and the output v_dtype. */
+#include "cases/case.h"
+#include "ops/matmul/matmul.h"
+#include "support/random.h"
+
+static bool define_matrix(const test_case *row, ak_dtype dtype, int64_t rows, int64_t columns,
+                          bool transposed, array *out)
+{
+    const int64_t sizes[] = {row->shape.batch, row->shape.head_count, transposed ? columns : rows,
+                             transposed ? rows : columns};
+    return array_define(out, case_dtype(row, dtype), AK_MAX_RANK, sizes, row->row_gap);
+}
+
+static bool define_matmul(const test_case *row, problem *subject)
+{
+    const case_shape *shape = &row->shape;
+    array *tensors = subject->tensors;
+    return define_matrix(row, 0, shape->q_len, shape->head_size, row->options.a_transposed,
+                         &tensors[MATMUL_SLOT_A]) &&
+           define_matrix(row, row->k_dtype, shape->head_size, shape->kv_len,
+                         row->options.b_transposed, &tensors[MATMUL_SLOT_B]) &&
+           define_matrix(row, row->v_dtype, shape->q_len, shape->kv_len, false,
+                         &tensors[MATMUL_SLOT_OUT]);
+}
+
+static bool fill_matmul(const test_case *row, uint64_t key, int round, problem *subject)
+{
+    return round > 0 || (pattern_fill(&row->q, random_bits(key, MATMUL_SLOT_A),
+                                      &subject->tensors[MATMUL_SLOT_A]) &&
+                         pattern_fill(&row->k, random_bits(key, MATMUL_SLOT_B),
+                                      &subject->tensors[MATMUL_SLOT_B]));
+}
+
+const case_builder matmul_builder = {&matmul_operation, define_matmul, fill_matmul};

@@ -1,0 +1,43 @@
+/* Matrix products. The quick selection has one, since each orientation is another program. */
+#include "cases/tables.h"
+#include "ops/matmul/matmul.h"
+
+static void shorten_b(problem *subject)
+{
+    subject->tensors[MATMUL_SLOT_B].sizes[2]--;
+}
+
+static void narrow_output(problem *subject)
+{
+    subject->tensors[MATMUL_SLOT_OUT].sizes[3]--;
+}
+
+/* clang-format off */
+#define PRODUCT(its_name, batch, heads, m, n, k, ...) \
+    {.name = (its_name), .builder = &matmul_builder, SHAPE(batch, heads, heads, m, n, k), __VA_ARGS__}
+#define A_TURNED .options.a_transposed = true
+#define B_TURNED .options.b_transposed = true
+
+static const test_case cases[] = {
+    PRODUCT("whole-tiles", 1, 2, 128, 256, 64, SLOW),
+    PRODUCT("ragged", 2, 3, 131, 77, 45, .flags = 0),
+    PRODUCT("ragged-aligned", 1, 1, 130, 136, 72, SCALE(-0.5F), SLOW),
+    PRODUCT("gaps", 2, 1, 33, 40, 24, .row_gap = 8, SLOW),
+    PRODUCT("unaligned", 1, 1, 40, 40, 40, .placement.misaligned = true, SLOW),
+    PRODUCT("one-element", 1, 1, 1, 1, 1, SLOW),
+    PRODUCT("no-rows", 1, 1, 0, 8, 8, SLOW),
+    PRODUCT("no-depth", 1, 1, 5, 8, 0, .answer = ALL(0), SLOW),
+    PRODUCT("deep-ones", 1, 1, 4, 8, 2048, .q = ALL(1), .k = ALL(1), .answer = ALL(2048), .max_difference = 0.5, SLOW),
+    PRODUCT("b-transposed", 2, 2, 70, 150, 128, B_TURNED, SCALE(0.125F), SLOW),
+    PRODUCT("b-transposed-ragged", 1, 1, 9, 131, 37, B_TURNED, SLOW),
+    PRODUCT("a-transposed-into-f32", 1, 2, 136, 72, 99, A_TURNED, .v_dtype = AK_F32, SLOW),
+    PRODUCT("a-transposed-ragged", 1, 1, 67, 19, 81, A_TURNED, .v_dtype = AK_F32, SLOW),
+    PRODUCT("bf16-both-transposed", 1, 1, 72, 133, 88, A_TURNED, B_TURNED, .dtype = AK_BF16, SLOW),
+    PRODUCT("f32-by-f16", 1, 2, 65, 132, 52, .dtype = AK_F32, .k_dtype = AK_F16, SLOW),
+    PRODUCT("refuses-other-depth", 1, 1, 8, 8, 8, .spoil = shorten_b, .refusal = "b K 7 8", SLOW),
+    PRODUCT("refuses-other-width", 1, 1, 8, 8, 8, .spoil = narrow_output, .refusal = "out N 7 8", SLOW),
+    PRODUCT("tiny-ragged", 1, 1, 5, 6, 19, B_TURNED, TINY(0)),
+};
+/* clang-format on */
+
+const case_suite matmul_suite = {"matmul", cases, COUNT_OF(cases)};
