@@ -1,6 +1,7 @@
 file(GLOB_RECURSE embedded RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
      "${PROJECT_SOURCE_DIR}/runtime/kernels/*" "${PROJECT_SOURCE_DIR}/shaders/*"
-     "${PROJECT_SOURCE_DIR}/cl/*")
+     "${PROJECT_SOURCE_DIR}/cl/*" "${PROJECT_SOURCE_DIR}/runtime/ops/*")
+list(FILTER embedded INCLUDE REGEX "^(shaders|cl)/|/kernels/")
 list(FILTER embedded EXCLUDE REGEX "/[.#]|~$") # what editors leave behind
 list(APPEND embedded devices.json)
 list(JOIN embedded "\n" manifest)

@@ -16,7 +16,8 @@ typedef struct ak_define {
 
 typedef struct ak_program_spec {
     const char *name; /* for messages, such as "attention-matrix" */
-    const char *file; /* an embedded file, such as "shaders/attention_matrix.comp" */
+    const char
+        *file; /* an embedded file, such as "runtime/ops/attention/kernels/attention_matrix.comp" */
     uint32_t group_threads;
     uint32_t subgroup_size; /* 0: the kernel uses no subgroup operation */
     uint32_t view_count;

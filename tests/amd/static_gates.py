@@ -146,7 +146,7 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
 def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
     """What the default set lacks for the limits to mean anything."""
     root = Path(__file__).resolve().parents[2]
-    kernels = [*root.glob("cl/*.cl"), *root.glob("runtime/kernels/*.h")]
+    kernels = [p for p in root.glob("runtime/ops/*/kernels/*") if p.suffix in (".h", ".cl")]
     gaps = [
         f"no row of host/suite/compile_set.c reaches {path.relative_to(root)}"
         for path in kernels

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "api/context.h"
+#include "device/context.h"
 #include "support/identities.h"
 #include "support/scratch.h"
 

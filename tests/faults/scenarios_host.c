@@ -2,7 +2,7 @@
 #include <attnkit/offline.h>
 #include <unistd.h>
 
-#include "api/context.h"
+#include "device/context.h"
 #include "faults/scenario.h"
 
 #define FILE_OF(entries) "{\"schema\": 1, \"entries\": [" entries "]}\n"

@@ -3,7 +3,7 @@
 
 #include <attnkit/opencl.h>
 
-#include "api/handles.h"
+#include "device/handles.h"
 #include "faults/scenario.h"
 
 static ak_status on_slice(void *user, cl_event slice_end)

@@ -1,7 +1,7 @@
 /* The application's own Vulkan device, buffer and command buffer. */
 #include "backend/vulkan/objects.h"
 
-#include "api/context.h"
+#include "device/context.h"
 #include "faults/scenario.h"
 
 static ak_status import_device(app *self)

@@ -1,8 +1,8 @@
 /* Runs each scenario under each fault, for every N. */
 #include <time.h>
 
-#include "api/context.h"
 #include "base/text.h"
+#include "device/context.h"
 #include "faults/scenario.h"
 
 #define ONE(status) (1u << AK_ERROR_##status)

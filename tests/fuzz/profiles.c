@@ -1,9 +1,9 @@
 /* devices.json, the tuning file and the tunables string, and on from them through planning and
  * recording on offline devices. */
-#include "api/context.h"
-#include "api/offline.h"
 #include "base/files.h"
 #include "cases/tables.h"
+#include "device/context.h"
+#include "device/offline.h"
 #include "fuzz/fuzz.h"
 #include "operation/trial.h"
 #include "profile/record.h"

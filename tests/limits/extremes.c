@@ -2,8 +2,8 @@
  * that smallest_icd.c makes. `./run test limits` runs this under the validation layer.
  *
  *   limits_extremes [TESTS]    a glob; `overstep` breaks a limit, for the layer to notice */
-#include "api/handles.h"
 #include "cases/tables.h"
+#include "device/handles.h"
 #include "fleet/fleet.h"
 #include "suite/attempt.h"
 #include "support/expect.h"

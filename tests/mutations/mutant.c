@@ -4,8 +4,8 @@
  *   ATTNKIT_MUTANT_TRUSTED                     if set, self-tests accept any answer */
 #include <stdlib.h>
 
-#include "api/trial.h"
 #include "base/embedded.h"
+#include "ops/common/trial.h"
 
 /* The linker chooses these names. NOLINTBEGIN(bugprone-reserved-identifier) */
 __typeof__(ak_embedded_find) __real_ak_embedded_find, __wrap_ak_embedded_find;

@@ -1,7 +1,7 @@
 /* Every query of every head is written once, from splits that share out all the keys it sees. */
 #include "planner/attention.h"
 
-#include "runtime/kernels/attention_tile.h"
+#include "runtime/ops/attention/kernels/attention_tile.h"
 
 #include "planner/kernel_epilogue.h"
 

@@ -1,4 +1,4 @@
-#include "api/attention.h"
+#include "ops/attention/entry.h"
 #include "planner/attention.h"
 #include "support/random.h"
 

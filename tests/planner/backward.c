@@ -1,14 +1,14 @@
 /* Every row of dQ, dK and dV is written once, after dispatches that share out all its steps. */
-#include "plan/backward.h"
+#include "ops/attention/backward.h"
 #include "planner/attention.h"
 
 /* Of what backward_tile.h includes, only the geometry is wanted. */
-#include "runtime/kernels/attention_tile.h"
+#include "runtime/ops/attention/kernels/attention_tile.h"
 #define AK_KERNELS_HIDDEN_KEYS_H
 #define OWNS_KEYS 1
 #define float_of(bits) NAN
 #define load_vector(address, column, dtype) ((void)(address), (float4){0})
-#include "runtime/kernels/backward_tile.h"
+#include "runtime/ops/attention/kernels/backward_tile.h"
 
 #include "planner/kernel_epilogue.h"
 

@@ -1,5 +1,5 @@
 /* What must hold of every design and every step, whatever the operation. */
-#include "api/handles.h"
+#include "device/handles.h"
 #include "planner/planner.h"
 #include "support/no_memory.h"
 

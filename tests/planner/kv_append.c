@@ -1,5 +1,5 @@
 /* There is a thread for every element or block, and no group to spare. */
-#include "plan/kv_append.h"
+#include "ops/attention/append.h"
 #include "planner/planner.h"
 
 #include <string.h>

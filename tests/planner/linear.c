@@ -1,5 +1,5 @@
 /* Every token of every head of each result is written once, from states within the workspace. */
-#include "plan/linear.h"
+#include "ops/linear/linear.h"
 #include "planner/planner.h"
 
 #include <string.h>

@@ -1,10 +1,10 @@
 /* Every element of every product is written once. */
-#include "plan/matmul.h"
+#include "ops/matmul/matmul.h"
 #include "planner/kernel_prelude.h"
 
 #define TILE_SIDE (context->constant)
 #define store_four(address, ...) ((void)(address), (void)column, (void)sums)
-#include "runtime/kernels/matmul_tile.h"
+#include "runtime/ops/matmul/kernels/matmul_tile.h"
 
 #include "planner/kernel_epilogue.h"
 

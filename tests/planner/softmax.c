@@ -1,5 +1,5 @@
 /* Every segment of every row is written once, and measured first if the row has several. */
-#include "plan/softmax.h"
+#include "ops/softmax/softmax.h"
 #include "planner/kernel_prelude.h"
 
 /* The header sizes arrays by these. In its functions, parameters of the same names hide them. */
@@ -10,7 +10,7 @@ enum {
 #define THREAD_VECTORS (context->constant)
 #undef CONTEXT
 #define CONTEXT UNUSED launch *context, UNUSED uint GROUP_THREADS, UNUSED uint ROW_THREADS
-#include "runtime/kernels/softmax_rows.h"
+#include "runtime/ops/softmax/kernels/softmax_rows.h"
 
 #include "planner/kernel_epilogue.h"
 

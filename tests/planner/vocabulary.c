@@ -1,6 +1,6 @@
 /* Every logit is summarised once, every row finished and tallied once, and every element of each
  * gradient written once, through parts of the workspace that do not overlap. */
-#include "plan/vocabulary.h"
+#include "ops/logits/logits.h"
 #include "planner/planner.h"
 
 #include <string.h>

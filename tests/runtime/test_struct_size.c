@@ -1,5 +1,5 @@
 /* Callers that are older or newer than the library. */
-#include "api/handles.h"
+#include "device/handles.h"
 #include "support/expect.h"
 
 /* The first release had two fields, this library has three, and a later header four. */

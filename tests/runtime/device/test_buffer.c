@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "api/handles.h"
+#include "device/handles.h"
 #include "support/expect.h"
 #include "support/tiny_kernel.h"
 

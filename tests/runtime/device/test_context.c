@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "api/context.h"
-#include "plan/ceiling.h"
+#include "device/context.h"
+#include "ops/ceiling/ceiling.h"
 #include "support/scratch.h"
 
 static ak_context *context;

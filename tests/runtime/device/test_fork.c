@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "api/context.h"
+#include "device/context.h"
 #include "support/expect.h"
 
 static const char *api;

@@ -4,7 +4,7 @@
 #include <attnkit/linear_attention.h>
 #include <attnkit/offline.h>
 
-#include "api/context.h"
+#include "device/context.h"
 #include "support/expect.h"
 
 static ak_context *context;

@@ -1,5 +1,5 @@
 /* Which views of a buffer the entry points accept, and what they make of them. */
-#include "api/tensor.h"
+#include "ops/common/tensor.h"
 #include "support/expect.h"
 
 static ak_device device;

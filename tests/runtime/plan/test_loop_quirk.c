@@ -1,5 +1,5 @@
 /* Every driver here runs loops as long as its profile says that it does. */
-#include "api/handles.h"
+#include "device/handles.h"
 #include "support/expect.h"
 #include "support/tiny_kernel.h"
 

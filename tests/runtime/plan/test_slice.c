@@ -1,7 +1,7 @@
 /* How steps are cut into dispatches, and what finished submissions teach. */
 #include <math.h>
 
-#include "plan/slice.h"
+#include "stream/slice.h"
 #include "support/expect.h"
 
 static const double ms = 1e6;

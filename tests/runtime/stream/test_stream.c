@@ -1,5 +1,5 @@
 /* Streams, over a simulated device whose speed and failures the tests choose. */
-#include "api/handles.h"
+#include "device/handles.h"
 #include "support/expect.h"
 #include "support/no_memory.h"
 

@@ -1,6 +1,6 @@
 /* The attention planner, on the smallest device that Vulkan allows and with no driver. */
-#include "api/attention.h"
-#include "plan/backward.h"
+#include "ops/attention/backward.h"
+#include "ops/attention/entry.h"
 #include "plan/variant_table.h"
 #include "support/expect.h"
 

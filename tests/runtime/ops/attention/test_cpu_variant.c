@@ -1,5 +1,5 @@
 /* Where the cpu variant is chosen, and how its tiles follow the processor. */
-#include "plan/attention.h"
+#include "ops/attention/attention.h"
 #include "plan/variant_table.h"
 #include "support/expect.h"
 

@@ -1,0 +1,232 @@
+#include "ops/attention/backward.h"
+
+#include <inttypes.h>
+
+#include "base/arithmetic.h"
+
+enum {
+    TERMS_THREADS = 128,
+    SINK_QUERIES = 1 << 18, /* that one group sums in one dispatch */
+    PRODUCTS = 3            /* of a pass, where the forward pass has 2 */
+};
+
+static uint32_t gradient_size(const ak_attention_desc *desc, ak_gradient gradient)
+{
+    return gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
+}
+
+/* The most steps of any group, when the sequences stream at most `length` rows for each head. */
+static uint64_t most_steps(const ak_backward_design *design, ak_gradient gradient, uint32_t length)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_tiling *tiling = &design->tilings[gradient];
+    const uint32_t heads = gradient == AK_GRADIENT_Q ? 1 : desc->head_count / desc->kv_head_count;
+    return heads *
+           (ak_divide_up(ak_attention_visible_keys(desc, tiling->rows, length), tiling->step_keys) +
+            1);
+}
+
+static uint32_t dispatch_steps(const ak_backward_design *design, ak_gradient gradient)
+{
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
+    const ak_attention_tiling *tiling = &design->tilings[gradient];
+    return kernel->can_pause ? tiling->max_group_keys / tiling->step_keys : ALL_STEPS;
+}
+
+static uint64_t tile_carry_bytes(const ak_backward_design *design, ak_gradient gradient)
+{
+    return (uint64_t)design->tilings[gradient].rows *
+           CARRIED_BYTES(gradient_size(&design->desc, gradient));
+}
+
+static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_target *target = design->base.target;
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
+    ak_attention_tiling *tiling = &design->tilings[gradient];
+    ak_program_spec *spec =
+        ak_design_add_program(&design->base, kernel->name, kernel->file, BACKWARD_VIEW_COUNT,
+                              sizeof(attention_args), &tiling->program_index);
+    ak_attention_define(desc, false, spec);
+    ak_spec_define(spec, "OWNS_KEYS", gradient != AK_GRADIENT_Q);
+    AK_TRY(kernel->shape(design, gradient, tiling, spec));
+    AK_TRY(ak_attention_bound_group(target, desc, kernel->on_matrix_units, PRODUCTS, tiling));
+
+    const uint32_t length = gradient == AK_GRADIENT_Q ? desc->max_kv_len : desc->max_q_len;
+    if (most_steps(design, gradient, length) > dispatch_steps(design, gradient)) {
+        const uint64_t tiles = ak_attention_filling_groups(target, tiling);
+        const uint64_t bytes = design->terms_bytes + tiles * tile_carry_bytes(design, gradient);
+        design->base.workspace_bytes = AK_MAX(design->base.workspace_bytes, bytes);
+    }
+    return AK_OK;
+}
+
+ak_status ak_backward_design_complete(ak_backward_design *design)
+{
+    const ak_attention_desc *desc = &design->desc;
+    design->terms_bytes = desc->max_query_count * desc->head_count * TERM_BYTES;
+    design->base.workspace_bytes = design->terms_bytes;
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
+        if (gradient != AK_GRADIENT_V || !design->keys_give_values)
+            AK_TRY(add_gradient(design, gradient));
+
+    ak_program_spec *spec = ak_design_add_program(
+        &design->base, "attention-backward-terms", "runtime/ops/attention/kernels/backward_terms.h",
+        BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->terms_program_index);
+    spec->group_threads = ak_design_threads(&design->base, TERMS_THREADS, TERM_LANES);
+    ak_attention_define_rows(desc, spec);
+    return AK_OK;
+}
+
+typedef struct backward_call {
+    const ak_backward_design *design;
+    const ak_step_sink *sink;
+    ak_attention_call call; /* with the workspace shared out */
+    attention_args args;
+    bool packed;
+    uint64_t query_count;
+} backward_call;
+
+static ak_status emit(const backward_call *work, ak_step *step)
+{
+    ak_step_set_args(step, &work->args, sizeof work->args, work->call.operands,
+                     BACKWARD_VIEW_COUNT);
+    return step->group_count ? work->sink->take(work->sink->user, step) : AK_OK;
+}
+
+static ak_status emit_terms(backward_call *work)
+{
+    const ak_backward_design *design = work->design;
+    const ak_target *target = design->base.target;
+    const uint32_t group_rows =
+        design->base.programs[design->terms_program_index].group_threads / TERM_LANES;
+    const double elements = 2.0 * group_rows * design->desc.value_head_size;
+    ak_step step = {
+        .program_index = design->terms_program_index,
+        .group_count =
+            (uint32_t)(ak_divide_up(work->query_count, group_rows) * design->desc.head_count),
+        .first_group_ns = ak_target_estimate_ns(target, false, 8 * elements, 4 * elements),
+    };
+    step.last_group_ns = step.first_group_ns;
+    AK_TRY(emit(work, &step));
+    if (!work->call.operands[VIEW_DSINKS].buffer)
+        return AK_OK;
+
+    attention_args *args = &work->args;
+    args->flags |= CALL_SUMS_SINKS;
+    step.group_count = design->desc.head_count;
+    do {
+        args->first_step = args->end_step;
+        args->end_step = (uint32_t)AK_MIN(args->first_step + SINK_QUERIES, work->query_count);
+        const double rows = 1.0 + args->end_step - args->first_step;
+        step.first_group_ns = step.last_group_ns =
+            ak_target_estimate_ns(target, false, 64 * rows, TERM_BYTES * rows);
+        AK_TRY(emit(work, &step));
+    } while (args->end_step < work->query_count);
+    return AK_OK;
+}
+
+/* Groups go from the longest to the shortest. Only the square causal case is known to fall evenly.
+ */
+static void estimate_groups(const backward_call *work, ak_gradient gradient, uint64_t steps,
+                            bool is_whole, ak_step *step)
+{
+    const ak_backward_design *design = work->design;
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_tiling *tiling = &design->tilings[gradient];
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
+    const double dims = desc->head_size + desc->value_head_size;
+    const double step_ns =
+        ak_target_estimate_ns(design->base.target, kernel->on_matrix_units,
+                              PRODUCTS * dims * tiling->rows * tiling->step_keys, 0);
+    const ak_attention_call *call = &work->call;
+    step->is_upper_bound = !is_whole || work->packed || call->operands[VIEW_KV_LENS].buffer;
+    const bool falls = !step->is_upper_bound && desc->window_right == 0 &&
+                       desc->window_left == UNBOUNDED_WINDOW && call->q_len == call->kv_len &&
+                       call->offset == 0;
+    step->first_group_ns = step_ns * (double)steps;
+    step->last_group_ns = falls ? step_ns * tiling->rows / tiling->step_keys : step->first_group_ns;
+}
+
+static ak_status count_tiles(backward_call *work, ak_gradient gradient, uint64_t *tile_count)
+{
+    const ak_attention_desc *desc = &work->design->desc;
+    const ak_attention_tiling *tiling = &work->design->tilings[gradient];
+    const bool owns_keys = gradient != AK_GRADIENT_Q;
+    work->args.tile_rows = tiling->rows;
+    return ak_attention_count_tiles(
+        &work->args, owns_keys ? work->call.kv_capacity : work->call.q_len,
+        owns_keys ? desc->kv_head_count : desc->head_count, tiling->slice_count, tile_count);
+}
+
+static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
+{
+    const ak_backward_design *design = work->design;
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_tiling *tiling = &design->tilings[gradient];
+    const ak_attention_call *call = &work->call;
+    attention_args *args = &work->args;
+    const bool owns_keys = gradient != AK_GRADIENT_Q;
+    uint64_t tile_count = 0;
+    AK_TRY(count_tiles(work, gradient, &tile_count));
+
+    const uint32_t length = owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : args->max_kv_len;
+    const uint64_t steps = most_steps(design, gradient, length);
+    const uint64_t pause_steps = AK_MIN(steps, dispatch_steps(design, gradient));
+    const uint64_t batch_tiles = pause_steps == steps
+                                     ? tile_count
+                                     : (design->base.workspace_bytes - design->terms_bytes) /
+                                           tile_carry_bytes(design, gradient);
+    ak_step step = {.program_index = tiling->program_index,
+                    .fault_view = ak_attention_fault_view(desc, call)};
+    estimate_groups(work, gradient, pause_steps, pause_steps == steps, &step);
+    for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
+        args->first_tile = (uint32_t)tile;
+        step.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * tiling->slice_count;
+        for (uint64_t first = 0; first < steps; first += pause_steps) {
+            args->first_step = (uint32_t)first;
+            args->end_step =
+                first + pause_steps < steps ? (uint32_t)(first + pause_steps) : ALL_STEPS;
+            AK_TRY(emit(work, &step));
+        }
+    }
+    return AK_OK;
+}
+
+ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
+                               const ak_step_sink *sink)
+{
+    const ak_attention_desc *desc = &design->desc;
+    backward_call work = {
+        .design = design,
+        .sink = sink,
+        .call = *call,
+        .args = ak_attention_describe_call(desc, call),
+        .packed = desc->flags & AK_ATTENTION_PACKED,
+    };
+    work.query_count = (uint64_t)call->q_len * (work.packed ? 1 : call->batch_count);
+    if (work.query_count > desc->max_query_count)
+        return ak_fail(AK_ERROR_INVALID,
+                       "the call has %" PRIu64
+                       " queries in all; the plan has max_query_count %" PRIu64,
+                       work.query_count, desc->max_query_count);
+    /* A call that is refused must have recorded nothing. */
+    uint64_t tile_count = 0;
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
+        if (design->tilings[gradient].rows)
+            AK_TRY(count_tiles(&work, gradient, &tile_count));
+
+    ak_operand *workspace = &work.call.operands[VIEW_WORKSPACE];
+    const uint64_t head_bytes = (uint64_t)call->q_len * TERM_BYTES;
+    work.call.operands[VIEW_TERMS] =
+        (ak_operand){workspace->buffer,
+                     workspace->offset_bytes,
+                     {work.packed ? 0 : desc->head_count * head_bytes, head_bytes, TERM_BYTES}};
+    workspace->offset_bytes += design->terms_bytes;
+    AK_TRY(emit_terms(&work));
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
+        if (design->tilings[gradient].rows)
+            AK_TRY(emit_gradient(&work, gradient));
+    return AK_OK;
+}

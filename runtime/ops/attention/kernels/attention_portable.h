@@ -1,0 +1,129 @@
+/* Attention for any device. A group owns queries and streams K and V; portable_tiles.h says how its
+ * threads share the work. Row sums stay in their threads until the end. */
+#include "runtime/ops/attention/kernels/hidden_keys.h"
+
+#define OUT_SIZE VALUE_SIZE
+#define OWN_TENSORS 1
+#define THREAD_FIELDS             \
+    attention_tile tile;          \
+    key_range keys;               \
+    row_rules rules[THREAD_ROWS]; \
+    float maximum[THREAD_ROWS];   \
+    float sum[THREAD_ROWS];       \
+    float shared_value[THREAD_ROWS]; /* in and out of combine_rows */
+
+#include "runtime/ops/attention/kernels/portable_tiles.h"
+
+FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned)
+{
+    if (view == VIEW_Q)
+        return load_four(scratch.own_rows[0][row], column, HEAD_SIZE, Q_DTYPE, aligned);
+    return load_four(key_address(PASS, self.tile, self.keys, view, row), column,
+                     view == VIEW_K ? HEAD_SIZE : VALUE_SIZE, view == VIEW_K ? K_DTYPE : V_DTYPE,
+                     aligned);
+}
+
+FUNCTION void compute_scores(CONTEXT, uint first_key)
+{
+    multiply_rows(PASS, VIEW_Q, VIEW_K, first_key, HEAD_SIZE);
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
+            uint key = first_key + k * KEY_THREADS + KEY_LANE;
+            float score = score_of(PASS, self.rules[r], key, self.tile.kv_len, self.scores[r][k]);
+            self.scores[r][k] = bounded_score(PASS, self.rules[r], key, self.tile.kv_len, score);
+        }
+    }
+}
+
+/* Replaces each `shared_value` by its sum or maximum over the threads of the row. */
+FUNCTION void combine_rows(CONTEXT, bool adds)
+{
+    UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++)
+        scratch.exchange[v * GROUP_THREADS + thread_index()] =
+            make_float4(self.shared_value[4u * v], self.shared_value[4u * v + 1u],
+                        self.shared_value[4u * v + 2u], self.shared_value[4u * v + 3u]);
+    group_barrier();
+    /* Mesa unrolls no loop around one that it keeps, and would put `self` in scratch memory. */
+    float4 combined[ROW_VECTORS];
+    UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++)
+        combined[v] = scratch.exchange[v * GROUP_THREADS + ROW_LANE * KEY_THREADS];
+    for (uint lane = 1u; lane < KEY_THREADS; lane++) {
+        UNROLLED_FOR (uint v = 0u; v < ROW_VECTORS; v++) {
+            float4 other = scratch.exchange[v * GROUP_THREADS + ROW_LANE * KEY_THREADS + lane];
+            combined[v] = adds ? combined[v] + other : fmax(combined[v], other);
+        }
+    }
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
+        self.shared_value[r] = component(combined[r / 4u], r % 4u);
+}
+
+/* Moves each row's maximum, rescales what it has so far, and turns its scores into weights. */
+FUNCTION void update_row_stats(CONTEXT)
+{
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        self.shared_value[r] = self.maximum[r];
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
+            self.shared_value[r] = fmax(self.shared_value[r], self.scores[r][k]);
+    }
+    combine_rows(PASS, false);
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        float shrink = score_weight(self.maximum[r], self.shared_value[r], args.log2_scale);
+        self.maximum[r] = self.shared_value[r];
+        self.sum[r] *= shrink;
+        UNROLLED_FOR (uint v = 0u; v < OUT_VECTORS; v++)
+            self.totals[r][v] *= shrink;
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
+            float weight = score_weight(self.scores[r][k], self.maximum[r], args.log2_scale);
+            self.sum[r] += weight;
+            self.scores[r][k] = is_hidden(self.scores[r][k]) ? HIDDEN_SCORE : weight;
+        }
+    }
+}
+
+FUNCTION void start_rows(CONTEXT)
+{
+    KEPT_FOR (uint index = thread_index(); index < TILE_ROWS; index += GROUP_THREADS) {
+        attention_row row = locate_row(PASS, self.tile, index);
+        scratch.own_rows[0][index] = ADDRESS_OF_ROW(VIEW_Q, row);
+    }
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        self.rules[r] =
+            load_row_rules(PASS, locate_row(PASS, self.tile, ROW_LANE * THREAD_ROWS + r));
+        self.maximum[r] = LOWEST_SCORE;
+        self.sum[r] = 0.0f;
+    }
+    clear_totals(PASS);
+    group_barrier();
+}
+
+FUNCTION void store_rows(CONTEXT, uint part)
+{
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
+        self.shared_value[r] = self.sum[r];
+    combine_rows(PASS, true);
+    uint end = smaller((ROW_LANE + 1u) * THREAD_ROWS, self.tile.row_count);
+    KEPT_FOR (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
+        row_output target = close_row(PASS, self.tile, part, index, self.maximum[0],
+                                      self.shared_value[0], KEY_LANE == 0u);
+        store_next_row(PASS, target.address, target.factor, args.split_count > 1u);
+        UNROLLED_FOR (uint r = 1u; r < THREAD_ROWS; r++) {
+            self.maximum[r - 1u] = self.maximum[r];
+            self.shared_value[r - 1u] = self.shared_value[r];
+        }
+    }
+}
+
+FUNCTION void attend(CONTEXT, uint part)
+{
+    self.tile = locate_tile(PASS, args.first_tile + part / args.split_count);
+    self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
+    start_rows(PASS);
+    KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
+        compute_scores(PASS, key);
+        update_row_stats(PASS);
+        accumulate_rows(PASS, VIEW_V, key, step_may_hide(self.keys, key, STEP_KEYS));
+    }
+    store_rows(PASS, part);
+}
+
+DEFINE_ENTRY(attend)

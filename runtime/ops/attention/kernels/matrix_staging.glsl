@@ -1,0 +1,258 @@
+/* Copies blocks of tensor rows into shared memory, as 16-byte chunks of matrix operands.
+ *
+ * The kernel declares `pool`, TILE_ROWS, IS_ALIGNED and `row_subgroup`, whose rows this subgroup
+ * works on, and defines source_address. */
+#include "runtime/kernels/operand_chunks.h"
+#include "runtime/ops/attention/kernels/quant_blocks.glsl"
+
+/* The address of a row's byte. */
+uint64_t source_address(CONTEXT, uint view, uint row, uint byte);
+
+/* A kernel that also fetches rows that are not aligned gives their loads another address. */
+#ifndef fetchable
+#define fetchable(address) (address)
+#endif
+
+/* Always a constant. Odd pitches avoid bank conflicts. */
+struct block_shape {
+    uint view;
+    uint dtype;
+    uint size; /* of the tensor's rows; columns past it are zero */
+    uint rows;
+    uint chunks; /* of each row */
+    uint start;  /* in the pool */
+};
+
+/* Moves every block, for a kernel that alternates between two buffers in the pool. */
+uint buffer_start = 0u;
+
+#define PITCH_OF(shape) (shape.chunks | 1u)
+
+/* In a round a thread fetches one chunk, or one quantised block. */
+#define HAS_QUANT_BLOCKS(shape) (IS_QUANTISED(shape.dtype) && shape.chunks % QUANT_CHUNKS == 0u)
+#define CHUNK_ROUNDS(shape) DIVIDE_UP(shape.rows *shape.chunks, GROUP_THREADS)
+#define ROUNDS_OF(shape) \
+    DIVIDE_UP(CHUNK_ROUNDS(shape), (HAS_QUANT_BLOCKS(shape) ? QUANT_CHUNKS : 1u))
+
+struct fetched_round {
+    fetched_chunk chunk;
+#if ANY_QUANTISED
+    fetched_quants quants;
+#endif
+};
+
+/* One thread's share of one round. */
+struct chunk_place {
+    bool exists; /* one that does not still has a row inside the block */
+    bool in_row; /* not padding */
+    uint row;
+    uint column;
+    uint pool_index;
+};
+
+chunk_place make_place(block_shape shape, bool is_whole_round, uint row, uint chunk,
+                       uint first_column)
+{
+    chunk_place place;
+    place.exists = is_whole_round || row < shape.rows;
+    place.row = place.exists ? row : 0u;
+    place.column = first_column + chunk * CHUNK_ELEMENTS;
+    place.in_row = shape.size % (shape.chunks * CHUNK_ELEMENTS) == 0u || place.column < shape.size;
+    place.pool_index = buffer_start + shape.start + row * PITCH_OF(shape) + chunk;
+    return place;
+}
+
+chunk_place place_chunk(block_shape shape, uint round, uint first_column)
+{
+    uint thread = gl_LocalInvocationID.x;
+    uint index = round * GROUP_THREADS + thread;
+    bool is_regular =
+        GROUP_THREADS % shape.chunks == 0u; /* the rounds then share their arithmetic */
+    uint row = is_regular ? thread / shape.chunks + round * (GROUP_THREADS / shape.chunks)
+                          : index / shape.chunks;
+    return make_place(shape, (round + 1u) * GROUP_THREADS <= shape.rows * shape.chunks, row,
+                      (is_regular ? thread : index) % shape.chunks, first_column);
+}
+
+/* Eight neighbouring threads take the same block of eight rows, so their stores do not conflict. */
+chunk_place place_quants(block_shape shape, uint round, uint first_column)
+{
+    uint index = round * GROUP_THREADS + gl_LocalInvocationID.x;
+    uint row_blocks = max(shape.chunks / QUANT_CHUNKS, 1u);
+    return make_place(shape, (round + 1u) * GROUP_THREADS <= shape.rows * row_blocks,
+                      index / 8u / row_blocks * 8u + index % 8u,
+                      index / 8u % row_blocks * QUANT_CHUNKS, first_column);
+}
+
+/* Q follows the order in which quantised keys come out. */
+uvec4 in_order_of_keys(block_shape shape, uvec4 chunk)
+{
+    if (shape.view != VIEW_Q || !IS_QUANTISED(K_DTYPE))
+        return chunk;
+    return uvec4(swap_middle(chunk.xy), swap_middle(chunk.zw));
+}
+
+fetched_round nothing_fetched()
+{
+    fetched_round fetched;
+    fetched.chunk = fetched_chunk(uvec4(0u), 0u);
+#if ANY_QUANTISED
+    fetched.quants = no_quants();
+#endif
+    return fetched;
+}
+
+fetched_round fetch_round(CONTEXT, block_shape shape, uint round, uint first_row, uint first_column)
+{
+    fetched_round fetched = nothing_fetched();
+#if ANY_QUANTISED
+    if (HAS_QUANT_BLOCKS(shape)) {
+        chunk_place place = place_quants(shape, round, first_column);
+        fetched.quants = fetch_quants(source_address(PASS, shape.view, first_row + place.row, 0u),
+                                      place.in_row ? place.column : 0u, shape.dtype);
+        return fetched;
+    }
+#endif
+    chunk_place place = place_chunk(shape, round, first_column);
+    uint column = place.in_row ? place.column : 0u;
+    bool is_quantised = IS_QUANTISED(shape.dtype);
+    uint64_t address =
+        source_address(PASS, shape.view, first_row + place.row, is_quantised ? 0u : 2u * column);
+    fetched.chunk = fetch_chunk(fetchable(address), is_quantised ? column : 0u, shape.dtype);
+    return fetched;
+}
+
+void commit_round(block_shape shape, uint round, uint first_column, fetched_round fetched)
+{
+#if ANY_QUANTISED
+    if (HAS_QUANT_BLOCKS(shape)) {
+        chunk_place place = place_quants(shape, round, first_column);
+        uvec4 chunks[QUANT_CHUNKS];
+        unpack_quant_block(fetched.quants, shape.dtype, chunks);
+        if (place.exists) {
+            REPEAT(QUANT_CHUNKS, i,
+                   pool[place.pool_index + i] = place.in_row ? chunks[i] : uvec4(0u));
+        }
+        return;
+    }
+#endif
+    chunk_place place = place_chunk(shape, round, first_column);
+    uvec4 chunk = unpack_chunk(fetched.chunk, place.column, shape.dtype, MATRIX_DTYPE);
+    if (place.exists)
+        pool[place.pool_index] = place.in_row ? in_order_of_keys(shape, chunk) : uvec4(0u);
+}
+
+void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
+{
+    KEPT_FOR (uint index = gl_LocalInvocationID.x; index < shape.rows * shape.chunks;
+              index += GROUP_THREADS) {
+        uint row = index / shape.chunks;
+        uint chunk = index % shape.chunks;
+        uvec4 gathered = gather_chunk(source_address(PASS, shape.view, first_row + row, 0u),
+                                      first_column + chunk * CHUNK_ELEMENTS, shape.size,
+                                      shape.dtype, MATRIX_DTYPE);
+        pool[buffer_start + shape.start + row * PITCH_OF(shape) + chunk] =
+            in_order_of_keys(shape, gathered);
+    }
+}
+
+/* Issues a block's loads into `fetched`, and later stores those in the pool. It is right for
+ * aligned rows and for quantised blocks. */
+#define FETCH_BLOCK(fetched, shape, first_row, first_column)          \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+    fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
+#define COMMIT_BLOCK(fetched, shape, first_column)                    \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+    commit_round(shape, round, first_column, fetched[round])
+
+/* The same for any rows. The others skip the registers, which are cleared so that
+ * their old values do not stay alive. */
+#define START_LOADING(fetched, shape, first_row, first_column)            \
+    if (HAS_QUANT_BLOCKS(shape) || IS_ALIGNED) {                          \
+        FETCH_BLOCK(fetched, shape, first_row, first_column);             \
+    } else {                                                              \
+        UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
+            fetched[round] = nothing_fetched();                           \
+    }
+
+#define FINISH_LOADING(fetched, shape, first_row, first_column) \
+    if (HAS_QUANT_BLOCKS(shape) || IS_ALIGNED) {                \
+        COMMIT_BLOCK(fetched, shape, first_column);             \
+    } else {                                                    \
+        gather_block(PASS, shape, first_row, first_column);     \
+    }
+
+/* Visits the chunks of the pool that this thread stored, so it needs no barrier. */
+#define EACH_STAGED_CHUNK(shape, place, index, statement)                                    \
+    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) {                      \
+        chunk_place place = HAS_QUANT_BLOCKS(shape) ? place_quants(shape, round, 0u)         \
+                                                    : place_chunk(shape, round, 0u);         \
+        UNROLLED_FOR (uint n = 0u; n < (HAS_QUANT_BLOCKS(shape) ? QUANT_CHUNKS : 1u); n++) { \
+            uint index = place.pool_index + n;                                               \
+            statement;                                                                       \
+        }                                                                                    \
+    }
+
+#define COPY_OWN_BLOCK(shape, first_column)           \
+    barrier();                                        \
+    if (IS_ALIGNED) {                                 \
+        fetched_round copied[ROUNDS_OF(shape)];       \
+        FETCH_BLOCK(copied, shape, 0u, first_column); \
+        COMMIT_BLOCK(copied, shape, first_column);    \
+    } else {                                          \
+        gather_block(PASS, shape, 0u, first_column);  \
+    }                                                 \
+    barrier()
+
+uint first_row_of(uint row_block)
+{
+    return (row_subgroup * ROW_BLOCKS + row_block) * BLOCK_ROWS;
+}
+
+register_operand load_own_block(block_shape shape, uint row_block, uint depth)
+{
+    register_operand result;
+    coopMatLoad(result, pool,
+                shape.start + first_row_of(row_block) * PITCH_OF(shape) + depth * DEPTH_CHUNKS,
+                PITCH_OF(shape), ROWS_OUTER);
+    return result;
+}
+
+/* A block's rows as the columns of a product: K in Q K^T. */
+memory_operand load_as_columns(block_shape shape, uint block, uint depth)
+{
+    memory_operand result;
+    coopMatLoad(result, pool,
+                buffer_start + shape.start + block * BLOCK_COLUMNS * PITCH_OF(shape) +
+                    depth * DEPTH_CHUNKS,
+                PITCH_OF(shape), COLUMNS_OUTER);
+    return result;
+}
+
+/* A block's rows as the depth of a product: V in P V. */
+memory_operand load_as_depth(block_shape shape, uint depth, uint block)
+{
+    memory_operand result;
+    coopMatLoad(result, pool,
+                buffer_start + shape.start + depth * BLOCK_DEPTH * PITCH_OF(shape) +
+                    block * BLOCK_COLUMNS / 8u,
+                PITCH_OF(shape), DEPTH_OUTER);
+    return result;
+}
+
+/* The tile's own rows reach their registers through the first `room` chunks of the pool, as many
+ * columns at a time as fit. */
+#define OWN_SHAPE(view, size, depth_count, room)                                                 \
+    block_shape(                                                                                 \
+        view, MATRIX_DTYPE, size, TILE_ROWS,                                                     \
+        DEPTH_CHUNKS *clamp(((room) / TILE_ROWS - 1) / DEPTH_CHUNKS, 1, LARGER(depth_count, 1)), \
+        0u)
+
+/* `stage(PASS, first_column)` is COPY_OWN_BLOCK of that shape. */
+#define LOAD_OWN_ROWS(operands, shape, depth_count, stage)                                  \
+    REPEAT(depth_count, depth, {                                                            \
+        const uint staged_depth = depth % (shape.chunks / DEPTH_CHUNKS);                    \
+        if (staged_depth == 0u)                                                             \
+            stage(PASS, depth *BLOCK_DEPTH);                                                \
+        REPEAT(ROW_BLOCKS, r, operands[r][depth] = load_own_block(shape, r, staged_depth)); \
+    })

@@ -1,0 +1,40 @@
+/* Small runs that planning makes on the device: layout probes and self-tests. */
+#ifndef AK_OPS_COMMON_TRIAL_H
+#define AK_OPS_COMMON_TRIAL_H
+
+#include "ops/common/plan.h"
+
+typedef ak_status (*ak_trial_steps)(const void *user, ak_buffer *buffer, const ak_step_sink *sink);
+
+/* Copies `memory` to a buffer, runs the steps that `emit` gives, and copies the buffer back. */
+ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *memory,
+                       size_t size_bytes, ak_trial_steps emit, const void *user);
+
+/* Test data: multiples of 1/4 from -2 to 7/4, which every type holds exactly. */
+float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column);
+
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row,
+                    uint32_t width);
+
+/* Writes such values as one row of any float or quantised type. */
+void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row,
+                        uint32_t width);
+
+/* Writes a one-element mask that changes nothing into zeroed memory. */
+void ak_trial_write_mask(void *destination, uint32_t mask_dtype);
+
+/* AK_ERROR_COMPILE when element `index` of a float tensor is further than `limit` from `expected`.
+ */
+ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, double expected,
+                          double limit);
+
+/* An ak_layout_source's function; `plan` is the ak_plan being made. */
+ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,
+                                  ak_matrix_layout *layout);
+
+ak_status ak_attention_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_softmax_backward_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index);
+
+#endif

@@ -1,0 +1,62 @@
+/* Plans causal linear attention and its gradients. */
+#ifndef AK_OPS_LINEAR_LINEAR_H
+#define AK_OPS_LINEAR_LINEAR_H
+
+#include <attnkit/linear_attention.h>
+
+#include "kernels/common.h"
+#include "plan/design.h"
+
+#include "kernels/tile_shape.h"
+#include "ops/linear/kernels/linear_args.h"
+
+/* The tensors of a call. Each state is followed by its norm. */
+typedef enum ak_linear_tensor {
+    AK_LINEAR_Q,
+    AK_LINEAR_K,
+    AK_LINEAR_V,
+    AK_LINEAR_DOUT,
+    AK_LINEAR_OUT,
+    AK_LINEAR_DQ,
+    AK_LINEAR_DK,
+    AK_LINEAR_DV,
+    AK_LINEAR_STATE,
+    AK_LINEAR_NORM,
+    AK_LINEAR_FINAL_STATE,
+    AK_LINEAR_FINAL_NORM,
+    AK_LINEAR_DFINAL_STATE,
+    AK_LINEAR_DFINAL_NORM,
+    AK_LINEAR_DSTATE,
+    AK_LINEAR_DNORM,
+    AK_LINEAR_WORKSPACE,
+    AK_LINEAR_TENSOR_COUNT
+} ak_linear_tensor;
+
+typedef struct ak_linear_design {
+    ak_design base;
+    ak_linear_attention_desc desc; /* checked, with every default filled in */
+    uint32_t strip_columns;        /* of the recurrence */
+    uint32_t step_tokens;
+} ak_linear_design;
+
+typedef struct ak_linear_call {
+    ak_operand operands[AK_LINEAR_TENSOR_COUNT];
+    uint32_t batch, length;
+} ak_linear_call;
+
+/* Where a call's intermediate results lie in the workspace: the slots, then the weighed rows. */
+typedef struct ak_linear_layout {
+    uint64_t slot_bytes, head_slot_bytes, all_slot_bytes;
+    uint64_t row_bytes, head_row_bytes, all_row_bytes;
+} ak_linear_layout;
+
+bool ak_linear_is_chunked(const ak_linear_design *design);
+ak_linear_layout ak_linear_lay_out(const ak_linear_design *design, uint32_t batch, uint32_t length);
+
+/* Completes a design whose base inputs and `desc` are set. */
+ak_status ak_linear_design_complete(ak_design *base);
+
+ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_call *call,
+                             const ak_step_sink *sink);
+
+#endif

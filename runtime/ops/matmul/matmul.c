@@ -1,0 +1,172 @@
+#include "ops/matmul/matmul.h"
+
+#include <inttypes.h>
+
+#include "base/arithmetic.h"
+#include "plan/matrix_choice.h"
+#include "plan/variant_table.h"
+
+_Static_assert(sizeof(matmul_args) % 16 == 0, "the block must be laid out as std140 would");
+
+/* Both variants start with these. */
+enum {
+    SIDE,
+    DEPTH,
+    THREAD_VECTORS
+};
+
+static const ak_tunable portable_tunables[] = {
+    {"side_threads", 2, 32, true}, {"depth", 4, 64, true}, {"thread_vectors", 1, 2, true}};
+static const ak_tunable matrix_tunables[] = {{"subgroup_side", 16, 64, true},
+                                             {"depth", 16, 64, true}};
+
+enum {
+    MATRIX_SUBGROUPS = 4,
+    MAX_ROW_BLOCKS = 4,
+    SETUP_ITERATIONS = 1024 /* of a thread's loops outside the loop over the depth */
+};
+
+const ak_variant ak_matmul_matrix_variant = {
+    .operation = AK_OP_MATMUL,
+    .name = "matrix",
+    .api = AK_API_VULKAN,
+    .tunables = matrix_tunables,
+    .tunable_count = AK_COUNT(matrix_tunables),
+    .check_device = ak_matrix_check_device,
+    .find_dtypes = ak_matrix_find_dtypes,
+};
+
+const ak_variant ak_matmul_portable_variant = {
+    .operation = AK_OP_MATMUL,
+    .name = "portable",
+    .tunables = portable_tunables,
+    .tunable_count = AK_COUNT(portable_tunables),
+};
+
+static ak_status shape_portable(ak_matmul_design *design, ak_program_spec *spec)
+{
+    ak_design *base = &design->base;
+    const ak_device_facts *facts = &base->target->facts;
+    const bool is_roomy = facts->max_group_threads >= 256 && facts->local_memory_bytes >= 32768;
+    const uint32_t side_threads = ak_design_value(base, SIDE, is_roomy ? 16 : 8);
+    const uint32_t thread_vectors = ak_design_value(base, THREAD_VECTORS, 2);
+    design->tile_side = 4 * side_threads * thread_vectors;
+    design->step_depth = ak_design_value(base, DEPTH, 16);
+    design->step_iterations = 2 * design->step_depth + 8;
+    ak_spec_define(spec, "SIDE_THREADS", side_threads);
+    ak_spec_define(spec, "THREAD_VECTORS", thread_vectors);
+    spec->group_threads = side_threads * side_threads;
+    return ak_target_check_group(base->target, spec->group_threads,
+                                 2 * design->step_depth * (design->tile_side / 4 + 1) * 16);
+}
+
+/* Mirrors the kernel's shared arrays, with each operand in its larger orientation. */
+static uint32_t matrix_local_bytes(const ak_matrix_shape *shape, uint32_t side, uint32_t depth)
+{
+    const uint32_t operand_chunks = AK_MAX(2 * side * (depth / 8 | 1), depth * (side / 4 | 1));
+    return 16 * (2 * operand_chunks + MATRIX_SUBGROUPS * shape->m * (side / 4 + 1));
+}
+
+static ak_status shape_matrix(ak_matmul_design *design, ak_program_spec *spec)
+{
+    ak_design *base = &design->base;
+    const ak_device_facts *facts = &base->target->facts;
+    if (design->desc.dtype == AK_F32 || design->desc.b_dtype != design->desc.dtype)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units need a and b both f16 or both bf16");
+    const ak_matrix_shape *shape = NULL;
+    AK_TRY(ak_matrix_find_shape(facts, design->desc.dtype, &(ak_matrix_shape){0}, &shape));
+    const uint32_t depth = ak_design_value(base, DEPTH, 32);
+    const bool is_roomy = facts->subgroup_size >= 32 && MAX_ROW_BLOCKS * shape->m >= 64 &&
+                          matrix_local_bytes(shape, 64, depth) <= facts->local_memory_bytes;
+    const uint32_t side = ak_design_value(base, SIDE, is_roomy ? 64 : 32);
+    spec->group_threads = MATRIX_SUBGROUPS * facts->subgroup_size;
+    if (side < AK_MAX(shape->m, shape->n) || side > MAX_ROW_BLOCKS * shape->m || depth < shape->k ||
+        2 * side * depth / 8 % spec->group_threads != 0)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "its tiles of %u x %u do not suit matrices of %u x %u x %u", side, depth,
+                       shape->m, shape->n, shape->k);
+    design->tile_side = 2 * side;
+    design->step_depth = depth;
+    design->step_iterations = 2;
+    spec->subgroup_size = facts->subgroup_size;
+    ak_matrix_shape_define(shape, spec);
+    ak_spec_define(spec, "QUARTER_SIDE", side);
+    return ak_target_check_group(base->target, spec->group_threads,
+                                 matrix_local_bytes(shape, side, depth));
+}
+
+ak_status ak_matmul_design_complete(ak_matmul_design *design)
+{
+    const ak_matmul_desc *desc = &design->desc;
+    const bool on_matrix_units = design->base.variant == &ak_matmul_matrix_variant;
+    uint32_t index = 0;
+    ak_program_spec *spec =
+        ak_design_add_program(&design->base, on_matrix_units ? "matmul-matrix" : "matmul-portable",
+                              on_matrix_units ? "runtime/ops/matmul/kernels/matmul_matrix.comp"
+                                              : "runtime/ops/matmul/kernels/matmul_portable.h",
+                              MATMUL_VIEW_COUNT, sizeof(matmul_args), &index);
+    AK_TRY(on_matrix_units ? shape_matrix(design, spec) : shape_portable(design, spec));
+    const ak_define defines[] = {
+        {"A_DTYPE", desc->dtype},
+        {"B_DTYPE", desc->b_dtype},
+        {"OUT_DTYPE", desc->out_dtype},
+        {"A_TRANSPOSED", (desc->flags & AK_MATMUL_A_TRANSPOSED) != 0},
+        {"B_TRANSPOSED", (desc->flags & AK_MATMUL_B_TRANSPOSED) != 0},
+        {"STEP_DEPTH", design->step_depth},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    return AK_OK;
+}
+
+static uint32_t aligned_views(const ak_matmul_desc *desc, const ak_matmul_call *call)
+{
+    const uint32_t dtypes[MATMUL_VIEW_COUNT] = {desc->dtype, desc->b_dtype, desc->out_dtype};
+    const uint32_t widths[MATMUL_VIEW_COUNT] = {
+        desc->flags & AK_MATMUL_A_TRANSPOSED ? call->row_count : call->depth,
+        desc->flags & AK_MATMUL_B_TRANSPOSED ? call->depth : call->column_count,
+        call->column_count};
+    uint32_t views = 0;
+    for (uint32_t view = 0; view < MATMUL_VIEW_COUNT; view++)
+        if (ak_dtype_bytes(dtypes[view], widths[view]) % 16 == 0 &&
+            ak_operand_is_aligned(&call->operands[view], 16))
+            views |= 1u << view;
+    return views;
+}
+
+ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_call *call,
+                             const ak_step_sink *sink)
+{
+    const ak_target *target = design->base.target;
+    const uint64_t tiles =
+        ak_saturating_multiply((uint64_t)call->batch_count * call->head_count,
+                               ak_divide_up(call->row_count, design->tile_side) *
+                                   ak_divide_up(call->column_count, design->tile_side));
+    if (tiles > INT32_MAX)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch",
+                       tiles);
+    const uint64_t steps = ak_divide_up(call->depth, design->step_depth);
+    const uint32_t loop_limit = target->profile.max_loop_iterations;
+    if (loop_limit && steps * design->step_iterations + SETUP_ITERATIONS > loop_limit)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "K is %u, too deep for this driver's loops",
+                       call->depth);
+
+    const matmul_args args = {
+        .row_count = call->row_count,
+        .column_count = call->column_count,
+        .depth = call->depth,
+        .head_count = call->head_count,
+        .aligned_views = aligned_views(&design->desc, call),
+        .scale = design->desc.scale,
+    };
+    const double outputs = (double)design->tile_side * design->tile_side;
+    ak_step step = {
+        .group_count = (uint32_t)tiles,
+        .first_group_ns = ak_target_estimate_ns(
+            target, design->base.variant == &ak_matmul_matrix_variant,
+            2 * outputs * (double)(steps + 1) * design->step_depth, 4 * outputs),
+    };
+    step.last_group_ns = step.first_group_ns;
+    ak_step_set_args(&step, &args, sizeof args, call->operands, MATMUL_VIEW_COUNT);
+    return tiles ? sink->take(sink->user, &step) : AK_OK;
+}

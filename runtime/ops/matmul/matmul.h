@@ -1,0 +1,33 @@
+/* Plans matrix products. */
+#ifndef AK_OPS_MATMUL_MATMUL_H
+#define AK_OPS_MATMUL_MATMUL_H
+
+#include <attnkit/matmul.h>
+
+#include "kernels/common.h"
+#include "plan/design.h"
+
+#include "ops/matmul/kernels/matmul_args.h"
+
+typedef struct ak_matmul_design {
+    ak_design base;
+    ak_matmul_desc desc; /* checked, with every default filled in */
+    uint32_t tile_side;
+    uint32_t step_depth;
+    uint32_t step_iterations; /* at most this many loop iterations in one thread for each step */
+} ak_matmul_design;
+
+/* A checked call, with its rank raised to 4. */
+typedef struct ak_matmul_call {
+    ak_operand operands[MATMUL_VIEW_COUNT];
+    uint32_t batch_count, head_count;
+    uint32_t row_count, column_count, depth;
+} ak_matmul_call;
+
+/* Completes a design whose base inputs and `desc` are set. */
+ak_status ak_matmul_design_complete(ak_matmul_design *design);
+
+ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_call *call,
+                             const ak_step_sink *sink);
+
+#endif

@@ -1,0 +1,59 @@
+/* Cuts steps into dispatches and submissions that stay short, and learns from how long they took.
+ */
+#ifndef AK_STREAM_SLICE_H
+#define AK_STREAM_SLICE_H
+
+#include "plan/step.h"
+
+typedef struct ak_slice_limits {
+    double slice_ns;          /* the device time to aim at for one submission */
+    uint32_t compute_units;   /* this many groups, a wave, fill the device */
+    uint32_t max_group_count; /* of one dispatch */
+} ak_slice_limits;
+
+/* What is left of a step, and the measured time of its program over the planner's estimate. */
+typedef struct ak_slice_work {
+    const ak_step *step;
+    uint32_t first_group;
+    double time_factor;
+    void *program; /* only compared and handed back */
+} ak_slice_work;
+
+enum {
+    AK_SLICE_MAX_SHARES = 8
+};
+
+/* One program's part of a submission. */
+typedef struct ak_slice_share {
+    void *program;
+    double nominal_ns;  /* at the planner's speeds */
+    double expected_ns; /* with the time factor that held when it was recorded */
+    bool is_upper_bound;
+} ak_slice_share;
+
+/* What a submission holds. All zero is an empty one. */
+typedef struct ak_slice_tally {
+    uint32_t dispatch_count;
+    uint32_t share_count;
+    double expected_ns;
+    ak_slice_share shares[AK_SLICE_MAX_SHARES];
+} ak_slice_tally;
+
+/* How many groups the next dispatch should take. 0, never for an empty tally: submit first. */
+uint32_t ak_slice_next(const ak_slice_limits *limits, const ak_slice_tally *tally,
+                       const ak_slice_work *work);
+
+void ak_slice_add(const ak_slice_limits *limits, ak_slice_tally *tally, const ak_slice_work *work,
+                  uint32_t group_count);
+
+bool ak_slice_is_full(const ak_slice_limits *limits, const ak_slice_tally *tally);
+
+/* The share that makes up nearly all of a submission, or NULL. */
+const ak_slice_share *ak_slice_dominant(const ak_slice_tally *tally);
+
+/* The dominant program's time factor, which is `time_factor` now, once the submission is known to
+ * have taken `measured_ns`. */
+double ak_slice_correct(const ak_slice_tally *tally, const ak_slice_share *dominant,
+                        double time_factor, double measured_ns);
+
+#endif
