@@ -18,17 +18,17 @@ typedef struct session {
     char trouble[1024]; /* why the device did not open */
 } session;
 
-static step step_of_row(const session *state, const char *action, const bench_row *row)
+static task task_of_row(const session *state, const char *action, const bench_row *row)
 {
     const operation *done = row->sized.builder->operation;
     char kind[96];
     (void)snprintf(kind, sizeof kind, "%s%s", done->name, done->forward ? " backward" : "");
-    return step_named(STEP_OF_CASE, state->on->info.id, kind, "%s %s", action, row->which->name);
+    return task_named(TASK_OF_CASE, state->on->info.id, kind, "%s %s", action, row->which->name);
 }
 
-static step step_of_baseline(const session *state, const bench_row *row)
+static task task_of_baseline(const session *state, const bench_row *row)
 {
-    return step_named(STEP_OF_CASE, state->on->info.id, "the baseline",
+    return task_named(TASK_OF_CASE, state->on->info.id, "the baseline",
                       "running the baseline of %s", row->which->name);
 }
 
@@ -71,16 +71,16 @@ static void time_startup(const session *state, const bench_row *row, startup_res
 static void measure_startup(const session *state)
 {
     device_bench *bench = state->bench;
-    step measuring = step_named(0, state->on->info.id, NULL, "measuring start-up");
+    task measuring = task_named(0, state->on->info.id, NULL, "measuring start-up");
     startup_result result = {0};
-    step_state found = step_recall(&measuring, &result, sizeof result);
-    if (found == STEP_DUE) {
+    task_state found = task_recall(&measuring, &result, sizeof result);
+    if (found == TASK_DUE) {
         show_progress(state, "start-up", 0);
-        step_enter(&measuring);
+        task_enter(&measuring);
         time_startup(state, &bench->rows[0], &result);
-        step_record(&measuring, &result, sizeof result);
-        step_leave();
-    } else if (found != STEP_DONE) {
+        task_record(&measuring, &result, sizeof result);
+        task_leave();
+    } else if (found != TASK_DONE) {
         (void)snprintf(result.trouble, sizeof result.trouble, "%s", failure_message());
     }
     bench->started = result.times;
@@ -94,12 +94,12 @@ static void plan_row(void *user, size_t index)
     const session *state = user;
     const bench_row *row = &state->bench->rows[index];
     ak_plan_options options = options_for(state, row);
-    step planning = step_of_row(state, "compiling", row);
+    task planning = task_of_row(state, "compiling", row);
     show_progress(state, "planning", index);
     plan_case_ahead(&planning, &row->sized, state->on->device, &options);
 }
 
-/* Opens the device and builds the programs, when the first step needs them. */
+/* Opens the device and builds the programs, when the first task needs them. */
 static bool get_ready(session *state)
 {
     if (!state->has_tried_opening) {
@@ -118,19 +118,19 @@ static void measure_ceilings(session *state)
 {
     ceiling_outcome *outcomes = state->bench->ceilings;
     const size_t size_bytes = sizeof state->bench->ceilings;
-    step measuring = step_named(0, state->on->info.id, NULL, "measuring the ceilings");
-    step_state found = step_recall(&measuring, outcomes, size_bytes);
-    if (found == STEP_DUE && get_ready(state)) {
-        step_enter(&measuring);
+    task measuring = task_named(0, state->on->info.id, NULL, "measuring the ceilings");
+    task_state found = task_recall(&measuring, outcomes, size_bytes);
+    if (found == TASK_DUE && get_ready(state)) {
+        task_enter(&measuring);
         ceilings_measure(&state->watch, outcomes);
-        step_leave();
-    } else if (found != STEP_DONE) {
+        task_leave();
+    } else if (found != TASK_DONE) {
         for (ceiling_outcome *one = outcomes; one < outcomes + CEILING_COUNT; one++) {
             (void)snprintf(one->reason, sizeof one->reason, "%s", failure_message());
         }
     }
-    if (found == STEP_DUE) {
-        step_record(&measuring, outcomes, size_bytes);
+    if (found == TASK_DUE) {
+        task_record(&measuring, outcomes, size_bytes);
     }
 }
 
@@ -152,13 +152,13 @@ static void check_row(const session *state, bench_row *row, const prepared_case 
     row->checked = checking.result;
 }
 
-static void open_baseline(const session *state, const step *running, const prepared_case *prepared,
+static void open_baseline(const session *state, const task *running, const prepared_case *prepared,
                           baseline *plain)
 {
-    bool may_run = step_may_run(running);
-    step_enter(running);
+    bool may_run = task_may_run(running);
+    task_enter(running);
     baseline_open(plain, prepared, state->on, (state->settings->skips & SKIP_BASELINE) || !may_run);
-    step_leave();
+    task_leave();
     if (!may_run && plain->outcome.status == BASELINE_SKIPPED) {
         plain->outcome.status = BASELINE_FAILED;
         (void)snprintf(plain->outcome.reason, sizeof plain->outcome.reason, "%s",
@@ -171,7 +171,7 @@ static void race_row(session *state, bench_row *row, const prepared_case *prepar
                      rotating_plan *run)
 {
     baseline plain;
-    step running = step_of_baseline(state, row);
+    task running = task_of_baseline(state, row);
     open_baseline(state, &running, prepared, &plain);
     bool has_baseline = plain.outcome.status == BASELINE_READY;
     contender runners[] = {contender_of_plan(run), plain.runner};
@@ -182,7 +182,7 @@ static void race_row(session *state, bench_row *row, const prepared_case *prepar
         row->plain.time = runners[1].result;
         row->plain.status = baseline_status_of(runners[1].status);
         (void)snprintf(row->plain.reason, sizeof row->plain.reason, "%s", runners[1].message);
-        step_record(&running, NULL, 0);
+        task_record(&running, NULL, 0);
     }
     if (runners[0].status == AK_OK) {
         row->host = stopwatch_time_host(&state->watch, &runners[0]);
@@ -213,10 +213,10 @@ static void time_row(session *state, bench_row *row, const prepared_case *prepar
 static void run_row(session *state, bench_row *row)
 {
     prepared_case prepared;
-    step reference = step_of_reference(row->which, device_is_software(&state->on->info));
-    step_enter(&reference);
+    task reference = task_of_reference(row->which, device_is_software(&state->on->info));
+    task_enter(&reference);
     bool is_prepared = prepared_create(&prepared, &row->sized, state->settings->run.seed);
-    step_leave();
+    task_leave();
     if (is_prepared) {
         const problem *subject = &prepared.subject;
         const workload *kind = workload_of(subject->operation);
@@ -234,30 +234,30 @@ static void run_row(session *state, bench_row *row)
 }
 
 /* Gives the row its results, unless it is still to be run. */
-static bool is_due(const session *state, const step *timing_it, bench_row *row)
+static bool is_due(const session *state, const task *timing_it, bench_row *row)
 {
-    const step parts[] = {step_of_row(state, "compiling", row), step_of_baseline(state, row),
-                          step_of_reference(row->which, device_is_software(&state->on->info))};
+    const task parts[] = {task_of_row(state, "compiling", row), task_of_baseline(state, row),
+                          task_of_reference(row->which, device_is_software(&state->on->info))};
     bench_row recalled;
-    step_state found = step_recall(timing_it, &recalled, sizeof recalled);
-    if (found == STEP_DONE) {
+    task_state found = task_recall(timing_it, &recalled, sizeof recalled);
+    if (found == TASK_DONE) {
         recalled.which = row->which;
         recalled.sized = row->sized;
         *row = recalled;
         return false;
     }
     for (size_t index = 0; index < COUNT_OF(parts); index++) {
-        found = step_was_lost(&parts[index]) ? STEP_LOST : found;
+        found = task_was_lost(&parts[index]) ? TASK_LOST : found;
     }
-    outcome_end_by_step(&row->checked, found);
-    row->was_lost = found == STEP_LOST;
-    return found == STEP_DUE;
+    outcome_end_by_task(&row->checked, found);
+    row->was_lost = found == TASK_LOST;
+    return found == TASK_DUE;
 }
 
 static void settle_row(session *state, size_t index)
 {
     bench_row *row = &state->bench->rows[index];
-    step timing_it = step_of_row(state, "timing", row);
+    task timing_it = task_of_row(state, "timing", row);
     if (state->settings->variant) {
         (void)snprintf(row->variant, sizeof row->variant, "%s", state->settings->variant);
     }
@@ -266,13 +266,13 @@ static void settle_row(session *state, size_t index)
     }
     if (get_ready(state)) {
         show_progress(state, "timing", index);
-        step_enter(&timing_it);
+        task_enter(&timing_it);
         run_row(state, row);
-        step_leave();
+        task_leave();
     } else {
         outcome_end(&row->checked, STATUS_ERROR);
     }
-    step_record(&timing_it, row, sizeof *row);
+    task_record(&timing_it, row, sizeof *row);
 }
 
 static device_bench list_rows(const fleet_device *on, const selection *chosen)

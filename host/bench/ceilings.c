@@ -12,13 +12,13 @@ const char *ceiling_name(ak_ceiling_kind kind)
     return names[kind];
 }
 
-static ak_ceiling *create_ceiling(const step *measuring, ak_device *device, ak_ceiling_kind kind)
+static ak_ceiling *create_ceiling(const task *measuring, ak_device *device, ak_ceiling_kind kind)
 {
     ak_ceiling *ceiling = NULL;
-    if (step_may_run(measuring)) {
-        step_enter(measuring);
+    if (task_may_run(measuring)) {
+        task_enter(measuring);
         (void)noting_failure(ak_ceiling_create(device, kind, &ceiling));
-        step_leave();
+        task_leave();
     }
     return ceiling;
 }
@@ -27,16 +27,16 @@ void ceilings_measure(stopwatch *watch, ceiling_outcome outcomes[CEILING_COUNT])
 {
     contender runners[CEILING_COUNT];
     ak_ceiling_kind kinds[CEILING_COUNT];
-    step steps[CEILING_COUNT];
+    task tasks[CEILING_COUNT];
     size_t count = 0;
     for (ak_ceiling_kind kind = AK_CEILING_BANDWIDTH; kind <= AK_CEILING_MATRIX; kind++) {
-        steps[kind] =
-            step_named(0, watch->on->info.id, NULL, "measuring the %s ceiling", ceiling_name(kind));
-        ak_ceiling *ceiling = create_ceiling(&steps[kind], watch->on->device, kind);
+        tasks[kind] =
+            task_named(0, watch->on->info.id, NULL, "measuring the %s ceiling", ceiling_name(kind));
+        ak_ceiling *ceiling = create_ceiling(&tasks[kind], watch->on->device, kind);
         if (ceiling) {
             kinds[count] = kind;
             runners[count] = contender_of_ceiling(ceiling);
-            runners[count++].blamed = &steps[kind];
+            runners[count++].blamed = &tasks[kind];
         } else {
             (void)snprintf(outcomes[kind].reason, sizeof outcomes[kind].reason, "%s",
                            failure_message());

@@ -17,7 +17,7 @@ typedef struct ceiling_outcome {
 /* As reports spell it. */
 const char *ceiling_name(ak_ceiling_kind kind);
 
-/* `outcomes` go by ak_ceiling_kind. Each ceiling is a step of its own. */
+/* `outcomes` go by ak_ceiling_kind. Each ceiling is a task of its own. */
 void ceilings_measure(stopwatch *watch, ceiling_outcome outcomes[CEILING_COUNT]);
 
 #endif

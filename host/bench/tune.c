@@ -80,7 +80,7 @@ typedef struct session {
     char trouble[1024];
 } session;
 
-/* Opens the device when the first step needs it. */
+/* Opens the device when the first task needs it. */
 static ak_status get_ready(session *state)
 {
     if (!state->has_tried_opening) {
@@ -94,17 +94,17 @@ static ak_status get_ready(session *state)
     return state->opened;
 }
 
-/* Brings the class up to date with a step. True when that is due, and the device is ready. */
-static bool is_due(session *state, tuned_class *tuned, const step *which)
+/* Brings the class up to date with a task. True when that is due, and the device is ready. */
+static bool is_due(session *state, tuned_class *tuned, const task *which)
 {
-    step_state found = tuned_class_recall(tuned, which);
-    if (found == STEP_DONE || (found == STEP_DUE && get_ready(state) == AK_OK)) {
-        return found == STEP_DUE;
+    task_state found = tuned_class_recall(tuned, which);
+    if (found == TASK_DONE || (found == TASK_DUE && get_ready(state) == AK_OK)) {
+        return found == TASK_DUE;
     }
     if (!tuned->pick) {
         tuned->group.candidate_count = 0;
     }
-    if (found == STEP_DUE) {
+    if (found == TASK_DUE) {
         failure_set("%s", state->trouble);
         give_up(tuned, exit_status_of(state->opened));
         tuned_class_record(tuned, which);
@@ -114,9 +114,9 @@ static bool is_due(session *state, tuned_class *tuned, const step *which)
     return false;
 }
 
-static step step_of_class(const session *state, const char *action, const tuned_class *tuned)
+static task task_of_class(const session *state, const char *action, const tuned_class *tuned)
 {
-    return step_named(0, state->on->info.id, NULL, "%s %s", action, tuned->group.name);
+    return task_named(0, state->on->info.id, NULL, "%s %s", action, tuned->group.name);
 }
 
 /* Names the class of one case, which takes the plan that the library would choose now. */
@@ -146,33 +146,33 @@ static void classify(const session *job, tuned_class *tuned)
 
 typedef struct sorting_job {
     const session *state;
-    step *steps; /* by class; those that are not due have no name */
+    task *tasks; /* by class; those that are not due have no name */
 } sorting_job;
 
 static void classify_if_due(void *user, size_t index)
 {
     const sorting_job *job = user;
     tuned_class *tuned = &job->state->tuning->classes[index];
-    if (job->steps[index].name[0]) {
-        step_enter(&job->steps[index]);
+    if (job->tasks[index].name[0]) {
+        task_enter(&job->tasks[index]);
         classify(job->state, tuned);
-        tuned_class_record(tuned, &job->steps[index]);
-        step_leave();
+        tuned_class_record(tuned, &job->tasks[index]);
+        task_leave();
     }
 }
 
 static void classify_all(session *state)
 {
     device_tuning *tuning = state->tuning;
-    sorting_job job = {state, allocate(tuning->class_count, sizeof(step))};
+    sorting_job job = {state, allocate(tuning->class_count, sizeof(task))};
     for (size_t index = 0; index < tuning->class_count; index++) {
-        step planning = step_of_class(state, "planning", &tuning->classes[index]);
+        task planning = task_of_class(state, "planning", &tuning->classes[index]);
         if (is_due(state, &tuning->classes[index], &planning)) {
-            job.steps[index] = planning;
+            job.tasks[index] = planning;
         }
     }
     system_run_parallel(tuning->class_count, classify_if_due, &job);
-    free(job.steps);
+    free(job.tasks);
 }
 
 static void tuned_class_free(tuned_class *tuned)
@@ -267,17 +267,17 @@ static void race_class(session *state, tuned_class *tuned)
 
 static void run_class(session *state, tuned_class *tuned)
 {
-    step racing = step_of_class(state, "tuning", tuned);
-    step saving = step_of_class(state, "saving the pick for", tuned);
+    task racing = task_of_class(state, "tuning", tuned);
+    task saving = task_of_class(state, "saving the pick for", tuned);
     if (is_due(state, tuned, &racing)) {
-        race_class(state, tuned); /* its candidates have steps of their own */
+        race_class(state, tuned); /* its candidates have tasks of their own */
         tuned_class_record(tuned, &racing);
     }
     if (tuned->pick && state->settings->path && is_due(state, tuned, &saving)) {
-        step_enter(&saving);
+        task_enter(&saving);
         save_pick(tuned, state->on->device, state->settings->path);
         tuned_class_record(tuned, &saving);
-        step_leave();
+        task_leave();
     }
 }
 

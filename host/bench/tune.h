@@ -34,9 +34,9 @@ device_tuning tune_device(ak_context *context, fleet_device *on, const selection
                           const tune_settings *settings);
 void device_tuning_free(device_tuning *tuning);
 
-/* Keep everything but the cases, and bring it back if the step is done. */
-void tuned_class_record(const tuned_class *tuned, const step *which);
-step_state tuned_class_recall(tuned_class *tuned, const step *which);
+/* Keep everything but the cases, and bring it back if the task is done. */
+void tuned_class_record(const tuned_class *tuned, const task *which);
+task_state tuned_class_recall(tuned_class *tuned, const task *which);
 
 /* Sets the pick of a class that has run, or else the status and the reason. */
 void tuned_class_decide(tuned_class *tuned);

@@ -1,8 +1,8 @@
-/* A class's state as the result of a step. */
+/* A class's state as the result of a task. */
 #include "bench/tune.h"
 
 /* Pointers mean nothing to another process, so what they lead to follows them. */
-void tuned_class_record(const tuned_class *tuned, const step *which)
+void tuned_class_record(const tuned_class *tuned, const task *which)
 {
     const tuning_class *group = &tuned->group;
     packet out = {0};
@@ -15,15 +15,15 @@ void tuned_class_record(const tuned_class *tuned, const step *which)
         packet_add_string(&out, entry->options.tunables);
         packet_add_count(&out, entry == tuned->pick);
     }
-    step_record(which, out.bytes, out.size_bytes);
+    task_record(which, out.bytes, out.size_bytes);
     packet_free(&out);
 }
 
-step_state tuned_class_recall(tuned_class *tuned, const step *which)
+task_state tuned_class_recall(tuned_class *tuned, const task *which)
 {
     packet_reader in;
-    step_state state = step_recall_packet(which, &in);
-    if (state != STEP_DONE) {
+    task_state state = task_recall_packet(which, &in);
+    if (state != TASK_DONE) {
         return state;
     }
     const tuned_class own = *tuned;

@@ -44,7 +44,7 @@ static void show_progress(const session *state, const char *stage, size_t index)
 }
 
 /* The user's own candidate may equal another, hence the number. */
-static step step_of_candidate(const session *state, const char *action, size_t index, size_t row)
+static task task_of_candidate(const session *state, const char *action, size_t index, size_t row)
 {
     const tuning_class *group = state->group;
     const ak_plan_options *options = &group->candidates[index].options;
@@ -53,7 +53,7 @@ static step step_of_candidate(const session *state, const char *action, size_t i
     (void)snprintf(kind, sizeof kind, "%s for %s", variant, group->name);
     /* Without the present choice in the race, the pick could be slower than no tuning at all. */
     bool stands_apart = group->candidates[index].is_present_choice;
-    return step_named(0, state->watch->on->info.id, stands_apart ? NULL : kind,
+    return task_named(0, state->watch->on->info.id, stands_apart ? NULL : kind,
                       "%s candidate %zu of %s (%s %s) for %s", action, index + 1, group->name,
                       variant, options->tunables ? options->tunables : "", group->cases[row].name);
 }
@@ -66,11 +66,11 @@ static void discard_lost(const session *state)
     for (size_t index = 0; index < group->candidate_count; index++) {
         candidate *entry = &group->candidates[index];
         for (size_t turn = 0; turn < group->case_count * COUNT_OF(actions); turn++) {
-            step part = step_of_candidate(state, actions[turn % COUNT_OF(actions)], index,
+            task part = task_of_candidate(state, actions[turn % COUNT_OF(actions)], index,
                                           turn / COUNT_OF(actions));
-            if (step_was_lost(&part)) {
+            if (task_was_lost(&part)) {
                 discard(entry, STATUS_ERROR);
-            } else if (is_running(entry) && !step_may_run(&part)) {
+            } else if (is_running(entry) && !task_may_run(&part)) {
                 discard(entry, STATUS_SKIP);
             }
         }
@@ -83,7 +83,7 @@ static void build_candidate(void *user, size_t index)
     const tuning_class *group = state->group;
     show_progress(state, "building", index);
     for (size_t row = 0; row < group->case_count && system_seconds() < state->deadline; row++) {
-        step building = step_of_candidate(state, "compiling", index, row);
+        task building = task_of_candidate(state, "compiling", index, row);
         if (is_running(&group->candidates[index])) {
             plan_case_ahead(&building, &group->cases[row], state->watch->on->device,
                             &group->candidates[index].options);
@@ -124,16 +124,16 @@ static void check_candidates(const session *state, const prepared_case *prepared
             failure_set("the budget ran out");
             discard(entry, STATUS_SKIP);
         }
-        step checking = step_of_candidate(state, "checking", index, state->row);
-        step_enter(&checking);
+        task checking = task_of_candidate(state, "checking", index, state->row);
+        task_enter(&checking);
         if (sharp) {
             check_candidate(state, entry, sharp);
         }
         check_candidate(state, entry, prepared);
-        if (step_recall_packet(&checking, NULL) == STEP_DUE) {
-            step_record(&checking, NULL, 0); /* once, since a success ends a row of failures */
+        if (task_recall_packet(&checking, NULL) == TASK_DUE) {
+            task_record(&checking, NULL, 0); /* once, since a success ends a row of failures */
         }
-        step_leave();
+        task_leave();
     }
 }
 
@@ -157,15 +157,15 @@ static void race_candidates(const session *state, const problem *subject)
     rotation inputs = {0};
     rotating_plan *plans = allocate(group->candidate_count, sizeof *plans);
     contender *runners = allocate(group->candidate_count, sizeof *runners);
-    step *steps = allocate(group->candidate_count, sizeof *steps);
+    task *tasks = allocate(group->candidate_count, sizeof *tasks);
     size_t count = 0;
     for (size_t index = 0; index < group->candidate_count; index++) {
         candidate *entry = &group->candidates[index];
         if (!is_running(entry)) {
             continue;
         }
-        steps[index] = step_of_candidate(state, "timing", index, state->row);
-        step_enter(&steps[index]);
+        tasks[index] = task_of_candidate(state, "timing", index, state->row);
+        task_enter(&tasks[index]);
         if (inputs.count == 0 &&
             rotation_open(&inputs, subject, state->watch->on, &entry->options) != AK_OK) {
             discard(entry, STATUS_ERROR);
@@ -174,9 +174,9 @@ static void race_candidates(const session *state, const problem *subject)
             discard(entry, STATUS_ERROR);
         } else {
             runners[count] = contender_of_plan(&plans[index]);
-            runners[count++].blamed = &steps[index];
+            runners[count++].blamed = &tasks[index];
         }
-        step_leave();
+        task_leave();
     }
     if (count > 0) {
         (void)stopwatch_race(state->watch, runners, count);
@@ -190,7 +190,7 @@ static void race_candidates(const session *state, const problem *subject)
     }
     group->timed_case_count += count > 0;
     rotation_close(&inputs);
-    free(steps);
+    free(tasks);
     free(runners);
     free(plans);
 }
@@ -208,13 +208,13 @@ static void run_case(const session *state, const test_case *row)
         sharp_row.max_difference = 0;
         kind->sharpen(&sharp_row);
     }
-    step reference = step_named(STEP_ON_HOST, NULL, NULL, "computing the reference of %s for %s",
+    task reference = task_named(TASK_ON_HOST, NULL, NULL, "computing the reference of %s for %s",
                                 row->name, group->name);
-    bool is_prepared = step_may_run(&reference);
-    step_enter(&reference);
+    bool is_prepared = task_may_run(&reference);
+    task_enter(&reference);
     is_prepared = is_prepared && prepared_create(&prepared, row, state->settings->seed) &&
                   (!sharpens || prepared_create(&sharp, &sharp_row, state->settings->seed));
-    step_leave();
+    task_leave();
     if (is_prepared) {
         check_candidates(state, &prepared, sharpens ? &sharp : NULL);
         race_candidates(state, &prepared.subject);

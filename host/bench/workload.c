@@ -91,7 +91,7 @@ static double count_linear_attention(const problem *subject)
 /* The logits, and for a loss both gradients. Making the logits again does not count. */
 static double count_projections(const problem *subject)
 {
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
+    logits_sizes sizes = logits_sizes_of(subject);
     return (subject->operation->id == AK_OP_SAMPLE ? 2 : 6) * (double)sizes.row_count *
            (double)(sizes.vocabulary_size * sizes.hidden_size);
 }

@@ -41,7 +41,7 @@ exit_status complain(exit_status status);
 void progress_show(const char *stage, size_t done, size_t total, const char *name);
 void progress_clear(void);
 
-/* Call it before the first device work, which must all be in steps. The command's own process has
+/* Call it before the first device work, which must all be in tasks. The command's own process has
  * workers do them, and returns once they can be recalled. A worker, or --in-process, returns at
  * once. Call supervision_free last, in any event. */
 bool isolate(const invocation *call, supervision *work);

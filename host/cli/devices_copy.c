@@ -7,9 +7,9 @@
 /* More than the library takes, which then names its limit. */
 static const size_t most_bytes = (size_t)32 << 20;
 
-static step step_of_copying(void)
+static task task_of_copying(void)
 {
-    return step_named(0, NULL, NULL, "reading --devices");
+    return task_named(0, NULL, NULL, "reading --devices");
 }
 
 static void remove_folder(void *folder)
@@ -34,9 +34,9 @@ static bool write_copy(devices_copy *copy, const packet *contents)
 bool devices_copy_make(devices_copy *copy, const char **path)
 {
     if (worker_is_this_process()) {
-        step copying = step_of_copying();
+        task copying = task_of_copying();
         packet_reader in;
-        if (step_recall_packet(&copying, &in) == STEP_DONE) {
+        if (task_recall_packet(&copying, &in) == TASK_DONE) {
             *path = packet_take_string(&in);
         }
         return true;
@@ -68,7 +68,7 @@ void devices_copy_remove(devices_copy *copy)
 
 void devices_copy_share(ledger *book, const char *path)
 {
-    step copying = step_of_copying();
+    task copying = task_of_copying();
     packet out = {0};
     packet_add_string(&out, path);
     ledger_add_result(book, &copying, out.bytes, out.size_bytes);

@@ -112,7 +112,7 @@ static exit_status run_tunings(const invocation *call, const selection *chosen, 
     tune_settings settings = {.run = run_settings_of(call),
                               .variant = line->variant,
                               .repeats = line->repeats,
-                              .deadline = system_seconds() + budget - steps_earlier_seconds()};
+                              .deadline = system_seconds() + budget - tasks_earlier_seconds()};
     if (!find_destination(line, &settings.path)) {
         return EXIT_BAD_INPUT;
     }

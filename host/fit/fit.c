@@ -66,16 +66,16 @@ ak_status fit_run_all(fit_report *report, ak_device *device,
         fit_budget now = budget_now(report);
         report->budget = now.bytes < report->budget.bytes ? now : report->budget;
         fit_run *run = &report->runs[report->run_count];
-        run->request = (step_request){.model = &report->model,
-                                      .shape = report->settings.shapes[report->run_count / 2],
-                                      .recomputes = report->run_count % 2 == 1,
-                                      .variant = report->settings.variant,
-                                      .budget_bytes = report->budget.bytes};
+        run->request = (microbatch_request){.model = &report->model,
+                                            .shape = report->settings.shapes[report->run_count / 2],
+                                            .recomputes = report->run_count % 2 == 1,
+                                            .variant = report->settings.variant,
+                                            .budget_bytes = report->budget.bytes};
         if (progress) {
             progress("running", report->run_count, 2 * report->settings.shape_count,
                      fit_run_mode(run));
         }
-        status = step_run(device, &run->request, &run->result);
+        status = microbatch_run(device, &run->request, &run->result);
         report->run_count += status == AK_OK;
     }
     return status;
@@ -120,7 +120,7 @@ bool fit_is_finite(const fit_report *report)
 /* Memory is linear in the tokens, so each run that keeps its tensors gives an answer. */
 static double most_tokens(const fit_report *report, const fit_run *run, uint64_t room_bytes)
 {
-    const step_result *result = &run->result;
+    const microbatch_result *result = &run->result;
     memory_estimate estimate = fit_run_estimate(run);
     double tokens = (double)fit_run_tokens(run);
     double attention = (double)(result->out_of_memory ? result->needed_bytes : result->peak_bytes);

@@ -35,8 +35,8 @@ fit_budget fit_budget_of(const ak_device_info *device, const fit_settings *setti
                          uint64_t available_bytes);
 
 typedef struct fit_run {
-    step_request request;
-    step_result result;
+    microbatch_request request;
+    microbatch_result result;
 } fit_run;
 
 typedef struct fit_report {

@@ -29,9 +29,9 @@ enum {
     PIECE_ROWS = 4093
 };
 
-typedef struct step {
-    const step_request *request;
-    step_result *result;
+typedef struct rehearsal {
+    const microbatch_request *request;
+    microbatch_result *result;
     ak_device *device;
     ak_stream *stream;
     ak_plan *forward[LAYER_KINDS], *backward[LAYER_KINDS];
@@ -39,7 +39,7 @@ typedef struct step {
     int64_t set_count;
     ak_buffer *buffers[MAX_LAYERS][ROLE_COUNT]; /* by set; the first has the shared ones */
     ak_buffer *workspace;
-} step;
+} rehearsal;
 
 static int64_t count_elements(const ak_tensor *tensor)
 {
@@ -51,16 +51,16 @@ static uint64_t count_bytes(const ak_tensor *tensor)
     return (uint64_t)element_bytes(tensor->dtype, count_elements(tensor));
 }
 
-static int64_t count_copies(const step *work, role which)
+static int64_t count_copies(const rehearsal *work, role which)
 {
     return which < SAVED_ROLE_COUNT ? work->set_count : 1;
 }
 
-static void define_tensors(step *work)
+static void define_tensors(rehearsal *work)
 {
     const fit_model *model = work->request->model;
     microbatch shape = work->request->shape;
-    step_result *result = work->result;
+    microbatch_result *result = work->result;
     for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
         bool of_keys = which == ROLE_K || which == ROLE_DK;
         bool of_values = which == ROLE_V || which == ROLE_DV;
@@ -83,7 +83,7 @@ static void define_tensors(step *work)
     }
 }
 
-static ak_status check_room(step *work)
+static ak_status check_room(rehearsal *work)
 {
     ak_device_info info = {.struct_size = sizeof info};
     ak_status status = noting_failure(ak_device_get_info(work->device, &info));
@@ -98,10 +98,10 @@ static ak_status check_room(step *work)
     return status;
 }
 
-static ak_status note_plan(const step *work, const ak_plan *plan, char *variant)
+static ak_status note_plan(const rehearsal *work, const ak_plan *plan, char *variant)
 {
     ak_plan_info info = {.struct_size = sizeof info};
-    step_result *result = work->result;
+    microbatch_result *result = work->result;
     ak_status status = ak_plan_get_info(plan, &info);
     if (status == AK_OK) {
         (void)snprintf(variant, sizeof result->variant, "%s", info.variant);
@@ -113,7 +113,7 @@ static ak_status note_plan(const step *work, const ak_plan *plan, char *variant)
     return status;
 }
 
-static ak_status plan_kind(step *work, bool windowed)
+static ak_status plan_kind(rehearsal *work, bool windowed)
 {
     const fit_model *model = work->request->model;
     microbatch shape = work->request->shape;
@@ -147,7 +147,7 @@ static ak_status plan_kind(step *work, bool windowed)
     return noting_failure(status);
 }
 
-static ak_status plan_layers(step *work)
+static ak_status plan_layers(rehearsal *work)
 {
     const fit_model *model = work->request->model;
     int64_t windowed = model_count_windowed_layers(model);
@@ -155,7 +155,7 @@ static ak_status plan_layers(step *work)
     return status == AK_OK && windowed > 0 ? plan_kind(work, true) : status;
 }
 
-static ak_status create_buffer(const step *work, uint64_t size_bytes, ak_buffer **buffer)
+static ak_status create_buffer(const rehearsal *work, uint64_t size_bytes, ak_buffer **buffer)
 {
     ak_buffer_params params = {.struct_size = sizeof params, .size_bytes = size_bytes};
     ak_status status = noting_failure(ak_buffer_create(work->device, &params, buffer));
@@ -166,7 +166,7 @@ static ak_status create_buffer(const step *work, uint64_t size_bytes, ak_buffer 
     return status;
 }
 
-static ak_status create_buffers(step *work)
+static ak_status create_buffers(rehearsal *work)
 {
     ak_status status = noting_failure(ak_device_reset_peak(work->device));
     for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
@@ -196,7 +196,7 @@ static uint64_t bytes_left(const ak_tensor *tensor, uint64_t offset_bytes, const
 }
 
 /* Every layer gets the same standard normal values. */
-static ak_status fill_role(const step *work, role which)
+static ak_status fill_role(const rehearsal *work, role which)
 {
     const ak_tensor *tensor = &work->shapes[which];
     array piece = {0};
@@ -212,7 +212,7 @@ static ak_status fill_role(const step *work, role which)
     return status;
 }
 
-static ak_status fill_inputs(step *work)
+static ak_status fill_inputs(rehearsal *work)
 {
     static const role inputs[] = {ROLE_Q, ROLE_K, ROLE_V, ROLE_DOUT};
     ak_status status = AK_OK;
@@ -222,14 +222,14 @@ static ak_status fill_inputs(step *work)
     return status;
 }
 
-static ak_tensor tensor_of(const step *work, int64_t layer, role which)
+static ak_tensor tensor_of(const rehearsal *work, int64_t layer, role which)
 {
     ak_tensor tensor = work->shapes[which];
     tensor.buffer = work->buffers[layer % count_copies(work, which)][which];
     return tensor;
 }
 
-static ak_status scan_tensor(const step *work, ak_tensor tensor)
+static ak_status scan_tensor(const rehearsal *work, ak_tensor tensor)
 {
     array piece = {0};
     ak_status status =
@@ -244,7 +244,7 @@ static ak_status scan_tensor(const step *work, ak_tensor tensor)
 }
 
 /* Waits for the layer, then reads its results back with the clock stopped. */
-static ak_status scan_layer(const step *work, int64_t layer)
+static ak_status scan_layer(const rehearsal *work, int64_t layer)
 {
     static const role results[] = {ROLE_OUT, ROLE_DQ, ROLE_DK, ROLE_DV};
     ak_status status = noting_failure(ak_stream_finish(work->stream));
@@ -256,7 +256,7 @@ static ak_status scan_layer(const step *work, int64_t layer)
     return status;
 }
 
-static ak_status record_layer(const step *work, int64_t layer, bool forward, bool backward)
+static ak_status record_layer(const rehearsal *work, int64_t layer, bool forward, bool backward)
 {
     ak_tensor at[ROLE_COUNT];
     for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
@@ -286,7 +286,7 @@ static ak_status record_layer(const step *work, int64_t layer, bool forward, boo
 }
 
 /* Layers of one kind have the same inputs and so give the same bits: one of each is scanned. */
-static ak_status run_layers(step *work)
+static ak_status run_layers(rehearsal *work)
 {
     const fit_model *model = work->request->model;
     bool scanned[LAYER_KINDS] = {false};
@@ -309,7 +309,7 @@ static ak_status run_layers(step *work)
     return status;
 }
 
-static ak_status read_counters(step *work)
+static ak_status read_counters(rehearsal *work)
 {
     ak_device_stats memory = {.struct_size = sizeof memory};
     ak_stream_stats time = {.struct_size = sizeof time};
@@ -321,7 +321,7 @@ static ak_status read_counters(step *work)
     return noting_failure(status);
 }
 
-static void release(step *work)
+static void release(rehearsal *work)
 {
     ak_stream_destroy(work->stream);
     for (int64_t set = 0; set < work->set_count; set++) {
@@ -337,18 +337,19 @@ static void release(step *work)
     free(work);
 }
 
-ak_status step_run(ak_device *device, const step_request *request, step_result *result)
+ak_status microbatch_run(ak_device *device, const microbatch_request *request,
+                         microbatch_result *result)
 {
-    /* Room is checked twice: a hopeless step is not compiled, and a plan adds its workspace. */
-    static ak_status (*const stages[])(step * work) = {check_room,     plan_layers, check_room,
-                                                       create_buffers, fill_inputs, run_layers,
-                                                       read_counters};
-    step *work = allocate(1, sizeof *work);
+    /* Room is checked twice: a hopeless run is not compiled, and a plan adds its workspace. */
+    static ak_status (*const stages[])(rehearsal * work) = {check_room,     plan_layers, check_room,
+                                                            create_buffers, fill_inputs, run_layers,
+                                                            read_counters};
+    rehearsal *work = allocate(1, sizeof *work);
     work->request = request;
     work->result = result;
     work->device = device;
     work->set_count = request->recomputes ? 1 : request->model->layer_count;
-    *result = (step_result){.room_bytes = request->budget_bytes};
+    *result = (microbatch_result){.room_bytes = request->budget_bytes};
     define_tensors(work);
     ak_status status = AK_OK;
     for (size_t stage = 0; stage < COUNT_OF(stages) && status == AK_OK; stage++) {

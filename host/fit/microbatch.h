@@ -1,4 +1,4 @@
-/* One training step of a model's attention layers, on a device. */
+/* One microbatch through a model's attention layers and back, on a device. */
 #ifndef HOST_FIT_MICROBATCH_H
 #define HOST_FIT_MICROBATCH_H
 
@@ -8,15 +8,15 @@ typedef struct microbatch {
     int64_t batch, length;
 } microbatch;
 
-typedef struct step_request {
+typedef struct microbatch_request {
     const fit_model *model;
     microbatch shape;
     bool recomputes; /* one layer's saved tensors at a time, as with activation checkpointing */
     const char *variant;
-    uint64_t budget_bytes; /* the step allocates no more */
-} step_request;
+    uint64_t budget_bytes; /* the run allocates no more */
+} microbatch_request;
 
-typedef struct step_result {
+typedef struct microbatch_result {
     uint64_t needed_bytes;    /* by the tensors' sizes, with the workspace once planned */
     uint64_t workspace_bytes; /* part of that */
     uint64_t largest_tensor_bytes;
@@ -30,9 +30,10 @@ typedef struct step_result {
     double longest_submission_ms; /* NaN when the device has no clock */
     bool finite;
     char variant[32], backward_variant[32];
-} step_result;
+} microbatch_result;
 
 /* Running out of memory is a result, and gives AK_OK. */
-ak_status step_run(ak_device *device, const step_request *request, step_result *result);
+ak_status microbatch_run(ak_device *device, const microbatch_request *request,
+                         microbatch_result *result);
 
 #endif

@@ -1,6 +1,6 @@
 #include "fleet/fleet.h"
 
-#include "isolation/task.h"
+#include "isolation/worker.h"
 #include "operation/trial.h"
 
 #include <stdlib.h>
@@ -76,12 +76,12 @@ ak_status fleet_open_device(ak_context *context, fleet_device *member)
     if (member->device && member->stream) {
         return AK_OK;
     }
-    step opening = step_named(0, member->info.id, NULL, "opening the device");
-    if (!step_may_run(&opening)) {
+    task opening = task_named(0, member->info.id, NULL, "opening the device");
+    if (!task_may_run(&opening)) {
         return AK_ERROR_DEVICE_LOST;
     }
     ak_status status = AK_OK;
-    step_enter(&opening);
+    task_enter(&opening);
     if (!member->device) {
         status = noting_failure(ak_device_open(context, member->info.id, &member->device));
     }
@@ -91,18 +91,18 @@ ak_status fleet_open_device(ak_context *context, fleet_device *member)
     if (status == AK_OK) {
         status = noting_failure(ak_stream_create(member->device, NULL, &member->stream));
     }
-    step_leave();
+    task_leave();
     return status;
 }
 
 void fleet_close_device(fleet_device *member)
 {
-    step closing = step_named(0, NULL, NULL, "closing %s", member->device ? member->info.id : "");
-    if (member->device && !step_was_lost(&closing)) {
-        step_enter(&closing);
+    task closing = task_named(0, NULL, NULL, "closing %s", member->device ? member->info.id : "");
+    if (member->device && !task_was_lost(&closing)) {
+        task_enter(&closing);
         ak_stream_destroy(member->stream);
         ak_device_close(member->device);
-        step_leave();
+        task_leave();
     }
     member->stream = NULL;
     member->device = NULL;

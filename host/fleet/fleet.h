@@ -43,7 +43,7 @@ extern const library_operation library_operations[];
 exit_status fleet_create(fleet *group, ak_context *context, const char *selector,
                          const char *variant);
 
-/* Opens the device and its stream, unless they are open. Each of these is a step. */
+/* Opens the device and its stream, unless they are open. Each of these is a task. */
 ak_status fleet_open_device(ak_context *context, fleet_device *member);
 void fleet_close_device(fleet_device *member);
 

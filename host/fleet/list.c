@@ -1,6 +1,6 @@
 /* Finds a fleet's devices and targets, once for all the processes of a command. */
 #include "fleet/fleet.h"
-#include "isolation/task.h"
+#include "isolation/worker.h"
 #include "operation/trial.h"
 
 #include <ctype.h>
@@ -166,7 +166,7 @@ static exit_status list_fleet(fleet *group, const fleet_request *request, bool b
     return explain_no_target(group, request->variant, !by_api);
 }
 
-static void record_fleet(const step *choosing, const fleet *group, exit_status status)
+static void record_fleet(const task *choosing, const fleet *group, exit_status status)
 {
     packet out = {0};
     packet_add_count(&out, status);
@@ -190,7 +190,7 @@ static void record_fleet(const step *choosing, const fleet *group, exit_status s
         packet_add_count(&out, where->operations);
         packet_add_string(&out, where->off_reason);
     }
-    step_record(choosing, out.bytes, out.size_bytes);
+    task_record(choosing, out.bytes, out.size_bytes);
     packet_free(&out);
 }
 
@@ -220,35 +220,35 @@ static exit_status recall_fleet(fleet *group, packet_reader *in)
     return status;
 }
 
-/* Loads an API in a step of its own, so that a crash names it. False when that was lost. */
+/* Loads an API in a task of its own, so that a crash names it. False when that was lost. */
 static bool try_api(ak_context *context, const char *api)
 {
-    step listing = step_named(0, NULL, NULL, "listing the %s devices", api);
-    step_state state = step_recall_packet(&listing, NULL);
-    if (state == STEP_DUE) {
+    task listing = task_named(0, NULL, NULL, "listing the %s devices", api);
+    task_state state = task_recall_packet(&listing, NULL);
+    if (state == TASK_DUE) {
         uint32_t count = 0;
-        step_enter(&listing);
+        task_enter(&listing);
         (void)ak_context_select_devices(context, api, NULL, 0, &count);
-        step_record(&listing, NULL, 0);
-        step_leave();
+        task_record(&listing, NULL, 0);
+        task_leave();
     }
-    return state != STEP_LOST;
+    return state != TASK_LOST;
 }
 
-static step_state choose(fleet *group, const fleet_request *request, bool by_api,
+static task_state choose(fleet *group, const fleet_request *request, bool by_api,
                          exit_status *status)
 {
-    step choosing =
-        step_named(0, NULL, NULL, "choosing the devices%s", by_api ? ", one API at a time" : "");
+    task choosing =
+        task_named(0, NULL, NULL, "choosing the devices%s", by_api ? ", one API at a time" : "");
     packet_reader in;
-    step_state state = step_recall_packet(&choosing, &in);
-    if (state == STEP_DONE) {
+    task_state state = task_recall_packet(&choosing, &in);
+    if (state == TASK_DONE) {
         *status = recall_fleet(group, &in);
-    } else if (state == STEP_DUE) {
-        step_enter(&choosing);
+    } else if (state == TASK_DUE) {
+        task_enter(&choosing);
         *status = list_fleet(group, request, by_api);
         record_fleet(&choosing, group, *status);
-        step_leave();
+        task_leave();
     }
     return state;
 }
@@ -270,7 +270,7 @@ exit_status fleet_create(fleet *group, ak_context *context, const char *selector
     }
     /* The library's own choice may run a kernel, to prove a preference, and so may be lost too. */
     exit_status status = EXIT_BROKE_DOWN;
-    if (!all_are_safe || choose(group, &request, false, &status) == STEP_LOST) {
+    if (!all_are_safe || choose(group, &request, false, &status) == TASK_LOST) {
         (void)choose(group, &request, true, &status);
     }
     return status;

@@ -40,12 +40,12 @@ static uint64_t key_of_name(const char *name)
     return random_key_of_name(0, name);
 }
 
-static uint64_t key_of_device(const step *which)
+static uint64_t key_of_device(const task *which)
 {
     return random_key_of_name(1, which->device);
 }
 
-static uint64_t key_of_kind(const step *which)
+static uint64_t key_of_kind(const task *which)
 {
     return random_key_of_name(random_key_of_name(2, which->device), which->kind);
 }
@@ -60,7 +60,7 @@ const char *ledger_reason(const ledger_entry *entry)
     return (const char *)entry->contents.bytes;
 }
 
-const char *ledger_why_given_up(const ledger *book, const step *which)
+const char *ledger_why_given_up(const ledger *book, const task *which)
 {
     const uint64_t keys[] = {key_of_kind(which), key_of_device(which)};
     for (size_t index = 0; index < COUNT_OF(keys); index++) {
@@ -72,13 +72,13 @@ const char *ledger_why_given_up(const ledger *book, const step *which)
     return NULL;
 }
 
-bool ledger_wants_alone(const ledger *book, const step *which)
+bool ledger_wants_alone(const ledger *book, const task *which)
 {
     const ledger_entry *entry = ledger_find(book, which->name);
     return book->shared_losses >= MAX_SHARED_LOSSES || (entry && entry->mark == MARK_SUSPECT);
 }
 
-void ledger_add_result(ledger *book, const step *which, const void *result, size_t size_bytes)
+void ledger_add_result(ledger *book, const task *which, const void *result, size_t size_bytes)
 {
     set(find_or_add(book, key_of_name(which->name), MARK_DONE), MARK_DONE, result, size_bytes);
     const uint64_t keys[] = {key_of_kind(which), key_of_device(which)};
@@ -113,17 +113,17 @@ static void count_loss(ledger *book, uint64_t key, const char *subject, unsigned
     }
 }
 
-static void lose_step(ledger *book, const step *which, const text *reason)
+static void lose_task(ledger *book, const task *which, const text *reason)
 {
     ledger_entry *entry = find_or_add(book, key_of_name(which->name), MARK_DONE);
     if (entry->mark == MARK_SUSPECT) {
         free(book->incidents[entry->incident]);
         book->incidents[entry->incident] = NULL;
     }
-    /* A lost step that is entered again must not keep workers coming for ever. */
+    /* A lost task that is entered again must not keep workers coming for ever. */
     book->stray_losses += entry->mark == MARK_LOST;
     set(entry, MARK_LOST, reason->bytes, reason->length + 1);
-    if (!(which->flags & STEP_OF_CASE)) {
+    if (!(which->flags & TASK_OF_CASE)) {
         ledger_add_incident(book, reason->bytes);
     }
     if (which->kind[0]) {
@@ -136,16 +136,16 @@ static void lose_step(ledger *book, const step *which, const text *reason)
     }
 }
 
-static void suspect_steps(ledger *book, const step *under_way, size_t count)
+static void suspect_tasks(ledger *book, const task *under_way, size_t count)
 {
     book->shared_losses++;
-    for (const step *which = under_way; which < under_way + count; which++) {
+    for (const task *which = under_way; which < under_way + count; which++) {
         ledger_entry *entry = find_or_add(book, key_of_name(which->name), MARK_SUSPECT);
         entry->incident = book->incident_count;
     }
 }
 
-void ledger_add_loss(ledger *book, const char *how, const step *under_way, size_t count)
+void ledger_add_loss(ledger *book, const char *how, const task *under_way, size_t count)
 {
     text reason = {0};
     text_add(&reason, "%s%s", how, count ? "" : " between two pieces of work");
@@ -153,10 +153,10 @@ void ledger_add_loss(ledger *book, const char *how, const step *under_way, size_
         text_add(&reason, "%s %s", index ? ", or" : " while", under_way[index].name);
     }
     if (count == 1) {
-        lose_step(book, under_way, &reason);
+        lose_task(book, under_way, &reason);
     } else {
         if (count > 1) {
-            suspect_steps(book, under_way, count);
+            suspect_tasks(book, under_way, count);
             text_add(&reason, "; no one of them was found to be the cause");
         }
         book->stray_losses += count == 0;

@@ -1,22 +1,23 @@
-/* What has become of each step, and the rules for blame and for giving up. No process, no I/O. */
+/* What has become of each task, and the rules for blame and for giving up. No process, no I/O. */
 #ifndef HOST_ISOLATION_LEDGER_H
 #define HOST_ISOLATION_LEDGER_H
 
 #include "isolation/task.h"
+#include "support/packet.h"
 
 enum {
     MAX_KIND_LOSSES_IN_A_ROW = 3,
     MAX_KIND_LOSSES = 8,
     MAX_DEVICE_LOSSES_IN_A_ROW = 5,
-    MAX_STRAY_LOSSES = 3, /* of a worker outside any step */
-    MAX_SHARED_LOSSES = 3 /* of one in several steps; after that every step runs alone */
+    MAX_STRAY_LOSSES = 3, /* of a worker outside any task */
+    MAX_SHARED_LOSSES = 3 /* of one in several tasks; after that every task runs alone */
 };
 
 typedef enum ledger_mark {
     MARK_DONE,     /* the contents are the result */
     MARK_LOST,     /* they are the reason */
     MARK_SUSPECT,  /* it was one of several under way */
-    MARK_COUNTING, /* not a step, but a device or a kind of step that has had losses */
+    MARK_COUNTING, /* not a task, but a device or a kind of task that has had losses */
     MARK_GIVEN_UP  /* the same, with the reason */
 } ledger_mark;
 
@@ -41,15 +42,15 @@ typedef struct ledger {
 const ledger_entry *ledger_find(const ledger *book, const char *name);
 const char *ledger_reason(const ledger_entry *entry);
 
-/* NULL while the step's device and kind are still tried. */
-const char *ledger_why_given_up(const ledger *book, const step *which);
-bool ledger_wants_alone(const ledger *book, const step *which);
+/* NULL while the task's device and kind are still tried. */
+const char *ledger_why_given_up(const ledger *book, const task *which);
+bool ledger_wants_alone(const ledger *book, const task *which);
 
-void ledger_add_result(ledger *book, const step *which, const void *result, size_t size_bytes);
+void ledger_add_result(ledger *book, const task *which, const void *result, size_t size_bytes);
 
-/* A worker ended, as `how` says, with these steps under way. One alone is lost. Several become
+/* A worker ended, as `how` says, with these tasks under way. One alone is lost. Several become
  * suspects, so that the next worker runs each alone. */
-void ledger_add_loss(ledger *book, const char *how, const step *under_way, size_t count);
+void ledger_add_loss(ledger *book, const char *how, const task *under_way, size_t count);
 void ledger_add_incident(ledger *book, const char *reason);
 
 /* Whether another worker could get further. */

@@ -5,8 +5,8 @@
 
 typedef enum message_type {
     MESSAGE_PROGRESS,
-    MESSAGE_PLACE,         /* the step that the thread is now in, or nothing */
-    MESSAGE_RESULT,        /* a step, and its result */
+    MESSAGE_PLACE,         /* the task that the thread is now in, or nothing */
+    MESSAGE_RESULT,        /* a task, and its result */
     MESSAGE_CACHE_COUNTS,  /* the programs compiled and loaded so far */
     MESSAGE_FOLDER,        /* the temporary folder in use, or NULL */
     MESSAGE_DEVICE_FAILED, /* how; the worker then waits to be ended */

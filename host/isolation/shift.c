@@ -14,7 +14,7 @@ static size_t find_thread(const shift *state, uint64_t thread)
     return index;
 }
 
-static void drop_step(shift *state, size_t index)
+static void drop_task(shift *state, size_t index)
 {
     state->count--;
     state->threads[index] = state->threads[state->count];
@@ -22,9 +22,9 @@ static void drop_step(shift *state, size_t index)
 }
 
 /* A driver may have written over the worker's memory, so no string is trusted to end. */
-static step take_step(packet_reader *in)
+static task take_task(packet_reader *in)
 {
-    step which;
+    task which;
     packet_take(in, &which, sizeof which);
     which.name[sizeof which.name - 1] = '\0';
     which.device[sizeof which.device - 1] = '\0';
@@ -36,28 +36,28 @@ static void move_thread(shift *state, uint64_t thread, packet_reader *in)
 {
     size_t index = find_thread(state, thread);
     if (index < state->count) {
-        drop_step(state, index);
+        drop_task(state, index);
     }
     if (in->left_bytes > 0) {
         index = state->count++;
         state->threads = reallocate(state->threads, state->count, sizeof *state->threads);
         state->under_way = reallocate(state->under_way, state->count, sizeof *state->under_way);
         state->threads[index] = thread;
-        state->under_way[index] = take_step(in);
+        state->under_way[index] = take_task(in);
     }
 }
 
 /* Work on other devices is not to blame for a device that failed. */
-static void keep_steps_beside(shift *state, uint64_t thread)
+static void keep_tasks_beside(shift *state, uint64_t thread)
 {
     size_t index = find_thread(state, thread);
     if (index == state->count) {
         return;
     }
-    step failed = state->under_way[index];
+    task failed = state->under_way[index];
     for (index = state->count; index-- > 0;) {
         if (strcmp(state->under_way[index].device, failed.device) != 0) {
-            drop_step(state, index);
+            drop_task(state, index);
         }
     }
 }
@@ -79,7 +79,7 @@ static void read_message(shift *state, packet_reader *in)
         move_thread(state, thread, in);
         break;
     case MESSAGE_RESULT: {
-        step which = take_step(in);
+        task which = take_task(in);
         ledger_add_result(state->book, &which, in->next, in->left_bytes);
         break;
     }
@@ -96,7 +96,7 @@ static void read_message(shift *state, packet_reader *in)
         break;
     case MESSAGE_DEVICE_FAILED:
         replace_text(&state->failure, packet_take_string(in));
-        keep_steps_beside(state, thread);
+        keep_tasks_beside(state, thread);
         break;
     case MESSAGE_FINISHED:
         state->has_finished = true;
@@ -128,7 +128,7 @@ void shift_read(shift *state, const void *bytes, size_t size_bytes)
 
 bool shift_is_on_host(const shift *state)
 {
-    return state->count == 1 && (state->under_way[0].flags & STEP_ON_HOST);
+    return state->count == 1 && (state->under_way[0].flags & TASK_ON_HOST);
 }
 
 void shift_blame(shift *state)

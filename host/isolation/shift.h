@@ -9,7 +9,7 @@
 typedef struct shift {
     ledger *book;
     packet unread;
-    step *under_way;   /* one for each thread that is in a step */
+    task *under_way;   /* one for each thread that is in a task */
     uint64_t *threads; /* by the same index */
     size_t count;
     uint64_t compiled, hits;

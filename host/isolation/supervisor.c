@@ -1,6 +1,7 @@
 #include "isolation/supervisor.h"
 
 #include "isolation/shift.h"
+#include "isolation/worker.h"
 #include "support/interrupt.h"
 #include "support/leftovers.h"
 #include "support/process.h"
@@ -155,7 +156,7 @@ bool supervise(supervision *work, char **arguments, double timeout_seconds)
         }
     }
     drop_explained_incidents(&work->book);
-    steps_use_ledger(&work->book, true);
+    tasks_use_ledger(&work->book, true);
     work->is_in_use = true;
     return true;
 }
@@ -168,7 +169,7 @@ incident_list supervision_incidents(const supervision *work)
 void supervision_free(supervision *work)
 {
     if (work->is_in_use) {
-        steps_use_ledger(NULL, false);
+        tasks_use_ledger(NULL, false);
     }
     ledger_free(&work->book);
 }

@@ -1,4 +1,4 @@
-/* The parent's side: runs this command again in workers until every step is done or given up. */
+/* The parent's side: runs this command again in workers until every task is done or given up. */
 #ifndef HOST_ISOLATION_SUPERVISOR_H
 #define HOST_ISOLATION_SUPERVISOR_H
 
@@ -16,7 +16,7 @@ typedef struct supervision {
 } supervision;
 
 /* `arguments` are main's. A worker is ended after `timeout_seconds` without progress. Afterwards,
- * and until supervision_free, this process recalls every step and none is due. False when not even
+ * and until supervision_free, this process recalls every task and none is due. False when not even
  * the first worker starts. */
 bool supervise(supervision *work, char **arguments, double timeout_seconds);
 void supervision_free(supervision *work);

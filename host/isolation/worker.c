@@ -1,6 +1,5 @@
 #include "isolation/worker.h"
 
-#include "isolation/ledger.h"
 #include "isolation/message.h"
 #include "support/process.h"
 #include "support/system.h"
@@ -16,6 +15,21 @@ static channel parent;
 static ledger inherited;
 static ak_context *counted_context;
 static atomic_bool counts_are_stale;
+
+enum {
+    MAX_DEPTH = 4
+};
+
+static const ledger *record;
+static bool nothing_is_due;
+
+static _Thread_local const task *entered[MAX_DEPTH];
+static _Thread_local int depth;
+
+/* Every thread passes the gate to begin a task. One that must run alone keeps it shut. */
+static atomic_bool gate_is_shut;
+static atomic_int running_count;
+static _Thread_local bool runs_alone;
 
 static void receive(void *data, size_t size_bytes)
 {
@@ -41,7 +55,7 @@ bool worker_begin(void)
     packet_reader in = packet_open(&given);
     ledger_unpack(&inherited, &in);
     packet_free(&given);
-    steps_use_ledger(&inherited, false);
+    tasks_use_ledger(&inherited, false);
     process_follow_parent(&parent);
     return true;
 }
@@ -89,23 +103,15 @@ static void tell_progress(void)
     }
 }
 
-void worker_tell_place(const step *which)
+static void tell_place(const task *which)
 {
     packet body = {0};
     packet_add(&body, which, which ? sizeof *which : 0);
     tell(MESSAGE_PLACE, &body);
 }
 
-void worker_tell_result(const step *which, const void *result, size_t size_bytes)
-{
-    packet body = {0};
-    packet_add(&body, which, sizeof *which);
-    packet_add(&body, result, size_bytes);
-    tell(MESSAGE_RESULT, &body);
-}
-
 /* Asking also measures the cache's folder, so it is done only when something was logged. */
-void worker_tell_cache_counts(void)
+static void tell_cache_counts(void)
 {
     ak_cache_info cache = {.struct_size = sizeof cache};
     if (atomic_exchange(&counts_are_stale, false) &&
@@ -141,7 +147,7 @@ void worker_note_status(ak_status status, const char *message)
     }
     text how = {0};
     text_add(&how, "%s (%.400s)", ak_status_name(status), message);
-    worker_tell_cache_counts();
+    tell_cache_counts();
     tell_string(MESSAGE_DEVICE_FAILED, how.bytes);
     for (;;) {
         system_sleep_ms(1000);
@@ -159,8 +165,119 @@ bool worker_finish(void)
 {
     if (is_worker) {
         counts_are_stale = true;
-        worker_tell_cache_counts();
+        tell_cache_counts();
         tell(MESSAGE_FINISHED, &(packet){0});
     }
     return is_worker;
+}
+
+void tasks_use_ledger(const ledger *known, bool is_closed)
+{
+    record = known;
+    nothing_is_due = is_closed;
+}
+
+double tasks_earlier_seconds(void)
+{
+    return record ? record->worked_seconds : 0;
+}
+
+static task_state state_of_undone(const task *which)
+{
+    const char *reason = record ? ledger_why_given_up(record, which) : NULL;
+    if (!reason && !nothing_is_due) {
+        return TASK_DUE;
+    }
+    failure_set("%s",
+                reason ? reason : "not run, because the child process failed again and again");
+    return TASK_GIVEN_UP;
+}
+
+task_state task_recall_packet(const task *which, packet_reader *result)
+{
+    const ledger_entry *entry = record ? ledger_find(record, which->name) : NULL;
+    if (entry && entry->mark == MARK_LOST) {
+        failure_set("%s", ledger_reason(entry));
+        return TASK_LOST;
+    }
+    if (!entry || entry->mark != MARK_DONE) {
+        return state_of_undone(which);
+    }
+    if (result) {
+        *result = packet_open(&entry->contents);
+    }
+    return TASK_DONE;
+}
+
+task_state task_recall(const task *which, void *result, size_t size_bytes)
+{
+    packet_reader in;
+    task_state state = task_recall_packet(which, &in);
+    if (state == TASK_DONE) {
+        packet_take(&in, result, size_bytes);
+    }
+    return state;
+}
+
+bool task_was_lost(const task *which)
+{
+    const ledger_entry *entry = record ? ledger_find(record, which->name) : NULL;
+    return entry && entry->mark == MARK_LOST && task_recall_packet(which, NULL) == TASK_LOST;
+}
+
+bool task_may_run(const task *which)
+{
+    return !task_was_lost(which) && state_of_undone(which) == TASK_DUE;
+}
+
+static void pass_gate(bool alone)
+{
+    while (atomic_exchange(&gate_is_shut, true)) {
+        system_sleep_ms(1);
+    }
+    while (alone && running_count > 0) {
+        system_sleep_ms(1);
+    }
+    running_count++;
+    runs_alone = alone;
+    gate_is_shut = alone;
+}
+
+void task_enter(const task *which)
+{
+    if (!is_worker) {
+        return;
+    }
+    if (depth == 0) {
+        pass_gate(ledger_wants_alone(record, which));
+    }
+    entered[depth++] = which;
+    tell_place(which);
+}
+
+void task_leave(void)
+{
+    if (!is_worker) {
+        return;
+    }
+    if (--depth > 0) {
+        tell_place(entered[depth - 1]);
+        return;
+    }
+    tell_cache_counts();
+    tell_place(NULL);
+    running_count--;
+    if (runs_alone) {
+        gate_is_shut = false;
+    }
+}
+
+void task_record(const task *which, const void *result, size_t size_bytes)
+{
+    if (is_worker) {
+        packet body = {0};
+        packet_add(&body, which, sizeof *which);
+        packet_add(&body, result, size_bytes);
+        tell(MESSAGE_RESULT, &body);
+    }
 }

@@ -91,7 +91,7 @@ static cJSON *create_question(const fit_report *report)
 
 static void append_run(cJSON *list, const fit_run *run)
 {
-    const step_result *result = &run->result;
+    const microbatch_result *result = &run->result;
     bool ran = !result->out_of_memory;
     cJSON *object = json_append_object(list);
     add_shape(object, run->request.shape);
@@ -117,7 +117,7 @@ static void append_run(cJSON *list, const fit_run *run)
 
 static void append_case(cJSON *list, const ak_device_info *device, const fit_run *run)
 {
-    const step_result *result = &run->result;
+    const microbatch_result *result = &run->result;
     const char *status = result->finite ? "pass" : "fail";
     text name = {0};
     text_add(&name, "fit/%" PRId64 "x%" PRId64 "-%s", run->request.shape.batch,

@@ -60,7 +60,7 @@ static void add_setting(text *out, const fit_report *report)
 
 static void add_run(text *out, const fit_run *run)
 {
-    const step_result *result = &run->result;
+    const microbatch_result *result = &run->result;
     text_add(out, "%6" PRId64 " %8" PRId64 "  %-9s |", run->request.shape.batch,
              run->request.shape.length, fit_run_mode(run));
     if (result->out_of_memory) {

@@ -19,10 +19,10 @@ void outcome_end(outcome *result, case_status status)
     (void)snprintf(result->message, sizeof result->message, "%s", failure_message());
 }
 
-void outcome_end_by_step(outcome *result, step_state state)
+void outcome_end_by_task(outcome *result, task_state state)
 {
-    if (state == STEP_LOST || state == STEP_GIVEN_UP) {
-        outcome_end(result, state == STEP_LOST ? STATUS_ERROR : STATUS_SKIP);
+    if (state == TASK_LOST || state == TASK_GIVEN_UP) {
+        outcome_end(result, state == TASK_LOST ? STATUS_ERROR : STATUS_SKIP);
     }
 }
 

@@ -3,7 +3,7 @@
 #define HOST_SUITE_ATTEMPT_H
 
 #include "cases/prepared.h"
-#include "isolation/task.h"
+#include "isolation/worker.h"
 #include "operation/trial.h"
 #include "reference/relative_error.h"
 
@@ -52,7 +52,7 @@ void attempt_close(attempt *state);
 /* Ends an outcome with failure_message() as its reason. */
 void outcome_end(outcome *result, case_status status);
 
-/* Ends it as an error if its step was lost, and as a skip if that was given up. */
-void outcome_end_by_step(outcome *result, step_state state);
+/* Ends it as an error if its task was lost, and as a skip if that was given up. */
+void outcome_end_by_task(outcome *result, task_state state);
 
 #endif

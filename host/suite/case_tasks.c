@@ -1,28 +1,37 @@
-/* The names of the steps of `check`, by which its processes know them. */
-#include "suite/runner.h"
+/* A case on a target: its plan options, and the names by which processes know its tasks. */
+#include "suite/parts.h"
 
-static step step_on_target(const char *action, const selected_case *which, const target *where)
+static task task_on_target(const char *action, const selected_case *which, const target *where)
 {
     const operation *done = which->row->builder->operation;
     char kind[96];
     (void)snprintf(kind, sizeof kind, "%s%s (%s)", done->name, done->forward ? " backward" : "",
                    where->variant);
-    return step_named(STEP_OF_CASE, where->on->info.id, kind, "%s %s (%s)", action, which->name,
+    return task_named(TASK_OF_CASE, where->on->info.id, kind, "%s %s (%s)", action, which->name,
                       where->variant);
 }
 
-step step_of_planning(const selected_case *which, const target *where)
+task task_of_planning(const selected_case *which, const target *where)
 {
-    return step_on_target("compiling", which, where);
+    return task_on_target("compiling", which, where);
 }
 
-step step_of_running(const selected_case *which, const target *where)
+task task_of_running(const selected_case *which, const target *where)
 {
-    return step_on_target("running", which, where);
+    return task_on_target("running", which, where);
 }
 
-step step_of_reference(const selected_case *which, bool software)
+task task_of_reference(const selected_case *which, bool software)
 {
-    return step_named(STEP_OF_CASE | STEP_ON_HOST, NULL, NULL, "computing the reference of %s%s",
+    return task_named(TASK_OF_CASE | TASK_ON_HOST, NULL, NULL, "computing the reference of %s%s",
                       which->name, case_is_reduced(which->row, software) ? ", reduced" : "");
+}
+
+ak_plan_options plan_options_for(const test_case *row, const target *where,
+                                 const run_settings *settings)
+{
+    return (ak_plan_options){.struct_size = sizeof(ak_plan_options),
+                             .splits = row->splits,
+                             .variant = where->variant,
+                             .tunables = settings->tunables};
 }

@@ -1,6 +1,6 @@
 /* An application may run in a locale that writes 0,5. That must change neither what is compiled
  * nor the key that it is cached under. */
-#include "suite/runner.h"
+#include "suite/parts.h"
 
 #include <locale.h>
 #include <stdio.h>

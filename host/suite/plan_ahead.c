@@ -1,4 +1,4 @@
-#include "suite/runner.h"
+#include "suite/parts.h"
 #include "suite/sharing.h"
 #include "support/system.h"
 
@@ -15,24 +15,24 @@ typedef struct planning_job {
     atomic_size_t visited;
 } planning_job;
 
-void plan_case_ahead(const step *planning, const test_case *sized, ak_device *device,
+void plan_case_ahead(const task *planning, const test_case *sized, ak_device *device,
                      const ak_plan_options *options)
 {
-    if (step_recall_packet(planning, NULL) != STEP_DUE) {
+    if (task_recall_packet(planning, NULL) != TASK_DUE) {
         return;
     }
     problem subject;
     ak_plan *plan = NULL;
     ak_plan *forward_plan = NULL;
-    step_enter(planning);
+    task_enter(planning);
     if (case_define(sized, &subject)) {
         (void)noting_failure(problem_plan(&subject, device, options, &plan, &forward_plan));
     }
     ak_plan_destroy(plan);
     ak_plan_destroy(forward_plan);
     problem_free(&subject);
-    step_record(planning, NULL, 0);
-    step_leave();
+    task_record(planning, NULL, 0);
+    task_leave();
 }
 
 /* PoCL compiles one program at a time, so a second thread would only wait for the first. */
@@ -61,15 +61,15 @@ static void plan_pair(planning_job *job, size_t pair)
     }
     test_case sized = case_sized_for(which->row, software);
     ak_plan_options options = plan_options_for(&sized, where, job->settings);
-    step planning = step_of_planning(which, where);
+    task planning = task_of_planning(which, where);
     plan_case_ahead(&planning, &sized, where->on->device, &options);
 }
 
-/* The first task takes every pair that must be serial, and each of the others one pair. */
-static void run_task(void *user, size_t task)
+/* The first item takes every pair that must be serial, and each of the others one pair. */
+static void plan_item(void *user, size_t item)
 {
     planning_job *job = user;
-    if (task == 0) {
+    if (item == 0) {
         for (size_t pair = 0; pair < job->count; pair++) {
             if (compiles_serially(target_of(job, pair)->on)) {
                 plan_pair(job, pair);
@@ -77,7 +77,7 @@ static void run_task(void *user, size_t task)
         }
         return;
     }
-    size_t pair = (size_t)((uint64_t)task * scatter % job->count);
+    size_t pair = (size_t)((uint64_t)item * scatter % job->count);
     if (!compiles_serially(target_of(job, pair)->on)) {
         plan_pair(job, pair);
     }
@@ -91,5 +91,5 @@ void plan_ahead(const selection *chosen, fleet *group, const run_settings *setti
         }
     }
     planning_job job = {chosen, group, settings, chosen->count * group->target_count, 0};
-    system_run_parallel(job.count + 1, run_task, &job);
+    system_run_parallel(job.count + 1, plan_item, &job);
 }

@@ -13,17 +13,8 @@ typedef struct heat {
     case_result *entries;
     attempt *attempts;
     size_t count;
-    step reference;
+    task reference;
 } heat;
-
-ak_plan_options plan_options_for(const test_case *row, const target *where,
-                                 const run_settings *settings)
-{
-    return (ak_plan_options){.struct_size = sizeof(ak_plan_options),
-                             .splits = row->splits,
-                             .variant = where->variant,
-                             .tunables = settings->tunables};
-}
 
 static void retire(fleet_device *member, const char *reason)
 {
@@ -86,8 +77,8 @@ static void run_entry(const round_job *job, size_t index)
     const prepared_case *prepared = job->prepared;
     attempt *state = &job->work->attempts[index];
     const case_result *entry = &job->work->entries[index];
-    step running = step_of_running(entry->which, entry->where);
-    step_enter(&running);
+    task running = task_of_running(entry->which, entry->where);
+    task_enter(&running);
     if (prepared->round == 0) {
         start_entry(job->work, index, prepared);
     } else {
@@ -96,9 +87,9 @@ static void run_entry(const round_job *job, size_t index)
     retire_if_lost(entry->where->on, &state->result);
     if (prepared->round + 1 >= prepared->row->rounds) {
         attempt_close(state);
-        step_record(&running, &state->result, sizeof state->result);
+        task_record(&running, &state->result, sizeof state->result);
     }
-    step_leave();
+    task_leave();
 }
 
 static bool runs_in_parallel(const round_job *job, size_t index)
@@ -143,25 +134,25 @@ static void run_heat(heat *work, const test_case *row)
     }
     work->attempts = allocate(work->count, sizeof *work->attempts);
     prepared_case prepared;
-    step_enter(&work->reference);
+    task_enter(&work->reference);
     bool ready = prepared_create(&prepared, row, work->settings->seed);
-    step_leave();
+    task_leave();
     while (ready) {
         run_round(work, &prepared);
         if (prepared.round + 1 >= row->rounds) {
             break;
         }
-        step_enter(&work->reference);
+        task_enter(&work->reference);
         ready = prepared_advance(&prepared);
-        step_leave();
+        task_leave();
     }
     for (size_t index = 0; index < work->count; index++) {
         attempt *state = &work->attempts[index];
         if (!ready) {
-            step running = step_of_running(work->entries[index].which, work->entries[index].where);
+            task running = task_of_running(work->entries[index].which, work->entries[index].where);
             outcome_end(&state->result, STATUS_ERROR);
             attempt_close(state);
-            step_record(&running, &state->result, sizeof state->result);
+            task_record(&running, &state->result, sizeof state->result);
         }
         work->entries[index].result = state->result;
     }
@@ -170,16 +161,16 @@ static void run_heat(heat *work, const test_case *row)
 }
 
 /* Gives the entry its result, unless it is still to be run. */
-static bool is_due(case_result *entry, const step *reference)
+static bool is_due(case_result *entry, const task *reference)
 {
-    step planning = step_of_planning(entry->which, entry->where);
-    step running = step_of_running(entry->which, entry->where);
-    step_state state = step_recall(&running, &entry->result, sizeof entry->result);
-    if (state != STEP_DONE && (step_was_lost(&planning) || step_was_lost(reference))) {
-        state = STEP_LOST;
+    task planning = task_of_planning(entry->which, entry->where);
+    task running = task_of_running(entry->which, entry->where);
+    task_state state = task_recall(&running, &entry->result, sizeof entry->result);
+    if (state != TASK_DONE && (task_was_lost(&planning) || task_was_lost(reference))) {
+        state = TASK_LOST;
     }
-    outcome_end_by_step(&entry->result, state);
-    return state == STEP_DUE;
+    outcome_end_by_task(&entry->result, state);
+    return state == TASK_DUE;
 }
 
 static void run_case(const selected_case *which, bool reduced, const fleet *group,
@@ -188,7 +179,7 @@ static void run_case(const selected_case *which, bool reduced, const fleet *grou
     heat work = {.settings = settings,
                  .context = group->context,
                  .entries = allocate(group->target_count, sizeof *work.entries),
-                 .reference = step_of_reference(which, reduced)};
+                 .reference = task_of_reference(which, reduced)};
     size_t *places = allocate(group->target_count, sizeof *places);
     for (size_t index = 0; index < group->target_count; index++) {
         const target *where = &group->targets[index];

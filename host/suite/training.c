@@ -1,6 +1,6 @@
 /* Runs a CASE_TRAINING case: once on the reference, then under each variant of linear attention. */
 #include "training/training.h"
-#include "suite/runner.h"
+#include "suite/parts.h"
 
 typedef struct device_engine {
     fleet_device *member;
@@ -74,23 +74,23 @@ void run_training(const test_case *row, const run_settings *settings, case_resul
                   size_t count)
 {
     training_record expected = {0};
-    step reference =
-        step_of_reference(entries->which, device_is_software(&entries->where->on->info));
-    step_enter(&reference);
+    task reference =
+        task_of_reference(entries->which, device_is_software(&entries->where->on->info));
+    task_enter(&reference);
     bool ready = (settings->tokens || FAIL("only `attnkit check` runs the training cases")) &&
                  training_run(&reference_engine, settings->tokens, row->shape.q_len, settings->seed,
                               &expected);
-    step_leave();
+    task_leave();
     for (case_result *entry = entries; entry < entries + count; entry++) {
-        step running = step_of_running(entry->which, entry->where);
-        step_enter(&running);
+        task running = task_of_running(entry->which, entry->where);
+        task_enter(&running);
         if (!ready) {
             outcome_end(&entry->result, STATUS_ERROR);
         } else if (entry->result.status == STATUS_PASS) {
             train_on(row, settings, &expected, entry);
         }
-        step_record(&running, &entry->result, sizeof entry->result);
-        step_leave();
+        task_record(&running, &entry->result, sizeof entry->result);
+        task_leave();
     }
     training_record_free(&expected);
 }

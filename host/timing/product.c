@@ -62,28 +62,28 @@ ak_dtype product_dtype(const fleet_device *on, ak_dtype wanted)
     return on->info.api == AK_API_OPENCL ? AK_F32 : wanted;
 }
 
-ak_status product_open(product *step, const fleet_device *on, char *name, size_t name_bytes)
+ak_status product_open(product *one, const fleet_device *on, char *name, size_t name_bytes)
 {
     ak_plan_info info = {.struct_size = sizeof info};
     ak_status status = AK_OK;
     if (on->info.api == AK_API_OPENCL) {
         status = load_clblast() ? AK_OK : AK_ERROR_UNSUPPORTED;
     } else {
-        status = ak_matmul_plan(on->device, &step->desc, NULL, &step->plan);
-        status = noting_failure(status == AK_OK ? ak_plan_get_info(step->plan, &info) : status);
+        status = ak_matmul_plan(on->device, &one->desc, NULL, &one->plan);
+        status = noting_failure(status == AK_OK ? ak_plan_get_info(one->plan, &info) : status);
     }
     if (name && status == AK_OK) {
         size_t used = strlen(name);
         (void)snprintf(name + used, name_bytes - used, "%s %s",
-                       info.variant ? info.variant : "CLBlast", step->plan ? "matmul" : "GEMM");
+                       info.variant ? info.variant : "CLBlast", one->plan ? "matmul" : "GEMM");
     }
     return status;
 }
 
-void product_close(product *step)
+void product_close(product *one)
 {
-    ak_plan_destroy(step->plan);
-    step->plan = NULL;
+    ak_plan_destroy(one->plan);
+    one->plan = NULL;
 }
 
 static ak_status check_code(int code, const char *who)
@@ -97,9 +97,9 @@ static ak_status check_code(int code, const char *who)
     return lacks_memory ? AK_ERROR_OUT_OF_MEMORY : AK_ERROR_DEVICE_LOST;
 }
 
-static ak_status enqueue_clblast(const product *step, ak_stream *stream)
+static ak_status enqueue_clblast(const product *one, ak_stream *stream)
 {
-    const ak_tensor *tensors[] = {&step->a, &step->b, &step->out};
+    const ak_tensor *tensors[] = {&one->a, &one->b, &one->out};
     cl_mem memory[COUNT_OF(tensors)] = {0};
     size_t pitch[COUNT_OF(tensors)];
     size_t stride[COUNT_OF(tensors)];
@@ -121,26 +121,26 @@ static ak_status enqueue_clblast(const product *step, ak_stream *stream)
     if (status != AK_OK) {
         return status;
     }
-    bool a_turned = step->desc.flags & AK_MATMUL_A_TRANSPOSED;
-    bool b_turned = step->desc.flags & AK_MATMUL_B_TRANSPOSED;
-    const int64_t *sizes = step->out.sizes;
+    bool a_turned = one->desc.flags & AK_MATMUL_A_TRANSPOSED;
+    bool b_turned = one->desc.flags & AK_MATMUL_B_TRANSPOSED;
+    const int64_t *sizes = one->out.sizes;
     return check_code(clblast.multiply(ROW_MAJOR, a_turned ? TRANSPOSED : AS_STORED,
                                        b_turned ? TRANSPOSED : AS_STORED, (size_t)sizes[1],
-                                       (size_t)sizes[2], (size_t)step->a.sizes[a_turned ? 1 : 2],
-                                       step->desc.scale, memory[0], 0, pitch[0], stride[0],
+                                       (size_t)sizes[2], (size_t)one->a.sizes[a_turned ? 1 : 2],
+                                       one->desc.scale, memory[0], 0, pitch[0], stride[0],
                                        memory[1], 0, pitch[1], stride[1], 0, memory[2], 0, pitch[2],
                                        stride[2], (size_t)sizes[0], &queue, NULL),
                       "CLBlast");
 }
 
-ak_status product_record(const product *step, ak_stream *stream)
+ak_status product_record(const product *one, ak_stream *stream)
 {
-    if (!step->plan) {
-        return enqueue_clblast(step, stream);
+    if (!one->plan) {
+        return enqueue_clblast(one, stream);
     }
     ak_matmul_args args = {
-        .struct_size = sizeof args, .a = &step->a, .b = &step->b, .out = &step->out};
-    return noting_failure(ak_matmul_run(stream, step->plan, &args));
+        .struct_size = sizeof args, .a = &one->a, .b = &one->b, .out = &one->out};
+    return noting_failure(ak_matmul_run(stream, one->plan, &args));
 }
 
 /* Releases the marker. 0 when the driver does not tell. */

@@ -18,10 +18,10 @@ ak_dtype product_dtype(const fleet_device *on, ak_dtype wanted);
 
 /* Needs only `desc`. AK_ERROR_UNSUPPORTED when CLBlast is missing. Appends to `name` what will do
  * the work, unless it is NULL. */
-ak_status product_open(product *step, const fleet_device *on, char *name, size_t name_bytes);
-void product_close(product *step);
+ak_status product_open(product *one, const fleet_device *on, char *name, size_t name_bytes);
+void product_close(product *one);
 
-ak_status product_record(const product *step, ak_stream *stream);
+ak_status product_record(const product *one, ak_stream *stream);
 
 /* Runs calls that include CLBlast's products, and gives the device's time from the start of the
  * first to the end of the last. */

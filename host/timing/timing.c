@@ -115,12 +115,12 @@ static double take_sample(const stopwatch *watch, contender *runner)
         return NAN;
     }
     if (runner->blamed) {
-        step_enter(runner->blamed);
+        task_enter(runner->blamed);
     }
     runner->status = runner->measure ? runner->measure(runner->user, count, &seconds)
                                      : run_calls(watch->on->stream, runner, count, &seconds);
     if (runner->blamed) {
-        step_leave();
+        task_leave();
     }
     if (runner->status != AK_OK) {
         (void)snprintf(runner->message, sizeof runner->message, "%s: %s",
@@ -265,12 +265,12 @@ ak_status stopwatch_open(stopwatch *watch, const fleet_device *on, int repeats)
     if (device_is_software(&on->info)) {
         return AK_OK;
     }
-    step building = step_named(0, on->info.id, NULL, "building the f32 ceiling");
+    task building = task_named(0, on->info.id, NULL, "building the f32 ceiling");
     ak_status status = AK_ERROR_DEVICE_LOST;
-    if (step_may_run(&building)) {
-        step_enter(&building);
+    if (task_may_run(&building)) {
+        task_enter(&building);
         status = noting_failure(ak_ceiling_create(on->device, AK_CEILING_F32, &watch->heater));
-        step_leave();
+        task_leave();
     }
     if (status != AK_OK) {
         failure_set("cannot warm the clocks of %s: %s", on->info.id, failure_message());

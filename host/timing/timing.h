@@ -3,7 +3,7 @@
 #define HOST_TIMING_TIMING_H
 
 #include "fleet/fleet.h"
-#include "isolation/task.h"
+#include "isolation/worker.h"
 
 #include <attnkit/tuning.h>
 
@@ -38,7 +38,7 @@ typedef struct contender {
     /* Runs and times calls whose work a stream does not see. */
     ak_status (*measure)(void *user, size_t call_count, double *seconds);
     void *user;
-    const step *blamed; /* for a crash in its turn; NULL leaves that to the caller's step */
+    const task *blamed; /* for a crash in its turn; NULL leaves that to the caller's task */
 
     size_t call_count;
     timing result;

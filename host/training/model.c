@@ -186,9 +186,9 @@ static bool give_logits(const evaluation *work, const operation *kind, problem *
                                      .chunk_columns = {true, CHUNK_COLUMNS},
                                      .temperature = {true, sampling_temperature},
                                      .seed = work->step->sample_seed}};
-    return give(&subject->tensors[VOCABULARY_HIDDEN], 2, (const int64_t[]){work->rows, MODEL_WIDTH},
+    return give(&subject->tensors[LOGITS_HIDDEN], 2, (const int64_t[]){work->rows, MODEL_WIDTH},
                 work->stream) &&
-           give(&subject->tensors[VOCABULARY_WEIGHT], 2,
+           give(&subject->tensors[LOGITS_WEIGHT], 2,
                 (const int64_t[]){MODEL_VOCABULARY, MODEL_WIDTH},
                 work->weights + model_matrix_at(OUTPUT_WEIGHT).first);
 }
@@ -196,10 +196,10 @@ static bool give_logits(const evaluation *work, const operation *kind, problem *
 static bool sample(const evaluation *work)
 {
     problem subject;
-    double *results[MAX_SLOTS] = {[VOCABULARY_TOKENS] = work->changes[0]};
+    double *results[MAX_SLOTS] = {[LOGITS_TOKENS] = work->changes[0]};
     bool done = solve(work, &subject, give_logits(work, &sample_operation, &subject), results);
     for (int64_t row = 0; row < work->rows; row++) {
-        work->step->sampled[row] = (int32_t)results[VOCABULARY_TOKENS][row];
+        work->step->sampled[row] = (int32_t)results[LOGITS_TOKENS][row];
     }
     return done;
 }
@@ -207,15 +207,15 @@ static bool sample(const evaluation *work)
 static bool take_loss(const evaluation *work)
 {
     problem subject;
-    array *targets = &subject.tensors[VOCABULARY_TOKENS];
+    array *targets = &subject.tensors[LOGITS_TOKENS];
     bool ready = give_logits(work, &cross_entropy_operation, &subject) &&
                  array_define(targets, AK_I32, 1, &work->rows, 0) && array_allocate(targets);
     if (ready) {
         memcpy(targets->data, work->step->tokens + 1, targets->size_bytes);
     }
-    double *results[MAX_SLOTS] = {[VOCABULARY_LOSS] = &work->step->loss,
-                                  [VOCABULARY_DHIDDEN] = work->stream,
-                                  [VOCABULARY_DWEIGHT] =
+    double *results[MAX_SLOTS] = {[LOGITS_LOSS] = &work->step->loss,
+                                  [LOGITS_DHIDDEN] = work->stream,
+                                  [LOGITS_DWEIGHT] =
                                       work->step->gradients + model_matrix_at(OUTPUT_WEIGHT).first};
     return solve(work, &subject, ready, results);
 }

@@ -138,21 +138,21 @@ typedef struct gather_job {
     int slot;
 } gather_job;
 
-static void gather_head(void *user, size_t task)
+static void gather_head(void *user, size_t item)
 {
     const gather_job *job = user;
     materialised *state = job->state;
     const array *source = &state->subject->tensors[job->slot];
     bool is_query = job->slot == ATTENTION_Q;
-    sequence within = attention_sequence(state->subject, (int64_t)task / source->sizes[1]);
+    sequence within = attention_sequence(state->subject, (int64_t)item / source->sizes[1]);
     int64_t length = is_query ? within.q_len : within.kv_len;
     int64_t width = array_width(source);
     double values[AK_MAX_HEAD_SIZE];
     for (int64_t row = 0; row < length; row++) {
         int64_t offset = (is_query ? attention_query_offset : attention_key_offset)(
-            state->subject, job->slot, &within, (int64_t)task % source->sizes[1], row);
+            state->subject, job->slot, &within, (int64_t)item % source->sizes[1], row);
         array_load(source, offset, width, values);
-        array_store(&state->dense[job->slot], ((int64_t)task * length + row) * width, width,
+        array_store(&state->dense[job->slot], ((int64_t)item * length + row) * width, width,
                     values);
     }
 }

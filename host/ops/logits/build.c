@@ -16,16 +16,16 @@ static bool define_sample(const test_case *row, problem *subject)
     const case_shape *shape = &row->shape;
     array *tensors = subject->tensors;
     if (!shape->head_size) {
-        return define_matrix(row, shape->q_len, shape->kv_len, &tensors[VOCABULARY_LOGITS]);
+        return define_matrix(row, shape->q_len, shape->kv_len, &tensors[LOGITS_GIVEN]);
     }
-    return define_matrix(row, shape->q_len, shape->head_size, &tensors[VOCABULARY_HIDDEN]) &&
-           define_matrix(row, shape->kv_len, shape->head_size, &tensors[VOCABULARY_WEIGHT]);
+    return define_matrix(row, shape->q_len, shape->head_size, &tensors[LOGITS_HIDDEN]) &&
+           define_matrix(row, shape->kv_len, shape->head_size, &tensors[LOGITS_WEIGHT]);
 }
 
 static bool define_cross_entropy(const test_case *row, problem *subject)
 {
     return define_sample(row, subject) &&
-           array_define(&subject->tensors[VOCABULARY_TOKENS], AK_I32, 1, &row->shape.q_len, 0);
+           array_define(&subject->tensors[LOGITS_TOKENS], AK_I32, 1, &row->shape.q_len, 0);
 }
 
 static bool fill_sample(const test_case *row, uint64_t key, int round, problem *subject)
@@ -36,17 +36,17 @@ static bool fill_sample(const test_case *row, uint64_t key, int round, problem *
         return true;
     }
     if (!row->shape.head_size) {
-        return pattern_fill(&row->x, key, &tensors[VOCABULARY_LOGITS]);
+        return pattern_fill(&row->x, key, &tensors[LOGITS_GIVEN]);
     }
     const pattern weights = {.kind = PATTERN_NORMAL, .b = 2 / sqrt((double)row->shape.head_size)};
-    return pattern_fill(&row->x, key, &tensors[VOCABULARY_HIDDEN]) &&
-           pattern_fill(&weights, random_bits(key, VOCABULARY_WEIGHT), &tensors[VOCABULARY_WEIGHT]);
+    return pattern_fill(&row->x, key, &tensors[LOGITS_HIDDEN]) &&
+           pattern_fill(&weights, random_bits(key, LOGITS_WEIGHT), &tensors[LOGITS_WEIGHT]);
 }
 
 /* The first targets lie at the ends of the vocabulary, and the rest anywhere. */
 static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, problem *subject)
 {
-    array *targets = &subject->tensors[VOCABULARY_TOKENS];
+    array *targets = &subject->tensors[LOGITS_TOKENS];
     if (round > 0) {
         return true;
     }

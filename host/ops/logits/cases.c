@@ -5,12 +5,12 @@
 
 static void drop_a_target(problem *subject)
 {
-    subject->tensors[VOCABULARY_TOKENS].sizes[0]--;
+    subject->tensors[LOGITS_TOKENS].sizes[0]--;
 }
 
 static void narrow_the_weight(problem *subject)
 {
-    subject->tensors[VOCABULARY_WEIGHT].sizes[1]--;
+    subject->tensors[LOGITS_WEIGHT].sizes[1]--;
 }
 
 static void cool_below_zero(problem *subject)

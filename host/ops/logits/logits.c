@@ -6,34 +6,34 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define LOGIT_SOURCES                                    \
-    [VOCABULARY_LOGITS] = {"logits", 0, FLOATING_TYPES}, \
-    [VOCABULARY_HIDDEN] = {"hidden", 0, FLOATING_TYPES}, \
-    [VOCABULARY_WEIGHT] = {"weight", 0, FLOATING_TYPES}
+#define LOGIT_SOURCES                                \
+    [LOGITS_GIVEN] = {"logits", 0, FLOATING_TYPES},  \
+    [LOGITS_HIDDEN] = {"hidden", 0, FLOATING_TYPES}, \
+    [LOGITS_WEIGHT] = {"weight", 0, FLOATING_TYPES}
 
 static const slot_spec cross_entropy_slots[CROSS_ENTROPY_SLOT_COUNT] = {
     LOGIT_SOURCES,
-    [VOCABULARY_TOKENS] = {"targets", SLOT_REQUIRED, TYPE_BIT(AK_I32)},
-    [VOCABULARY_LOSS] = {"loss", SLOT_OUTPUT, 0},
-    [VOCABULARY_DLOGITS] = {"dlogits", SLOT_OUTPUT, 0},
-    [VOCABULARY_DHIDDEN] = {"dhidden", SLOT_OUTPUT, 0},
-    [VOCABULARY_DWEIGHT] = {"dweight", SLOT_OUTPUT, 0},
+    [LOGITS_TOKENS] = {"targets", SLOT_REQUIRED, TYPE_BIT(AK_I32)},
+    [LOGITS_LOSS] = {"loss", SLOT_OUTPUT, 0},
+    [LOGITS_DLOGITS] = {"dlogits", SLOT_OUTPUT, 0},
+    [LOGITS_DHIDDEN] = {"dhidden", SLOT_OUTPUT, 0},
+    [LOGITS_DWEIGHT] = {"dweight", SLOT_OUTPUT, 0},
 };
 
 static const slot_spec sample_slots[SAMPLE_SLOT_COUNT] = {
     LOGIT_SOURCES,
-    [VOCABULARY_TOKENS] = {"tokens", SLOT_OUTPUT, 0},
+    [LOGITS_TOKENS] = {"tokens", SLOT_OUTPUT, 0},
 };
 
-vocabulary_sizes vocabulary_sizes_of(const problem *subject)
+logits_sizes logits_sizes_of(const problem *subject)
 {
-    const array *logits = &subject->tensors[VOCABULARY_LOGITS];
-    const array *hidden = &subject->tensors[VOCABULARY_HIDDEN];
+    const array *logits = &subject->tensors[LOGITS_GIVEN];
+    const array *hidden = &subject->tensors[LOGITS_HIDDEN];
     if (logits->dtype) {
-        return (vocabulary_sizes){logits->sizes[0], logits->sizes[1], 0};
+        return (logits_sizes){logits->sizes[0], logits->sizes[1], 0};
     }
-    return (vocabulary_sizes){hidden->sizes[0], subject->tensors[VOCABULARY_WEIGHT].sizes[0],
-                              hidden->sizes[1]};
+    return (logits_sizes){hidden->sizes[0], subject->tensors[LOGITS_WEIGHT].sizes[0],
+                          hidden->sizes[1]};
 }
 
 static bool check_range(const char *what, int64_t size, int least, int most)
@@ -44,17 +44,17 @@ static bool check_range(const char *what, int64_t size, int least, int most)
 
 static bool check_sources(const problem *subject)
 {
-    bool projects = !problem_has(subject, VOCABULARY_LOGITS);
-    if (problem_has(subject, VOCABULARY_HIDDEN) != projects ||
-        problem_has(subject, VOCABULARY_WEIGHT) != projects) {
+    bool projects = !problem_has(subject, LOGITS_GIVEN);
+    if (problem_has(subject, LOGITS_HIDDEN) != projects ||
+        problem_has(subject, LOGITS_WEIGHT) != projects) {
         return FAIL("%s needs either logits, or both hidden and weight", subject->operation->name);
     }
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
-    array weight = subject->tensors[VOCABULARY_HIDDEN];
+    logits_sizes sizes = logits_sizes_of(subject);
+    array weight = subject->tensors[LOGITS_HIDDEN];
     weight.sizes[0] = sizes.vocabulary_size;
-    return problem_expect_rank(subject, VOCABULARY_LOGITS, 2, "(N, V)") &&
-           problem_expect_rank(subject, VOCABULARY_HIDDEN, 2, "(N, D)") &&
-           problem_expect_like(subject, VOCABULARY_WEIGHT, &weight) &&
+    return problem_expect_rank(subject, LOGITS_GIVEN, 2, "(N, V)") &&
+           problem_expect_rank(subject, LOGITS_HIDDEN, 2, "(N, D)") &&
+           problem_expect_like(subject, LOGITS_WEIGHT, &weight) &&
            check_range("row count", sizes.row_count, 0, AK_MAX_LENGTH) &&
            check_range("vocabulary size", sizes.vocabulary_size, 1, AK_MAX_LENGTH) &&
            check_range("hidden size", sizes.hidden_size, projects, AK_MAX_HIDDEN_SIZE);
@@ -62,7 +62,7 @@ static bool check_sources(const problem *subject)
 
 static bool define_tokens(const problem *subject, array *tokens)
 {
-    int64_t row_count = vocabulary_sizes_of(subject).row_count;
+    int64_t row_count = logits_sizes_of(subject).row_count;
     return array_define(tokens, AK_I32, 1, &row_count, 0);
 }
 
@@ -70,14 +70,14 @@ static bool complete_cross_entropy(problem *subject)
 {
     array targets;
     if (!check_sources(subject) || !define_tokens(subject, &targets) ||
-        !problem_expect_like(subject, VOCABULARY_TOKENS, &targets)) {
+        !problem_expect_like(subject, LOGITS_TOKENS, &targets)) {
         return false;
     }
-    for (int slot = VOCABULARY_LOGITS; slot <= VOCABULARY_WEIGHT; slot++) {
-        problem_define_like(subject, VOCABULARY_DLOGITS + slot, &subject->tensors[slot]);
+    for (int slot = LOGITS_GIVEN; slot <= LOGITS_WEIGHT; slot++) {
+        problem_define_like(subject, LOGITS_DLOGITS + slot, &subject->tensors[slot]);
     }
-    return problem_has(subject, VOCABULARY_LOSS) ||
-           array_define(&subject->tensors[VOCABULARY_LOSS], AK_F32, 1, (const int64_t[]){1}, 0);
+    return problem_has(subject, LOGITS_LOSS) ||
+           array_define(&subject->tensors[LOGITS_LOSS], AK_F32, 1, (const int64_t[]){1}, 0);
 }
 
 static bool complete_sample(problem *subject)
@@ -86,15 +86,15 @@ static bool complete_sample(problem *subject)
     return (temperature >= 0 ||
             FAIL("the temperature is %g, but must not be negative", temperature)) &&
            check_sources(subject) &&
-           (problem_has(subject, VOCABULARY_TOKENS) ||
-            define_tokens(subject, &subject->tensors[VOCABULARY_TOKENS]));
+           (problem_has(subject, LOGITS_TOKENS) ||
+            define_tokens(subject, &subject->tensors[LOGITS_TOKENS]));
 }
 
 static bool check_targets(const problem *subject)
 {
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
+    logits_sizes sizes = logits_sizes_of(subject);
     for (int64_t row = 0; row < sizes.row_count; row++) {
-        int64_t target = (int64_t)array_get(&subject->tensors[VOCABULARY_TOKENS], row);
+        int64_t target = (int64_t)array_get(&subject->tensors[LOGITS_TOKENS], row);
         if (target != AK_IGNORED_TARGET && (target < 0 || target >= sizes.vocabulary_size)) {
             return FAIL("targets[%" PRId64 "] is %" PRId64 ", but must be from 0 to %" PRId64
                         ", or %d to be ignored",
@@ -122,10 +122,10 @@ static const char *obstacle_in_row(const array *source, int64_t row, bool is_fac
 /* Refuses rows for which a device would give the token -1. */
 static bool check_drawable(const problem *subject)
 {
-    for (int slot = VOCABULARY_LOGITS; slot <= VOCABULARY_WEIGHT; slot++) {
+    for (int slot = LOGITS_GIVEN; slot <= LOGITS_WEIGHT; slot++) {
         const array *source = &subject->tensors[slot];
         for (int64_t row = 0; source->dtype && row < source->sizes[0]; row++) {
-            const char *obstacle = obstacle_in_row(source, row, slot != VOCABULARY_LOGITS);
+            const char *obstacle = obstacle_in_row(source, row, slot != LOGITS_GIVEN);
             if (obstacle) {
                 return FAIL("row %" PRId64 " of %s holds %s, so no token can be drawn", row,
                             sample_slots[slot].name, obstacle);
@@ -138,12 +138,12 @@ static bool check_drawable(const problem *subject)
 static ak_status plan_either(const problem *subject, ak_device *device,
                              const ak_plan_options *options, ak_plan **plan)
 {
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
+    logits_sizes sizes = logits_sizes_of(subject);
     bool samples = subject->operation->id == AK_OP_SAMPLE;
     ak_logits_desc desc = {
         .struct_size = sizeof desc,
         .flags = samples ? 0U : AK_LOGITS_GRADIENTS,
-        .dtype = subject->tensors[sizes.hidden_size ? VOCABULARY_HIDDEN : VOCABULARY_LOGITS].dtype,
+        .dtype = subject->tensors[sizes.hidden_size ? LOGITS_HIDDEN : LOGITS_GIVEN].dtype,
         .vocabulary_size = (uint32_t)sizes.vocabulary_size,
         .hidden_size = (uint32_t)sizes.hidden_size,
         .max_rows = problem_planned_length(subject, sizes.row_count),
@@ -159,14 +159,14 @@ static ak_status record_cross_entropy(const problem *subject, const device_call 
     (void)subject;
     ak_cross_entropy_args args = {
         .struct_size = sizeof args,
-        .logits = call->tensors[VOCABULARY_LOGITS],
-        .hidden = call->tensors[VOCABULARY_HIDDEN],
-        .weight = call->tensors[VOCABULARY_WEIGHT],
-        .targets = call->tensors[VOCABULARY_TOKENS],
-        .loss = call->tensors[VOCABULARY_LOSS],
-        .dlogits = call->tensors[VOCABULARY_DLOGITS],
-        .dhidden = call->tensors[VOCABULARY_DHIDDEN],
-        .dweight = call->tensors[VOCABULARY_DWEIGHT],
+        .logits = call->tensors[LOGITS_GIVEN],
+        .hidden = call->tensors[LOGITS_HIDDEN],
+        .weight = call->tensors[LOGITS_WEIGHT],
+        .targets = call->tensors[LOGITS_TOKENS],
+        .loss = call->tensors[LOGITS_LOSS],
+        .dlogits = call->tensors[LOGITS_DLOGITS],
+        .dhidden = call->tensors[LOGITS_DHIDDEN],
+        .dweight = call->tensors[LOGITS_DWEIGHT],
         .workspace = call->workspace,
         .workspace_offset_bytes = call->workspace_offset_bytes,
     };
@@ -179,10 +179,10 @@ static ak_status record_sample(const problem *subject, const device_call *call, 
     ak_sample_args args = {
         .struct_size = sizeof args,
         .flags = AK_SAMPLE_TEMPERATURE_SET,
-        .logits = call->tensors[VOCABULARY_LOGITS],
-        .hidden = call->tensors[VOCABULARY_HIDDEN],
-        .weight = call->tensors[VOCABULARY_WEIGHT],
-        .tokens = call->tensors[VOCABULARY_TOKENS],
+        .logits = call->tensors[LOGITS_GIVEN],
+        .hidden = call->tensors[LOGITS_HIDDEN],
+        .weight = call->tensors[LOGITS_WEIGHT],
+        .tokens = call->tensors[LOGITS_TOKENS],
         .workspace = call->workspace,
         .workspace_offset_bytes = call->workspace_offset_bytes,
         .seed = subject->options.seed,

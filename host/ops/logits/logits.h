@@ -7,27 +7,27 @@
 
 #include "operation/problem.h"
 
-enum vocabulary_slot {
-    VOCABULARY_LOGITS,
-    VOCABULARY_HIDDEN,
-    VOCABULARY_WEIGHT,
-    VOCABULARY_TOKENS, /* the targets of cross-entropy, or what sampling draws */
+enum logits_slot {
+    LOGITS_GIVEN,
+    LOGITS_HIDDEN,
+    LOGITS_WEIGHT,
+    LOGITS_TOKENS, /* the targets of cross-entropy, or what sampling draws */
     SAMPLE_SLOT_COUNT,
-    VOCABULARY_LOSS = SAMPLE_SLOT_COUNT,
-    VOCABULARY_DLOGITS,
-    VOCABULARY_DHIDDEN,
-    VOCABULARY_DWEIGHT,
+    LOGITS_LOSS = SAMPLE_SLOT_COUNT,
+    LOGITS_DLOGITS,
+    LOGITS_DHIDDEN,
+    LOGITS_DWEIGHT,
     CROSS_ENTROPY_SLOT_COUNT
 };
 
-typedef struct vocabulary_sizes {
+typedef struct logits_sizes {
     int64_t row_count, vocabulary_size;
     int64_t hidden_size; /* 0 when the logits are given */
-} vocabulary_sizes;
+} logits_sizes;
 
 extern const operation cross_entropy_operation, sample_operation;
 
-vocabulary_sizes vocabulary_sizes_of(const problem *subject);
+logits_sizes logits_sizes_of(const problem *subject);
 
 bool reference_cross_entropy(const problem *subject, const reference_params *params,
                              expectation *expected);

@@ -7,10 +7,9 @@
 
 score *logits_of_row(const problem *subject, int64_t row)
 {
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
-    const array *source =
-        &subject->tensors[sizes.hidden_size ? VOCABULARY_HIDDEN : VOCABULARY_LOGITS];
-    const array *weight = &subject->tensors[VOCABULARY_WEIGHT];
+    logits_sizes sizes = logits_sizes_of(subject);
+    const array *source = &subject->tensors[sizes.hidden_size ? LOGITS_HIDDEN : LOGITS_GIVEN];
+    const array *weight = &subject->tensors[LOGITS_WEIGHT];
     score *logits = allocate((size_t)sizes.vocabulary_size, sizeof *logits);
     double *given = allocate((size_t)(array_width(source) + sizes.hidden_size), sizeof *given);
     double *weights = given + array_width(source);

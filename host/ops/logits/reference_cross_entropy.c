@@ -18,7 +18,7 @@ enum {
 
 typedef struct loss_job {
     const problem *subject;
-    vocabulary_sizes sizes;
+    logits_sizes sizes;
     uint64_t seed;
     int64_t counted;
     int64_t *counted_rows;
@@ -31,7 +31,7 @@ typedef struct loss_job {
 
 static int64_t target_of(const problem *subject, int64_t row)
 {
-    return (int64_t)array_get(&subject->tensors[VOCABULARY_TOKENS], row);
+    return (int64_t)array_get(&subject->tensors[LOGITS_TOKENS], row);
 }
 
 /* Gives the gradient of the mean by the row's logits, which the caller frees. */
@@ -91,18 +91,18 @@ static void add_scaled_row(score factor, const array *source, int64_t row, doubl
 static score *gradient_row(const loss_job *job, int64_t row)
 {
     const array *tensors = job->subject->tensors;
-    bool counts = job->slot != VOCABULARY_DWEIGHT && job->places[row] >= 0;
-    if (job->slot == VOCABULARY_DLOGITS && counts) {
+    bool counts = job->slot != LOGITS_DWEIGHT && job->places[row] >= 0;
+    if (job->slot == LOGITS_DLOGITS && counts) {
         return differentiate_row(job, row, &(score){0});
     }
     score *sums = allocate((size_t)job->rows->width, sizeof *sums);
     double *scratch = allocate((size_t)job->sizes.hidden_size + 1, sizeof *scratch);
     for (int64_t token = 0; counts && token < job->sizes.vocabulary_size; token++) {
-        add_scaled_row(job->gradients[job->places[row]][token], &tensors[VOCABULARY_WEIGHT], token,
+        add_scaled_row(job->gradients[job->places[row]][token], &tensors[LOGITS_WEIGHT], token,
                        scratch, sums);
     }
-    for (int64_t place = 0; job->slot == VOCABULARY_DWEIGHT && place < job->counted; place++) {
-        add_scaled_row(job->gradients[place][row], &tensors[VOCABULARY_HIDDEN],
+    for (int64_t place = 0; job->slot == LOGITS_DWEIGHT && place < job->counted; place++) {
+        add_scaled_row(job->gradients[place][row], &tensors[LOGITS_HIDDEN],
                        job->counted_rows[place], scratch, sums);
     }
     free(scratch);
@@ -127,12 +127,12 @@ static void expect_row(void *user, size_t place)
 
 static bool expect_gradients(loss_job *job, const reference_params *params, expectation *expected)
 {
-    for (job->slot = VOCABULARY_DLOGITS; job->slot <= VOCABULARY_DWEIGHT; job->slot++) {
+    for (job->slot = LOGITS_DLOGITS; job->slot <= LOGITS_DWEIGHT; job->slot++) {
         const array *output = &job->subject->tensors[job->slot];
         if (!output->dtype) {
             continue;
         }
-        int64_t terms = job->slot == VOCABULARY_DWEIGHT ? job->counted : 0;
+        int64_t terms = job->slot == LOGITS_DWEIGHT ? job->counted : 0;
         int64_t count = sampled_count(
             params, (double)(array_width(output) * (ELEMENT_WORK + terms)), output->sizes[0]);
         job->rows = &expected->outputs[job->slot];
@@ -171,8 +171,7 @@ static bool expect_loss(const loss_job *job, expected_rows *loss)
 bool reference_cross_entropy(const problem *subject, const reference_params *params,
                              expectation *expected)
 {
-    loss_job job = {
-        .subject = subject, .sizes = vocabulary_sizes_of(subject), .seed = params->seed};
+    loss_job job = {.subject = subject, .sizes = logits_sizes_of(subject), .seed = params->seed};
     size_t capacity = (size_t)job.sizes.row_count + 1;
     job.counted_rows = allocate(capacity, sizeof *job.counted_rows);
     job.places = allocate(capacity, sizeof *job.places);
@@ -184,7 +183,7 @@ bool reference_cross_entropy(const problem *subject, const reference_params *par
         job.counted += job.places[row] >= 0;
     }
     system_run_parallel((size_t)job.counted, measure_row, &job);
-    bool done = expect_loss(&job, &expected->outputs[VOCABULARY_LOSS]) &&
+    bool done = expect_loss(&job, &expected->outputs[LOGITS_LOSS]) &&
                 expect_gradients(&job, params, expected);
     for (int64_t place = 0; place < job.counted; place++) {
         free(job.gradients[place]);

@@ -45,7 +45,7 @@ static bool add_noise(const problem *subject, int64_t row, score *logits, int64_
 static void draw_row(void *user, size_t place)
 {
     const sample_job *job = user;
-    vocabulary_sizes sizes = vocabulary_sizes_of(job->subject);
+    logits_sizes sizes = logits_sizes_of(job->subject);
     int64_t row =
         sampled_index(job->sample_seed, (int64_t)place, job->tokens->count, sizes.row_count);
     score *keys = logits_of_row(job->subject, row);
@@ -68,8 +68,8 @@ static void draw_row(void *user, size_t place)
 bool reference_sample(const problem *subject, const reference_params *params, expectation *expected)
 {
     static const double token_work = 64; /* its random word and two logarithms */
-    vocabulary_sizes sizes = vocabulary_sizes_of(subject);
-    sample_job job = {subject, params->seed, &expected->outputs[VOCABULARY_TOKENS]};
+    logits_sizes sizes = logits_sizes_of(subject);
+    sample_job job = {subject, params->seed, &expected->outputs[LOGITS_TOKENS]};
     double row_work = (double)sizes.vocabulary_size * (token_work + 2 * (double)sizes.hidden_size);
     expected->total_row_count = sizes.row_count;
     expected->row_count = sampled_count(params, row_work, sizes.row_count);

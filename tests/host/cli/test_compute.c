@@ -199,9 +199,9 @@ static void refuses_to_sample_from_what_is_not_finite(void **state)
     const test_case row = SAMPLE("sample", SHAPE(1, 1, 1, 3, 5, 4), .dtype = AK_F16);
     prepared_case prepared;
     assert_true(prepared_create(&prepared, &row, 0));
-    array_set(&prepared.subject.tensors[VOCABULARY_WEIGHT], 9, -INFINITY);
+    array_set(&prepared.subject.tensors[LOGITS_WEIGHT], 9, -INFINITY);
     expect_refused(*state, &prepared.subject, "row 2 of weight holds an infinity");
-    array_set(&prepared.subject.tensors[VOCABULARY_HIDDEN], 4, INFINITY);
+    array_set(&prepared.subject.tensors[LOGITS_HIDDEN], 4, INFINITY);
     expect_refused(*state, &prepared.subject, "row 1 of hidden holds an infinity");
     prepared_free(&prepared);
 }

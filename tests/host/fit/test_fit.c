@@ -221,11 +221,12 @@ static void the_answer_follows_the_tightest_bound(void **state)
     memory_estimate one = model_estimate(&report->model, 1, false);
     uint64_t token_bytes = (uint64_t)(one.activation_bytes + one.logit_bytes) + 300;
     fit_run *run = &report->runs[0];
-    run->request = (step_request){.model = &report->model, .shape = {2, 50}};
-    run->result = (step_result){.peak_bytes = 30064,
-                                .workspace_bytes = 64,
-                                .largest_tensor_bytes = 1000,
-                                .room_bytes = (uint64_t)one.state_bytes + 64 + 100 * token_bytes};
+    run->request = (microbatch_request){.model = &report->model, .shape = {2, 50}};
+    run->result =
+        (microbatch_result){.peak_bytes = 30064,
+                            .workspace_bytes = 64,
+                            .largest_tensor_bytes = 1000,
+                            .room_bytes = (uint64_t)one.state_bytes + 64 + 100 * token_bytes};
     assert_true(fit_run_fits(run));
     assert_int_equal(fit_checkpoint_tokens(report), 100);
     run->result.room_bytes--;

@@ -3,42 +3,42 @@
 #include "isolation/shift.h"
 #include "support/expect.h"
 
-static step run_of(const char *device, const char *kind, int number)
+static task run_of(const char *device, const char *kind, int number)
 {
-    return step_named(STEP_OF_CASE, device, kind, "running %s %d", kind, number);
+    return task_named(TASK_OF_CASE, device, kind, "running %s %d", kind, number);
 }
 
 static void lose(ledger *book, const char *device, const char *kind, int number)
 {
-    step which = run_of(device, kind, number);
+    task which = run_of(device, kind, number);
     ledger_add_loss(book, "crashed", &which, 1);
 }
 
 static void pass(ledger *book, const char *device, const char *kind, int number)
 {
-    step which = run_of(device, kind, number);
+    task which = run_of(device, kind, number);
     ledger_add_result(book, &which, &number, sizeof number);
 }
 
 static const char *why_given_up(const ledger *book, const char *device, const char *kind)
 {
-    step which = run_of(device, kind, -1);
+    task which = run_of(device, kind, -1);
     return ledger_why_given_up(book, &which);
 }
 
-static void a_shared_loss_blames_only_the_step_that_fails_alone(void **state)
+static void a_shared_loss_blames_only_the_task_that_fails_alone(void **state)
 {
     (void)state;
     ledger book = {0};
-    const step steps[] = {run_of("a", "x", 0), run_of("a", "x", 1), run_of("a", "x", 2)};
-    ledger_add_loss(&book, "crashed", steps, 2);
-    assert_true(ledger_wants_alone(&book, &steps[0]) && ledger_wants_alone(&book, &steps[1]));
-    assert_false(ledger_wants_alone(&book, &steps[2]));
+    const task tasks[] = {run_of("a", "x", 0), run_of("a", "x", 1), run_of("a", "x", 2)};
+    ledger_add_loss(&book, "crashed", tasks, 2);
+    assert_true(ledger_wants_alone(&book, &tasks[0]) && ledger_wants_alone(&book, &tasks[1]));
+    assert_false(ledger_wants_alone(&book, &tasks[2]));
     expect_text(book.incidents[0], "crashed while running x 0 on a, or running x 1 on a");
     pass(&book, "a", "x", 0);
     lose(&book, "a", "x", 1);
-    assert_int_equal(ledger_find(&book, steps[0].name)->mark, MARK_DONE);
-    assert_string_equal(ledger_reason(ledger_find(&book, steps[1].name)),
+    assert_int_equal(ledger_find(&book, tasks[0].name)->mark, MARK_DONE);
+    assert_string_equal(ledger_reason(ledger_find(&book, tasks[1].name)),
                         "crashed while running x 1 on a");
     assert_int_equal(book.incident_count, 1);
     assert_null(book.incidents[0]);
@@ -49,11 +49,11 @@ static void after_a_few_shared_losses_everything_runs_alone(void **state)
 {
     (void)state;
     ledger book = {0};
-    const step other = run_of("b", "y", 0);
+    const task other = run_of("b", "y", 0);
     for (int turn = 0; turn < MAX_SHARED_LOSSES; turn++) {
         assert_false(ledger_wants_alone(&book, &other));
-        const step steps[] = {run_of("a", "x", 2 * turn), run_of("a", "x", 2 * turn + 1)};
-        ledger_add_loss(&book, "crashed", steps, 2);
+        const task tasks[] = {run_of("a", "x", 2 * turn), run_of("a", "x", 2 * turn + 1)};
+        ledger_add_loss(&book, "crashed", tasks, 2);
     }
     assert_true(ledger_wants_alone(&book, &other));
     ledger_free(&book);
@@ -121,7 +121,7 @@ static void deliver(shift *worker, message_type type, uint64_t thread, packet *b
     packet_free(body);
 }
 
-static void move(shift *worker, uint64_t thread, const step *which)
+static void move(shift *worker, uint64_t thread, const task *which)
 {
     packet body = {0};
     packet_add(&body, which, which ? sizeof *which : 0);
@@ -133,18 +133,18 @@ static void a_lost_device_does_not_blame_work_on_another(void **state)
     (void)state;
     ledger book = {0};
     shift worker = {.book = &book};
-    const step steps[] = {run_of("a", "x", 0), run_of("b", "x", 1), run_of("b", "x", 2)};
-    for (uint64_t thread = 0; thread < COUNT_OF(steps); thread++) {
-        move(&worker, thread, &steps[thread]);
+    const task tasks[] = {run_of("a", "x", 0), run_of("b", "x", 1), run_of("b", "x", 2)};
+    for (uint64_t thread = 0; thread < COUNT_OF(tasks); thread++) {
+        move(&worker, thread, &tasks[thread]);
     }
     move(&worker, 1, NULL);
     packet how = {0};
     packet_add_string(&how, "timeout");
     deliver(&worker, MESSAGE_DEVICE_FAILED, 2, &how);
     shift_blame(&worker);
-    assert_null(ledger_find(&book, steps[0].name));
-    assert_null(ledger_find(&book, steps[1].name));
-    assert_string_equal(ledger_reason(ledger_find(&book, steps[2].name)),
+    assert_null(ledger_find(&book, tasks[0].name));
+    assert_null(ledger_find(&book, tasks[1].name));
+    assert_string_equal(ledger_reason(ledger_find(&book, tasks[2].name)),
                         "timeout while running x 2 on b");
     shift_free(&worker);
     ledger_free(&book);
@@ -154,8 +154,8 @@ static void only_work_on_the_host_has_no_time_limit(void **state)
 {
     (void)state;
     shift worker = {0};
-    const step reference = step_named(STEP_ON_HOST, NULL, NULL, "computing");
-    const step running = run_of("a", "x", 0);
+    const task reference = task_named(TASK_ON_HOST, NULL, NULL, "computing");
+    const task running = run_of("a", "x", 0);
     assert_false(shift_is_on_host(&worker));
     move(&worker, 7, &reference);
     assert_true(shift_is_on_host(&worker));
@@ -167,7 +167,7 @@ static void only_work_on_the_host_has_no_time_limit(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_shared_loss_blames_only_the_step_that_fails_alone),
+        cmocka_unit_test(a_shared_loss_blames_only_the_task_that_fails_alone),
         cmocka_unit_test(after_a_few_shared_losses_everything_runs_alone),
         cmocka_unit_test(a_kind_is_given_up_and_its_neighbours_are_not),
         cmocka_unit_test(a_device_is_given_up_after_five_in_a_row),

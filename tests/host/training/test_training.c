@@ -38,11 +38,11 @@ static void a_wrong_kernel_fails(void **state)
         {&linear_attention_operation, LINEAR_DQ, 1.001, "Wq"},
         {&linear_attention_operation, LINEAR_DK, 1.001, "Wk"},
         {&linear_attention_operation, LINEAR_DV, 1.001, "change"},
-        {&cross_entropy_operation, VOCABULARY_DWEIGHT, 1.001, "output weight"},
-        {&cross_entropy_operation, VOCABULARY_LOSS, 1.001, "loss of step"},
-        {&cross_entropy_operation, VOCABULARY_LOSS, NAN, "loss of step"},
-        {&sample_operation, VOCABULARY_TOKENS, 0, "not the reference's"},
-        {&sample_operation, VOCABULARY_TOKENS, -1, "out of range"},
+        {&cross_entropy_operation, LOGITS_DWEIGHT, 1.001, "output weight"},
+        {&cross_entropy_operation, LOGITS_LOSS, 1.001, "loss of step"},
+        {&cross_entropy_operation, LOGITS_LOSS, NAN, "loss of step"},
+        {&sample_operation, LOGITS_TOKENS, 0, "not the reference's"},
+        {&sample_operation, LOGITS_TOKENS, -1, "out of range"},
     };
     (void)state;
     shard tokens = {0};

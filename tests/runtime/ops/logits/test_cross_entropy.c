@@ -105,7 +105,7 @@ static void a_file_with_a_bad_target_is_refused(void **state)
     problem subject;
     assert_true(case_define(&row, &subject) && row.builder->fill(&row, 0, 0, &subject));
     assert_true(cross_entropy_operation.check_contents(&subject));
-    array_set(&subject.tensors[VOCABULARY_TOKENS], 2, 10);
+    array_set(&subject.tensors[LOGITS_TOKENS], 2, 10);
     assert_false(cross_entropy_operation.check_contents(&subject));
     expect_text(failure_message(), "targets[2] is 10");
     problem_free(&subject);

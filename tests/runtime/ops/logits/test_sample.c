@@ -31,7 +31,7 @@ static array draw(const problem *subject, const target *where)
     expect_ok(trial_execute(&run, where->on->stream));
     expect_ok(trial_download(&run, outputs));
     trial_close(&run);
-    return outputs[VOCABULARY_TOKENS];
+    return outputs[LOGITS_TOKENS];
 }
 
 /* A token with no share must never be drawn. */
@@ -41,9 +41,9 @@ static double chi_square(const target *where, float temperature, int size, const
     const test_case row = SAMPLE("", MATRIX(DRAWS, size), .dtype = AK_F32,
                                  .options.temperature = {true, temperature});
     problem subject;
-    assert_true(case_define(&row, &subject) && array_allocate(&subject.tensors[VOCABULARY_LOGITS]));
+    assert_true(case_define(&row, &subject) && array_allocate(&subject.tensors[LOGITS_GIVEN]));
     for (int64_t index = 0; index < DRAWS; index++) {
-        array_store(&subject.tensors[VOCABULARY_LOGITS], index * size, size, logits);
+        array_store(&subject.tensors[LOGITS_GIVEN], index * size, size, logits);
     }
     array tokens = draw(&subject, where);
     double counts[8] = {0};
