@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # test.sh and setup.sh set the variables
-# The stages that check AMD's GPUs without one. docs/gfx1151.md describes them.
+# The stages that check AMD's GPUs without one. docs/testing.md describes them.
 
 expect_variant_passed() {
     expect_report "$1" ".cases | any(.status == \"pass\" and .variant == \"$2\")" "$2 did not run"

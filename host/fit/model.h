@@ -44,7 +44,7 @@ void model_set_global_layers(fit_model *model, int64_t period, int64_t phase);
 bool model_layer_has_window(const fit_model *model, int64_t layer);
 int64_t model_count_windowed_layers(const fit_model *model);
 
-/* docs/training.md has the formulas. */
+/* docs/validate.md has the formulas. */
 typedef struct memory_estimate {
     double state_bytes; /* weights, gradients and the optimiser's moments */
     double activation_bytes;

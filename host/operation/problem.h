@@ -35,7 +35,7 @@ typedef struct problem_options {
     axis_layout layout;
     bool layout_given;           /* by the user, rather than assumed */
     optional_integer out_layout; /* an axis_layout, of out and dout in a file */
-    /* These are for judging somebody else's kernel: see "Limits" in docs/verify.md. */
+    /* These are for judging somebody else's kernel: see docs/accuracy.md. */
     bool foreign, rounded_scores;
     ak_dtype working_type;
     lost_tile lost_tile;

@@ -1,5 +1,5 @@
 /* Softmax weights and their error bounds, which attention and softmax share.
- * "Accuracy" in docs/semantics.md derives every constant. */
+ * docs/accuracy.md derives every constant. */
 #ifndef HOST_REFERENCE_WEIGHTS_H
 #define HOST_REFERENCE_WEIGHTS_H
 

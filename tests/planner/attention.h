@@ -25,7 +25,7 @@ typedef struct attention_problem {
     device_lengths kv_lens, q_starts, k_starts;
 } attention_problem;
 
-/* One sequence, as docs/semantics.md has it. */
+/* One sequence, as docs/operations.md has it. */
 typedef struct true_sequence {
     int64_t q_start, q_len, k_start, kv_len, kv_room, offset;
     bool is_broken;

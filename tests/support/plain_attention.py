@@ -1,4 +1,4 @@
-"""Attention as docs/semantics.md states it, in PyTorch's float64, and a way to run the command."""
+"""Attention as docs/operations.md states it, in PyTorch's float64, and a way to run the command."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
  *
  * The first pass summarises every query row, and gives dQ for the sampled ones. The second gives dK
  * and dV for the sampled keys. Both multiply BAND rows of one side, stored column by column, with
- * one row of the other at a time. "Gradients" in docs/semantics.md derives the error bounds. */
+ * one row of the other at a time. "Gradients" in docs/accuracy.md derives the error bounds. */
 #ifndef HOST_OPS_ATTENTION_REFERENCE_GRADIENT_H
 #define HOST_OPS_ATTENTION_REFERENCE_GRADIENT_H
 

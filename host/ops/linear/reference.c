@@ -1,5 +1,5 @@
 /* Linear attention by its definition, a token at a time. Every number carries the error that a
- * kernel's may have; docs/linear-attention.md derives the constants.
+ * kernel's may have; docs/accuracy.md derives the constants.
  *
  * V has a last column of ones here, so that the norm is the state's last column. */
 #include "ops/linear/linear.h"

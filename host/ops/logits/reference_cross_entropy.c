@@ -1,5 +1,5 @@
 /* Cross-entropy and its gradients. The loss needs every row that counts; a large gradient is
- * computed on a sample of its rows. docs/cross-entropy.md derives the limits. */
+ * computed on a sample of its rows. docs/accuracy.md derives the limits. */
 #include "ops/logits/reference.h"
 #include "reference/sampled.h"
 #include "support/failure.h"

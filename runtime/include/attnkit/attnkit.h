@@ -402,7 +402,7 @@ enum {
     AK_ATTENTION_WINDOW_RIGHT_SET = 1 << 5
 };
 
-/* What a plan fixes. docs/semantics.md defines the result. */
+/* What a plan fixes. docs/operations.md defines the result. */
 typedef struct ak_attention_desc {
     uint32_t struct_size;
     uint32_t flags;      /* AK_ATTENTION_* */

@@ -12,7 +12,7 @@ enum {
     AK_LINEAR_ATTENTION_GRADIENTS = 1 << 0 /* calls may bring `dout`; the workspace is larger */
 };
 
-/* What a plan fixes. docs/linear-attention.md defines the result. */
+/* What a plan fixes. docs/operations.md defines the result. */
 typedef struct ak_linear_attention_desc {
     uint32_t struct_size;
     uint32_t flags; /* AK_LINEAR_ATTENTION_* */

@@ -16,7 +16,7 @@ enum {
 };
 
 /* Where N rows of V logits come from: the caller, or `hidden` times `weight` transposed, of which
- * only one chunk exists at a time. docs/cross-entropy.md defines the results. */
+ * only one chunk exists at a time. docs/operations.md defines the results. */
 typedef struct ak_logits_desc {
     uint32_t struct_size;
     uint32_t flags;           /* AK_LOGITS_* */

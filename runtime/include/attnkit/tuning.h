@@ -1,5 +1,5 @@
 /* What `attnkit tune` and `attnkit bench` are built on: the other ways to serve a problem, keeping
- * the best of them, and workloads that reach a device's limits. docs/tuning.md is the guide. */
+ * the best of them, and workloads that reach a device's limits. docs/devices.md has the rules. */
 #ifndef ATTNKIT_TUNING_H
 #define ATTNKIT_TUNING_H
 

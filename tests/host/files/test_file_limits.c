@@ -1,4 +1,4 @@
-/* Both sides of every limit in docs/limits.md that the command's readers keep. */
+/* Both sides of every limit in docs/files.md that the command's readers keep. */
 #include "files/catalog.h"
 #include "files/json_file.h"
 #include "files/shard.h"
