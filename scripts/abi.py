@@ -3,7 +3,8 @@
 
 The record has a line for each function, callback, constant, struct and field, as a 64-bit
 compiler lays them out. A line may be added and a struct may grow; anything else breaks programs
-that were built earlier. After an addition, run this with --update.
+that were built earlier. The Python package's _abi.py is written from the same headers. After an
+addition, run this with --update.
 """
 
 import argparse
@@ -13,9 +14,13 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import textwrap
+from itertools import groupby
 from pathlib import Path
 
 RUNTIME = Path(__file__).resolve().parent.parent / "runtime"
+PYTHON_MODULE = RUNTIME.parent / "host/python/attnkit/_abi.py"
+NOT_FOR_PYTHON = ("offline.h", "opencl.h", "tuning.h", "vulkan.h")
 
 Record = dict[str, str]
 
@@ -75,8 +80,9 @@ def parse(text: str) -> Record:
     return {key: value for key, _, value in (line.partition(": ") for line in text.splitlines())}
 
 
-def measure(include: Path) -> Record:
-    headers = sorted(include.glob("attnkit/*.h"))
+def measure(include: Path, without: tuple[str, ...] = ()) -> Record:
+    """Structs and fields come in the headers' order."""
+    headers = sorted(path for path in include.glob("attnkit/*.h") if path.name not in without)
     text = "\n".join(header.read_text() for header in headers)
     text = re.sub(r"/\*.*?\*/", "", text, flags=re.S)
     source = ["#define CL_TARGET_OPENCL_VERSION 120", "#include <stdio.h>"]
@@ -88,6 +94,52 @@ def measure(include: Path) -> Record:
         command = [*compiler, "-I", str(include), "-x", "c", "-", "-o", str(program)]
         subprocess.run(command, input="\n".join(source), text=True, check=True)
         return parse(subprocess.check_output([program], text=True)) | find_functions(text)
+
+
+def to_ctypes(declared: str, record: Record) -> str:
+    name = declared.removeprefix("const ")
+    if array := re.fullmatch(r"(.*) \[(\w+)\]", name):
+        return f"{to_ctypes(array[1], record)} * {array[2]}"
+    if name.endswith("*"):
+        target = name[:-1].rstrip()
+        if target == "char":
+            return "c.c_char_p"
+        is_known = f"struct {target}" in record or re.fullmatch(r".*\*|u?int\d+_t", target)
+        return f"c.POINTER({to_ctypes(target, record)})" if is_known else "c.c_void_p"
+    if f"struct {name}" in record or f"callback {name}" in record:
+        return name
+    if name.startswith("ak_"):
+        return "c.c_int"  # an enumeration
+    return "None" if name == "void" else "c.c_" + re.sub(r"(?<=\d)_t$", "", name)
+
+
+def to_ctypes_list(declared: str, record: Record) -> str:
+    """The result's type, then the parameters'."""
+    types = re.split(r" \(|, ", declared.removesuffix(" (void)").rstrip(")"))
+    return ", ".join(to_ctypes(one, record) for one in types)
+
+
+def write_python(record: Record) -> str:
+    def of_kind(prefix: str) -> list[tuple[str, str]]:
+        return [(k.removeprefix(prefix), v) for k, v in record.items() if k.startswith(prefix)]
+
+    lines = [
+        '"""The C headers, under their own names. `scripts/abi.py --update` writes this."""',
+        "",
+    ]
+    lines += ["import ctypes as c", "from typing import Any", ""]
+    lines += ["from attnkit._struct import Struct, fields", "", "# fmt: off"]
+    lines += [f"{name} = {value}" for name, value in of_kind("constant ")]
+    lines += [f"{n} = c.CFUNCTYPE({to_ctypes_list(v, record)})" for n, v in of_kind("callback ")]
+    for struct, _ in of_kind("struct "):
+        lines += ["", f"class {struct}(Struct):", "    _fields_ = fields("]
+        for kind, run in groupby(of_kind(f"field {struct}."), lambda f: f[1].split(", ", 2)[2]):
+            for names in textwrap.wrap(" ".join(name for name, _ in run), 60):
+                lines.append(f'        ({to_ctypes(kind, record)}, "{names}"),')
+        lines.append("    )")
+    lines += ["", "FUNCTIONS: dict[str, list[Any]] = {"]
+    lines += [f'    "{n}": [{to_ctypes_list(v, record)}],' for n, v in of_kind("function ")]
+    return "\n".join([*lines, "}", ""])
 
 
 def find_exports(library: Path) -> Record:
@@ -115,6 +167,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--include", type=Path, default=RUNTIME / "include")
     parser.add_argument("--record", type=Path, default=RUNTIME / "abi.txt")
+    parser.add_argument("--python", type=Path, default=PYTHON_MODULE)
     parser.add_argument("--library", type=Path, help="take the functions from its exports")
     parser.add_argument("--update", action="store_true", help="record what was added")
     parser.add_argument("--allow-breaks", action="store_true", help="for what was never released")
@@ -130,11 +183,16 @@ def main() -> int:
         print(f"this breaks existing programs: {problem}", file=sys.stderr)
     if breaks:
         return 1
+    module = write_python(measure(options.include, NOT_FOR_PYTHON))
     if options.update:
+        options.python.write_text(module)
         options.record.write_text("".join(f"{key}: {new[key]}\n" for key in sorted(new)))
     elif new != old:
         added = ", ".join(key for key in sorted(new) if new[key] != old.get(key))
         print(f"not recorded: {added}\nrun scripts/abi.py --update", file=sys.stderr)
+        return 1
+    elif options.python.read_text() != module:
+        print(f"{options.python} is stale\nrun scripts/abi.py --update", file=sys.stderr)
         return 1
     return 0
 

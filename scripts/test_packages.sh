@@ -68,6 +68,9 @@ stage_interface() {
     expect_break 's/^    uint64_t rank;/    uint64_t extra;\n&/' 'breaks.*ak_tensor.rank was (24'
     expect_break 's/AK_Q4_0 = 7/AK_Q4_0 = 70/' 'breaks.*AK_Q4_0 was (7)'
     expect_break 's/^} ak_tensor;/    uint64_t extra;\n&/' 'not recorded.*ak_tensor.extra'
+    sed '/^AK_F16 = /d' host/python/attnkit/_abi.py >"$work/stale.py"
+    [[ $(scripts/abi.py --python "$work/stale.py" 2>&1) == *"is stale"* ]] ||
+        fail "scripts/abi.py accepts a stale _abi.py"
 }
 
 # ---- The archive ----

@@ -1,32 +1,47 @@
-"""The part of the C headers that the package uses, under the headers' own names."""
+"""The C headers, under their own names. `scripts/abi.py --update` writes this."""
 
-import ctypes
-import operator
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+import ctypes as c
 from typing import Any
 
-from attnkit.errors import InvalidError
+from attnkit._struct import Struct, fields
 
+# fmt: off
+AK_ENUM_WIDTH = 2147483647
+AK_MAX_RANK = 4
+AK_MAX_HEAD_SIZE = 576
+AK_STATS_SIZE = 4
+AK_MAX_LENGTH = 268435456
+AK_MAX_HIDDEN_SIZE = 65536
+AK_IGNORED_TARGET = -100
+AK_OK = 0
 AK_ERROR_INVALID = 1
 AK_ERROR_UNSUPPORTED = 2
 AK_ERROR_OUT_OF_MEMORY = 3
 AK_ERROR_COMPILE = 4
 AK_ERROR_NO_DEVICE = 5
 AK_ERROR_TIMEOUT = 6
+AK_ERROR_CANCELLED = 7
 AK_ERROR_DEVICE_LOST = 8
 AK_ERROR_IO = 9
 AK_ERROR_OUT_OF_RANGE = 10
-
+AK_STATUS_WIDTH = 2147483647
 AK_LOG_ERROR = 1
 AK_LOG_WARNING = 2
 AK_LOG_INFO = 3
+AK_LOG_DEBUG = 4
+AK_LOG_LEVEL_WIDTH = 2147483647
 AK_CONTEXT_ALLOW_SOFTWARE = 1
+AK_CONTEXT_NO_CACHE = 2
+AK_CONTEXT_NO_TUNING_FILE = 4
 AK_API_VULKAN = 1
 AK_API_OPENCL = 2
 AK_DEVICE_DISCRETE = 1
 AK_DEVICE_INTEGRATED = 2
 AK_DEVICE_SOFTWARE = 3
-
+AK_DEVICE_OTHER = 4
+AK_DEVICE_UNIFIED_MEMORY = 1
+AK_DEVICE_PROFILE_MEASURED = 2
+AK_BUFFER_MAPPABLE = 1
 AK_F32 = 1
 AK_F16 = 2
 AK_BF16 = 3
@@ -34,269 +49,288 @@ AK_I32 = 4
 AK_BOOL = 5
 AK_Q8_0 = 6
 AK_Q4_0 = 7
-AK_MAX_RANK = 4
-AK_MAX_LENGTH = 1 << 28
-AK_STATS_SIZE = 4
-
+AK_DTYPE_WIDTH = 2147483647
+AK_OP_ATTENTION = 1
+AK_OP_SOFTMAX = 2
+AK_OP_ATTENTION_BACKWARD = 3
+AK_OP_KV_APPEND = 4
+AK_OP_MATMUL = 5
+AK_OP_SOFTMAX_BACKWARD = 6
+AK_OP_LINEAR_ATTENTION = 7
+AK_OP_CROSS_ENTROPY = 8
+AK_OP_SAMPLE = 9
+AK_OPERATION_WIDTH = 2147483647
+AK_VARIANT_MANUAL = 1
 AK_ATTENTION_CAUSAL = 1
 AK_ATTENTION_ALIBI = 2
 AK_ATTENTION_PACKED = 4
 AK_ATTENTION_SCALE_SET = 8
 AK_ATTENTION_WINDOW_LEFT_SET = 16
 AK_ATTENTION_WINDOW_RIGHT_SET = 32
-AK_ATTENTION_OFFSET_SET = 1 << 16
-AK_ATTENTION_KV_LEN_SET = 1 << 17
+AK_ATTENTION_OFFSET_SET = 65536
+AK_ATTENTION_KV_LEN_SET = 131072
 AK_SOFTMAX_LOG = 1
 AK_SOFTMAX_SCALE_SET = 2
+AK_LINEAR_ATTENTION_GRADIENTS = 1
+AK_LOGITS_GRADIENTS = 1
+AK_CROSS_ENTROPY_SCALE_SET = 65536
+AK_SAMPLE_TEMPERATURE_SET = 65536
 AK_MATMUL_A_TRANSPOSED = 1
 AK_MATMUL_B_TRANSPOSED = 2
 AK_MATMUL_SCALE_SET = 4
-AK_LINEAR_ATTENTION_GRADIENTS = 1
-AK_LOGITS_GRADIENTS = 1
-AK_CROSS_ENTROPY_SCALE_SET = 1 << 16
-AK_SAMPLE_TEMPERATURE_SET = 1 << 16
-AK_IGNORED_TARGET = -100
-
-
-class Struct(ctypes.Structure):
-    """Sets `struct_size`, leaves None at the default, and refuses what ctypes would wrap around."""
-
-    def __init__(self, **values: Any) -> None:
-        super().__init__(struct_size=ctypes.sizeof(self))
-        kinds = {field[0]: field[1] for field in self._fields_}
-        for name, value in values.items():
-            if value is None:
-                continue
-            if kinds[name] in (c_int32, c_int64, c_uint32, c_uint64):
-                value = _fit_integer(name, value, kinds[name])
-            setattr(self, name, value)
-
-
-def _fit_integer(name: str, value: Any, kind: Any) -> int:
-    try:
-        integer = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} is {value!r}; it must be an integer") from None
-    if kind(integer).value != integer:
-        raise InvalidError(f"{name} is {integer}, which is out of range")
-    return integer
-
-
-def _layout(*runs: tuple[Any, str]) -> list[tuple[str, Any]]:
-    """Each run is a type and the names of the neighbouring fields that have it."""
-    fields = [(name, kind) for kind, names in runs for name in names.split()]
-    return [("struct_size", c_uint32), *fields]
-
-
-ak_log_callback = ctypes.CFUNCTYPE(None, c_void_p, c_uint32, c_char_p)
-
+ak_log_callback = c.CFUNCTYPE(None, c.c_void_p, c.c_int, c.c_char_p)
 
 class ak_context_params(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (c_char_p, "cache_dir"),
-        (c_uint64, "cache_max_bytes"),
-        (c_char_p, "devices_file disabled_variants"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.c_char_p, "cache_dir"),
+        (c.c_uint64, "cache_max_bytes"),
+        (c.c_char_p, "devices_file disabled_variants"),
         (ak_log_callback, "log"),
-        (c_void_p, "log_user"),
-        (c_uint64, "timeout_ms"),
+        (c.c_void_p, "log_user"),
+        (c.c_uint64, "timeout_ms"),
     )
 
+class ak_cache_info(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size entry_count"),
+        (c.c_uint64, "size_bytes max_bytes compiled hits"),
+        (c.c_char_p, "directory"),
+    )
 
 class ak_device_info(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags api kind vendor_id device_id physical_index compute_units"),
-        (c_uint32, "subgroup_size max_group_threads"),
-        (c_uint64, "local_memory_bytes memory_bytes max_allocation_bytes"),
-        (c_char_p, "id name driver profile unusable_reason choice_reason"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags api kind vendor_id device_id"),
+        (c.c_uint32, "physical_index compute_units subgroup_size max_group_threads"),
+        (c.c_uint64, "local_memory_bytes memory_bytes max_allocation_bytes"),
+        (c.c_char_p, "id name driver profile unusable_reason choice_reason"),
     )
-
 
 class ak_device_stats(Struct):
-    _fields_ = _layout(
-        (c_uint32, "program_count"),
-        (c_uint64, "allocation_count allocated_bytes peak_allocated_bytes"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size program_count"),
+        (c.c_uint64, "allocation_count allocated_bytes peak_allocated_bytes"),
     )
-
 
 class ak_buffer_params(Struct):
-    _fields_ = _layout((c_uint32, "flags"), (c_uint64, "size_bytes"), (c_void_p, "data"))
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.c_uint64, "size_bytes"),
+        (c.c_void_p, "data"),
+    )
 
 class ak_tensor(Struct):
-    _fields_ = _layout(
-        (c_uint32, "dtype"),
-        (c_void_p, "buffer"),
-        (c_uint64, "offset_bytes rank"),
-        (c_int64 * AK_MAX_RANK, "sizes strides"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size dtype"),
+        (c.c_void_p, "buffer"),
+        (c.c_uint64, "offset_bytes rank"),
+        (c.c_int64 * AK_MAX_RANK, "sizes strides"),
     )
 
+class ak_stream_params(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size timeout_ms"),
+        (c.c_uint64, "slice_us"),
+    )
+
+class ak_stream_stats(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size has_device_time"),
+        (c.c_uint64, "dispatch_count submission_count device_ns"),
+        (c.c_uint64, "longest_submission_ns"),
+    )
+
+class ak_variant_info(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.c_char_p, "name unavailable_reason"),
+        (c.c_uint64, "dtypes"),
+    )
 
 class ak_plan_options(Struct):
-    _fields_ = _layout((c_uint32, "splits"), (c_char_p, "variant tunables"))
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size splits"),
+        (c.c_char_p, "variant tunables"),
+    )
 
 class ak_plan_info(Struct):
-    _fields_ = _layout(
-        (c_uint32, "compiled_count"),
-        (c_uint64, "workspace_bytes"),
-        (c_char_p, "variant tunables passed_over"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size compiled_count"),
+        (c.c_uint64, "workspace_bytes"),
+        (c.c_char_p, "variant tunables passed_over"),
     )
-
-
-_tensor = POINTER(ak_tensor)
-_workspace = ((c_void_p, "workspace"), (c_uint64, "workspace_offset_bytes"))
-
 
 class ak_attention_desc(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags dtype k_dtype v_dtype mask_dtype head_count kv_head_count head_size"),
-        (c_uint32, "value_head_size max_q_len max_kv_len min_q_len page_size"),
-        (c_int32, "window_left window_right"),
-        (c_float, "scale softcap"),
-        (c_uint64, "max_query_count"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype k_dtype v_dtype mask_dtype"),
+        (c.c_uint32, "head_count kv_head_count head_size value_head_size max_q_len"),
+        (c.c_uint32, "max_kv_len min_q_len page_size"),
+        (c.c_int32, "window_left window_right"),
+        (c.c_float, "scale softcap"),
+        (c.c_uint64, "max_query_count"),
     )
-
 
 class ak_attention_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (_tensor, "q k v out lse mask kv_lens sinks alibi_slopes page_table"),
-        (_tensor, "cu_seqlens_q cu_seqlens_k"),
-        *_workspace,
-        (c_int32, "offset"),
-        (c_uint32, "kv_len"),
-        (_tensor, "stats"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "q k v out lse mask kv_lens sinks alibi_slopes page_table"),
+        (c.POINTER(ak_tensor), "cu_seqlens_q cu_seqlens_k"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
+        (c.c_int32, "offset"),
+        (c.c_uint32, "kv_len"),
+        (c.POINTER(ak_tensor), "stats"),
     )
-
 
 class ak_attention_backward_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (POINTER(ak_attention_args), "forward"),
-        (_tensor, "dout dq dk dv dsinks dmask"),
-        *_workspace,
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_attention_args), "forward"),
+        (c.POINTER(ak_tensor), "dout dq dk dv dsinks dmask"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
     )
-
 
 class ak_kv_append_desc(Struct):
-    _fields_ = _layout((c_uint32, "flags dtype k_dtype v_dtype"))
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype k_dtype v_dtype"),
+    )
 
 class ak_kv_append_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (_tensor, "k v k_cache v_cache positions page_table"),
-        (c_int64, "position"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "k v k_cache v_cache positions page_table"),
+        (c.c_int64, "position"),
     )
-
 
 class ak_softmax_desc(Struct):
-    _fields_ = _layout((c_uint32, "flags dtype mask_dtype max_width"), (c_float, "scale"))
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype mask_dtype max_width"),
+        (c.c_float, "scale"),
+    )
 
 class ak_softmax_args(Struct):
-    _fields_ = _layout((c_uint32, "flags"), (_tensor, "x out mask"), *_workspace)
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "x out mask"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
+    )
 
 class ak_softmax_backward_args(Struct):
-    _fields_ = _layout((c_uint32, "flags"), (_tensor, "out dout dx"), *_workspace)
-
-
-class ak_matmul_desc(Struct):
-    _fields_ = _layout((c_uint32, "flags dtype b_dtype out_dtype"), (c_float, "scale"))
-
-
-class ak_matmul_args(Struct):
-    _fields_ = _layout((c_uint32, "flags"), (_tensor, "a b out"))
-
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "out dout dx"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
+    )
 
 class ak_linear_attention_desc(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags dtype head_count head_size value_head_size max_batch max_length"),
-        (c_float, "shift"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype head_count head_size value_head_size"),
+        (c.c_uint32, "max_batch max_length"),
+        (c.c_float, "shift"),
     )
-
 
 class ak_linear_attention_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (_tensor, "q k v out state norm final_state final_norm"),
-        (_tensor, "dout dq dk dv dfinal_state dfinal_norm dstate dnorm"),
-        *_workspace,
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "q k v out state norm final_state final_norm dout dq dk dv"),
+        (c.POINTER(ak_tensor), "dfinal_state dfinal_norm dstate dnorm"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
     )
-
 
 class ak_logits_desc(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags dtype vocabulary_size hidden_size max_rows chunk_rows chunk_columns")
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype vocabulary_size hidden_size max_rows"),
+        (c.c_uint32, "chunk_rows chunk_columns"),
     )
-
 
 class ak_cross_entropy_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (_tensor, "logits hidden weight targets loss row_losses report dlogits dhidden dweight"),
-        *_workspace,
-        (c_float, "gradient_scale"),
-        (c_uint32, "reserved"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "logits hidden weight targets loss row_losses report dlogits"),
+        (c.POINTER(ak_tensor), "dhidden dweight"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
+        (c.c_float, "gradient_scale"),
+        (c.c_uint32, "reserved"),
     )
-
 
 class ak_sample_args(Struct):
-    _fields_ = _layout(
-        (c_uint32, "flags"),
-        (_tensor, "logits hidden weight tokens"),
-        *_workspace,
-        (c_uint64, "seed row_offset"),
-        (c_float, "temperature"),
-        (c_uint32, "reserved"),
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "logits hidden weight tokens"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes seed row_offset"),
+        (c.c_float, "temperature"),
+        (c.c_uint32, "reserved"),
     )
 
+class ak_matmul_desc(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype b_dtype out_dtype"),
+        (c.c_float, "scale"),
+    )
 
-# Each has ak_NAME_plan, which takes the first struct, and ak_NAME_run, which takes the second.
-OPERATIONS: dict[str, tuple[type[Struct], type[Struct]]] = {
-    "attention": (ak_attention_desc, ak_attention_args),
-    "attention_backward": (ak_attention_desc, ak_attention_backward_args),
-    "kv_append": (ak_kv_append_desc, ak_kv_append_args),
-    "softmax": (ak_softmax_desc, ak_softmax_args),
-    "softmax_backward": (ak_softmax_desc, ak_softmax_backward_args),
-    "matmul": (ak_matmul_desc, ak_matmul_args),
-    "linear_attention": (ak_linear_attention_desc, ak_linear_attention_args),
-    "cross_entropy": (ak_logits_desc, ak_cross_entropy_args),
-    "sample": (ak_logits_desc, ak_sample_args),
-}
+class ak_matmul_args(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "a b out"),
+    )
 
-ak_status = ctypes.c_int
-_created = POINTER(c_void_p)
-
-# The result's type, then the parameters'.
-FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    "ak_version": (c_char_p,),
-    "ak_last_error": (c_char_p,),
-    "ak_context_create": (ak_status, POINTER(ak_context_params), _created),
-    "ak_context_destroy": (None, c_void_p),
-    "ak_context_count_devices": (ak_status, c_void_p, POINTER(c_uint32)),
-    "ak_context_get_device_info": (ak_status, c_void_p, c_uint32, POINTER(ak_device_info)),
-    "ak_device_open": (ak_status, c_void_p, c_char_p, _created),
-    "ak_device_close": (None, c_void_p),
-    "ak_device_get_info": (ak_status, c_void_p, POINTER(ak_device_info)),
-    "ak_device_get_stats": (ak_status, c_void_p, POINTER(ak_device_stats)),
-    "ak_buffer_create": (ak_status, c_void_p, POINTER(ak_buffer_params), _created),
-    "ak_buffer_destroy": (None, c_void_p),
-    "ak_buffer_write": (ak_status, c_void_p, c_uint64, c_void_p, c_uint64),
-    "ak_buffer_read": (ak_status, c_void_p, c_uint64, c_void_p, c_uint64),
-    "ak_stream_create": (ak_status, c_void_p, c_void_p, _created),
-    "ak_stream_destroy": (None, c_void_p),
-    "ak_stream_finish": (ak_status, c_void_p),
-    "ak_plan_get_info": (ak_status, c_void_p, POINTER(ak_plan_info)),
-    "ak_plan_destroy": (None, c_void_p),
-    **{
-        f"ak_{name}_plan": (ak_status, c_void_p, POINTER(desc), POINTER(ak_plan_options), _created)
-        for name, (desc, _) in OPERATIONS.items()
-    },
-    **{
-        f"ak_{name}_run": (ak_status, c_void_p, c_void_p, POINTER(args))
-        for name, (_, args) in OPERATIONS.items()
-    },
+FUNCTIONS: dict[str, list[Any]] = {
+    "ak_version": [c.c_char_p],
+    "ak_status_name": [c.c_char_p, c.c_int],
+    "ak_last_error": [c.c_char_p],
+    "ak_context_create": [c.c_int, c.POINTER(ak_context_params), c.POINTER(c.c_void_p)],
+    "ak_context_destroy": [None, c.c_void_p],
+    "ak_cache_get_info": [c.c_int, c.c_void_p, c.POINTER(ak_cache_info)],
+    "ak_cache_clear": [c.c_int, c.c_void_p],
+    "ak_context_count_devices": [c.c_int, c.c_void_p, c.POINTER(c.c_uint32)],
+    "ak_context_get_device_info": [c.c_int, c.c_void_p, c.c_uint32, c.POINTER(ak_device_info)],
+    "ak_context_select_devices": [c.c_int, c.c_void_p, c.c_char_p, c.POINTER(c.c_uint32), c.c_uint32, c.POINTER(c.c_uint32)],
+    "ak_device_open": [c.c_int, c.c_void_p, c.c_char_p, c.POINTER(c.c_void_p)],
+    "ak_device_close": [None, c.c_void_p],
+    "ak_device_get_info": [c.c_int, c.c_void_p, c.POINTER(ak_device_info)],
+    "ak_device_get_stats": [c.c_int, c.c_void_p, c.POINTER(ak_device_stats)],
+    "ak_device_reset_peak": [c.c_int, c.c_void_p],
+    "ak_buffer_create": [c.c_int, c.c_void_p, c.POINTER(ak_buffer_params), c.POINTER(c.c_void_p)],
+    "ak_buffer_destroy": [None, c.c_void_p],
+    "ak_buffer_write": [c.c_int, c.c_void_p, c.c_uint64, c.c_void_p, c.c_uint64],
+    "ak_buffer_read": [c.c_int, c.c_void_p, c.c_uint64, c.c_void_p, c.c_uint64],
+    "ak_buffer_map": [c.c_int, c.c_void_p, c.POINTER(c.c_void_p)],
+    "ak_buffer_unmap": [c.c_int, c.c_void_p],
+    "ak_dtype_name": [c.c_char_p, c.c_int],
+    "ak_dtype_bytes": [c.c_uint64, c.c_int, c.c_uint64],
+    "ak_stream_create": [c.c_int, c.c_void_p, c.POINTER(ak_stream_params), c.POINTER(c.c_void_p)],
+    "ak_stream_destroy": [None, c.c_void_p],
+    "ak_stream_submit": [c.c_int, c.c_void_p],
+    "ak_stream_finish": [c.c_int, c.c_void_p],
+    "ak_stream_check_ranges": [c.c_int, c.c_void_p],
+    "ak_stream_cancel": [c.c_int, c.c_void_p],
+    "ak_stream_get_stats": [c.c_int, c.c_void_p, c.POINTER(ak_stream_stats)],
+    "ak_context_count_variants": [c.c_int, c.c_void_p, c.c_uint32, c.c_int, c.POINTER(c.c_uint32)],
+    "ak_context_get_variant_info": [c.c_int, c.c_void_p, c.c_uint32, c.c_int, c.c_uint32, c.POINTER(ak_variant_info)],
+    "ak_plan_get_info": [c.c_int, c.c_void_p, c.POINTER(ak_plan_info)],
+    "ak_plan_destroy": [None, c.c_void_p],
+    "ak_attention_plan": [c.c_int, c.c_void_p, c.POINTER(ak_attention_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_attention_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_attention_args)],
+    "ak_attention_backward_plan": [c.c_int, c.c_void_p, c.POINTER(ak_attention_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_attention_backward_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_attention_backward_args)],
+    "ak_kv_append_plan": [c.c_int, c.c_void_p, c.POINTER(ak_kv_append_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_kv_append_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_kv_append_args)],
+    "ak_softmax_plan": [c.c_int, c.c_void_p, c.POINTER(ak_softmax_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_softmax_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_softmax_args)],
+    "ak_softmax_backward_plan": [c.c_int, c.c_void_p, c.POINTER(ak_softmax_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_softmax_backward_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_softmax_backward_args)],
+    "ak_linear_attention_plan": [c.c_int, c.c_void_p, c.POINTER(ak_linear_attention_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_linear_attention_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_linear_attention_args)],
+    "ak_cross_entropy_plan": [c.c_int, c.c_void_p, c.POINTER(ak_logits_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_cross_entropy_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_cross_entropy_args)],
+    "ak_sample_plan": [c.c_int, c.c_void_p, c.POINTER(ak_logits_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_sample_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_sample_args)],
+    "ak_matmul_plan": [c.c_int, c.c_void_p, c.POINTER(ak_matmul_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_matmul_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_matmul_args)],
 }

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from attnkit import _abi
 from attnkit._device import Device, default_device
 from attnkit._dtypes import BF16, F32, Array, ElementType, encode, type_of
+from attnkit._struct import Struct
 from attnkit._tensor import Tensor, allocate, upload_input
 from attnkit.errors import InvalidError
 
@@ -98,7 +99,7 @@ class Call(Generic[Data]):
             raise TypeError(f"{name} is written on the device, so it must be an attnkit.Tensor")
         return self.take(name, value)
 
-    def run(self, operation: str, desc: _abi.Struct, args: _abi.Struct) -> None:
+    def run(self, operation: str, desc: Struct, args: Struct) -> None:
         self.device._run(operation, desc, args, self._variant)
 
     def give(self, result: Tensor) -> Data:

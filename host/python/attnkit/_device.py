@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from attnkit import _abi
 from attnkit._library import Handle, call, forward_log, logger, to_bytes, to_text
+from attnkit._struct import Struct
 from attnkit.errors import InvalidError
 
 _MAX_PLANS = 256
@@ -138,7 +139,7 @@ class Device:
         params = _abi.ak_buffer_params(size_bytes=size_bytes, data=data)
         return Handle("ak_buffer_create", "ak_buffer_destroy", self._handle, params)
 
-    def _find_plan(self, operation: str, desc: _abi.Struct, variant: str | None) -> _Plan:
+    def _find_plan(self, operation: str, desc: Struct, variant: str | None) -> _Plan:
         key = (operation, bytes(desc), variant)
         if key not in self._plans:
             options = _abi.ak_plan_options(variant=to_bytes("variant", variant))
@@ -159,9 +160,7 @@ class Device:
             self._workspace_bytes = size_bytes
         return self._workspace
 
-    def _run(
-        self, operation: str, desc: _abi.Struct, args: _abi.Struct, variant: str | None
-    ) -> None:
+    def _run(self, operation: str, desc: Struct, args: Struct, variant: str | None) -> None:
         """Runs one call to its end, so that any buffer may be read or freed afterwards."""
         stream = self._stream.address
         with self._lock:
