@@ -16,5 +16,6 @@ endfunction()
 
 attnkit_carry("${ATTNKIT_CJSON_LIBRARY}" libcjson1)
 attnkit_carry("${ATTNKIT_XXHASH_LIBRARY}" libxxhash0)
+attnkit_carry("${ATTNKIT_ZIP_LIBRARY}" libzip4)
 set_target_properties(attnkit PROPERTIES INSTALL_RPATH "$ORIGIN/attnkit")
 set_property(TARGET attnkit_command APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_library}/attnkit")

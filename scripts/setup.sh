@@ -3,7 +3,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 source "$root/scripts/install.sh"
 
-build_packages=(g++:c++ make:make cmake:cmake libcjson-dev libxxhash-dev zlib1g-dev opencl-c-headers)
+build_packages=(g++:c++ make:make cmake:cmake libcjson-dev libxxhash-dev zlib1g-dev libzip-dev
+    opencl-c-headers)
 compiler_packages=(glslang-dev glslang-tools spirv-tools libvulkan-dev)
 loader_packages=(libvulkan-dev ocl-icd-opencl-dev) # for the examples and tests that own a device
 driver_packages=(libvulkan1 mesa-vulkan-drivers ocl-icd-libopencl1 pocl-opencl-icd libclblast1)

@@ -47,7 +47,7 @@ expect_working_package() {
     ((status == 2)) || fail "the command from $1 ends bad usage with status $status, not 2"
 
     loaded=$(ldd "$work/$1"/lib/*/site-packages/attnkit/_native/{bin/attnkit,lib/libattnkit.so.0})
-    if grep -E 'attnkit.so.* =>|cjson|xxhash|glslang|not found' <<<"$loaded" |
+    if grep -E 'attnkit.so.* =>|cjson|xxhash|libzip|glslang|not found' <<<"$loaded" |
         grep -vF "=> $work/$1/"; then
         fail "the package from $1 needs a library that it does not carry"
     fi

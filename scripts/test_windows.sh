@@ -27,13 +27,15 @@ install_for_windows() {
 build_windows_dependencies() (
     local prefix=$1
     cd "$work" || exit
-    fetch_debian_sources cjson cmocka glslang xxhash
+    fetch_debian_sources cjson cmocka glslang libzip xxhash
     install_for_windows cjson-*/ "$prefix" -DENABLE_CJSON_TEST=OFF \
         -DENABLE_CUSTOM_COMPILER_FLAGS=OFF -DCMAKE_C_FLAGS=-DCJSON_HIDE_SYMBOLS
     install_for_windows cmocka-*/ "$prefix" -DWITH_EXAMPLES=OFF
     install_for_windows xxhash-*/cmake_unofficial "$prefix" -DXXHASH_BUILD_XXHSUM=OFF
     install_for_windows glslang-*/ "$prefix" -DENABLE_OPT=OFF -DENABLE_HLSL=OFF \
         -DENABLE_SPVREMAPPER=OFF -DENABLE_CTEST=OFF -DENABLE_PCH=ON
+    install_for_windows libzip-*/ "$prefix" -DBUILD_{TOOLS,REGRESS,EXAMPLES,DOC}=OFF \
+        -DENABLE_{WINDOWS_CRYPTO,BZIP2,LZMA,ZSTD}=OFF
     cp -r /usr/include/{CL,vulkan,vk_video} "$prefix/include"
     cp /usr/x86_64-w64-mingw32/lib/libz.a "$prefix/lib"
     touch "$prefix/complete"

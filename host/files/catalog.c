@@ -20,7 +20,10 @@ static bool list_npy(FILE *file, uint64_t file_bytes, const char *path, stored_l
     }
     stored->packed_bytes = file_bytes;
     stored->unpacked_bytes = file_bytes;
-    return stored_read_npy_header(file, stored);
+    uint8_t header[NPY_MAX_HEADER_BYTES];
+    return system_read_at(file, 0, header,
+                          file_bytes < sizeof header ? (size_t)file_bytes : sizeof header) &&
+           npy_parse_header(header, file_bytes, &stored->format);
 }
 
 static bool list_file(FILE *file, uint64_t file_bytes, const char *path, stored_list *list)

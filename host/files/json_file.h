@@ -4,20 +4,16 @@
 
 #include <cjson/cJSON.h>
 
-#include <stdbool.h>
-
 enum {
-    MAX_JSON_BYTES = 16 << 20,
-    MAX_JSON_DEPTH = 64,
-    MAX_JSON_VALUES = 1000000 /* each takes the parser about 100 bytes */
+    MAX_JSON_BYTES = 16 << 20
 };
 
-/* Whether the text is within the limits of depth and values, found without parsing it. */
-bool json_check_limits(const char *json);
+/* Parses an object, for cJSON_Delete, from UTF-8 that has a 0 after its `size_bytes`, and spoils
+ * the text. Python's NaN and Infinity become empty strings. On failure: NULL, and the cause. */
+cJSON *json_parse_object(char *json, size_t size_bytes);
 
-/* Reads an object, for cJSON_Delete. The file is UTF-8, or UTF-16 with a byte order mark. Python's
- * NaN and Infinity become empty strings. On failure: NULL, and the cause without the file's name.
- */
+/* The same from a file, which may also be UTF-16 with a byte order mark. The cause does not name
+ * the file. */
 cJSON *json_read_object(const char *path);
 
 #endif

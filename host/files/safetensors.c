@@ -34,21 +34,6 @@ typedef struct reader {
     uint64_t data_start, data_bytes;
 } reader;
 
-static cJSON *parse_header(const char *bytes, size_t length)
-{
-    if (!json_check_limits(bytes)) {
-        failure_set("its header: %s", failure_message());
-        return NULL;
-    }
-    cJSON *header = strlen(bytes) == length ? cJSON_ParseWithOpts(bytes, NULL, true) : NULL;
-    if (!cJSON_IsObject(header)) {
-        cJSON_Delete(header);
-        failure_set("its header is not a JSON object, so it is damaged or not a safetensors file");
-        return NULL;
-    }
-    return header;
-}
-
 static cJSON *read_header(reader *from, uint64_t file_bytes)
 {
     uint64_t length = 0;
@@ -74,9 +59,13 @@ static cJSON *read_header(reader *from, uint64_t file_bytes)
     from->data_bytes = file_bytes - from->data_start;
     char *bytes = allocate((size_t)length + 1, 1);
     cJSON *header = system_read_at(from->file, LENGTH_BYTES, bytes, (size_t)length)
-                        ? parse_header(bytes, (size_t)length)
+                        ? json_parse_object(bytes, (size_t)length)
                         : NULL;
     free(bytes);
+    if (!header) {
+        failure_set("it is damaged or not a safetensors file; in its header, %s",
+                    failure_message());
+    }
     return header;
 }
 

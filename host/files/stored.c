@@ -2,18 +2,11 @@
 
 #include "support/system.h"
 
-#include <zlib.h>
-
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    CHUNK_BYTES = 1 << 16,
-    MAX_STEP_BYTES = 1 << 30 /* zlib counts in 32 bits */
-};
 
 stored_tensor *stored_list_add(stored_list *list, const char *path, const char *name,
                                size_t name_length)
@@ -43,84 +36,26 @@ void stored_list_free(stored_list *list)
     *list = (stored_list){0};
 }
 
-static uint64_t smaller(uint64_t first, uint64_t second)
-{
-    return first < second ? first : second;
-}
-
-static bool grow(uint8_t **bytes, uint64_t size_bytes)
+bool stored_grow(uint8_t **bytes, uint64_t size_bytes)
 {
     uint8_t *grown = size_bytes < SIZE_MAX ? realloc(*bytes, (size_t)size_bytes + 1) : NULL;
     *bytes = grown ? grown : *bytes;
     return grown != NULL || FAIL("the host has no room for %" PRIu64 " bytes", size_bytes);
 }
 
-/* The buffer grows with what comes out, so a size that is a lie costs nothing. */
-static bool inflate_into(z_stream *stream, uint8_t *chunk, FILE *file, const stored_tensor *stored,
-                         uint64_t wanted, uint8_t **bytes)
+static bool read_bytes(const stored_tensor *stored, uint8_t **bytes)
 {
-    uint64_t consumed = 0;
-    uint64_t room = 0;
-    while (room - stream->avail_out < wanted) {
-        if (stream->avail_out == 0) {
-            uint64_t step = smaller(smaller(room + CHUNK_BYTES, MAX_STEP_BYTES), wanted - room);
-            if (!grow(bytes, room + step)) {
-                return false;
-            }
-            stream->next_out = *bytes + room;
-            stream->avail_out = (uInt)step;
-            room += step;
-        }
-        if (stream->avail_in == 0) {
-            stream->avail_in = (uInt)smaller(CHUNK_BYTES, stored->packed_bytes - consumed);
-            stream->next_in = chunk;
-            if (!system_read_at(file, stored->start_bytes + consumed, chunk, stream->avail_in)) {
-                return false;
-            }
-            consumed += stream->avail_in;
-        }
-        int status = inflate(stream, Z_NO_FLUSH);
-        uint64_t produced = room - stream->avail_out;
-        if (status == Z_BUF_ERROR || (status == Z_STREAM_END && produced < wanted)) {
-            return FAIL("it claims %" PRIu64 " bytes but unpacks to %" PRIu64
-                        ", so it is truncated",
-                        stored->unpacked_bytes, produced);
-        }
-        if (status != Z_OK && status != Z_STREAM_END) {
-            return FAIL("its compressed data is damaged: %s",
-                        stream->msg ? stream->msg : zError(status));
-        }
-    }
-    return true;
-}
-
-/* The first `wanted` unpacked bytes, which the caller frees in any event. */
-static bool unpack(FILE *file, const stored_tensor *stored, uint64_t wanted, uint8_t **bytes)
-{
-    if (!grow(bytes, stored->deflated ? 0 : wanted)) {
+    uint64_t file_bytes = 0;
+    FILE *file = system_open_file(text_string(&stored->path), &file_bytes);
+    if (!file) {
         return false;
     }
-    if (!stored->deflated) {
-        return system_read_at(file, stored->start_bytes, *bytes, (size_t)wanted);
-    }
-    uint8_t chunk[CHUNK_BYTES];
-    z_stream stream = {0};
-    if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) {
-        return FAIL("the host has no room to decompress it");
-    }
-    bool unpacked = inflate_into(&stream, chunk, file, stored, wanted, bytes);
-    (void)inflateEnd(&stream);
-    return unpacked;
-}
-
-bool stored_read_npy_header(FILE *file, stored_tensor *stored)
-{
-    uint8_t *bytes = NULL;
-    bool valid =
-        unpack(file, stored, smaller(stored->unpacked_bytes, NPY_MAX_HEADER_BYTES), &bytes) &&
-        npy_parse_header(bytes, stored->unpacked_bytes, &stored->format);
-    free(bytes);
-    return valid;
+    bool read = stored->unpack ? stored->unpack(file, file_bytes, stored, bytes)
+                               : stored_grow(bytes, stored->unpacked_bytes) &&
+                                     system_read_at(file, stored->start_bytes, *bytes,
+                                                    (size_t)stored->unpacked_bytes);
+    (void)fclose(file);
+    return read;
 }
 
 static ak_dtype dtype_of(const npy_header *format)
@@ -237,20 +172,10 @@ bool stored_load(const stored_tensor *stored, bool saturate, array *tensor)
     if (!check_if_empty(format) || !check_room(stored)) {
         return false;
     }
-    uint64_t file_bytes = 0;
-    FILE *file = system_open_file(text_string(&stored->path), &file_bytes);
-    if (!file) {
-        return false;
-    }
     uint8_t *bytes = NULL;
     bool loaded = array_define(tensor, dtype_of(format), format->rank ? format->rank : 1,
                                format->rank ? format->sizes : scalar, 0) &&
-                  unpack(file, stored, stored->unpacked_bytes, &bytes) &&
-                  (!stored->has_checksum ||
-                   crc32_z(0, bytes, (size_t)stored->unpacked_bytes) == stored->checksum ||
-                   FAIL("its checksum is wrong, so it is damaged")) &&
-                  decode(format, saturate, &bytes, tensor);
+                  read_bytes(stored, &bytes) && decode(format, saturate, &bytes, tensor);
     free(bytes);
-    (void)fclose(file);
     return loaded;
 }

@@ -17,8 +17,11 @@ typedef struct stored_tensor {
     text name, path;
     npy_header format; /* its data offset counts from the start of the unpacked bytes */
     uint64_t start_bytes, packed_bytes, unpacked_bytes;
-    bool deflated, has_checksum;
-    uint32_t checksum;
+    /* Of a member of an archive, in place of `start_bytes`. The caller frees `*bytes` in any event.
+     */
+    uint64_t member_index;
+    bool (*unpack)(FILE *file, uint64_t file_bytes, const struct stored_tensor *stored,
+                   uint8_t **bytes);
 } stored_tensor;
 
 /* Starts zeroed. */
@@ -32,8 +35,8 @@ stored_tensor *stored_list_add(stored_list *list, const char *path, const char *
                                size_t name_length);
 void stored_list_free(stored_list *list);
 
-/* Fills in `format` for unpacked bytes that are a .npy file. */
-bool stored_read_npy_header(FILE *file, stored_tensor *stored);
+/* As realloc, but a failure leaves `*bytes` and sets the cause. */
+bool stored_grow(uint8_t **bytes, uint64_t size_bytes);
 
 /* Gives a dense, row-major array. Every integer type becomes i32 and f64 becomes f32; a float that
  * does not fit is refused, or with `saturate` becomes the nearest finite one. Memory is taken only

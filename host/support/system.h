@@ -55,6 +55,10 @@ FILE *system_open_pipe(const char *path);
 
 bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_bytes);
 
+/* UTF-8 with a 0 after it, for free, from UTF-16 that starts with its byte order mark, which may be
+ * spoilt. `*size_bytes` becomes the result's. On failure: NULL, and the cause. */
+char *system_decode_utf16(char *wide, size_t *size_bytes);
+
 /* Calls `visit` with the name of each entry. False when `path` is not a readable directory. */
 bool system_list_directory(const char *path, void (*visit)(void *user, const char *name),
                            void *user);

@@ -11,6 +11,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -172,6 +173,27 @@ bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_b
         return FAIL("%s", feof(file) ? "the file ends early" : strerror(errno));
     }
     return true;
+}
+
+char *system_decode_utf16(char *wide, size_t *size_bytes)
+{
+    iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+    if (decoder == (iconv_t)-1) {
+        failure_set("this system cannot decode UTF-16; save it as UTF-8");
+        return NULL;
+    }
+    size_t room = 2 * *size_bytes;
+    char *decoded = allocate(room + 1, 1);
+    char *end = decoded;
+    bool valid = iconv(decoder, &wide, size_bytes, &end, &room) != (size_t)-1;
+    *size_bytes = (size_t)(end - decoded);
+    (void)iconv_close(decoder);
+    if (!valid) {
+        failure_set("it is not valid UTF-16; save it as UTF-8");
+        free(decoded);
+        return NULL;
+    }
+    return decoded;
 }
 
 static bool cannot_write(const char *path)

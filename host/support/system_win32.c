@@ -8,6 +8,7 @@
 #include <fenv.h>
 #include <io.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <windows.h>
 
@@ -117,6 +118,18 @@ bool system_read_at(FILE *file, uint64_t offset_bytes, void *data, size_t size_b
     return (_fseeki64(file, (int64_t)offset_bytes, SEEK_SET) == 0 &&
             fread(data, 1, size_bytes, file) == size_bytes) ||
            FAIL("%s", feof(file) ? "the file ends early" : strerror(errno));
+}
+
+char *system_decode_utf16(char *wide, size_t *size_bytes)
+{
+    int size = (int)*size_bytes;
+    if (*wide == '\xfe') {
+        _swab(wide, wide, size); /* Windows takes only its own byte order */
+    }
+    char *decoded = allocate(2 * *size_bytes + 1, 1);
+    *size_bytes = (size_t)WideCharToMultiByte(CP_UTF8, 0, (const wchar_t *)wide, size / 2, decoded,
+                                              2 * size, NULL, NULL);
+    return decoded;
 }
 
 static bool cannot(const char *action, const char *path)

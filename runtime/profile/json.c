@@ -8,40 +8,24 @@
 #include "base/os.h"
 #include "profile/json_text.h"
 
-static ak_status parse_prepared(const char *text, cJSON **root)
-{
-    /* Every parse writes one of cJSON's globals. */
-    static ak_mutex lock = AK_MUTEX_INITIALIZER;
-    const char *end = text;
-    ak_mutex_lock(&lock);
-    errno = 0;
-    cJSON *parsed = cJSON_ParseWithOpts(text, &end, false);
-    const bool lacked_memory = errno == ENOMEM;
-    ak_mutex_unlock(&lock);
-    if (!parsed && lacked_memory)
-        return ak_fail(AK_ERROR_OUT_OF_MEMORY, "out of host memory while parsing it");
-    if (!parsed)
-        return ak_json_text_fail(text, end,
-                                 *end ? "not valid JSON: is a comma, a colon or a bracket missing?"
-                                      : "the file ends too early");
-    end += strspn(end, " \t\r\n");
-    if (*end) {
-        cJSON_Delete(parsed);
-        return ak_json_text_fail(text, end, "text after the end of the JSON");
-    }
-    *root = parsed;
-    return AK_OK;
-}
-
 ak_status ak_json_parse(const char *text, size_t size_bytes, cJSON **root)
 {
+    static ak_mutex lock = AK_MUTEX_INITIALIZER;
     *root = NULL;
-    char *prepared = NULL;
-    ak_status status = ak_json_text_prepare(text, size_bytes, &prepared);
-    if (status == AK_OK)
-        status = parse_prepared(prepared, root);
-    ak_free(prepared);
-    return status;
+    char *copy = ak_allocate(size_bytes + 1, 1);
+    if (!copy)
+        return AK_ERROR_OUT_OF_MEMORY;
+    memcpy(copy, text, size_bytes);
+    ak_json_fault fault;
+    ak_mutex_lock(&lock);
+    errno = 0;
+    *root = ak_json_text_parse(copy, size_bytes, &fault);
+    const bool lacked_memory = errno == ENOMEM;
+    ak_mutex_unlock(&lock);
+    ak_free(copy);
+    if (!*root && lacked_memory)
+        return ak_fail(AK_ERROR_OUT_OF_MEMORY, "out of host memory while parsing it");
+    return *root ? AK_OK : ak_fail(AK_ERROR_INVALID, "%s", fault.text);
 }
 
 ak_status ak_json_check_object(const cJSON *value)

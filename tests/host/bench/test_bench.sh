@@ -44,7 +44,7 @@ expect 5 "slower" compare steady.json new.json --max-slowdown 1.5
 expect 0 "faster" compare new.json steady.json --max-slowdown 1.5
 expect 3 "in common" compare old.json missing.json
 expect 2 "two reports" compare old.json
-expect 2 "page.html: it is not valid JSON" compare old.json page.html
+expect 2 "page.html: line 1, column 1: not valid JSON" compare old.json page.html
 expect 2 "would replace" compare old.json new.json --json ./old.json
 
 softmax=(--device "$vulkan" --filter softmax/f32-37x65 --full --repeats 3)

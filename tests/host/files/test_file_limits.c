@@ -116,11 +116,19 @@ static void utf16_keeps_its_letters_and_a_zero_byte_is_refused(void **state)
 {
     static const uint16_t wide[] = {0xfeff, '{',    '"',    'a',    '"', ':', '"',
                                     0xe9,   0x2122, 0xd83d, 0xde00, '"', '}'};
+    uint16_t swapped[COUNT_OF(wide)];
+    for (size_t index = 0; index < COUNT_OF(wide); index++) {
+        swapped[index] = (uint16_t)(wide[index] << 8 | wide[index] >> 8);
+    }
     const char *path = scratch_path(*state, "wide.json");
-    assert_true(system_write_file(path, &(byte_span){wide, sizeof wide}, 1));
-    cJSON *root = json_read_object(path);
-    assert_string_equal(json_text_at(root, "a"), "\xc3\xa9\xe2\x84\xa2\xf0\x9f\x98\x80");
-    cJSON_Delete(root);
+    for (int order = 0; order < 2; order++) {
+        assert_true(system_write_file(path, &(byte_span){order ? swapped : wide, sizeof wide}, 1));
+        cJSON *root = json_read_object(path);
+        assert_string_equal(json_text_at(root, "a"), "\xc3\xa9\xe2\x84\xa2\xf0\x9f\x98\x80");
+        cJSON_Delete(root);
+    }
+    assert_true(system_write_file(path, &(byte_span){wide, 10 * sizeof *wide}, 1));
+    expect_refusal(reads_object(path), "not valid UTF-16");
     assert_true(system_write_file(path, &(byte_span){"{}\0{}", 5}, 1));
     expect_refusal(reads_object(path), "a zero byte");
 }
@@ -192,6 +200,28 @@ static void a_file_has_a_count_of_tensors(void **state)
     }
     expect_text(failure_message(), "many.npz: it holds more than 32768 tensors");
     free(members);
+    text_free(&npy);
+}
+
+static void an_archive_has_a_size_of_directory(void **state)
+{
+    enum {
+        ENTRY_BYTES = 1 << 15,
+        ENTRY_COUNT = (16 << 20) / ENTRY_BYTES
+    };
+    text npy = {0};
+    text name = {0};
+    npy_add_header(&npy, "<f4", 1, &(int64_t){0});
+    text_add(&name, "%*s", ENTRY_BYTES - 66, "q.npy"); /* zip_write adds 66 */
+    zip_member members[ENTRY_COUNT + 1];
+    for (size_t index = 0; index < COUNT_OF(members); index++) {
+        members[index] = (zip_member){.name = name.bytes, .contents = {npy.bytes, npy.length}};
+    }
+    const char *path = scratch_path(*state, "long.npz");
+    assert_true(zip_write(path, members, ENTRY_COUNT) && lists(path));
+    assert_true(zip_write(path, members, ENTRY_COUNT + 1));
+    expect_refusal(lists(path), "larger than 16 MiB");
+    text_free(&name);
     text_free(&npy);
 }
 
@@ -318,6 +348,7 @@ int main(void)
         scratch_test(a_report_has_a_count_of_cases),
         scratch_test(nested_problems_pair_by_value),
         scratch_test(a_file_has_a_count_of_tensors),
+        scratch_test(an_archive_has_a_size_of_directory),
         scratch_test(a_tensor_has_a_rank_and_a_header_size),
         scratch_test(an_empty_tensor_has_a_span),
         scratch_test(compressed_data_expands_only_so_far),

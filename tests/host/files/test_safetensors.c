@@ -67,7 +67,7 @@ static void converts_what_the_library_takes_narrower_or_wider(void **state)
 #define THD .layout = LAYOUT_THD
 
 static const sample bad_files[] = {
-    BAD("not a JSON object", QKV "}x{", NO_TAIL),
+    BAD("not valid JSON", QKV "}x{", NO_TAIL),
     BAD("belong to no tensor", QKV, TAIL(4, 0)),
     BAD("named \"maks\"", QKV "," ENTRY("maks", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),
     BAD("listed twice", QKV "," ENTRY("q", "F16", "1,1,2,2", 24, 32), TAIL(8, 0)),

@@ -227,8 +227,7 @@ def test_sizes_that_lie_cost_no_memory(tmp_path: Path) -> None:
     (tmp_path / "q.safetensors").write_bytes(struct.pack("<Q", 2**40) + b"{}")
     lying_archive(tmp_path / "impossible.npz", header, len(header) + 2**30)
     lying_archive(tmp_path / "plausible.npz", header + os.urandom(2**21), len(header) + 2**30)
-    causes = {"impossible.npz": "cannot hold", "plausible.npz": "unpacks to"}
     for path in tmp_path.iterdir():
         done = attnkit("verify", "attention", path, max_megabytes=256)
-        assert (done.returncode, causes.get(path.name, "truncated") in done.stderr) == (2, True)
+        assert (done.returncode, "truncated" in done.stderr) == (2, True)
         assert path.name in done.stderr

@@ -100,7 +100,7 @@ static void a_pipe_is_read_but_not_waited_for(void **state)
     close(ends[0]);
 
     assert_int_equal(mkfifo(scratch_path(place, "fifo"), S_IRWXU), 0);
-    expect_error(open_with(place, place->path, "gfx1151"), AK_ERROR_INVALID, "the file is empty");
+    expect_error(open_with(place, place->path, "gfx1151"), AK_ERROR_INVALID, "it is empty");
     expect_error(open_with(place, place->directory, "gfx1151"), AK_ERROR_IO, "a directory");
     expect_error(open_with(place, "/dev/zero", "gfx1151"), AK_ERROR_IO, "larger than the limit");
 }
