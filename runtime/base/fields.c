@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/status.h"
-
 ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed)
 {
     const char *given = ak_dtype_name(dtype);

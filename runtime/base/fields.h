@@ -1,8 +1,11 @@
-/* Checks of single fields, with messages that name the field, its value and the rule. */
+/* Checks of a caller's structs and fields, with messages that name the field, its value and the
+ * rule. */
 #ifndef AK_BASE_FIELDS_H
 #define AK_BASE_FIELDS_H
 
 #include <attnkit/attnkit.h>
+
+#include "base/status.h"
 
 /* Sets with one bit for each ak_dtype, for `allowed`. */
 enum {
@@ -15,5 +18,25 @@ ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowe
 ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int64_t max);
 ak_status ak_field_check_flags(const char *name, uint32_t flags, uint32_t known);
 ak_status ak_field_check_finite(const char *name, float value);
+
+/* Copies a caller's struct into the library's own, which may be longer or shorter, by the
+ * struct_size rules. `first_size` is the struct's size in the first release, the least accepted.
+ * `name` is the argument's name in messages. A NULL `given` is an error. */
+ak_status ak_struct_read(const char *name, const void *given, size_t first_size, void *own,
+                         size_t own_size);
+
+/* The other way: fills as much as the caller's struct_size has room for, and zeroes the rest. */
+ak_status ak_struct_write(const char *name, void *given, size_t first_size, const void *own,
+                          size_t own_size);
+
+/* A `first_size`: the size of a struct up to and including a field. */
+#define AK_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)NULL)->field))
+
+/* Returns AK_ERROR_INVALID from the calling function when an argument is NULL. */
+#define AK_REQUIRE(argument)                                           \
+    do {                                                               \
+        if (!(argument))                                               \
+            return ak_fail(AK_ERROR_INVALID, "%s is NULL", #argument); \
+    } while (0)
 
 #endif

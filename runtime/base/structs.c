@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "device/handles.h"
+#include "base/fields.h"
 
 /* No struct will grow this long, so a larger size was never set, and is not followed. */
 enum {

@@ -69,11 +69,4 @@ ak_status ak_device_try_out(ak_device *device);
 
 void ak_context_unload_drivers(ak_context *context);
 
-/* Returns AK_ERROR_INVALID from the calling function when an argument is NULL. */
-#define AK_REQUIRE(argument)                                           \
-    do {                                                               \
-        if (!(argument))                                               \
-            return ak_fail(AK_ERROR_INVALID, "%s is NULL", #argument); \
-    } while (0)
-
 #endif

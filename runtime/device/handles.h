@@ -3,7 +3,7 @@
 #define AK_DEVICE_HANDLES_H
 
 #include "backend/backend.h"
-#include "plan/step.h"
+#include "base/fields.h"
 #include "plan/target.h"
 #include "program/program.h"
 
@@ -35,19 +35,6 @@ struct ak_buffer {
     _Atomic bool is_mapped;
 };
 
-/* Copies a caller's struct into the library's own, which may be longer or shorter, by the
- * struct_size rules. `first_size` is the struct's size in the first release, the least accepted.
- * `name` is the argument's name in messages. A NULL `given` is an error. */
-ak_status ak_struct_read(const char *name, const void *given, size_t first_size, void *own,
-                         size_t own_size);
-
-/* The other way: fills as much as the caller's struct_size has room for, and zeroes the rest. */
-ak_status ak_struct_write(const char *name, void *given, size_t first_size, const void *own,
-                          size_t own_size);
-
-/* A `first_size`: the size of a struct up to and including a field. */
-#define AK_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)NULL)->field))
-
 /* Makes a device of a backend's imported one, which is closed if that fails. */
 ak_status ak_device_adopt(ak_context *context, const ak_backend *backend, ak_backend_device *handle,
                           const ak_device_facts *facts, ak_device **device);
@@ -58,10 +45,5 @@ ak_status ak_buffer_adopt(ak_device *device, ak_backend_buffer *handle, uint64_t
 
 /* AK_ERROR_INVALID when the argument called `name` is on a device of another API. */
 ak_status ak_device_check_api(const char *name, const ak_device *device, const ak_backend *backend);
-
-ak_device *ak_stream_device(const ak_stream *stream);
-
-/* Records a step, cutting it into slices, and submitting and waiting as needed. */
-ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_step *step);
 
 #endif

@@ -4,7 +4,6 @@
 #include <attnkit/offline.h>
 
 #include "device/context.h"
-#include "ops/common/plan.h"
 #include "profile/record.h"
 #include "program/source.h"
 
@@ -195,12 +194,12 @@ ak_status ak_offline_report_programs(const ak_device *device, const ak_design *d
     return status;
 }
 
-void ak_offline_report_step(const ak_device *device, const ak_step *step)
+void ak_offline_report_launch(const ak_device *device, const ak_launch *launch)
 {
     const ak_offline_params *params = &offline_of(device)->params;
     const ak_launch_info info = {.struct_size = sizeof info,
-                                 .program_index = step->program_index,
-                                 .group_count = step->group_count};
+                                 .program_index = launch->program_index,
+                                 .group_count = launch->group_count};
     if (params->on_launch)
         params->on_launch(params->user, &info);
 }

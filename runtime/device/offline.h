@@ -12,6 +12,6 @@ ak_layout_source ak_offline_layouts(const ak_device *device);
 /* Tells the caller of all the design's programs, or of none if one fails to compile. */
 ak_status ak_offline_report_programs(const ak_device *device, const ak_design *design);
 
-void ak_offline_report_step(const ak_device *device, const ak_step *step);
+void ak_offline_report_launch(const ak_device *device, const ak_launch *launch);
 
 #endif

@@ -4,7 +4,6 @@
 #include "backend/vulkan/objects.h"
 #include "base/arithmetic.h"
 #include "device/context.h"
-#include "ops/common/plan.h"
 
 static ak_status read_params(const ak_vulkan_device_params *given, ak_vulkan_device_params *own)
 {

@@ -1,4 +1,5 @@
-/* Loads and stores of a tensor that is in the program's DTYPE or in f32, as a step's form says. */
+/* Loads and stores of a tensor that is in the program's DTYPE or in f32, as a launch's form says.
+ */
 #ifndef AK_KERNELS_FORM_IO_H
 #define AK_KERNELS_FORM_IO_H
 

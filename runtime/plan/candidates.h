@@ -1,20 +1,8 @@
-/* What tuning tries beyond each variant's defaults, and the classes of problems that it tunes. */
+/* The classes of problems that tuning tunes, and which candidates it tries on each. */
 #ifndef AK_PLAN_CANDIDATES_H
 #define AK_PLAN_CANDIDATES_H
 
 #include "plan/design.h"
-
-typedef struct ak_candidate_row {
-    ak_operation operation;
-    const char *variant;
-    ak_tuning_phase phase;
-    bool for_software; /* small enough for a software driver to compile; the others are for GPUs */
-    uint32_t max_size; /* of the problem, as in ak_tuning; 0: any */
-    const char *tunables;
-} ak_candidate_row;
-
-/* Ends with a zero operation. The likelier winners of a variant come first. */
-extern const ak_candidate_row ak_candidate_rows[];
 
 bool ak_candidate_row_applies(const ak_candidate_row *row, const ak_device_facts *facts,
                               const ak_tuning *problem_class);

@@ -53,15 +53,15 @@ bool ak_operand_is_aligned(const ak_operand *operand, uint64_t bytes)
     return (operand->offset_bytes | strides[0] | strides[1] | strides[2]) % bytes == 0;
 }
 
-void ak_step_set_args(ak_step *step, const void *args, size_t args_bytes,
-                      const ak_operand *operands, uint32_t operand_count)
+void ak_launch_set_args(ak_launch *launch, const void *args, size_t args_bytes,
+                        const ak_operand *operands, uint32_t operand_count)
 {
-    memcpy(step->args, args, args_bytes);
+    memcpy(launch->args, args, args_bytes);
     for (size_t i = 0; i < operand_count; i++) {
         const ak_operand *operand = &operands[i];
         const tensor_view view = {operand->offset_bytes, operand->stride_bytes[0],
                                   operand->stride_bytes[1], operand->stride_bytes[2]};
-        memcpy((char *)step->args + i * sizeof view, &view, sizeof view);
-        step->buffers[i] = operand->buffer;
+        memcpy((char *)launch->args + i * sizeof view, &view, sizeof view);
+        launch->buffers[i] = operand->buffer;
     }
 }

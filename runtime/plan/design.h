@@ -1,11 +1,11 @@
 /* A design is the planner's answer for one variant: the programs to build, and what it needs to
- * turn later calls into steps. */
+ * turn later calls into launches. */
 #ifndef AK_PLAN_DESIGN_H
 #define AK_PLAN_DESIGN_H
 
+#include "plan/launch.h"
 #include "plan/matrix_layout.h"
 #include "plan/spec.h"
-#include "plan/step.h"
 #include "plan/target.h"
 
 enum {
@@ -55,8 +55,8 @@ static inline bool ak_scale_suits_raw_scores(float scale)
 /* Whether every row of the operand starts on a multiple of `bytes`. */
 bool ak_operand_is_aligned(const ak_operand *operand, uint64_t bytes);
 
-/* Sets a step's argument block, then its views and buffers from `operands`. */
-void ak_step_set_args(ak_step *step, const void *args, size_t args_bytes,
-                      const ak_operand *operands, uint32_t operand_count);
+/* Sets a launch's argument block, then its views and buffers from `operands`. */
+void ak_launch_set_args(ak_launch *launch, const void *args, size_t args_bytes,
+                        const ak_operand *operands, uint32_t operand_count);
 
 #endif

@@ -4,15 +4,6 @@
 
 #include "plan/variant.h"
 
-/* One plan has one variant, but the best for long queries need not be the best for decoding. */
-typedef enum ak_tuning_phase {
-    AK_TUNING_ANY_PHASE,
-    AK_TUNING_PREFILL, /* attention plans that take long queries, whatever else they take */
-    AK_TUNING_SHORT,   /* those with few keys, where large tiles would leave the device idle */
-    AK_TUNING_DECODE,  /* attention plans that only decode */
-    AK_TUNING_PHASE_COUNT
-} ak_tuning_phase;
-
 /* As files spell them; NULL for any phase. */
 extern const char *const ak_tuning_phase_words[AK_TUNING_PHASE_COUNT];
 

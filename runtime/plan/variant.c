@@ -6,66 +6,46 @@
 #include <string.h>
 
 #include "base/status.h"
-#include "plan/variant_table.h"
 
-static const char *const operation_names[] = {
-    [AK_OP_ATTENTION] = "attention",
-    [AK_OP_SOFTMAX] = "softmax",
-    [AK_OP_ATTENTION_BACKWARD] = "attention-backward",
-    [AK_OP_SOFTMAX_BACKWARD] = "softmax-backward",
-    [AK_OP_KV_APPEND] = "kv-append",
-    [AK_OP_MATMUL] = "matmul",
-    [AK_OP_LINEAR_ATTENTION] = "linear-attention",
-    [AK_OP_CROSS_ENTROPY] = "cross-entropy",
-    [AK_OP_SAMPLE] = "sample",
-};
-
-static const ak_variant *const variants[] = {
-    &ak_attention_matrix_variant,
-    &ak_attention_wmma_variant,
-    &ak_attention_cpu_variant,
-    &ak_attention_portable_variant,
-    &ak_attention_wmma_emulated_variant,
-    &ak_backward_matrix_variant,
-    &ak_backward_portable_variant,
-    &ak_softmax_subgroup_variant,
-    &ak_softmax_portable_variant,
-    &ak_softmax_backward_subgroup_variant,
-    &ak_softmax_backward_portable_variant,
-    &ak_matmul_matrix_variant,
-    &ak_matmul_portable_variant,
-    &ak_kv_append_portable_variant,
-    &ak_linear_chunked_variant,
-    &ak_linear_cumsum_variant,
-    &ak_cross_entropy_portable_variant,
-    &ak_sample_portable_variant,
-};
-
-_Static_assert(AK_COUNT(variants) <= AK_MAX_VARIANTS, "a set of variants has one bit for each");
-
-uint32_t ak_variant_count(void)
+const ak_operation_row *ak_operation_row_of(ak_operation operation)
 {
-    return AK_COUNT(variants);
+    const ak_operation_row *row = ak_operations;
+    while (row->name && row->operation != operation)
+        row++;
+    return row;
 }
 
 const ak_variant *ak_variant_at(uint32_t index)
 {
-    return variants[index];
+    for (const ak_operation_row *row = ak_operations; row->name; row++)
+        for (const ak_variant *const *variant = row->variants; *variant; variant++)
+            if (index-- == 0)
+                return *variant;
+    return NULL;
+}
+
+uint32_t ak_variant_count(void)
+{
+    uint32_t count = 0;
+    for (const ak_operation_row *row = ak_operations; row->name; row++)
+        for (const ak_variant *const *variant = row->variants; *variant; variant++)
+            count++;
+    return count;
 }
 
 const ak_variant *ak_variant_find(ak_operation operation, const char *name)
 {
-    for (uint32_t i = 0; i < AK_COUNT(variants); i++)
-        if (variants[i]->operation == operation && strcmp(variants[i]->name, name) == 0)
-            return variants[i];
-    return NULL;
+    const ak_variant *const *variant = ak_operation_row_of(operation)->variants;
+    while (variant && *variant && strcmp((*variant)->name, name) != 0)
+        variant++;
+    return variant ? *variant : NULL;
 }
 
 static uint32_t variants_named(const char *name)
 {
     uint32_t set = 0;
-    for (uint32_t i = 0; i < AK_COUNT(variants); i++)
-        if (strcmp(variants[i]->name, name) == 0)
+    for (uint32_t i = 0; i < ak_variant_count(); i++)
+        if (strcmp(ak_variant_at(i)->name, name) == 0)
             set |= 1u << i;
     return set;
 }
@@ -78,10 +58,10 @@ ak_status ak_variant_set_add(uint32_t *set, const char *name)
         return AK_OK;
     char names[AK_REASON_BYTES] = "";
     uint32_t listed = 0;
-    for (uint32_t i = 0; i < AK_COUNT(variants); i++) {
+    for (uint32_t i = 0; i < ak_variant_count(); i++) {
         if (!(listed >> i & 1))
-            ak_append(names, sizeof names, "%s%s", listed ? ", " : "", variants[i]->name);
-        listed |= variants_named(variants[i]->name);
+            ak_append(names, sizeof names, "%s%s", listed ? ", " : "", ak_variant_at(i)->name);
+        listed |= variants_named(ak_variant_at(i)->name);
     }
     return ak_fail(AK_ERROR_INVALID, "there is no variant \"%s\"; the variants are %s", name,
                    names);
@@ -89,16 +69,15 @@ ak_status ak_variant_set_add(uint32_t *set, const char *name)
 
 const char *ak_operation_name(ak_operation operation)
 {
-    return (size_t)operation < AK_COUNT(operation_names) ? operation_names[operation] : NULL;
+    return ak_operation_row_of(operation)->name;
 }
 
 ak_operation ak_operation_find(const char *name)
 {
-    size_t operation = AK_COUNT(operation_names) - 1;
-    while (operation > 0 &&
-           (!operation_names[operation] || strcmp(operation_names[operation], name) != 0))
-        operation--;
-    return (ak_operation)operation;
+    const ak_operation_row *row = ak_operations;
+    while (row->name && strcmp(row->name, name) != 0)
+        row++;
+    return row->operation;
 }
 
 ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,

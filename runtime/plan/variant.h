@@ -1,4 +1,4 @@
-/* The table of kernel variants, and their tunables. */
+/* Operations, their kernel variants, and the tunables of those. */
 #ifndef AK_PLAN_VARIANT_H
 #define AK_PLAN_VARIANT_H
 
@@ -36,6 +36,35 @@ typedef struct ak_variant {
     uint32_t (*find_dtypes)(const ak_device_facts *facts);
     const void *kernel; /* the operation's own description of it */
 } ak_variant;
+
+/* One plan has one variant, but the best for long queries need not be the best for decoding. */
+typedef enum ak_tuning_phase {
+    AK_TUNING_ANY_PHASE,
+    AK_TUNING_PREFILL, /* attention plans that take long queries, whatever else they take */
+    AK_TUNING_SHORT,   /* those with few keys, where large tiles would leave the device idle */
+    AK_TUNING_DECODE,  /* attention plans that only decode */
+    AK_TUNING_PHASE_COUNT
+} ak_tuning_phase;
+
+/* What tuning tries beyond the defaults. The likelier winners of a variant come first. */
+typedef struct ak_candidate_row {
+    const char *variant; /* NULL: each */
+    ak_tuning_phase phase;
+    bool for_software; /* small enough for a software driver to compile; the others are for GPUs */
+    uint32_t max_size; /* of the problem, as in ak_tuning; 0: any */
+    const char *tunables; /* NULL ends the rows */
+} ak_candidate_row;
+
+typedef struct ak_operation_row {
+    ak_operation operation;
+    const char *name;
+    const ak_variant *const *variants;  /* fastest first, and then NULL */
+    const ak_candidate_row *candidates; /* may be NULL */
+} ak_operation_row;
+
+/* In ops/table.c. It ends with a row of zeros, which is also the row of what is no operation. */
+extern const ak_operation_row ak_operations[];
+const ak_operation_row *ak_operation_row_of(ak_operation operation);
 
 /* Every variant, fastest first within an operation. */
 uint32_t ak_variant_count(void);

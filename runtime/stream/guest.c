@@ -1,4 +1,4 @@
-/* Slices steps for streams whose work the application submits. */
+/* Slices launches for streams whose work the application submits. */
 #include <stdatomic.h>
 
 #include "stream/stream.h"
@@ -24,10 +24,10 @@ static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t g
     return AK_OK;
 }
 
-ak_status ak_guest_run_step(ak_stream *stream, ak_program *program, const ak_step *step)
+ak_status ak_guest_run_launch(ak_stream *stream, ak_program *program, const ak_launch *launch)
 {
-    ak_slice_work work = {.step = step, .program = program};
-    while (work.first_group < step->group_count) {
+    ak_slice_work work = {.launch = launch, .program = program};
+    while (work.first_group < launch->group_count) {
         AK_TRY(ak_stream_check_running(stream));
         work.time_factor = atomic_load(&program->time_factor);
         const uint32_t group_count = ak_slice_next(&stream->limits, &stream->recording, &work);

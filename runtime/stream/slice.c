@@ -20,12 +20,12 @@ static const double max_slowdown = 16;
 /* The mean of `count` groups, which on a straight line is the cost of the middle one. */
 static double mean_group_ns(const ak_slice_work *work, uint32_t count)
 {
-    const ak_step *step = work->step;
-    if (step->group_count < 2)
-        return step->first_group_ns;
+    const ak_launch *launch = work->launch;
+    if (launch->group_count < 2)
+        return launch->first_group_ns;
     const double middle = work->first_group + (count - 1) / 2.0;
-    return step->first_group_ns +
-           (step->last_group_ns - step->first_group_ns) * middle / (step->group_count - 1);
+    return launch->first_group_ns +
+           (launch->last_group_ns - launch->first_group_ns) * middle / (launch->group_count - 1);
 }
 
 /* Less than a wave takes as long as a whole one. */
@@ -51,7 +51,7 @@ static uint32_t groups_within(const ak_slice_work *work, uint32_t most, double b
 uint32_t ak_slice_next(const ak_slice_limits *limits, const ak_slice_tally *tally,
                        const ak_slice_work *work)
 {
-    const uint32_t remaining = work->step->group_count - work->first_group;
+    const uint32_t remaining = work->launch->group_count - work->first_group;
     const uint32_t most = AK_MIN(remaining, limits->max_group_count);
     if (ak_slice_is_full(limits, tally))
         return 0;
@@ -89,7 +89,7 @@ void ak_slice_add(const ak_slice_limits *limits, ak_slice_tally *tally, const ak
     }
     share->nominal_ns += added_ns;
     share->expected_ns += added_ns * work->time_factor;
-    share->is_upper_bound |= work->step->is_upper_bound;
+    share->is_upper_bound |= work->launch->is_upper_bound;
 }
 
 bool ak_slice_is_full(const ak_slice_limits *limits, const ak_slice_tally *tally)

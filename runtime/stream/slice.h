@@ -1,9 +1,10 @@
-/* Cuts steps into dispatches and submissions that stay short, and learns from how long they took.
+/* Cuts launches into dispatches and submissions that stay short, and learns from how long they
+ * took.
  */
 #ifndef AK_STREAM_SLICE_H
 #define AK_STREAM_SLICE_H
 
-#include "plan/step.h"
+#include "plan/launch.h"
 
 typedef struct ak_slice_limits {
     double slice_ns;          /* the device time to aim at for one submission */
@@ -11,9 +12,9 @@ typedef struct ak_slice_limits {
     uint32_t max_group_count; /* of one dispatch */
 } ak_slice_limits;
 
-/* What is left of a step, and the measured time of its program over the planner's estimate. */
+/* What is left of a launch, and the measured time of its program over the planner's estimate. */
 typedef struct ak_slice_work {
-    const ak_step *step;
+    const ak_launch *launch;
     uint32_t first_group;
     double time_factor;
     void *program; /* only compared and handed back */

@@ -111,16 +111,16 @@ static ak_status submit_recording(ak_stream *stream)
 ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
                                   uint32_t group_count, ak_backend_buffer *buffers[AK_MAX_VIEWS])
 {
-    const ak_step *step = work->step;
+    const ak_launch *launch = work->launch;
     const ak_program *program = work->program;
     for (size_t view = 0; view < AK_MAX_VIEWS; view++)
-        buffers[view] = step->buffers[view] ? step->buffers[view]->handle : NULL;
-    if (step->fault_view) {
-        buffers[step->fault_view] = stream->faults;
+        buffers[view] = launch->buffers[view] ? launch->buffers[view]->handle : NULL;
+    if (launch->fault_view) {
+        buffers[launch->fault_view] = stream->faults;
         stream->may_have_faults = true;
     }
     return (ak_dispatch){.program = program->handle,
-                         .args = step->args,
+                         .args = launch->args,
                          .buffers = buffers,
                          .first_group = work->first_group,
                          .group_count = group_count,
@@ -138,15 +138,15 @@ static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t g
     return AK_OK;
 }
 
-ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_step *step)
+ak_status ak_stream_run_launch(ak_stream *stream, ak_program *program, const ak_launch *launch)
 {
     AK_TRY(ak_stream_check_running(stream));
     if (stream->guest)
-        return ak_guest_run_step(stream, program, step);
-    ak_slice_work work = {.step = step, .program = program};
+        return ak_guest_run_launch(stream, program, launch);
+    ak_slice_work work = {.launch = launch, .program = program};
     /* The first slice of a program that has never been timed is awaited, and sizes the rest. */
     bool needs_timing = atomic_load(&program->time_factor) == 1.0f && stream->stats.has_device_time;
-    while (work.first_group < step->group_count) {
+    while (work.first_group < launch->group_count) {
         AK_TRY(wait_until_at_most(stream, AK_MAX_SUBMISSIONS - 1));
         AK_TRY(ak_stream_check_running(stream));
         work.time_factor = atomic_load(&program->time_factor);
@@ -163,11 +163,6 @@ ak_status ak_stream_run_step(ak_stream *stream, ak_program *program, const ak_st
         }
     }
     return ak_slice_is_full(&stream->limits, &stream->recording) ? submit_recording(stream) : AK_OK;
-}
-
-ak_device *ak_stream_device(const ak_stream *stream)
-{
-    return stream->device;
 }
 
 void ak_stream_init(ak_stream *stream, ak_device *device, uint32_t timeout_ms, uint64_t slice_us)

@@ -44,6 +44,9 @@ struct ak_stream {
     char failure_message[AK_MESSAGE_BYTES];
 };
 
+/* Records a launch, cutting it into slices, and submitting and waiting as needed. */
+ak_status ak_stream_run_launch(ak_stream *stream, ak_program *program, const ak_launch *launch);
+
 /* For a zeroed stream. 0 means the default. */
 void ak_stream_init(ak_stream *stream, ak_device *device, uint32_t timeout_ms, uint64_t slice_us);
 
@@ -70,7 +73,7 @@ ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
 /* Corrects a program's time factor from the time that the tally took. */
 void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns);
 
-ak_status ak_guest_run_step(ak_stream *stream, ak_program *program, const ak_step *step);
+ak_status ak_guest_run_launch(ak_stream *stream, ak_program *program, const ak_launch *launch);
 
 /* `device_ns` is 0 when the timed dispatch did not run. */
 void ak_guest_end_sample(ak_stream *stream, uint64_t device_ns);

@@ -7,7 +7,6 @@
 #include "backend/vulkan/objects.h"
 #include "base/arithmetic.h"
 #include "device/context.h"
-#include "ops/common/plan.h"
 #include "stream/stream.h"
 
 enum {

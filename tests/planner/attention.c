@@ -16,8 +16,8 @@ typedef struct forward_call {
 } forward_call;
 
 /* The splits of a tile follow each other without gap or overlap. Gives the keys of them all. */
-static bool check_splits(forward_call *work, const ak_attention_tiling *tiling, launch *context,
-                         attention_tile tile, span *all)
+static bool check_splits(forward_call *work, const ak_attention_tiling *tiling,
+                         kernel_context *context, attention_tile tile, span *all)
 {
     uint32_t count = context->block.split_count;
     for (uint64_t split = 0; split < count; split = next_visited(work->one, split, count)) {
@@ -34,8 +34,8 @@ static bool check_splits(forward_call *work, const ak_attention_tiling *tiling, 
     return true;
 }
 
-static bool check_tile(forward_call *work, const ak_attention_tiling *tiling, launch *context,
-                       uint32_t tile_index)
+static bool check_tile(forward_call *work, const ak_attention_tiling *tiling,
+                       kernel_context *context, uint32_t tile_index)
 {
     const ak_attention_desc *desc = &work->problem.desc;
     attention_tile tile = locate_tile(context, tile_index);
@@ -70,19 +70,19 @@ static uint32_t slices_in_kernel(const ak_program_spec *spec)
     return columns ? (uint32_t)ak_divide_up(define_of(spec, "VALUE_SIZE"), columns) : 1;
 }
 
-static bool check_tiles(forward_call *work, const ak_step *step, launch *context)
+static bool check_tiles(forward_call *work, const ak_launch *launch, kernel_context *context)
 {
     const ak_attention_design *design = &work->design;
-    const ak_program_spec *spec = &design->base.programs[step->program_index];
+    const ak_program_spec *spec = &design->base.programs[launch->program_index];
     const attention_args *block = &context->block;
     IS_DECODING = define_of(spec, "IS_DECODING");
     const ak_attention_tiling *tiling = &design->tilings[IS_DECODING ? AK_DECODE : AK_PREFILL];
     REQUIRE(work->unmerged_tiles == 0 && block->tile_rows == tiling->rows);
     uint64_t tile_groups = (uint64_t)block->split_count * slices_in_kernel(spec);
-    REQUIRE(step->group_count % tile_groups == 0);
-    uint64_t count = step->group_count / tile_groups;
-    /* Any slice of such a step may hold its longest tiles. */
-    REQUIRE(block->run_columns == 0 || step->last_group_ns == step->first_group_ns);
+    REQUIRE(launch->group_count % tile_groups == 0);
+    uint64_t count = launch->group_count / tile_groups;
+    /* Any slice of such a launch may hold its longest tiles. */
+    REQUIRE(block->run_columns == 0 || launch->last_group_ns == launch->first_group_ns);
     if (block->split_count > 1) {
         uint64_t partial_rows = count * block->split_count * block->partial_rows;
         REQUIRE(partial_rows <= UINT32_MAX);
@@ -96,40 +96,41 @@ static bool check_tiles(forward_call *work, const ak_step *step, launch *context
     return true;
 }
 
-static bool check_merge(forward_call *work, const ak_step *step, const attention_args *block)
+static bool check_merge(forward_call *work, const ak_launch *launch, const attention_args *block)
 {
     const ak_attention_design *design = &work->design;
-    uint32_t threads = design->base.programs[step->program_index].group_threads;
+    uint32_t threads = design->base.programs[launch->program_index].group_threads;
     REQUIRE(threads % (MERGE_COLUMNS / 4) == 0);
-    REQUIRE(step->group_count == work->unmerged_tiles * block->partial_rows *
-                                     ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
+    REQUIRE(launch->group_count == work->unmerged_tiles * block->partial_rows *
+                                       ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
     work->unmerged_tiles = 0;
     return true;
 }
 
-static bool check_survey(const forward_call *work, const ak_step *step, const attention_args *block)
+static bool check_survey(const forward_call *work, const ak_launch *launch,
+                         const attention_args *block)
 {
     const tensor_view *mask = &block->views[VIEW_MASK];
-    REQUIRE(step->group_count == ak_divide_up(block->q_len, block->tile_rows) *
-                                     (mask->batch_stride ? block->batch_count : 1) *
-                                     (mask->head_stride ? block->head_count : 1));
+    REQUIRE(launch->group_count == ak_divide_up(block->q_len, block->tile_rows) *
+                                       (mask->batch_stride ? block->batch_count : 1) *
+                                       (mask->head_stride ? block->head_count : 1));
     REQUIRE(block->survey_offset == work->design.partial_bytes);
-    REQUIRE(block->survey_offset + (uint64_t)step->group_count * SURVEY_BYTES <=
+    REQUIRE(block->survey_offset + (uint64_t)launch->group_count * SURVEY_BYTES <=
             work->design.base.workspace_bytes);
     return true;
 }
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
     forward_call *work = user;
-    launch context = launch_of(step);
-    const char *name = work->design.base.programs[step->program_index].name;
+    kernel_context context = context_of(launch);
+    const char *name = work->design.base.programs[launch->program_index].name;
     REQUIRE(work->design.partial_bytes <= work->design.base.workspace_bytes);
     if (strcmp(name, "attention-merge") == 0) {
-        return check_merge(work, step, &context.block);
+        return check_merge(work, launch, &context.block);
     }
-    return strcmp(name, "mask-survey") == 0 ? check_survey(work, step, &context.block)
-                                            : check_tiles(work, step, &context);
+    return strcmp(name, "mask-survey") == 0 ? check_survey(work, launch, &context.block)
+                                            : check_tiles(work, launch, &context);
 }
 
 static ak_status complete(ak_design *design)
@@ -137,7 +138,7 @@ static ak_status complete(ak_design *design)
     return ak_attention_design_complete((ak_attention_design *)design);
 }
 
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
     const forward_call *work = user;
     return ak_attention_schedule(&work->design, &work->problem.call, sink);
@@ -156,7 +157,7 @@ bool check_attention(draw *one)
     }
     work.rows.row_count = (uint64_t)call->q_len * (work.problem.is_packed ? 1 : call->batch_count);
     work.rows.column_count = work.problem.desc.head_count;
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     REQUIRE(!one->is_followed_whole || work.unmerged_tiles == 0);
     return ledger_close(&work.rows, one->is_followed_whole);
 }

@@ -3,7 +3,7 @@
 #ifndef TESTS_PLANNER_ATTENTION_H
 #define TESTS_PLANNER_ATTENTION_H
 
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 #include "planner/kernel_prelude.h"
 
 /* What the address of kv_lens or cu_seqlens points to. Each element is worked out when it is read,

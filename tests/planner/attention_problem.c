@@ -165,7 +165,7 @@ bool draw_attention_problem(draw *one, bool is_backward, attention_problem *prob
     for (size_t axis = 0; axis < 3; axis++) {
         call->operands[VIEW_MASK].stride_bytes[axis] = (uint64_t)PICK(source, 0, 64);
     }
-    call->mask_key_step = !one_in(source, 8);
+    call->mask_key_stride = !one_in(source, 8);
     call->has_offset = one_in(source, 3);
     if (call->has_offset) {
         call->offset = (int32_t)draw_extent(one, 500, AK_MAX_LENGTH);

@@ -36,7 +36,8 @@ static span streamed_rows(const ak_attention_desc *desc, const true_sequence *tr
                                   : 0};
 }
 
-static backward_work locate_query_work(launch *context, uint32_t tile_index, uint32_t step_rows)
+static backward_work locate_query_work(kernel_context *context, uint32_t tile_index,
+                                       uint32_t step_rows)
 {
     backward_work work = {.tile = locate_tile(context, tile_index)};
     work.range = locate_keys(context, work.tile, 0, step_rows);
@@ -45,7 +46,7 @@ static backward_work locate_query_work(launch *context, uint32_t tile_index, uin
 }
 
 /* The last step must reach the last query of the last head that reads the tile. */
-static bool check_last_step(launch *context, backward_work found, uint32_t step_rows)
+static bool check_last_step(kernel_context *context, backward_work found, uint32_t step_rows)
 {
     backward_step last = locate_step(context, found, found.step_count - 1, step_rows);
     REQUIRE(last.head + 1 == (found.tile.first_head + 1) * context->block.group_size);
@@ -53,7 +54,7 @@ static bool check_last_step(launch *context, backward_work found, uint32_t step_
     return true;
 }
 
-static bool check_tile(backward_call *work, ak_gradient gradient, launch *context,
+static bool check_tile(backward_call *work, ak_gradient gradient, kernel_context *context,
                        uint32_t tile_index)
 {
     const ak_attention_tiling *tiling = &work->design.tilings[gradient];
@@ -86,19 +87,19 @@ static bool check_tile(backward_call *work, ak_gradient gradient, launch *contex
                       (patch){(uint64_t)(start + own.first), tile->row_count, tile->first_head, 1});
 }
 
-static bool check_pause(backward_call *work, ak_gradient gradient, const ak_step *step,
+static bool check_pause(backward_call *work, ak_gradient gradient, const ak_launch *launch,
                         const attention_args *block)
 {
     const ak_attention_desc *desc = &work->problem.desc;
     REQUIRE(block->first_step == work->paused_step && block->first_step < block->end_step);
     REQUIRE(block->first_step == 0 ||
-            (block->first_tile == work->paused_tile && step->group_count == work->paused_groups));
+            (block->first_tile == work->paused_tile && launch->group_count == work->paused_groups));
     work->paused_step = block->end_step == ALL_STEPS ? 0 : block->end_step;
     work->paused_tile = block->first_tile;
-    work->paused_groups = step->group_count;
+    work->paused_groups = launch->group_count;
     if (work->paused_step) {
         uint32_t size = gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
-        uint64_t rows = (uint64_t)step->group_count * block->tile_rows;
+        uint64_t rows = (uint64_t)launch->group_count * block->tile_rows;
         uint64_t start = block->views[VIEW_WORKSPACE].address;
         REQUIRE(rows <= UINT32_MAX && start >= work->design.terms_bytes);
         REQUIRE(start + rows * CARRIED_BYTES(size) <= work->design.base.workspace_bytes);
@@ -106,54 +107,54 @@ static bool check_pause(backward_call *work, ak_gradient gradient, const ak_step
     return true;
 }
 
-static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_step *step,
-                           launch *context)
+static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_launch *launch,
+                           kernel_context *context)
 {
-    const ak_program_spec *spec = &work->design.base.programs[step->program_index];
+    const ak_program_spec *spec = &work->design.base.programs[launch->program_index];
     uint32_t slices = AK_MAX(define_of(spec, "SLICE_COUNT"), 1);
     REQUIRE(define_of(spec, "OWNS_KEYS") == (gradient != AK_GRADIENT_Q));
     REQUIRE(context->block.tile_rows == work->design.tilings[gradient].rows);
-    REQUIRE(step->group_count % slices == 0);
-    PASS_ON(check_pause(work, gradient, step, &context->block));
-    uint64_t count = step->group_count / slices;
+    REQUIRE(launch->group_count % slices == 0);
+    PASS_ON(check_pause(work, gradient, launch, &context->block));
+    uint64_t count = launch->group_count / slices;
     for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
         PASS_ON(check_tile(work, gradient, context, context->block.first_tile + (uint32_t)tile));
     }
     return true;
 }
 
-static bool check_terms(backward_call *work, const ak_step *step, const attention_args *block)
+static bool check_terms(backward_call *work, const ak_launch *launch, const attention_args *block)
 {
     uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
-    uint32_t threads = work->design.base.programs[step->program_index].group_threads;
+    uint32_t threads = work->design.base.programs[launch->program_index].group_threads;
     REQUIRE(threads % TERM_LANES == 0);
     REQUIRE(query_count * block->head_count * TERM_BYTES <= work->design.terms_bytes);
     REQUIRE(work->design.terms_bytes <= work->design.base.workspace_bytes);
     if (block->flags & CALL_SUMS_SINKS) {
-        REQUIRE(step->group_count == block->head_count && block->first_step == work->sink_rows);
+        REQUIRE(launch->group_count == block->head_count && block->first_step == work->sink_rows);
         work->sink_rows = block->end_step;
     } else {
-        REQUIRE(step->group_count ==
+        REQUIRE(launch->group_count ==
                 ak_divide_up(query_count, threads / TERM_LANES) * block->head_count);
         work->term_rows += query_count;
     }
     return true;
 }
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
     backward_call *work = user;
-    launch context = launch_of(step);
+    kernel_context context = context_of(launch);
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
         const ak_attention_tiling *tiling = &work->design.tilings[gradient];
-        if (tiling->rows && tiling->program_index == step->program_index) {
+        if (tiling->rows && tiling->program_index == launch->program_index) {
             uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
             REQUIRE(work->term_rows == query_count);
-            REQUIRE(!step->buffers[VIEW_DSINKS] || work->sink_rows == query_count);
-            return check_gradient(work, gradient, step, &context);
+            REQUIRE(!launch->buffers[VIEW_DSINKS] || work->sink_rows == query_count);
+            return check_gradient(work, gradient, launch, &context);
         }
     }
-    return check_terms(work, step, &context.block);
+    return check_terms(work, launch, &context.block);
 }
 
 static ak_status complete(ak_design *design)
@@ -161,7 +162,7 @@ static ak_status complete(ak_design *design)
     return ak_backward_design_complete((ak_backward_design *)design);
 }
 
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
     const backward_call *work = user;
     return ak_backward_schedule(&work->design, &work->problem.call, sink);
@@ -184,7 +185,7 @@ bool check_attention_backward(draw *one)
     if (!work.design.keys_give_values) {
         work.rows[AK_GRADIENT_V] = work.rows[AK_GRADIENT_K];
     }
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
         PASS_ON(ledger_close(&work.rows[gradient], one->is_followed_whole));
     }

@@ -1,6 +1,6 @@
-/* What must hold of every design and every step, whatever the operation. */
-#include "device/handles.h"
+/* What must hold of every design and every launch, whatever the operation. */
 #include "planner/planner.h"
+#include "stream/stream.h"
 #include "support/no_memory.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    MAX_FOLLOWED_STEPS = 300,
+    MAX_FOLLOWED_LAUNCHES = 300,
     MAX_FOLLOWED_DISPATCHES = 600,
     VISITS = 6
 };
@@ -231,27 +231,29 @@ static const ak_backend checking_backend = {NO_MEMORY,
                                             .queue_submit = submit,
                                             .queue_wait = wait};
 
-static bool check_step(follower *state, const ak_step *step)
+static bool check_launch(follower *state, const ak_launch *launch)
 {
-    REQUIRE(step->program_index < state->design->program_count && step->group_count > 0);
-    REQUIRE(isfinite(step->first_group_ns) && step->first_group_ns > 0);
-    REQUIRE(isfinite(step->last_group_ns) && step->last_group_ns > 0);
+    REQUIRE(launch->program_index < state->design->program_count && launch->group_count > 0);
+    REQUIRE(isfinite(launch->first_group_ns) && launch->first_group_ns > 0);
+    REQUIRE(isfinite(launch->last_group_ns) && launch->last_group_ns > 0);
     if (state->dispatch_count < MAX_FOLLOWED_DISPATCHES) {
         state->next_group = 0;
         ak_status status =
-            ak_stream_run_step(state->stream, &state->programs[step->program_index], step);
+            ak_stream_run_launch(state->stream, &state->programs[launch->program_index], launch);
         PASS_ON(!state->has_failed);
-        REQUIRE(status == AK_ERROR_CANCELLED || state->next_group == step->group_count);
+        REQUIRE(status == AK_ERROR_CANCELLED || state->next_group == launch->group_count);
     }
-    return state->checks->check_step(state->checks->user, step);
+    return state->checks->check_launch(state->checks->user, launch);
 }
 
-static ak_status take_step(void *user, const ak_step *step)
+static ak_status take_launch(void *user, const ak_launch *launch)
 {
     follower *state = user;
-    state->has_failed = !check_step(state, step);
-    uint32_t most_steps = state->one->is_huge ? MAX_FOLLOWED_STEPS / 10 : MAX_FOLLOWED_STEPS;
-    return state->has_failed || ++state->one->step_count == most_steps ? AK_ERROR_CANCELLED : AK_OK;
+    state->has_failed = !check_launch(state, launch);
+    uint32_t most_launches =
+        state->one->is_huge ? MAX_FOLLOWED_LAUNCHES / 10 : MAX_FOLLOWED_LAUNCHES;
+    return state->has_failed || ++state->one->launch_count == most_launches ? AK_ERROR_CANCELLED
+                                                                            : AK_OK;
 }
 
 bool follow_call(draw *one, const ak_design *design, const call_checks *checks)
@@ -269,14 +271,14 @@ bool follow_call(draw *one, const ak_design *design, const call_checks *checks)
                                .slice_us = (uint64_t)PICK(&one->source, 0, 0, 1, 1000, 1 << 30)};
     REQUIRE(ak_stream_create(&device, &params, &state.stream) == AK_OK);
     one->is_followed_whole = true;
-    ak_status status = checks->schedule(checks->user, &(ak_step_sink){take_step, &state});
+    ak_status status = checks->schedule(checks->user, &(ak_launch_sink){take_launch, &state});
     one->is_followed_whole &= status == AK_OK;
     ak_stream_destroy(state.stream);
     PASS_ON(!state.has_failed);
     if (status == AK_ERROR_UNSUPPORTED) {
         REQUIRE(one->is_huge);
-        return one->step_count == 0 ||
-               FAIL("the call is refused after it has recorded steps: %s", ak_last_error());
+        return one->launch_count == 0 ||
+               FAIL("the call is refused after it has recorded launches: %s", ak_last_error());
     }
     return status == AK_OK || status == AK_ERROR_CANCELLED || FAIL("%s", ak_last_error());
 }

@@ -4,10 +4,10 @@
 
 #include <string.h>
 
-static inline launch launch_of(const ak_step *step)
+static inline kernel_context context_of(const ak_launch *launch)
 {
-    launch started;
-    memcpy(&started, step->args, sizeof started.block);
+    kernel_context started;
+    memcpy(&started, launch->args, sizeof started.block);
     started.constant = started.thread = started.first_column = 0;
     return started;
 }

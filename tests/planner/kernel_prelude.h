@@ -26,17 +26,17 @@ typedef struct float4 {
 } float4;
 
 /* The argument block, and what a kernel has as defines or asks its language for. */
-#define DECLARE_ARGS(type)  \
-    typedef struct launch { \
-        type block;         \
-        uint constant;      \
-        uint thread;        \
-        uint first_column;  \
-    } launch
-#define DECLARE_STATE() struct launch
+#define DECLARE_ARGS(type)          \
+    typedef struct kernel_context { \
+        type block;                 \
+        uint constant;              \
+        uint thread;                \
+        uint first_column;          \
+    } kernel_context
+#define DECLARE_STATE() struct kernel_context
 #define FUNCTION static inline
 #define UNUSED __attribute__((unused))
-#define CONTEXT UNUSED launch *context
+#define CONTEXT UNUSED kernel_context *context
 #define PASS context
 #define args (context->block)
 #define self (*context)

@@ -1,5 +1,5 @@
 /* Every token of every head of each result is written once, from states within the workspace. */
-#include "ops/linear/linear.h"
+#include "ops/linear/plan.h"
 #include "planner/planner.h"
 
 #include <string.h>
@@ -48,15 +48,15 @@ static bool check_workspace(const linear_call *work, const linear_args *block)
     return true;
 }
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
     linear_call *work = user;
     linear_args block;
-    memcpy(&block, step->args, sizeof block);
+    memcpy(&block, launch->args, sizeof block);
     REQUIRE(block.head_groups == groups_needed(work, &block));
-    REQUIRE(step->group_count % block.head_groups == 0);
+    REQUIRE(launch->group_count % block.head_groups == 0);
     PASS_ON(check_workspace(work, &block));
-    patch part = {block.first_head, step->group_count / block.head_groups, 0, block.token_total};
+    patch part = {block.first_head, launch->group_count / block.head_groups, 0, block.token_total};
     if (block.pass == LINEAR_PASS_CARRY) {
         part.column_count = 1;
     } else if (block.pass == LINEAR_PASS_PRODUCT && !ak_linear_is_chunked(&work->design)) {
@@ -65,14 +65,14 @@ static bool check_step(void *user, const ak_step *step)
     }
     for (uint32_t tensor = 0; tensor < AK_LINEAR_WORKSPACE; tensor++) {
         if (block.pass != LINEAR_PASS_BLOCK_SUMS &&
-            step->buffers[LINEAR_RESULT] == operand_numbered(tensor).buffer) {
+            launch->buffers[LINEAR_RESULT] == operand_numbered(tensor).buffer) {
             PASS_ON(ledger_add(&work->written[tensor], part));
         }
     }
     return true;
 }
 
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
     const linear_call *work = user;
     return ak_linear_schedule(&work->design, &work->call, sink);
@@ -118,7 +118,7 @@ bool check_linear_attention(draw *one)
         return true;
     }
     draw_call(one, &work);
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     for (uint32_t tensor = 0; tensor < AK_LINEAR_TENSOR_COUNT; tensor++) {
         PASS_ON(ledger_close(&work.written[tensor], one->is_followed_whole));
     }

@@ -22,8 +22,8 @@ static bool (*const checks[])(draw *one) = {
     [AK_OP_KV_APPEND] = check_kv_append,
     [AK_OP_MATMUL] = check_matmul,
     [AK_OP_LINEAR_ATTENTION] = check_linear_attention,
-    [AK_OP_CROSS_ENTROPY] = check_vocabulary,
-    [AK_OP_SAMPLE] = check_vocabulary,
+    [AK_OP_CROSS_ENTROPY] = check_logits,
+    [AK_OP_SAMPLE] = check_logits,
 };
 
 typedef struct tally {
@@ -64,7 +64,7 @@ static void run_draw(const ak_variant *variant, const char *name, bool may_compi
     }
     seen->drawn++;
     seen->served += one.is_served;
-    seen->followed_whole += one.is_followed_whole && one.step_count > 0;
+    seen->followed_whole += one.is_followed_whole && one.launch_count > 0;
     seen->compiled += one.is_served && one.compiles;
 }
 

@@ -1,5 +1,5 @@
 /* Every element of every product is written once. */
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/plan.h"
 #include "planner/kernel_prelude.h"
 
 #define TILE_SIDE (context->constant)
@@ -15,17 +15,17 @@ typedef struct matmul_call {
     ledger written;
 } matmul_call;
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
     matmul_call *work = user;
     const ak_matmul_call *call = &work->call;
     const ak_program_spec *spec = &work->design.base.programs[0];
-    launch started = launch_of(step);
-    launch *context = &started;
+    kernel_context started = context_of(launch);
+    kernel_context *context = &started;
     TILE_SIDE = 2 * define_of(spec, "QUARTER_SIDE") +
                 4 * define_of(spec, "SIDE_THREADS") * define_of(spec, "THREAD_VECTORS");
-    for (uint64_t group = 0; group < step->group_count;
-         group = next_visited(work->one, group, step->group_count)) {
+    for (uint64_t group = 0; group < launch->group_count;
+         group = next_visited(work->one, group, launch->group_count)) {
         output_tile tile = locate_tile(context, (uint32_t)group);
         REQUIRE(tile.head < call->head_count && tile.first_row < call->row_count &&
                 tile.first_column < call->column_count);
@@ -34,18 +34,13 @@ static bool check_step(void *user, const ak_step *step)
                       AK_MIN(TILE_SIDE, call->row_count - tile.first_row), tile.first_column,
                       AK_MIN(TILE_SIDE, call->column_count - tile.first_column)};
         PASS_ON(ledger_add(&work->written, part));
-        REQUIRE(group + 1 < step->group_count ||
+        REQUIRE(group + 1 < launch->group_count ||
                 part.first_row + part.row_count == work->written.row_count);
     }
     return true;
 }
 
-static ak_status complete(ak_design *design)
-{
-    return ak_matmul_design_complete((ak_matmul_design *)design);
-}
-
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
     const matmul_call *work = user;
     return ak_matmul_schedule(&work->design, &work->call, sink);
@@ -60,7 +55,7 @@ bool check_matmul(draw *one)
     desc->b_dtype = one_in(&one->source, 4) ? draw_float_type(one) : desc->dtype;
     desc->out_dtype = draw_float_type(one);
     desc->flags = (uint32_t)roll(&one->source, 0, AK_MATMUL_A_TRANSPOSED | AK_MATMUL_B_TRANSPOSED);
-    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, complete));
+    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, ak_matmul_design_complete));
     if (!one->is_served) {
         return true;
     }
@@ -71,6 +66,6 @@ bool check_matmul(draw *one)
     call->depth = draw_extent(one, 4000, AK_MAX_LENGTH);
     work.written.row_count = (uint64_t)call->batch_count * call->head_count * call->row_count;
     work.written.column_count = call->column_count;
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     return ledger_close(&work.written, one->is_followed_whole);
 }

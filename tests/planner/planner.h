@@ -69,9 +69,9 @@ typedef struct draw {
     bool is_huge;  /* the problem may have any size that the interface allows */
     bool compiles; /* the design's programs too */
     bool is_served;
-    /* Of the call. One with too many steps or groups is followed only in part. */
+    /* Of the call. One with too many launches or groups is followed only in part. */
     bool is_followed_whole;
-    uint32_t step_count;
+    uint32_t launch_count;
 } draw;
 
 /* From 1 to `small`, or in a huge problem to `huge`. */
@@ -83,12 +83,12 @@ bool draw_design(draw *one, ak_design *design, size_t design_bytes,
                  ak_status (*complete)(ak_design *design));
 
 typedef struct call_checks {
-    ak_status (*schedule)(void *user, const ak_step_sink *sink);
-    bool (*check_step)(void *user, const ak_step *step);
+    ak_status (*schedule)(void *user, const ak_launch_sink *sink);
+    bool (*check_launch)(void *user, const ak_launch *launch);
     void *user;
 } call_checks;
 
-/* Schedules a call, and runs its steps through a stream that checks each dispatch. */
+/* Schedules a call, and runs its launches through a stream that checks each dispatch. */
 bool follow_call(draw *one, const ak_design *design, const call_checks *checks);
 
 /* For `for (i = 0; i < count; i = next_visited(one, i, count))`: every index, or in a huge problem
@@ -109,6 +109,6 @@ bool check_softmax(draw *one);
 bool check_matmul(draw *one);
 bool check_kv_append(draw *one);
 bool check_linear_attention(draw *one);
-bool check_vocabulary(draw *one);
+bool check_logits(draw *one);
 
 #endif

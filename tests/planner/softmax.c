@@ -1,5 +1,5 @@
 /* Every segment of every row is written once, and measured first if the row has several. */
-#include "ops/softmax/softmax.h"
+#include "ops/softmax/plan.h"
 #include "planner/kernel_prelude.h"
 
 /* The header sizes arrays by these. In its functions, parameters of the same names hide them. */
@@ -9,7 +9,7 @@ enum {
 };
 #define THREAD_VECTORS (context->constant)
 #undef CONTEXT
-#define CONTEXT UNUSED launch *context, UNUSED uint GROUP_THREADS, UNUSED uint ROW_THREADS
+#define CONTEXT UNUSED kernel_context *context, UNUSED uint GROUP_THREADS, UNUSED uint ROW_THREADS
 #include "runtime/ops/softmax/kernels/softmax_rows.h"
 
 #include "planner/kernel_epilogue.h"
@@ -22,7 +22,7 @@ typedef struct softmax_call {
     uint32_t measured_end;
 } softmax_call;
 
-static bool check_group(softmax_call *work, launch *context, uint32_t group)
+static bool check_group(softmax_call *work, kernel_context *context, uint32_t group)
 {
     const ak_program_spec *spec = &work->design.base.programs[0];
     const softmax_args *block = &context->block;
@@ -47,27 +47,22 @@ static bool check_group(softmax_call *work, launch *context, uint32_t group)
     return true;
 }
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
     softmax_call *work = user;
-    launch context = launch_of(step);
+    kernel_context context = context_of(launch);
     const softmax_args *block = &context.block;
     work->measured_end = block->pass == PASS_MEASURE ? block->end_row : work->measured_end;
     REQUIRE(block->pass != PASS_NORMALISE || block->end_row == work->measured_end);
     REQUIRE(block->pass != PASS_WHOLE || block->segment_count == 1);
-    for (uint64_t group = 0; group < step->group_count;
-         group = next_visited(work->one, group, step->group_count)) {
+    for (uint64_t group = 0; group < launch->group_count;
+         group = next_visited(work->one, group, launch->group_count)) {
         PASS_ON(check_group(work, &context, (uint32_t)group));
     }
     return true;
 }
 
-static ak_status complete(ak_design *design)
-{
-    return ak_softmax_design_complete((ak_softmax_design *)design);
-}
-
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
     const softmax_call *work = user;
     return ak_softmax_schedule(&work->design, &work->call, sink);
@@ -81,7 +76,7 @@ bool check_softmax(draw *one)
     desc->flags = one_in(&one->source, 2) ? AK_SOFTMAX_LOG : 0;
     desc->mask_dtype = (uint32_t)PICK(&one->source, 0, AK_BOOL, AK_F32);
     desc->max_width = draw_extent(one, 20000, AK_MAX_LENGTH);
-    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, complete));
+    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, ak_softmax_design_complete));
     if (!one->is_served) {
         return true;
     }
@@ -95,7 +90,7 @@ bool check_softmax(draw *one)
                                              : (uint32_t)roll(&one->source, 0, desc->max_width);
     work.call.sizes[3] = width;
     work.written = work.measured = (ledger){row_count, width, NULL, 0};
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     return ledger_close(&work.measured, one->is_followed_whole && work.measured_end) &&
            ledger_close(&work.written, one->is_followed_whole);
 }

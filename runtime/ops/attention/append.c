@@ -4,7 +4,6 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "plan/variant_table.h"
 
 _Static_assert(sizeof(kv_append_args) % 16 == 0, "the block must be laid out as std140 would");
 
@@ -48,7 +47,7 @@ static uint32_t units_of(uint32_t dtype, uint32_t elements)
 }
 
 ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_append_call *call,
-                                const ak_step_sink *sink)
+                                const ak_launch_sink *sink)
 {
     kv_append_args args = {
         .k_units = units_of(design->desc.k_dtype, call->head_size),
@@ -75,7 +74,7 @@ ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_a
     const uint32_t threads = design->base.programs[0].group_threads;
     const double elements =
         (double)threads * (call->head_size + call->value_head_size) / (double)row_units;
-    ak_step step = {
+    ak_launch launch = {
         .group_count = (uint32_t)ak_divide_up(unit_count, threads),
         .first_group_ns =
             ak_target_estimate_ns(design->base.target, false, 64 * elements,
@@ -83,7 +82,7 @@ ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_a
         .is_upper_bound = args.has_positions,
         .fault_view = args.has_positions || args.page_size ? APPEND_FAULTS : 0,
     };
-    step.last_group_ns = step.first_group_ns;
-    ak_step_set_args(&step, &args, sizeof args, call->operands, APPEND_VIEW_COUNT);
-    return sink->take(sink->user, &step);
+    launch.last_group_ns = launch.first_group_ns;
+    ak_launch_set_args(&launch, &args, sizeof args, call->operands, APPEND_VIEW_COUNT);
+    return sink->take(sink->user, &launch);
 }

@@ -26,6 +26,8 @@ typedef struct ak_kv_append_call {
 ak_status ak_kv_append_design_complete(ak_design *base);
 
 ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_append_call *call,
-                                const ak_step_sink *sink);
+                                const ak_launch_sink *sink);
+
+extern const ak_variant ak_kv_append_portable_variant;
 
 #endif

@@ -5,7 +5,6 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "device/context.h"
 #include "ops/common/plan.h"
 #include "ops/common/tensor.h"
 
@@ -163,7 +162,5 @@ ak_status ak_kv_append_run(ak_stream *stream, const ak_plan *plan, const ak_kv_a
     AK_TRY(check_sizes(at, own.page_table != NULL));
     ak_kv_append_call call;
     AK_TRY(settle_call(&own, at, &call));
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_kv_append_schedule(design, &call, &sink);
+    return ak_kv_append_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }

@@ -81,18 +81,18 @@ ak_status ak_backward_design_complete(ak_backward_design *design)
 
 typedef struct backward_call {
     const ak_backward_design *design;
-    const ak_step_sink *sink;
+    const ak_launch_sink *sink;
     ak_attention_call call; /* with the workspace shared out */
     attention_args args;
     bool packed;
     uint64_t query_count;
 } backward_call;
 
-static ak_status emit(const backward_call *work, ak_step *step)
+static ak_status emit(const backward_call *work, ak_launch *launch)
 {
-    ak_step_set_args(step, &work->args, sizeof work->args, work->call.operands,
-                     BACKWARD_VIEW_COUNT);
-    return step->group_count ? work->sink->take(work->sink->user, step) : AK_OK;
+    ak_launch_set_args(launch, &work->args, sizeof work->args, work->call.operands,
+                       BACKWARD_VIEW_COUNT);
+    return launch->group_count ? work->sink->take(work->sink->user, launch) : AK_OK;
 }
 
 static ak_status emit_terms(backward_call *work)
@@ -102,27 +102,27 @@ static ak_status emit_terms(backward_call *work)
     const uint32_t group_rows =
         design->base.programs[design->terms_program_index].group_threads / TERM_LANES;
     const double elements = 2.0 * group_rows * design->desc.value_head_size;
-    ak_step step = {
+    ak_launch launch = {
         .program_index = design->terms_program_index,
         .group_count =
             (uint32_t)(ak_divide_up(work->query_count, group_rows) * design->desc.head_count),
         .first_group_ns = ak_target_estimate_ns(target, false, 8 * elements, 4 * elements),
     };
-    step.last_group_ns = step.first_group_ns;
-    AK_TRY(emit(work, &step));
+    launch.last_group_ns = launch.first_group_ns;
+    AK_TRY(emit(work, &launch));
     if (!work->call.operands[VIEW_DSINKS].buffer)
         return AK_OK;
 
     attention_args *args = &work->args;
     args->flags |= CALL_SUMS_SINKS;
-    step.group_count = design->desc.head_count;
+    launch.group_count = design->desc.head_count;
     do {
         args->first_step = args->end_step;
         args->end_step = (uint32_t)AK_MIN(args->first_step + SINK_QUERIES, work->query_count);
         const double rows = 1.0 + args->end_step - args->first_step;
-        step.first_group_ns = step.last_group_ns =
+        launch.first_group_ns = launch.last_group_ns =
             ak_target_estimate_ns(target, false, 64 * rows, TERM_BYTES * rows);
-        AK_TRY(emit(work, &step));
+        AK_TRY(emit(work, &launch));
     } while (args->end_step < work->query_count);
     return AK_OK;
 }
@@ -130,7 +130,7 @@ static ak_status emit_terms(backward_call *work)
 /* Groups go from the longest to the shortest. Only the square causal case is known to fall evenly.
  */
 static void estimate_groups(const backward_call *work, ak_gradient gradient, uint64_t steps,
-                            bool is_whole, ak_step *step)
+                            bool is_whole, ak_launch *launch)
 {
     const ak_backward_design *design = work->design;
     const ak_attention_desc *desc = &design->desc;
@@ -141,12 +141,13 @@ static void estimate_groups(const backward_call *work, ak_gradient gradient, uin
         ak_target_estimate_ns(design->base.target, kernel->on_matrix_units,
                               PRODUCTS * dims * tiling->rows * tiling->step_keys, 0);
     const ak_attention_call *call = &work->call;
-    step->is_upper_bound = !is_whole || work->packed || call->operands[VIEW_KV_LENS].buffer;
-    const bool falls = !step->is_upper_bound && desc->window_right == 0 &&
+    launch->is_upper_bound = !is_whole || work->packed || call->operands[VIEW_KV_LENS].buffer;
+    const bool falls = !launch->is_upper_bound && desc->window_right == 0 &&
                        desc->window_left == UNBOUNDED_WINDOW && call->q_len == call->kv_len &&
                        call->offset == 0;
-    step->first_group_ns = step_ns * (double)steps;
-    step->last_group_ns = falls ? step_ns * tiling->rows / tiling->step_keys : step->first_group_ns;
+    launch->first_group_ns = step_ns * (double)steps;
+    launch->last_group_ns =
+        falls ? step_ns * tiling->rows / tiling->step_keys : launch->first_group_ns;
 }
 
 static ak_status count_tiles(backward_call *work, ak_gradient gradient, uint64_t *tile_count)
@@ -178,24 +179,24 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
                                      ? tile_count
                                      : (design->base.workspace_bytes - design->terms_bytes) /
                                            tile_carry_bytes(design, gradient);
-    ak_step step = {.program_index = tiling->program_index,
-                    .fault_view = ak_attention_fault_view(desc, call)};
-    estimate_groups(work, gradient, pause_steps, pause_steps == steps, &step);
+    ak_launch launch = {.program_index = tiling->program_index,
+                        .fault_view = ak_attention_fault_view(desc, call)};
+    estimate_groups(work, gradient, pause_steps, pause_steps == steps, &launch);
     for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
         args->first_tile = (uint32_t)tile;
-        step.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * tiling->slice_count;
+        launch.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * tiling->slice_count;
         for (uint64_t first = 0; first < steps; first += pause_steps) {
             args->first_step = (uint32_t)first;
             args->end_step =
                 first + pause_steps < steps ? (uint32_t)(first + pause_steps) : ALL_STEPS;
-            AK_TRY(emit(work, &step));
+            AK_TRY(emit(work, &launch));
         }
     }
     return AK_OK;
 }
 
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
-                               const ak_step_sink *sink)
+                               const ak_launch_sink *sink)
 {
     const ak_attention_desc *desc = &design->desc;
     backward_call work = {

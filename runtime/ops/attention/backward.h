@@ -3,7 +3,7 @@
 #ifndef AK_OPS_ATTENTION_BACKWARD_H
 #define AK_OPS_ATTENTION_BACKWARD_H
 
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 
 typedef enum ak_gradient {
     AK_GRADIENT_Q,
@@ -37,6 +37,8 @@ typedef struct ak_backward_kernel {
 ak_status ak_backward_design_complete(ak_backward_design *design);
 
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
-                               const ak_step_sink *sink);
+                               const ak_launch_sink *sink);
+
+extern const ak_variant ak_backward_matrix_variant, ak_backward_portable_variant;
 
 #endif

@@ -1,9 +1,7 @@
 /* The entry points of attention's backward pass. */
 #include "base/arithmetic.h"
-#include "device/context.h"
 #include "ops/attention/backward.h"
 #include "ops/attention/entry.h"
-#include "ops/common/trial.h"
 
 static ak_status check_covered(const ak_attention_desc *desc)
 {
@@ -63,7 +61,5 @@ ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
         return ak_fail(AK_ERROR_UNSUPPORTED, "dmask is given; there is no gradient for the mask");
     ak_attention_call call;
     AK_TRY(ak_attention_read_args(plan, &design->desc, own.forward, &own, &call));
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_backward_schedule(design, &call, &sink);
+    return ak_backward_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }

@@ -2,7 +2,6 @@
 #include "base/arithmetic.h"
 #include "ops/attention/backward.h"
 #include "plan/matrix_choice.h"
-#include "plan/variant_table.h"
 
 enum {
     SUBGROUPS = AK_MATRIX_TUNABLE_COUNT, /* these three for dQ, */
@@ -31,7 +30,7 @@ enum {
     MAX_HEAD_SIZE = 256 /* Q or K stays in registers */
 };
 
-/* Q and K are the first tensors, dO and V the second. */
+/* One pair of tensors: Q and K, or V and dO. */
 typedef struct side {
     uint32_t depths;       /* of the product over the head */
     uint32_t slice_blocks; /* of the gradient; 0 when this pass has none */
@@ -41,8 +40,8 @@ typedef struct side {
 typedef struct tiles {
     ak_matrix_use use;
     uint32_t subgroups, row_blocks, step_rows, slice_count, buffer_count;
-    side first, second;
-    uint32_t second_depths, register_depths; /* of the owned dO or V */
+    side qk, vo;
+    uint32_t vo_depths, register_depths; /* of the owned dO or V */
 } tiles;
 
 static side shape_side(const tiles *t, uint32_t size, bool has_gradient)
@@ -66,8 +65,8 @@ static uint32_t tile_rows(const tiles *t)
 static uint32_t local_bytes(const tiles *t)
 {
     const uint32_t chunks =
-        t->buffer_count * t->step_rows * ((t->first.chunks | 1) + (t->second.chunks | 1) + 1);
-    const uint32_t resident = (t->second_depths - t->register_depths) * t->use.block_depth / 8;
+        t->buffer_count * t->step_rows * ((t->qk.chunks | 1) + (t->vo.chunks | 1) + 1);
+    const uint32_t resident = (t->vo_depths - t->register_depths) * t->use.block_depth / 8;
     return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) +
            16 * (1 + (resident ? tile_rows(t) * (resident | 1) : 0));
 }
@@ -95,12 +94,12 @@ static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, 
     t->step_rows = (uint32_t)ak_round_up(
         ak_design_value(base, STEP_ROWS + shift, size <= 128 ? 32 : 16), t->use.block_depth);
     t->slice_count = (uint32_t)ak_divide_up(size, ak_design_value(base, GRADIENT_DIMS, 128));
-    t->first = shape_side(t, desc->head_size, gradient != AK_GRADIENT_V);
-    t->second = shape_side(t, desc->value_head_size,
-                           gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
-    t->second_depths = t->first.slice_blocks ? t->second.depths : 0; /* dV needs no dP */
+    t->qk = shape_side(t, desc->head_size, gradient != AK_GRADIENT_V);
+    t->vo = shape_side(t, desc->value_head_size,
+                       gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
+    t->vo_depths = t->qk.slice_blocks ? t->vo.depths : 0; /* dV needs no dP */
     const uint32_t dims = ak_design_value(base, REGISTER_DIMS, MAX_HEAD_SIZE);
-    t->register_depths = AK_MIN(dims / t->use.block_depth, t->second_depths);
+    t->register_depths = AK_MIN(dims / t->use.block_depth, t->vo_depths);
     t->buffer_count = 2;
     if (local_bytes(t) > facts->local_memory_bytes)
         t->buffer_count = 1;
@@ -129,13 +128,13 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient,
         {"STEP_DEPTHS", t.step_rows / t.use.block_depth},
         {"BUFFER_COUNT", t.buffer_count},
         {"SLICE_COUNT", t.slice_count},
-        {"FIRST_DEPTHS", t.first.depths},
-        {"FIRST_BLOCKS", t.first.slice_blocks},
-        {"FIRST_CHUNKS", t.first.chunks},
-        {"SECOND_DEPTHS", t.second_depths},
+        {"QK_DEPTHS", t.qk.depths},
+        {"QK_BLOCKS", t.qk.slice_blocks},
+        {"QK_CHUNKS", t.qk.chunks},
+        {"VO_DEPTHS", t.vo_depths},
         {"REGISTER_DEPTHS", t.register_depths},
-        {"SECOND_BLOCKS", t.second.slice_blocks},
-        {"SECOND_CHUNKS", t.second.chunks},
+        {"VO_BLOCKS", t.vo.slice_blocks},
+        {"VO_CHUNKS", t.vo.chunks},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
     ak_matrix_use_define(&t.use, spec);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ops/attention/backward.h"
+#include "ops/attention/entry.h"
 #include "ops/attention/trial.h"
 
 typedef struct self_test {
@@ -32,7 +33,7 @@ static void prepare_query(self_test *test, uint32_t query)
     }
 }
 
-static ak_status emit(const void *user, ak_buffer *buffer, const ak_step_sink *sink)
+static ak_status emit(const void *user, ak_buffer *buffer, const ak_launch_sink *sink)
 {
     const self_test *test = user;
     const ak_attention_call call = ak_attention_trial_call(&test->trial, buffer);

@@ -228,8 +228,8 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     const int64_t sizes[] = {size_of(call, VIEW_Q, 0), desc->head_count, q_len, capacity};
     const ak_checked_tensor *mask = &call->at[VIEW_MASK];
     AK_TRY(ak_tensor_broadcast_mask(mask, sizes, kv_len, &settled->operands[VIEW_MASK],
-                                    &settled->mask_key_step));
-    if (settled->mask_key_step)
+                                    &settled->mask_key_stride));
+    if (settled->mask_key_stride)
         settled->kv_room = (uint32_t)AK_MIN(room, mask->tensor.sizes[mask->tensor.rank - 1]);
     return AK_OK;
 }

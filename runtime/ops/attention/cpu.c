@@ -1,7 +1,6 @@
 /* Tile sizes for runtime/ops/attention/kernels/attention_cpu.cl. */
 #include "base/arithmetic.h"
-#include "ops/attention/attention.h"
-#include "plan/variant_table.h"
+#include "ops/attention/plan.h"
 
 enum {
     MIN_LANES = 4,

@@ -3,13 +3,13 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 
 enum {
     MERGE_THREADS = 128,
     SURVEY_THREADS = 256,
     MIN_SPLIT_KEYS = 128,       /* below this, a split costs more to merge than it saves */
-    MAX_FILLING_GROUPS = 65536, /* so that a count of compute units cannot overflow a step */
+    MAX_FILLING_GROUPS = 65536, /* so that a count of compute units cannot overflow a launch */
     MAX_GROUP_NS = 200000000,   /* one group cannot be sliced, so its keys are split instead */
     SETUP_ITERATIONS = 4096     /* of a thread's loops outside the loop over keys */
 };

@@ -4,8 +4,6 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "device/context.h"
-#include "ops/common/trial.h"
 
 enum {
     MAX_HEADS = 65536,
@@ -142,6 +140,7 @@ ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
         .dtype = blank.desc.dtype,
         .size = AK_MAX(blank.desc.head_size, blank.desc.value_head_size),
         .phase = tuning_phase(&blank.desc),
+        .max_splits = AK_MAX_SPLITS,
         .complete = complete,
         .self_test = ak_attention_self_test,
     };
@@ -154,7 +153,5 @@ ak_status ak_attention_run(ak_stream *stream, const ak_plan *plan, const ak_atte
     const ak_attention_design *design = (const ak_attention_design *)plan->design;
     ak_attention_call call;
     AK_TRY(ak_attention_read_args(plan, &design->desc, args, NULL, &call));
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_attention_schedule(design, &call, &sink);
+    return ak_attention_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }

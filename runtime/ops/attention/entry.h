@@ -1,8 +1,8 @@
-/* Checks of attention's description and arguments. */
+/* Checks of attention's description, arguments and programs. */
 #ifndef AK_OPS_ATTENTION_ENTRY_H
 #define AK_OPS_ATTENTION_ENTRY_H
 
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 #include "ops/common/plan.h"
 
 /* Gives the description as ak_attention_design holds it. */
@@ -16,5 +16,8 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
                                  const ak_attention_args *given,
                                  const ak_attention_backward_args *backward,
                                  ak_attention_call *call);
+
+ak_status ak_attention_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index);
 
 #endif

@@ -2,9 +2,8 @@
  * runtime/ops/attention/kernels/decode_matrix.comp. */
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 #include "plan/matrix_choice.h"
-#include "plan/variant_table.h"
 
 enum {
     SUBGROUPS = AK_MATRIX_TUNABLE_COUNT,

@@ -2,7 +2,6 @@
  * backward. */
 #include "base/arithmetic.h"
 #include "ops/attention/backward.h"
-#include "plan/variant_table.h"
 
 /* Prefill, decoding and backward each have these, in this order. */
 enum {
@@ -163,7 +162,7 @@ static ak_status shape_backward(ak_backward_design *design, ak_gradient gradient
     t.out_size = gradient == AK_GRADIENT_V ? desc->value_head_size : desc->head_size;
     AK_TRY(fit_tiles(design->base.target, MAX_TOTALS, &t));
     describe_tiles(&t, tiling, spec);
-    ak_spec_define(spec, "FIRST_GRADIENTS", gradient != AK_GRADIENT_V);
+    ak_spec_define(spec, "QK_GRADIENTS", gradient != AK_GRADIENT_V);
     return AK_OK;
 }
 

@@ -1,13 +1,13 @@
-/* Turns an attention call into steps. */
+/* Turns an attention call into launches. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 
 _Static_assert(sizeof(attention_args) <= AK_MAX_ARGS_BYTES && sizeof(attention_args) % 16 == 0,
-               "the block must fit a step, and be laid out as std140 would");
+               "the block must fit a launch, and be laid out as std140 would");
 
 #define LOG2_E 1.44269504088896341f
 
@@ -58,7 +58,7 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
         .page_count = call->page_count,
         .window_left = desc->window_left,
         .window_right = desc->window_right,
-        .mask_key_step = call->mask_key_step,
+        .mask_key_stride = call->mask_key_stride,
         .dot_scale = desc->softcap != 0 ? desc->scale / desc->softcap : desc->scale,
         .softcap = desc->softcap,
         .score_unit = score_unit,
@@ -133,11 +133,11 @@ static double group_ns(const tiled_call *tiled, uint64_t tile)
 }
 
 static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
-                            const ak_step_sink *sink)
+                            const ak_launch_sink *sink)
 {
     const ak_attention_design *design = tiled->design;
     const uint32_t splits = tiled->args.split_count;
-    ak_step step = {
+    ak_launch launch = {
         .program_index = tiled->tiling->program_index,
         .group_count = (uint32_t)(count * splits * tiled->tiling->slice_count),
         .first_group_ns = group_ns(tiled, first),
@@ -147,26 +147,26 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t count,
     };
     const ak_attention_kernel *kernel = design->base.variant->kernel;
     if (kernel->goes_head_by_head && splits == 1)
-        step.first_group_ns = step.last_group_ns = group_ns(tiled, count / 2);
+        launch.first_group_ns = launch.last_group_ns = group_ns(tiled, count / 2);
     if (tiled->args.run_columns) { /* each run starts with the longest tiles again */
-        step.is_upper_bound = step.last_group_ns < step.first_group_ns;
-        step.last_group_ns = step.first_group_ns;
+        launch.is_upper_bound = launch.last_group_ns < launch.first_group_ns;
+        launch.last_group_ns = launch.first_group_ns;
     }
     tiled->args.first_tile = (uint32_t)first;
-    ak_step_set_args(&step, &tiled->args, sizeof tiled->args, tiled->call->operands,
-                     ATTENTION_VIEW_COUNT);
-    AK_TRY(sink->take(sink->user, &step));
+    ak_launch_set_args(&launch, &tiled->args, sizeof tiled->args, tiled->call->operands,
+                       ATTENTION_VIEW_COUNT);
+    AK_TRY(sink->take(sink->user, &launch));
     if (splits == 1)
         return AK_OK;
 
-    step.program_index = design->merge_program_index;
-    step.group_count = (uint32_t)(count * tiled->args.partial_rows *
-                                  ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
+    launch.program_index = design->merge_program_index;
+    launch.group_count = (uint32_t)(count * tiled->args.partial_rows *
+                                    ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
     const double merged = (double)MERGE_COLUMNS * AK_MAX(splits, 64);
-    step.first_group_ns =
+    launch.first_group_ns =
         ak_target_estimate_ns(design->base.target, false, 16 * merged, 4 * merged);
-    step.last_group_ns = step.first_group_ns;
-    return sink->take(sink->user, &step);
+    launch.last_group_ns = launch.first_group_ns;
+    return sink->take(sink->user, &launch);
 }
 
 /* Groups that run together share their keys in the cache when they are of few heads. A run has
@@ -188,7 +188,7 @@ static uint32_t run_columns(const tiled_call *tiled)
     return 0;
 }
 
-static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
+static ak_status emit_survey(tiled_call *tiled, const ak_launch_sink *sink)
 {
     const ak_attention_design *design = tiled->design;
     const ak_operand *mask = &tiled->call->operands[VIEW_MASK];
@@ -196,7 +196,7 @@ static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
     const uint64_t tile_count = (uint64_t)args->row_tile_count *
                                 (mask->stride_bytes[0] ? args->batch_count : 1) *
                                 (mask->stride_bytes[1] ? args->head_count : 1);
-    if (!design->survey_program_index || !args->mask_key_step || tile_count > AK_SURVEY_TILES ||
+    if (!design->survey_program_index || !args->mask_key_stride || tile_count > AK_SURVEY_TILES ||
         (uint64_t)args->q_len * args->kv_len < AK_SURVEY_LEAST_SCORES)
         return AK_OK;
     const uint64_t vector_bytes = ak_dtype_bytes(design->desc.mask_dtype, 4);
@@ -208,19 +208,19 @@ static ak_status emit_survey(tiled_call *tiled, const ak_step_sink *sink)
     tiled->lengths_on_device = true;
 
     const double vectors = (mask->stride_bytes[2] ? args->tile_rows : 8) * (args->kv_len / 4.0);
-    ak_step step = {
+    ak_launch launch = {
         .program_index = design->survey_program_index,
         .group_count = (uint32_t)tile_count,
         .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * vectors,
                                                 vectors * (double)vector_bytes),
     };
-    step.last_group_ns = step.first_group_ns;
-    ak_step_set_args(&step, args, sizeof *args, tiled->call->operands, ATTENTION_VIEW_COUNT);
-    return sink->take(sink->user, &step);
+    launch.last_group_ns = launch.first_group_ns;
+    ak_launch_set_args(&launch, args, sizeof *args, tiled->call->operands, ATTENTION_VIEW_COUNT);
+    return sink->take(sink->user, &launch);
 }
 
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
-                                const ak_step_sink *sink)
+                                const ak_launch_sink *sink)
 {
     const ak_attention_desc *desc = &design->desc;
     const bool packed = desc->flags & AK_ATTENTION_PACKED;

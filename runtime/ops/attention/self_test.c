@@ -1,5 +1,6 @@
 /* Checks a forward program on the problem of trial.h. */
 #include "base/arithmetic.h"
+#include "ops/attention/entry.h"
 #include "ops/attention/trial.h"
 
 enum {
@@ -11,7 +12,7 @@ typedef struct self_test {
     ak_attention_trial trial;
 } self_test;
 
-static ak_status emit(const void *user, ak_buffer *buffer, const ak_step_sink *sink)
+static ak_status emit(const void *user, ak_buffer *buffer, const ak_launch_sink *sink)
 {
     const self_test *test = user;
     const ak_attention_call call = ak_attention_trial_call(&test->trial, buffer);

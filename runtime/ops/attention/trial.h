@@ -3,7 +3,7 @@
 #ifndef AK_OPS_ATTENTION_TRIAL_H
 #define AK_OPS_ATTENTION_TRIAL_H
 
-#include "ops/attention/attention.h"
+#include "ops/attention/plan.h"
 #include "ops/common/trial.h"
 
 enum {

@@ -2,8 +2,7 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "ops/attention/attention.h"
-#include "plan/variant_table.h"
+#include "ops/attention/plan.h"
 
 enum {
     WAVE_LANES = 32,

@@ -1,9 +1,9 @@
 /* The workloads that reach a device's limits. */
-#include "ops/ceiling/ceiling.h"
+#include "ops/ceiling/plan.h"
 
-#include "device/context.h"
 #include "device/offline.h"
 #include "ops/common/plan.h"
+#include "stream/stream.h"
 
 struct ak_ceiling {
     ak_device *device;
@@ -22,13 +22,11 @@ static ak_status record(ak_stream *stream, const ak_ceiling *ceiling, bool fills
     const ak_operand operands[CEILING_VIEW_COUNT] = {
         [CEILING_RESULT] = {.buffer = ceiling->result},
         [CEILING_SOURCE] = {.buffer = ceiling->source}};
-    ak_step step = {.group_count = design->group_count,
-                    .first_group_ns = design->group_ns,
-                    .last_group_ns = design->group_ns};
-    ak_step_set_args(&step, &args, sizeof args, operands, CEILING_VIEW_COUNT);
-    ak_recorder recorder = {stream, &ceiling->program};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return sink.take(sink.user, &step);
+    ak_launch launch = {.group_count = design->group_count,
+                        .first_group_ns = design->group_ns,
+                        .last_group_ns = design->group_ns};
+    ak_launch_set_args(&launch, &args, sizeof args, operands, CEILING_VIEW_COUNT);
+    return ak_recorder_take(&(ak_recorder){stream, &ceiling->program}, &launch);
 }
 
 static ak_status write_ones(ak_buffer *buffer)
@@ -122,7 +120,7 @@ ak_status ak_ceiling_run(ak_stream *stream, const ak_ceiling *ceiling)
 {
     AK_REQUIRE(stream);
     AK_REQUIRE(ceiling);
-    if (ak_stream_device(stream) != ceiling->device)
+    if (stream->device != ceiling->device)
         return ak_fail(AK_ERROR_INVALID, "stream belongs to another device than the ceiling");
     return record(stream, ceiling, false);
 }

@@ -4,7 +4,6 @@
 #include <attnkit/tuning.h>
 #include <string.h>
 
-#include "device/context.h"
 #include "ops/common/plan.h"
 
 enum {
@@ -88,7 +87,8 @@ static void add_defaults(lister *state, uint32_t tuning_count)
 
 static ak_status add_rows(lister *state, ak_tuning problem_class)
 {
-    for (const ak_candidate_row *row = ak_candidate_rows; row->operation; row++) {
+    const ak_candidate_row *row = ak_operation_row_of(state->draft.request.operation)->candidates;
+    for (; row && row->tunables; row++) {
         for (uint32_t i = 0; i < state->variant_count; i++) {
             problem_class.variant = state->variants[i];
             if (!ak_candidate_row_applies(row, &state->draft.device->target.facts, &problem_class))

@@ -5,15 +5,15 @@
 
 #include "kernels/matrix_probe_args.h"
 
-static ak_status emit_probe(const void *user, ak_buffer *buffer, const ak_step_sink *sink)
+static ak_status emit_probe(const void *user, ak_buffer *buffer, const ak_launch_sink *sink)
 {
     (void)user;
     const matrix_probe_args args = {0};
     const ak_operand result = {.buffer = buffer};
-    ak_step step = {
+    ak_launch launch = {
         .group_count = 1, .first_group_ns = 1, .last_group_ns = 1, .is_upper_bound = true};
-    ak_step_set_args(&step, &args, sizeof args, &result, 1);
-    return sink->take(sink->user, &step);
+    ak_launch_set_args(&launch, &args, sizeof args, &result, 1);
+    return sink->take(sink->user, &launch);
 }
 
 ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,

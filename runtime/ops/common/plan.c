@@ -3,11 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "device/context.h"
 #include "device/offline.h"
-#include "ops/attention/attention.h"
 #include "ops/common/trial.h"
 #include "plan/candidates.h"
+#include "stream/stream.h"
 
 /* A program's note: empty when it passed its self-test. */
 typedef struct verdict {
@@ -140,7 +139,7 @@ static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
                    plan->passed_over);
 }
 
-static ak_status read_options(const ak_plan_options *given, ak_operation operation,
+static ak_status read_options(const ak_plan_options *given, uint32_t max_splits,
                               ak_plan_options *options)
 {
     *options = (ak_plan_options){0};
@@ -150,15 +149,14 @@ static ak_status read_options(const ak_plan_options *given, ak_operation operati
     if (options->tunables && !options->variant)
         return ak_fail(AK_ERROR_INVALID,
                        "options.tunables is set without options.variant, which they belong to");
-    return ak_field_check_range("options.splits", options->splits, 0,
-                                operation == AK_OP_ATTENTION ? AK_MAX_SPLITS : 0);
+    return ak_field_check_range("options.splits", options->splits, 0, max_splits);
 }
 
 ak_status ak_plan_create(ak_device *device, const ak_plan_request *request,
                          const ak_plan_options *options, ak_plan **plan)
 {
     ak_plan_options own;
-    AK_TRY(read_options(options, request->operation, &own));
+    AK_TRY(read_options(options, request->max_splits, &own));
     ak_plan *made = ak_allocate(1, sizeof *made);
     if (!made)
         return AK_ERROR_OUT_OF_MEMORY;
@@ -214,23 +212,19 @@ ak_status ak_plan_check_call(const ak_stream *stream, const ak_plan *plan, ak_op
     if (planned != operation)
         return ak_fail(AK_ERROR_INVALID, "plan is for %s, not for %s", ak_operation_name(planned),
                        ak_operation_name(operation));
-    if (ak_stream_device(stream) != plan->device)
+    if (stream->device != plan->device)
         return ak_fail(AK_ERROR_INVALID, "stream belongs to another device than the plan");
     return AK_OK;
 }
 
-static ak_status record_step(void *user, const ak_step *step)
+ak_status ak_recorder_take(void *user, const ak_launch *launch)
 {
     const ak_recorder *recorder = user;
-    const ak_device *device = ak_stream_device(recorder->stream);
+    const ak_device *device = recorder->stream->device;
     if (ak_device_is_offline(device)) {
-        ak_offline_report_step(device, step);
+        ak_offline_report_launch(device, launch);
         return AK_OK;
     }
-    return ak_stream_run_step(recorder->stream, recorder->programs[step->program_index], step);
-}
-
-ak_step_sink ak_recorder_sink(ak_recorder *recorder)
-{
-    return (ak_step_sink){record_step, recorder};
+    return ak_stream_run_launch(recorder->stream, recorder->programs[launch->program_index],
+                                launch);
 }

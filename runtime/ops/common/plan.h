@@ -2,7 +2,6 @@
 #ifndef AK_OPS_COMMON_PLAN_H
 #define AK_OPS_COMMON_PLAN_H
 
-#include "base/fields.h"
 #include "device/handles.h"
 #include "plan/design.h"
 
@@ -13,6 +12,7 @@ typedef struct ak_plan_request {
     size_t design_bytes;
     uint32_t dtype, size; /* which tunings apply; the size is 1 where a plan fixes none */
     ak_tuning_phase phase;
+    uint32_t max_splits; /* the most that ak_plan_options.splits may be */
     ak_status (*complete)(ak_design *design);
     /* Runs one program on a known answer. AK_ERROR_COMPILE means that it got it wrong. */
     ak_status (*self_test)(const ak_plan *plan, uint32_t program_index);
@@ -42,12 +42,15 @@ ak_tuning ak_plan_tuning(const ak_plan *plan);
 /* Checks that the plan is for `operation` and on the stream's device. */
 ak_status ak_plan_check_call(const ak_stream *stream, const ak_plan *plan, ak_operation operation);
 
-/* A sink that records steps on a stream. It points to its `recorder`. */
 typedef struct ak_recorder {
     ak_stream *stream;
     ak_program *const *programs;
 } ak_recorder;
 
-ak_step_sink ak_recorder_sink(ak_recorder *recorder);
+ak_status ak_recorder_take(void *user, const ak_launch *launch);
+
+/* A sink that records launches on a stream. It lasts until the end of the block. */
+#define AK_RECORDER(stream, programs) \
+    (&(ak_launch_sink){ak_recorder_take, &(ak_recorder){stream, programs}})
 
 #endif

@@ -199,7 +199,7 @@ ak_operand ak_tensor_outer_operand(const ak_checked_tensor *checked)
 }
 
 ak_status ak_tensor_broadcast_mask(const ak_checked_tensor *mask, const int64_t sizes[AK_MAX_RANK],
-                                   int64_t used_width, ak_operand *operand, uint32_t *step)
+                                   int64_t used_width, ak_operand *operand, uint32_t *stride)
 {
     const ak_tensor *tensor = &mask->tensor;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
@@ -213,7 +213,7 @@ ak_status ak_tensor_broadcast_mask(const ak_checked_tensor *mask, const int64_t 
                            mask->name, size, axis, full);
     }
     *operand = ak_tensor_outer_operand(mask);
-    *step = tensor->rank && tensor->strides[tensor->rank - 1] != 0;
+    *stride = tensor->rank && tensor->strides[tensor->rank - 1] != 0;
     return AK_OK;
 }
 

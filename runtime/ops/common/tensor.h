@@ -38,10 +38,10 @@ ak_operand ak_tensor_operand(const ak_checked_tensor *checked, int first, int se
 /* The operand whose strides are those of the three axes before the last, however many exist. */
 ak_operand ak_tensor_outer_operand(const ak_checked_tensor *checked);
 
-/* Checks that a mask broadcasts to `sizes`, and gives the step along its last axis: 0 or 1. That
+/* Checks that a mask broadcasts to `sizes`, and gives the stride along its last axis: 0 or 1. That
  * axis may also be anything from `used_width` to sizes[3]. */
 ak_status ak_tensor_broadcast_mask(const ak_checked_tensor *mask, const int64_t sizes[AK_MAX_RANK],
-                                   int64_t used_width, ak_operand *operand, uint32_t *step);
+                                   int64_t used_width, ak_operand *operand, uint32_t *stride);
 
 /* The workspace as a tensor of bytes; absent when `size_bytes` is 0. */
 ak_status ak_workspace_check(const ak_device *device, ak_buffer *buffer, uint64_t offset_bytes,

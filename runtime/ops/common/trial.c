@@ -6,23 +6,22 @@
 #include "base/dtype.h"
 
 ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *memory,
-                       size_t size_bytes, ak_trial_steps emit, const void *user)
+                       size_t size_bytes, ak_trial_launches emit, const void *user)
 {
     const ak_buffer_params params = {
         .struct_size = sizeof params, .size_bytes = size_bytes, .data = memory};
     ak_buffer *buffer = NULL;
-    ak_recorder recorder = {.programs = programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
+    ak_stream *stream = NULL;
     ak_status status = ak_buffer_create(device, &params, &buffer);
     if (status == AK_OK)
-        status = ak_stream_create(device, NULL, &recorder.stream);
+        status = ak_stream_create(device, NULL, &stream);
     if (status == AK_OK)
-        status = emit(user, buffer, &sink);
+        status = emit(user, buffer, AK_RECORDER(stream, programs));
     if (status == AK_OK)
-        status = ak_stream_finish(recorder.stream);
+        status = ak_stream_finish(stream);
     if (status == AK_OK)
         status = ak_buffer_read(buffer, 0, memory, size_bytes);
-    ak_stream_destroy(recorder.stream);
+    ak_stream_destroy(stream);
     ak_buffer_destroy(buffer);
     return status;
 }

@@ -4,11 +4,12 @@
 
 #include "ops/common/plan.h"
 
-typedef ak_status (*ak_trial_steps)(const void *user, ak_buffer *buffer, const ak_step_sink *sink);
+typedef ak_status (*ak_trial_launches)(const void *user, ak_buffer *buffer,
+                                       const ak_launch_sink *sink);
 
-/* Copies `memory` to a buffer, runs the steps that `emit` gives, and copies the buffer back. */
+/* Copies `memory` to a buffer, runs the launches that `emit` gives, and copies the buffer back. */
 ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *memory,
-                       size_t size_bytes, ak_trial_steps emit, const void *user);
+                       size_t size_bytes, ak_trial_launches emit, const void *user);
 
 /* Test data: multiples of 1/4 from -2 to 7/4, which every type holds exactly. */
 float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column);
@@ -31,10 +32,5 @@ ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, doub
 /* An ak_layout_source's function; `plan` is the ak_plan being made. */
 ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,
                                   ak_matrix_layout *layout);
-
-ak_status ak_attention_self_test(const ak_plan *plan, uint32_t program_index);
-ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index);
-ak_status ak_softmax_backward_self_test(const ak_plan *plan, uint32_t program_index);
-ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index);
 
 #endif

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/files.h"
-#include "device/context.h"
 #include "ops/common/plan.h"
 #include "profile/tuning_file.h"
 

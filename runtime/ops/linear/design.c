@@ -1,8 +1,7 @@
-#include "ops/linear/linear.h"
+#include "ops/linear/plan.h"
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "plan/variant_table.h"
 
 _Static_assert(sizeof(linear_args) % 16 == 0, "the block must be laid out as std140 would");
 
@@ -20,7 +19,7 @@ static const ak_tunable cumsum_tunables[TUNABLE_COUNT] = {
 enum {
     PORTABLE_LOCAL_BYTES = 16 << 10,
     MAX_THREAD_VECTORS = 16,
-    STEP_TOKENS = 4096
+    LAUNCH_TOKENS = 4096
 };
 
 const ak_variant ak_linear_chunked_variant = {
@@ -90,8 +89,8 @@ static ak_status design_cumsum(ak_linear_design *design, ak_program_spec *spec)
     /* The most iterations that one token can cost a thread, if the driver unrolls nothing. */
     const uint32_t loop_limit = base->target->profile.max_loop_iterations;
     const uint32_t token_loops = 2 * (thread_vectors + parts) + 16;
-    design->step_tokens =
-        loop_limit ? AK_MAX(AK_MIN(loop_limit / token_loops, STEP_TOKENS), 1) : STEP_TOKENS;
+    design->launch_tokens =
+        loop_limit ? AK_MAX(AK_MIN(loop_limit / token_loops, LAUNCH_TOKENS), 1) : LAUNCH_TOKENS;
     ak_spec_define(spec, "PARTS", parts);
     ak_spec_define(spec, "THREAD_VECTORS", thread_vectors);
     ak_spec_define(spec, "STAGE_TOKENS", stage_tokens);

@@ -1,9 +1,8 @@
 /* The entry points of linear attention. */
 #include "base/arithmetic.h"
-#include "device/context.h"
 #include "ops/common/plan.h"
 #include "ops/common/tensor_table.h"
-#include "ops/linear/linear.h"
+#include "ops/linear/plan.h"
 
 static ak_status read_desc(const ak_linear_attention_desc *given, ak_linear_attention_desc *desc)
 {
@@ -100,7 +99,5 @@ ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
     for (uint32_t tensor = 0; tensor < AK_LINEAR_TENSOR_COUNT; tensor++)
         call.operands[tensor] =
             ak_tensor_operand(&at[tensor], 0, 1, at[tensor].tensor.rank == 4 ? 2 : -1);
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_linear_schedule(design, &call, &sink);
+    return ak_linear_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }

@@ -1,4 +1,4 @@
-#include "ops/linear/linear.h"
+#include "ops/linear/plan.h"
 
 #include "base/arithmetic.h"
 #include "base/status.h"
@@ -8,7 +8,7 @@ enum {
     SLOTS,
     ABSENT,
     OPERAND_COUNT,
-    CARRY_STEP_SLOTS = 1024
+    CARRY_LAUNCH_SLOTS = 1024
 };
 
 /* Which tensors play the parts of a causal product. */
@@ -31,9 +31,9 @@ static const product for_dv = {AK_LINEAR_K,  AK_LINEAR_Q, WEIGHED,
 
 typedef struct schedule {
     const ak_linear_design *design;
-    const ak_step_sink *sink;
+    const ak_launch_sink *sink;
     ak_operand operands[OPERAND_COUNT];
-    linear_args args; /* what every step shares */
+    linear_args args; /* what every launch shares */
     uint32_t head_total;
 } schedule;
 
@@ -61,15 +61,15 @@ static ak_status emit(const schedule *work, linear_args args, const product *par
     args.c_form = form_of(parts->c);
     args.result_form = form_of(parts->result);
     args.head_groups = (uint32_t)size.groups;
-    ak_step step = {.first_group_ns = ak_target_estimate_ns(work->design->base.target, false,
-                                                            size.operations, size.bytes)};
-    step.last_group_ns = step.first_group_ns;
+    ak_launch launch = {.first_group_ns = ak_target_estimate_ns(work->design->base.target, false,
+                                                                size.operations, size.bytes)};
+    launch.last_group_ns = launch.first_group_ns;
     while (args.head_groups && args.first_head < work->head_total) {
         const uint32_t heads =
             AK_MIN(work->head_total - args.first_head, INT32_MAX / args.head_groups);
-        step.group_count = heads * args.head_groups;
-        ak_step_set_args(&step, &args, sizeof args, views, LINEAR_VIEW_COUNT);
-        AK_TRY(work->sink->take(work->sink->user, &step));
+        launch.group_count = heads * args.head_groups;
+        ak_launch_set_args(&launch, &args, sizeof args, views, LINEAR_VIEW_COUNT);
+        AK_TRY(work->sink->take(work->sink->user, &launch));
         args.first_head += heads;
     }
     return AK_OK;
@@ -127,7 +127,7 @@ static ak_status sum_blocks(const schedule *work, const product *parts, uint32_t
                 (extent){blocks * tiles, 2.0 * TILE * TILE * TILE, 12.0 * TILE * TILE}));
     uint32_t first = 0;
     do {
-        const uint32_t end = AK_MIN(first + CARRY_STEP_SLOTS, blocks);
+        const uint32_t end = AK_MIN(first + CARRY_LAUNCH_SLOTS, blocks);
         AK_TRY(carry(work, first == 0, from, end == blocks ? to : ABSENT, first, end));
         first = end;
     } while (first < blocks);
@@ -153,7 +153,7 @@ static ak_status recur(const schedule *work, const product *parts, uint32_t from
     const uint32_t width = parts->flags & LINEAR_OF_FEATURES ? args.key_size : args.value_size;
     AK_TRY(carry(work, true, from, ABSENT, 0, 0));
     for (; args.first < args.token_total; args.first = args.end, args.slot = 1 - args.slot) {
-        args.end = AK_MIN(args.first + work->design->step_tokens, args.token_total);
+        args.end = AK_MIN(args.first + work->design->launch_tokens, args.token_total);
         const double elements =
             (double)(args.end - args.first) * AK_MAX(args.key_size, args.value_size);
         AK_TRY(emit(work, args, parts,
@@ -188,7 +188,7 @@ static ak_status schedule_cumsum(const schedule *work)
 }
 
 ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_call *call,
-                             const ak_step_sink *sink)
+                             const ak_launch_sink *sink)
 {
     const ak_linear_attention_desc *desc = &design->desc;
     schedule work = {

@@ -1,10 +1,9 @@
-#include "ops/logits/logits.h"
+#include "ops/logits/plan.h"
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "plan/variant_table.h"
 
-_Static_assert(sizeof(vocabulary_args) % 16 == 0 && sizeof(projection_args) % 16 == 0,
+_Static_assert(sizeof(logits_args) % 16 == 0 && sizeof(projection_args) % 16 == 0,
                "the blocks must be laid out as std140 would");
 
 enum {
@@ -37,31 +36,31 @@ static void settle_chunk(ak_logits_desc *desc)
         AK_MIN(AK_MIN(asked, MAX_CHUNK_COLUMNS), (uint32_t)ak_round_up(desc->vocabulary_size, 4));
 }
 
-static void reserve(ak_vocabulary_design *design, ak_vocabulary_tensor part, uint64_t rows,
+static void reserve(ak_logits_design *design, ak_logits_tensor part, uint64_t rows,
                     uint64_t row_bytes)
 {
     design->parts[part] = (ak_operand){NULL, design->base.workspace_bytes, {0, 0, row_bytes}};
     design->base.workspace_bytes += rows * row_bytes;
 }
 
-static void lay_out(ak_vocabulary_design *design, bool has_loss)
+static void lay_out(ak_logits_design *design, bool has_loss)
 {
     const ak_logits_desc *desc = &design->desc;
     const uint64_t sums_bytes =
         desc->flags & AK_LOGITS_GRADIENTS ? sizeof(float) * ak_round_up(desc->hidden_size, 4) : 0;
-    reserve(design, AK_VOCABULARY_CHUNK, desc->hidden_size ? desc->chunk_rows : 0,
+    reserve(design, AK_LOGITS_CHUNK, desc->hidden_size ? desc->chunk_rows : 0,
             sizeof(float) * desc->chunk_columns);
-    reserve(design, AK_VOCABULARY_DHIDDEN_SUMS, desc->max_rows, sums_bytes);
-    reserve(design, AK_VOCABULARY_DWEIGHT_SUMS, desc->chunk_columns, sums_bytes);
-    reserve(design, AK_VOCABULARY_SLOTS, desc->chunk_rows,
+    reserve(design, AK_LOGITS_DHIDDEN_SUMS, desc->max_rows, sums_bytes);
+    reserve(design, AK_LOGITS_DWEIGHT_SUMS, desc->chunk_columns, sums_bytes);
+    reserve(design, AK_LOGITS_SLOTS, desc->chunk_rows,
             SUMMARY_BYTES * ak_divide_up(desc->chunk_columns, SEGMENT_COLUMNS));
-    reserve(design, AK_VOCABULARY_ROWS, has_loss ? desc->max_rows : 0, SUMMARY_BYTES);
-    reserve(design, AK_VOCABULARY_TOTALS, has_loss, SUMMARY_BYTES);
+    reserve(design, AK_LOGITS_ROWS, has_loss ? desc->max_rows : 0, SUMMARY_BYTES);
+    reserve(design, AK_LOGITS_TOTALS, has_loss, SUMMARY_BYTES);
 }
 
-ak_status ak_vocabulary_design_complete(ak_design *base)
+ak_status ak_logits_design_complete(ak_design *base)
 {
-    ak_vocabulary_design *design = (ak_vocabulary_design *)base;
+    ak_logits_design *design = (ak_logits_design *)base;
     const bool has_loss = base->variant->operation == AK_OP_CROSS_ENTROPY;
     settle_chunk(&design->desc);
     lay_out(design, has_loss);
@@ -69,7 +68,7 @@ ak_status ak_vocabulary_design_complete(ak_design *base)
     ak_design_add_program(base, ak_operation_name(base->variant->operation),
                           has_loss ? "runtime/ops/logits/kernels/cross_entropy.h"
                                    : "runtime/ops/logits/kernels/sample.h",
-                          VOCABULARY_VIEW_COUNT, sizeof(vocabulary_args), &design->row_program);
+                          LOGITS_VIEW_COUNT, sizeof(logits_args), &design->row_program);
     if (design->desc.hidden_size) {
         ak_program_spec *spec = ak_design_add_program(
             base, "projection", "runtime/ops/logits/kernels/projection.h", PROJECTION_VIEW_COUNT,

@@ -1,4 +1,4 @@
-#include "ops/logits/logits.h"
+#include "ops/logits/plan.h"
 
 #include <string.h>
 
@@ -6,16 +6,16 @@
 #include "base/status.h"
 
 enum {
-    STEP_DEPTH = 4096, /* of a product, so that no group runs long */
+    LAUNCH_DEPTH = 4096, /* of a product, so that no group runs long */
     TALLY_ROWS = 16384
 };
 
 typedef struct schedule {
-    const ak_vocabulary_design *design;
+    const ak_logits_design *design;
     const ak_logits_desc *desc;
-    const ak_vocabulary_call *call;
-    const ak_step_sink *sink;
-    ak_operand at[AK_VOCABULARY_OPERAND_COUNT];
+    const ak_logits_call *call;
+    const ak_launch_sink *sink;
+    ak_operand at[AK_LOGITS_OPERAND_COUNT];
 } schedule;
 
 typedef struct span {
@@ -55,12 +55,12 @@ static bool has_whole_vectors(const schedule *work, const ak_operand *operand, u
     return width % 4 == 0 && ak_operand_is_aligned(operand, 4 * element_bytes(work, form));
 }
 
-static ak_status take(const schedule *work, ak_step *step, double operations, double bytes)
+static ak_status take(const schedule *work, ak_launch *launch, double operations, double bytes)
 {
-    step->first_group_ns =
+    launch->first_group_ns =
         ak_target_estimate_ns(work->design->base.target, false, operations, bytes);
-    step->last_group_ns = step->first_group_ns;
-    return step->group_count ? work->sink->take(work->sink->user, step) : AK_OK;
+    launch->last_group_ns = launch->first_group_ns;
+    return launch->group_count ? work->sink->take(work->sink->user, launch) : AK_OK;
 }
 
 /* Moves a factor to `depth`, and tells whether it is aligned there. */
@@ -75,7 +75,7 @@ static bool place_factor(const schedule *work, ak_operand *factor, uint32_t form
 
 static ak_status multiply(const schedule *work, const product *whole)
 {
-    EACH_SPAN(depth, STEP_DEPTH, whole->args.depth)
+    EACH_SPAN(depth, LAUNCH_DEPTH, whole->args.depth)
     {
         product part = *whole;
         projection_args *args = &part.args;
@@ -89,13 +89,13 @@ static ak_status multiply(const schedule *work, const product *whole)
         args->aligned &= place_factor(work, &part.views[PROJECTION_RIGHT], args->right_form,
                                       args->columns, depth);
         part.views[PROJECTION_TARGETS] = moved(part.views[PROJECTION_TARGETS], depth.first, 0);
-        ak_step step = {
+        ak_launch launch = {
             .program_index = work->design->projection_program,
             .group_count =
                 (uint32_t)(ak_divide_up(args->rows, TILE) * ak_divide_up(args->columns, TILE)),
         };
-        ak_step_set_args(&step, args, sizeof *args, part.views, PROJECTION_VIEW_COUNT);
-        AK_TRY(take(work, &step, 2.0 * TILE * TILE * (depth.count + SLICE), 8.0 * TILE * TILE));
+        ak_launch_set_args(&launch, args, sizeof *args, part.views, PROJECTION_VIEW_COUNT);
+        AK_TRY(take(work, &launch, 2.0 * TILE * TILE * (depth.count + SLICE), 8.0 * TILE * TILE));
     }
     return AK_OK;
 }
@@ -104,8 +104,8 @@ static ak_status multiply(const schedule *work, const product *whole)
 static ak_status project(const schedule *work, span rows, span columns)
 {
     const product logits = {
-        {moved(work->at[AK_VOCABULARY_HIDDEN], rows.first, 0),
-         moved(work->at[AK_VOCABULARY_WEIGHT], columns.first, 0), work->at[AK_VOCABULARY_CHUNK]},
+        {moved(work->at[AK_LOGITS_HIDDEN], rows.first, 0),
+         moved(work->at[AK_LOGITS_WEIGHT], columns.first, 0), work->at[AK_LOGITS_CHUNK]},
         {.rows = rows.count, .columns = columns.count, .depth = work->desc->hidden_size},
     };
     return work->desc->hidden_size ? multiply(work, &logits) : AK_OK;
@@ -116,9 +116,9 @@ static ak_status project_back(const schedule *work, span rows, span columns)
 {
     const ak_operand *at = work->at;
     const product dhidden = {
-        {at[AK_VOCABULARY_CHUNK], moved(at[AK_VOCABULARY_WEIGHT], columns.first, 0),
-         moved(at[AK_VOCABULARY_DHIDDEN_SUMS], rows.first, 0),
-         moved(at[AK_VOCABULARY_DHIDDEN], rows.first, 0)},
+        {at[AK_LOGITS_CHUNK], moved(at[AK_LOGITS_WEIGHT], columns.first, 0),
+         moved(at[AK_LOGITS_DHIDDEN_SUMS], rows.first, 0),
+         moved(at[AK_LOGITS_DHIDDEN], rows.first, 0)},
         {.rows = rows.count,
          .columns = work->desc->hidden_size,
          .depth = columns.count,
@@ -128,9 +128,9 @@ static ak_status project_back(const schedule *work, span rows, span columns)
          .finishes = columns.first + columns.count == work->desc->vocabulary_size},
     };
     const product dweight = {
-        {at[AK_VOCABULARY_CHUNK], moved(at[AK_VOCABULARY_HIDDEN], rows.first, 0),
-         at[AK_VOCABULARY_DWEIGHT_SUMS], moved(at[AK_VOCABULARY_DWEIGHT], columns.first, 0),
-         moved(at[AK_VOCABULARY_TOKENS], rows.first, 0)},
+        {at[AK_LOGITS_CHUNK], moved(at[AK_LOGITS_HIDDEN], rows.first, 0),
+         at[AK_LOGITS_DWEIGHT_SUMS], moved(at[AK_LOGITS_DWEIGHT], columns.first, 0),
+         moved(at[AK_LOGITS_TOKENS], rows.first, 0)},
         {.rows = columns.count,
          .columns = work->desc->hidden_size,
          .depth = rows.count,
@@ -140,21 +140,21 @@ static ak_status project_back(const schedule *work, span rows, span columns)
          .finishes = rows.first + rows.count == work->call->row_count,
          .has_targets = true},
     };
-    if (at[AK_VOCABULARY_DHIDDEN].buffer)
+    if (at[AK_LOGITS_DHIDDEN].buffer)
         AK_TRY(multiply(work, &dhidden));
-    return at[AK_VOCABULARY_DWEIGHT].buffer ? multiply(work, &dweight) : AK_OK;
+    return at[AK_LOGITS_DWEIGHT].buffer ? multiply(work, &dweight) : AK_OK;
 }
 
-static vocabulary_args describe_pass(const schedule *work, uint32_t pass, span rows, span columns)
+static logits_args describe_pass(const schedule *work, uint32_t pass, span rows, span columns)
 {
-    const ak_vocabulary_call *call = work->call;
+    const ak_logits_call *call = work->call;
     const bool samples = work->design->base.variant->operation == AK_OP_SAMPLE;
     /* Of logit / T + noise and logit + T * noise, the one that cannot overflow. */
     const float logit_scale = call->temperature > 1 ? 1 / call->temperature : 1;
-    return (vocabulary_args){
+    return (logits_args){
         .pass = pass,
-        .flags = (work->at[AK_VOCABULARY_ROW_LOSSES].buffer ? VOCABULARY_HAS_ROW_LOSSES : 0) |
-                 (work->at[AK_VOCABULARY_REPORT].buffer ? VOCABULARY_HAS_REPORT : 0),
+        .flags = (work->at[AK_LOGITS_ROW_LOSSES].buffer ? LOGITS_HAS_ROW_LOSSES : 0) |
+                 (work->at[AK_LOGITS_REPORT].buffer ? LOGITS_HAS_REPORT : 0),
         .form = work->desc->hidden_size ? FORM_F32 : 0,
         .first_row = rows.first,
         .row_count = rows.count,
@@ -174,37 +174,36 @@ static vocabulary_args describe_pass(const schedule *work, uint32_t pass, span r
 static ak_status run_pass(const schedule *work, uint32_t pass, span rows, span columns)
 {
     const ak_operand *at = work->at;
-    vocabulary_args args = describe_pass(work, pass, rows, columns);
+    logits_args args = describe_pass(work, pass, rows, columns);
     const uint64_t column_bytes = columns.first * element_bytes(work, args.form);
     const bool projects = work->desc->hidden_size > 0;
-    const ak_operand views[VOCABULARY_VIEW_COUNT] = {
-        [VOCABULARY_LOGITS] = projects ? at[AK_VOCABULARY_CHUNK]
-                                       : moved(at[AK_VOCABULARY_LOGITS], rows.first, column_bytes),
-        [VOCABULARY_GRADIENT] = projects
-                                    ? at[AK_VOCABULARY_CHUNK]
-                                    : moved(at[AK_VOCABULARY_DLOGITS], rows.first, column_bytes),
-        [VOCABULARY_TOKENS] = moved(at[AK_VOCABULARY_TOKENS], rows.first, 0),
-        [VOCABULARY_SLOTS] = at[AK_VOCABULARY_SLOTS],
-        [VOCABULARY_ROWS] = moved(at[AK_VOCABULARY_ROWS], rows.first, 0),
-        [VOCABULARY_TOTALS] = at[AK_VOCABULARY_TOTALS],
-        [VOCABULARY_LOSS] = at[AK_VOCABULARY_LOSS],
-        [VOCABULARY_ROW_LOSSES] = moved(at[AK_VOCABULARY_ROW_LOSSES], rows.first, 0),
-        [VOCABULARY_REPORT] = at[AK_VOCABULARY_REPORT],
+    const ak_operand views[LOGITS_VIEW_COUNT] = {
+        [LOGITS_INPUT] =
+            projects ? at[AK_LOGITS_CHUNK] : moved(at[AK_LOGITS_INPUT], rows.first, column_bytes),
+        [LOGITS_GRADIENT] =
+            projects ? at[AK_LOGITS_CHUNK] : moved(at[AK_LOGITS_DLOGITS], rows.first, column_bytes),
+        [LOGITS_TOKENS] = moved(at[AK_LOGITS_TOKENS], rows.first, 0),
+        [LOGITS_SLOTS] = at[AK_LOGITS_SLOTS],
+        [LOGITS_ROWS] = moved(at[AK_LOGITS_ROWS], rows.first, 0),
+        [LOGITS_TOTALS] = at[AK_LOGITS_TOTALS],
+        [LOGITS_LOSS] = at[AK_LOGITS_LOSS],
+        [LOGITS_ROW_LOSSES] = moved(at[AK_LOGITS_ROW_LOSSES], rows.first, 0),
+        [LOGITS_REPORT] = at[AK_LOGITS_REPORT],
     };
-    args.aligned = has_whole_vectors(work, &views[VOCABULARY_LOGITS], args.form, columns.count) &&
-                   has_whole_vectors(work, &views[VOCABULARY_GRADIENT], args.form, columns.count);
+    args.aligned = has_whole_vectors(work, &views[LOGITS_INPUT], args.form, columns.count) &&
+                   has_whole_vectors(work, &views[LOGITS_GRADIENT], args.form, columns.count);
     const uint32_t group_counts[] = {
-        [VOCABULARY_PASS_SUMMARISE] = rows.count * args.segment_count,
-        [VOCABULARY_PASS_FINISH] = (uint32_t)ak_divide_up(rows.count, TILE_THREADS),
-        [VOCABULARY_PASS_TALLY] = 1,
-        [VOCABULARY_PASS_GRADIENT] = rows.count * args.segment_count,
+        [LOGITS_PASS_SUMMARISE] = rows.count * args.segment_count,
+        [LOGITS_PASS_FINISH] = (uint32_t)ak_divide_up(rows.count, TILE_THREADS),
+        [LOGITS_PASS_TALLY] = 1,
+        [LOGITS_PASS_GRADIENT] = rows.count * args.segment_count,
     };
-    ak_step step = {.program_index = work->design->row_program,
-                    .group_count = group_counts[pass],
-                    .fault_view = pass == VOCABULARY_PASS_TALLY ? VOCABULARY_FAULTS : 0};
-    ak_step_set_args(&step, &args, sizeof args, views, VOCABULARY_VIEW_COUNT);
+    ak_launch launch = {.program_index = work->design->row_program,
+                        .group_count = group_counts[pass],
+                        .fault_view = pass == LOGITS_PASS_TALLY ? LOGITS_FAULTS : 0};
+    ak_launch_set_args(&launch, &args, sizeof args, views, LOGITS_VIEW_COUNT);
     const double elements = AK_MIN(columns.count, SEGMENT_COLUMNS) + 4 * TILE_THREADS;
-    return take(work, &step, 64 * elements, 8 * elements);
+    return take(work, &launch, 64 * elements, 8 * elements);
 }
 
 static ak_status summarise_rows(const schedule *work, span rows)
@@ -213,9 +212,9 @@ static ak_status summarise_rows(const schedule *work, span rows)
     EACH_SPAN(columns, desc->chunk_columns, desc->vocabulary_size)
     {
         AK_TRY(project(work, rows, columns));
-        AK_TRY(run_pass(work, VOCABULARY_PASS_SUMMARISE, rows, columns));
+        AK_TRY(run_pass(work, LOGITS_PASS_SUMMARISE, rows, columns));
     }
-    return run_pass(work, VOCABULARY_PASS_FINISH, rows,
+    return run_pass(work, LOGITS_PASS_FINISH, rows,
                     span_at(0, desc->chunk_columns, desc->vocabulary_size));
 }
 
@@ -227,31 +226,31 @@ static ak_status differentiate(const schedule *work)
         EACH_SPAN(rows, work->desc->chunk_rows, work->call->row_count)
         {
             AK_TRY(project(work, rows, columns));
-            AK_TRY(run_pass(work, VOCABULARY_PASS_GRADIENT, rows, columns));
+            AK_TRY(run_pass(work, LOGITS_PASS_GRADIENT, rows, columns));
             AK_TRY(project_back(work, rows, columns));
         }
     }
     return AK_OK;
 }
 
-ak_status ak_vocabulary_schedule(const ak_vocabulary_design *design, const ak_vocabulary_call *call,
-                                 const ak_step_sink *sink)
+ak_status ak_logits_schedule(const ak_logits_design *design, const ak_logits_call *call,
+                             const ak_launch_sink *sink)
 {
     schedule work = {.design = design, .desc = &design->desc, .call = call, .sink = sink};
     ak_operand *at = work.at;
     memcpy(at, call->operands, sizeof call->operands);
-    for (uint32_t part = AK_VOCABULARY_CHUNK; part < AK_VOCABULARY_OPERAND_COUNT; part++) {
+    for (uint32_t part = AK_LOGITS_CHUNK; part < AK_LOGITS_OPERAND_COUNT; part++) {
         at[part] = design->parts[part];
-        at[part].buffer = at[AK_VOCABULARY_WORKSPACE].buffer;
-        at[part].offset_bytes += at[AK_VOCABULARY_WORKSPACE].offset_bytes;
+        at[part].buffer = at[AK_LOGITS_WORKSPACE].buffer;
+        at[part].offset_bytes += at[AK_LOGITS_WORKSPACE].offset_bytes;
     }
     EACH_SPAN(rows, design->desc.chunk_rows, call->row_count)
     AK_TRY(summarise_rows(&work, rows));
-    if (!at[AK_VOCABULARY_LOSS].buffer)
+    if (!at[AK_LOGITS_LOSS].buffer)
         return AK_OK;
     EACH_SPAN(rows, TALLY_ROWS, call->row_count)
-    AK_TRY(run_pass(&work, VOCABULARY_PASS_TALLY, rows, (span){0, 1}));
-    const bool has_gradients = at[AK_VOCABULARY_DLOGITS].buffer ||
-                               at[AK_VOCABULARY_DHIDDEN].buffer || at[AK_VOCABULARY_DWEIGHT].buffer;
+    AK_TRY(run_pass(&work, LOGITS_PASS_TALLY, rows, (span){0, 1}));
+    const bool has_gradients = at[AK_LOGITS_DLOGITS].buffer || at[AK_LOGITS_DHIDDEN].buffer ||
+                               at[AK_LOGITS_DWEIGHT].buffer;
     return has_gradients ? differentiate(&work) : AK_OK;
 }

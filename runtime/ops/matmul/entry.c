@@ -1,7 +1,6 @@
 /* The entry points of matrix products. */
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/plan.h"
 
-#include "device/context.h"
 #include "ops/common/plan.h"
 #include "ops/common/tensor.h"
 
@@ -22,11 +21,6 @@ static ak_status read_desc(const ak_matmul_desc *given, ak_matmul_desc *desc)
     return ak_field_check_finite("scale", desc->scale);
 }
 
-static ak_status complete(ak_design *design)
-{
-    return ak_matmul_design_complete((ak_matmul_design *)design);
-}
-
 ak_status ak_matmul_plan(ak_device *device, const ak_matmul_desc *desc,
                          const ak_plan_options *options, ak_plan **plan)
 {
@@ -41,7 +35,7 @@ ak_status ak_matmul_plan(ak_device *device, const ak_matmul_desc *desc,
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
         .size = 1,
-        .complete = complete,
+        .complete = ak_matmul_design_complete,
     };
     return ak_plan_create(device, &request, options, plan);
 }
@@ -106,7 +100,5 @@ ak_status ak_matmul_run(ak_stream *stream, const ak_plan *plan, const ak_matmul_
     AK_TRY(check_tensors(plan->device, &design->desc, &own, at));
     ak_matmul_call call;
     AK_TRY(settle_call(&design->desc, at, &call));
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_matmul_schedule(design, &call, &sink);
+    return ak_matmul_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "ops/common/trial.h"
-#include "ops/softmax/softmax.h"
+#include "ops/softmax/plan.h"
 
 enum {
     ROW_COUNT = 5,
@@ -12,7 +12,7 @@ enum {
 };
 
 /* The rows of dy come first and become dx. Those of y follow. */
-static ak_status emit(const void *user, ak_buffer *buffer, const ak_step_sink *sink)
+static ak_status emit(const void *user, ak_buffer *buffer, const ak_launch_sink *sink)
 {
     const ak_softmax_design *design = user;
     const uint64_t row_bytes = ak_dtype_bytes(design->desc.dtype, design->segment_width);

@@ -1,13 +1,12 @@
 /* The entry points of softmax and log-softmax, forward and backward. */
-#include "ops/softmax/softmax.h"
+#include "ops/softmax/plan.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "device/context.h"
+#include "ops/common/plan.h"
 #include "ops/common/tensor.h"
-#include "ops/common/trial.h"
 
 static ak_status read_desc(const ak_softmax_desc *given, ak_softmax_desc *desc)
 {
@@ -21,11 +20,6 @@ static ak_status read_desc(const ak_softmax_desc *given, ak_softmax_desc *desc)
     if (desc->scale == 0 && !(desc->flags & AK_SOFTMAX_SCALE_SET))
         desc->scale = 1;
     return ak_field_check_finite("scale", desc->scale);
-}
-
-static ak_status complete(ak_design *design)
-{
-    return ak_softmax_design_complete((ak_softmax_design *)design);
 }
 
 static ak_status create_plan(ak_operation operation, ak_device *device, const ak_softmax_desc *desc,
@@ -45,7 +39,7 @@ static ak_status create_plan(ak_operation operation, ak_device *device, const ak
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
         .size = blank.desc.max_width,
-        .complete = complete,
+        .complete = ak_softmax_design_complete,
         .self_test = backward ? ak_softmax_backward_self_test : ak_softmax_self_test,
     };
     return ak_plan_create(device, &request, options, plan);
@@ -127,9 +121,8 @@ static ak_status settle_call(const ak_softmax_desc *desc,
 
 static ak_status record(ak_stream *stream, const ak_plan *plan, const ak_softmax_call *call)
 {
-    ak_recorder recorder = {stream, plan->programs};
-    const ak_step_sink sink = ak_recorder_sink(&recorder);
-    return ak_softmax_schedule((const ak_softmax_design *)plan->design, call, &sink);
+    return ak_softmax_schedule((const ak_softmax_design *)plan->design, call,
+                               AK_RECORDER(stream, plan->programs));
 }
 
 ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan, const ak_softmax_args *args)
@@ -147,7 +140,7 @@ ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan, const ak_softma
     const int64_t sizes[] = {call.sizes[0], call.sizes[1], call.sizes[2], call.sizes[3]};
     AK_TRY(ak_tensor_expect_apart(&at[SOFTMAX_OUT], &at[SOFTMAX_MASK]));
     AK_TRY(ak_tensor_broadcast_mask(&at[SOFTMAX_MASK], sizes, sizes[3],
-                                    &call.operands[SOFTMAX_MASK], &call.mask_step));
+                                    &call.operands[SOFTMAX_MASK], &call.mask_stride));
     return record(stream, plan, &call);
 }
 

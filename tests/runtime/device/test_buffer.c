@@ -1,8 +1,9 @@
-/* The public buffer functions, and sliced steps over buffers, on a real device of each API. */
+/* The public buffer functions, and sliced launches over buffers, on a real device of each API. */
 #include <pthread.h>
 #include <string.h>
 
 #include "device/handles.h"
+#include "stream/stream.h"
 #include "support/expect.h"
 #include "support/tiny_kernel.h"
 
@@ -117,7 +118,7 @@ typedef struct worker {
     pthread_t thread;
     ak_program *program;
     ak_stream *stream;
-    ak_step step;
+    ak_launch launch;
     ak_status status;
 } worker;
 
@@ -125,7 +126,7 @@ static void *run_calls(void *user)
 {
     worker *self = user;
     for (int call = 0; call < CALLS && self->status == AK_OK; call++)
-        self->status = ak_stream_run_step(self->stream, self->program, &self->step);
+        self->status = ak_stream_run_launch(self->stream, self->program, &self->launch);
     if (self->status == AK_OK)
         self->status = ak_stream_finish(self->stream);
     return NULL;
@@ -138,11 +139,11 @@ static void start_worker(worker *self, ak_program *program, uint32_t addend)
     ak_free(words);
     /* A bound of a second a call, so that calls are cut however quick they are. */
     *self = (worker){.program = program,
-                     .step = {.group_count = GROUPS,
-                              .first_group_ns = 3e6,
-                              .is_upper_bound = true,
-                              .buffers = {buffer, buffer}}};
-    memcpy(self->step.args, &(tiny_args){.addend = addend, .rounds = 1}, sizeof(tiny_args));
+                     .launch = {.group_count = GROUPS,
+                                .first_group_ns = 3e6,
+                                .is_upper_bound = true,
+                                .buffers = {buffer, buffer}}};
+    memcpy(self->launch.args, &(tiny_args){.addend = addend, .rounds = 1}, sizeof(tiny_args));
     expect_ok(ak_stream_create(device, NULL, &self->stream));
     assert_int_equal(pthread_create(&self->thread, NULL, run_calls, self), 0);
 }
@@ -152,14 +153,14 @@ static void check_worker(worker *self, uint32_t addend)
     static uint32_t words[WORDS];
     assert_int_equal(pthread_join(self->thread, NULL), 0);
     expect_ok(self->status);
-    expect_ok(ak_buffer_read(self->step.buffers[0], 0, words, sizeof words));
+    expect_ok(ak_buffer_read(self->launch.buffers[0], 0, words, sizeof words));
     for (uint32_t i = 0; i < WORDS; i++)
         assert_int_equal(words[i], tiny_result(i, addend, CALLS));
     ak_stream_stats stats = {.struct_size = sizeof stats};
     expect_ok(ak_stream_get_stats(self->stream, &stats));
     assert_true(stats.submission_count > CALLS);
     ak_stream_destroy(self->stream);
-    ak_buffer_destroy(self->step.buffers[0]);
+    ak_buffer_destroy(self->launch.buffers[0]);
 }
 
 static void threads_share_a_program_and_every_group_runs_once(void **state)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "device/context.h"
-#include "ops/ceiling/ceiling.h"
+#include "ops/ceiling/plan.h"
 #include "support/scratch.h"
 
 static ak_context *context;

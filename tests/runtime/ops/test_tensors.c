@@ -104,15 +104,15 @@ static void masks_broadcast_as_in_numpy(void **state)
     const int64_t sizes[] = {2, 3, 5, 16};
     ak_checked_tensor mask;
     ak_operand operand;
-    uint32_t step = 9;
+    uint32_t stride = 9;
     expect_ok(check(matrix(AK_BOOL, 0, 5, 1, 0, 0), false, &mask));
-    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 16, &operand, &step));
-    assert_int_equal(step, 0);
+    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 16, &operand, &stride));
+    assert_int_equal(stride, 0);
     assert_memory_equal(operand.stride_bytes, ((uint64_t[]){0, 0, 1}), sizeof operand.stride_bytes);
     expect_ok(check(matrix(AK_BOOL, 0, 1, 12, 0, 0), false, &mask));
-    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 12, &operand, &step));
-    assert_int_equal(step, 1);
-    expect_error(ak_tensor_broadcast_mask(&mask, sizes, 13, &operand, &step), AK_ERROR_INVALID,
+    expect_ok(ak_tensor_broadcast_mask(&mask, sizes, 12, &operand, &stride));
+    assert_int_equal(stride, 1);
+    expect_error(ak_tensor_broadcast_mask(&mask, sizes, 13, &operand, &stride), AK_ERROR_INVALID,
                  "size 12 on axis 1");
 }
 

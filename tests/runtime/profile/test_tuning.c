@@ -97,16 +97,21 @@ static void expect_choice(rig on, uint32_t q_len, uint32_t head_size, const char
     ak_plan_destroy(plan);
 }
 
-static void every_row_names_real_tunables(void **state)
+static void the_table_of_operations_is_sound(void **state)
 {
     (void)state;
-    for (const ak_candidate_row *row = ak_candidate_rows; row->operation; row++) {
-        const ak_variant *variant =
-            ak_variant_find(row->operation, row->variant ? row->variant : "portable");
-        ak_tunable_values values = {{0}};
-        assert_non_null(variant);
-        expect_ok(ak_tunables_parse(variant, row->tunables, &values));
+    for (const ak_operation_row *owner = ak_operations; owner->name; owner++) {
+        for (const ak_candidate_row *row = owner->candidates; row && row->tunables; row++) {
+            const ak_variant *variant =
+                ak_variant_find(owner->operation, row->variant ? row->variant : "portable");
+            ak_tunable_values values = {{0}};
+            assert_non_null(variant);
+            expect_ok(ak_tunables_parse(variant, row->tunables, &values));
+        }
+        for (const ak_variant *const *variant = owner->variants; *variant; variant++)
+            assert_int_equal((*variant)->operation, owner->operation);
     }
+    assert_in_range(ak_variant_count(), 1, AK_MAX_VARIANTS); /* a set has one bit for each */
 }
 
 static void candidates_are_legal_and_start_with_the_portable_default(void **state)
@@ -296,7 +301,7 @@ static void processes_that_save_at_once_lose_nothing(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_row_names_real_tunables),
+        cmocka_unit_test(the_table_of_operations_is_sound),
         cmocka_unit_test(candidates_are_legal_and_start_with_the_portable_default),
         scratch_test(a_disabled_variant_is_never_listed_or_chosen),
         scratch_test(a_saved_tuning_holds_for_its_class_phase_and_device),

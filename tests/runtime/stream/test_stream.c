@@ -1,5 +1,6 @@
 /* Streams, over a simulated device whose speed and failures the tests choose. */
 #include "device/handles.h"
+#include "stream/stream.h"
 #include "support/expect.h"
 #include "support/no_memory.h"
 
@@ -97,9 +98,9 @@ static int tear_down(void **state)
 
 static ak_status run(uint32_t group_count)
 {
-    const ak_step step = {
+    const ak_launch launch = {
         .group_count = group_count, .first_group_ns = GROUP_NS, .last_group_ns = GROUP_NS};
-    return ak_stream_run_step(stream, &program, &step);
+    return ak_stream_run_launch(stream, &program, &launch);
 }
 
 static ak_stream_stats finish(void)

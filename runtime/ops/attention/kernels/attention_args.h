@@ -72,9 +72,9 @@ STRUCT(attention_args)
     uint32_t page_count;
 
     int32_t window_left;
-    int32_t window_right;   /* 0 for causal attention */
-    uint32_t mask_key_step; /* 0 when the mask is broadcast over keys */
-    uint32_t tile_heads;    /* heads interleaved in a tile's rows: 1, or group_size to decode */
+    int32_t window_right;     /* 0 for causal attention */
+    uint32_t mask_key_stride; /* 0 when the mask is broadcast over keys */
+    uint32_t tile_heads;      /* heads interleaved in a tile's rows: 1, or group_size to decode */
 
     uint32_t tile_rows;
     uint32_t row_tile_count; /* along one sequence; packed: along all */

@@ -49,7 +49,7 @@ FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float p
     return product;
 #else
     return masked_score(unmasked_score(PASS, rules, key, kv_len, product), rules.mask_row,
-                        smaller(key, kv_len - 1u) * args.mask_key_step);
+                        smaller(key, kv_len - 1u) * args.mask_key_stride);
 #endif
 }
 

@@ -1,7 +1,8 @@
-/* Attention's gradients on cooperative matrices; backward_tile.h has the products.
+/* Attention's gradients on cooperative matrices; backward_tile.h has the products. Of the pair
+ * `qk`, Q and K, a group owns one and streams the other, and likewise of `vo`, V and dO.
  *
  * Each subgroup keeps ROW_BLOCKS blocks of both owned tensors and of its gradients in matrix
- * registers: FIRST_BLOCKS column blocks of dQ or dK, and SECOND_BLOCKS of dV. Either may be 0. Wide
+ * registers: QK_BLOCKS column blocks of dQ or dK, and VO_BLOCKS of dV. Either may be 0. Wide
  * gradients are cut into SLICE_COUNT slices, one for each group. The next step's loads are in
  * flight while this one is multiplied.
  *
@@ -18,12 +19,12 @@
 
 /* A buffer holds a step of both streamed tensors, and the terms of its queries. With two in the
  * pool, one is filled while the other may still be read, and a step needs one barrier. */
-#define SECOND_START (STEP_ROWS * (FIRST_CHUNKS | 1))
-#define TERMS_START (SECOND_START + STEP_ROWS * (SECOND_CHUNKS | 1))
+#define VO_START (STEP_ROWS * (QK_CHUNKS | 1))
+#define TERMS_START (VO_START + STEP_ROWS * (VO_CHUNKS | 1))
 #define BUFFER_CHUNKS (TERMS_START + STEP_ROWS)
 #define POOL_CHUNKS LARGER(BUFFER_COUNT *BUFFER_CHUNKS, LEAST_POOL_CHUNKS)
-/* After it stays what the second owned tensor has beyond REGISTER_DEPTHS. */
-#define RESIDENT_CHUNKS ((SECOND_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
+/* After it stays what the owned V or dO has beyond REGISTER_DEPTHS. */
+#define RESIDENT_CHUNKS ((VO_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
 shared uint needs_care;
 shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHUNKS | 1) : 0)];
 
@@ -34,36 +35,35 @@ shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHU
 #include "runtime/ops/attention/kernels/matrix_staging.glsl"
 #include "runtime/ops/attention/kernels/matrix_store.glsl"
 
-const block_shape first_block =
-    block_shape(STREAMED_FIRST, Q_DTYPE, HEAD_SIZE, STEP_ROWS, FIRST_CHUNKS, 0u);
-const block_shape second_block =
-    block_shape(STREAMED_SECOND, Q_DTYPE, VALUE_SIZE, STEP_ROWS, SECOND_CHUNKS, SECOND_START);
-const block_shape passing_first = OWN_SHAPE(OWN_FIRST, HEAD_SIZE, FIRST_DEPTHS, POOL_CHUNKS);
-const block_shape passing_second = OWN_SHAPE(OWN_SECOND, VALUE_SIZE, REGISTER_DEPTHS, POOL_CHUNKS);
-const block_shape resident_second =
-    block_shape(OWN_SECOND, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
+const block_shape qk_block = block_shape(STREAMED_QK, Q_DTYPE, HEAD_SIZE, STEP_ROWS, QK_CHUNKS, 0u);
+const block_shape vo_block =
+    block_shape(STREAMED_VO, Q_DTYPE, VALUE_SIZE, STEP_ROWS, VO_CHUNKS, VO_START);
+const block_shape passing_qk = OWN_SHAPE(OWN_QK, HEAD_SIZE, QK_DEPTHS, POOL_CHUNKS);
+const block_shape passing_vo = OWN_SHAPE(OWN_VO, VALUE_SIZE, REGISTER_DEPTHS, POOL_CHUNKS);
+const block_shape resident_vo =
+    block_shape(OWN_VO, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
 
 backward_work work;
 backward_step place; /* of the step being multiplied */
 backward_step next;  /* of the step being loaded */
 uint slice;
-fetched_round fetched_first[ROUNDS_OF(first_block)];
-fetched_round fetched_second[ROUNDS_OF(second_block)];
+fetched_round fetched_qk[ROUNDS_OF(qk_block)];
+fetched_round fetched_vo[ROUNDS_OF(vo_block)];
 vec4 fetched_terms;
 row_rules own_rules[ROW_BLOCKS][SUM_SLOTS];
 vec4 own_terms[ROW_BLOCKS][SUM_SLOTS];
-register_operand own_first[ROW_BLOCKS][FIRST_DEPTHS];
-register_operand own_second[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
+register_operand own_qk[ROW_BLOCKS][QK_DEPTHS];
+register_operand own_vo[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][STEP_BLOCKS];
 float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* and then P */
 float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, and then dS */
-float shrinks[ROW_BLOCKS][SUM_SLOTS];                /* of dS, and so of `first_totals` */
-accumulator first_totals[ROW_BLOCKS][LARGER(FIRST_BLOCKS, 1)];
-accumulator second_totals[ROW_BLOCKS][LARGER(SECOND_BLOCKS, 1)];
+float shrinks[ROW_BLOCKS][SUM_SLOTS];                /* of dS, and so of `qk_totals` */
+accumulator qk_totals[ROW_BLOCKS][LARGER(QK_BLOCKS, 1)];
+accumulator vo_totals[ROW_BLOCKS][LARGER(VO_BLOCKS, 1)];
 
 /* Of the streamed tensors in the next step's head. */
-uint64_t first_address;
-uint64_t second_address;
+uint64_t qk_address;
+uint64_t vo_address;
 
 uint64_t source_address(CONTEXT, uint view, uint row, uint byte)
 {
@@ -72,15 +72,15 @@ uint64_t source_address(CONTEXT, uint view, uint row, uint byte)
                              work.tile.first_row + row) +
                byte;
     uint last_row = max(OWNS_KEYS != 0 ? work.tile.q_len : work.tile.kv_len, 1u) - 1u;
-    return (view == STREAMED_FIRST ? first_address : second_address) + byte +
+    return (view == STREAMED_QK ? qk_address : vo_address) + byte +
            to_u64(smaller(row, last_row)) * to_u64(to_uint(args.views[view].row_stride));
 }
 
 void start_head(CONTEXT, uint head)
 {
     next = backward_step(head, work.range.begin);
-    first_address = input_address(PASS, work.tile, STREAMED_FIRST, head, 0u);
-    second_address = input_address(PASS, work.tile, STREAMED_SECOND, head, 0u);
+    qk_address = input_address(PASS, work.tile, STREAMED_QK, head, 0u);
+    vo_address = input_address(PASS, work.tile, STREAMED_VO, head, 0u);
 }
 
 /* After the last step come rows past the range, which are loaded and not used. */
@@ -91,14 +91,14 @@ void advance(CONTEXT, uint index)
         start_head(PASS, next.head + 1u);
 }
 
-void stage_first(CONTEXT, uint first_column)
+void stage_qk(CONTEXT, uint first_column)
 {
-    COPY_OWN_BLOCK(passing_first, first_column);
+    COPY_OWN_BLOCK(passing_qk, first_column);
 }
 
-void stage_second(CONTEXT, uint first_column)
+void stage_vo(CONTEXT, uint first_column)
 {
-    COPY_OWN_BLOCK(passing_second, first_column);
+    COPY_OWN_BLOCK(passing_vo, first_column);
 }
 
 void start_rows(CONTEXT, uint r)
@@ -112,14 +112,14 @@ void start_rows(CONTEXT, uint r)
     });
 #endif
     REPEAT(SUM_SLOTS, slot, shrinks[r][slot] = 1.0);
-    REPEAT(FIRST_BLOCKS, block, first_totals[r][block] = zero_sums());
-    REPEAT(SECOND_BLOCKS, block, second_totals[r][block] = zero_sums());
+    REPEAT(QK_BLOCKS, block, qk_totals[r][block] = zero_sums());
+    REPEAT(VO_BLOCKS, block, vo_totals[r][block] = zero_sums());
 }
 
 void start_step(CONTEXT)
 {
-    FETCH_BLOCK(fetched_first, first_block, next.first_row, 0u);
-    FETCH_BLOCK(fetched_second, second_block, next.first_row, 0u);
+    FETCH_BLOCK(fetched_qk, qk_block, next.first_row, 0u);
+    FETCH_BLOCK(fetched_vo, vo_block, next.first_row, 0u);
 #if OWNS_KEYS
     fetched_terms =
         load_terms(PASS, locate_query(work.tile, next.head,
@@ -130,11 +130,11 @@ void start_step(CONTEXT)
 void finish_step(CONTEXT)
 {
     place = next;
-    COMMIT_BLOCK(fetched_first, first_block, 0u);
-    COMMIT_BLOCK(fetched_second, second_block, 0u);
+    COMMIT_BLOCK(fetched_qk, qk_block, 0u);
+    COMMIT_BLOCK(fetched_vo, vo_block, 0u);
     if (!IS_ALIGNED) {
-        gather_block(PASS, first_block, next.first_row, 0u);
-        gather_block(PASS, second_block, next.first_row, 0u);
+        gather_block(PASS, qk_block, next.first_row, 0u);
+        gather_block(PASS, vo_block, next.first_row, 0u);
     }
 #if OWNS_KEYS
     if (gl_LocalInvocationID.x < STEP_ROWS)
@@ -142,13 +142,13 @@ void finish_step(CONTEXT)
 #endif
 }
 
-#define OWN_FIRST_AT(r, depth) own_first[r][depth]
-#if REGISTER_DEPTHS < SECOND_DEPTHS
-#define OWN_SECOND_AT(r, depth)                                                           \
-    (depth < REGISTER_DEPTHS ? own_second[r][min(depth, LARGER(REGISTER_DEPTHS, 1) - 1u)] \
-                             : load_own_block(resident_second, r, depth - REGISTER_DEPTHS))
+#define OWN_QK_AT(r, depth) own_qk[r][depth]
+#if REGISTER_DEPTHS < VO_DEPTHS
+#define OWN_VO_AT(r, depth)                                                           \
+    (depth < REGISTER_DEPTHS ? own_vo[r][min(depth, LARGER(REGISTER_DEPTHS, 1) - 1u)] \
+                             : load_own_block(resident_vo, r, depth - REGISTER_DEPTHS))
 #else
-#define OWN_SECOND_AT(r, depth) own_second[r][depth]
+#define OWN_VO_AT(r, depth) own_vo[r][depth]
 #endif
 
 #define MULTIPLY_STEP(results, own, depth_count, shape)                            \
@@ -201,7 +201,7 @@ void weigh_pairs(CONTEXT)
             PASS,
             score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i), work.tile.kv_len, product),
             terms);
-        if (FIRST_BLOCKS > 0)
+        if (QK_BLOCKS > 0)
             slopes[r][block][i] =
                 scores[r][block][i] * score_slope(PASS, product, slopes[r][block][i], terms);
     });
@@ -259,29 +259,27 @@ void shrink_rows(uint r)
     });
     REPEAT(STEP_BLOCKS, block,
            REPEAT(SUM_ELEMENTS, i, slopes[r][block][i] *= shrinks[r][slot_of(i)]));
-    REPEAT(FIRST_BLOCKS, block,
-           first_totals[r][block] = scale_rows(first_totals[r][block], changes));
+    REPEAT(QK_BLOCKS, block, qk_totals[r][block] = scale_rows(qk_totals[r][block], changes));
 }
 
 void unshrink_rows(uint r)
 {
     float growths[SUM_SLOTS];
     REPEAT(SUM_SLOTS, slot, growths[slot] = 1.0 / shrinks[r][slot]);
-    REPEAT(FIRST_BLOCKS, block,
-           first_totals[r][block] = scale_rows(first_totals[r][block], growths));
+    REPEAT(QK_BLOCKS, block, qk_totals[r][block] = scale_rows(qk_totals[r][block], growths));
 }
 
-#define SHRINKS (MATRIX_DTYPE == DTYPE_F16 && FIRST_BLOCKS > 0)
+#define SHRINKS (MATRIX_DTYPE == DTYPE_F16 && QK_BLOCKS > 0)
 
 void take_care(CONTEXT)
 {
     barrier();
-    if (FIRST_BLOCKS > 0)
-        remove_junk(PASS, first_block);
-    if (SECOND_BLOCKS > 0)
-        remove_junk(PASS, second_block);
+    if (QK_BLOCKS > 0)
+        remove_junk(PASS, qk_block);
+    if (VO_BLOCKS > 0)
+        remove_junk(PASS, vo_block);
     barrier();
-    if (SECOND_BLOCKS > 0)
+    if (VO_BLOCKS > 0)
         spread_junk_of_dout(PASS);
     clear_hidden_pairs(PASS, true);
 #if SHRINKS
@@ -292,9 +290,9 @@ void take_care(CONTEXT)
 /* Leaves P in `scores` and dS in `slopes`. */
 void weigh_step(CONTEXT, bool with_care)
 {
-    MULTIPLY_STEP(scores, OWN_FIRST_AT, FIRST_DEPTHS, first_block)
-#if FIRST_BLOCKS > 0
-    MULTIPLY_STEP(slopes, OWN_SECOND_AT, SECOND_DEPTHS, second_block)
+    MULTIPLY_STEP(scores, OWN_QK_AT, QK_DEPTHS, qk_block)
+#if QK_BLOCKS > 0
+    MULTIPLY_STEP(slopes, OWN_VO_AT, VO_DEPTHS, vo_block)
 #endif
     weigh_pairs(PASS);
     if (with_care || !step_is_plain(work.range, place.first_row, STEP_ROWS)) {
@@ -324,14 +322,14 @@ void accumulate_depth(CONTEXT, uint depth)
 {
     register_operand weights[ROW_BLOCKS];
     register_operand gradients[ROW_BLOCKS];
-#if FIRST_BLOCKS > 0
+#if QK_BLOCKS > 0
     REPEAT(ROW_BLOCKS, r, gradients[r] = operand_of(slopes[r], depth));
 #endif
-#if SECOND_BLOCKS > 0
+#if VO_BLOCKS > 0
     REPEAT(ROW_BLOCKS, r, weights[r] = operand_of(scores[r], depth));
 #endif
-    ACCUMULATE(second_totals, SECOND_BLOCKS, weights, second_block)
-    ACCUMULATE(first_totals, FIRST_BLOCKS, gradients, first_block)
+    ACCUMULATE(vo_totals, VO_BLOCKS, weights, vo_block)
+    ACCUMULATE(qk_totals, QK_BLOCKS, gradients, qk_block)
 }
 
 store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float factor)
@@ -346,13 +344,13 @@ store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float fac
 
 void store_gradients(CONTEXT)
 {
-#if FIRST_BLOCKS > 0
-    store_target first = aim_rows(PASS, FIRST_GRADIENT, FIRST_BLOCKS, HEAD_SIZE, args.scale);
-    STORE_TOTALS(first_totals, FIRST_BLOCKS, first);
+#if QK_BLOCKS > 0
+    store_target qk_target = aim_rows(PASS, QK_GRADIENT, QK_BLOCKS, HEAD_SIZE, args.scale);
+    STORE_TOTALS(qk_totals, QK_BLOCKS, qk_target);
 #endif
-#if SECOND_BLOCKS > 0
-    store_target second = aim_rows(PASS, VIEW_DV, SECOND_BLOCKS, VALUE_SIZE, 1.0);
-    STORE_TOTALS(second_totals, SECOND_BLOCKS, second);
+#if VO_BLOCKS > 0
+    store_target vo_target = aim_rows(PASS, VIEW_DV, VO_BLOCKS, VALUE_SIZE, 1.0);
+    STORE_TOTALS(vo_totals, VO_BLOCKS, vo_target);
 #endif
 }
 
@@ -382,8 +380,8 @@ void take_steps(CONTEXT, bool with_care)
 bool totals_are_finite()
 {
     accumulator all = zero_sums();
-    REPEAT(ROW_BLOCKS, r, REPEAT(FIRST_BLOCKS, block, all += first_totals[r][block]));
-    REPEAT(ROW_BLOCKS, r, REPEAT(SECOND_BLOCKS, block, all += second_totals[r][block]));
+    REPEAT(ROW_BLOCKS, r, REPEAT(QK_BLOCKS, block, all += qk_totals[r][block]));
+    REPEAT(ROW_BLOCKS, r, REPEAT(VO_BLOCKS, block, all += vo_totals[r][block]));
     float sum = 0.0;
     UNROLLED_FOR (int i = 0; i < all.length(); i++)
         sum += all[i];
@@ -396,10 +394,10 @@ void differentiate(CONTEXT, uint group)
     work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
     if (gl_LocalInvocationID.x == 0u)
         needs_care = 0u;
-    LOAD_OWN_ROWS(own_first, passing_first, FIRST_DEPTHS, stage_first);
-    LOAD_OWN_ROWS(own_second, passing_second, REGISTER_DEPTHS, stage_second);
-#if REGISTER_DEPTHS < SECOND_DEPTHS
-    COPY_OWN_BLOCK(resident_second, REGISTER_DEPTHS * BLOCK_DEPTH);
+    LOAD_OWN_ROWS(own_qk, passing_qk, QK_DEPTHS, stage_qk);
+    LOAD_OWN_ROWS(own_vo, passing_vo, REGISTER_DEPTHS, stage_vo);
+#if REGISTER_DEPTHS < VO_DEPTHS
+    COPY_OWN_BLOCK(resident_vo, REGISTER_DEPTHS * BLOCK_DEPTH);
 #endif
     bool with_care = false;
     KEPT_WHILE (true) {

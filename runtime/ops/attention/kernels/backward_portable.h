@@ -1,11 +1,11 @@
-/* One gradient of attention for any device: dQ or dK with FIRST_GRADIENTS, else dV. See
+/* One gradient of attention for any device: dQ or dK with QK_GRADIENTS, else dV. See
  * backward_tile.h for the products and portable_tiles.h for how threads share them.
  *
  * Where a group would run too long, its steps take several dispatches and its totals wait in the
  * workspace between them, which changes no bit. */
 #include "runtime/ops/attention/kernels/backward_tile.h"
 
-#define OUT_SIZE (FIRST_GRADIENTS != 0 ? HEAD_SIZE : VALUE_SIZE)
+#define OUT_SIZE (QK_GRADIENTS != 0 ? HEAD_SIZE : VALUE_SIZE)
 #define OWN_TENSORS 2
 #define THREAD_FIELDS    \
     backward_work work;  \
@@ -16,11 +16,11 @@
 
 FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned)
 {
-    bool is_first = view == VIEW_Q || view == VIEW_K;
+    bool is_qk = view == VIEW_Q || view == VIEW_K;
     uint64_t address = IS_OWNED(view)
-                           ? scratch.own_rows[is_first ? 0 : 1][row]
+                           ? scratch.own_rows[is_qk ? 0 : 1][row]
                            : input_address(PASS, self.work.tile, view, self.place.head, row);
-    return load_four(address, column, is_first ? HEAD_SIZE : VALUE_SIZE, Q_DTYPE, aligned);
+    return load_four(address, column, is_qk ? HEAD_SIZE : VALUE_SIZE, Q_DTYPE, aligned);
 }
 
 #define OWN_ROW(r) (self.work.tile.first_row + ROW_LANE * THREAD_ROWS + (r))
@@ -34,7 +34,7 @@ FUNCTION float weight_of(CONTEXT, bool query_exists, row_rules rules, float4 ter
     float score =
         bounded_score(PASS, rules, key, kv_len, score_of(PASS, rules, key, kv_len, product));
     float weight = probability_of(PASS, score, terms);
-    if (FIRST_GRADIENTS != 0)
+    if (QK_GRADIENTS != 0)
         weight *= score_slope(PASS, product, weight_gradient, terms);
     return is_hidden(score) || !query_exists ? HIDDEN_SCORE : weight;
 }
@@ -65,17 +65,16 @@ FUNCTION void weigh_step(CONTEXT)
 FUNCTION void run_step(CONTEXT, uint index)
 {
     self.place = locate_step(PASS, self.work, index, STEP_KEYS);
-#if FIRST_GRADIENTS
-    multiply_rows(PASS, OWN_SECOND, STREAMED_SECOND, self.place.first_row, VALUE_SIZE);
+#if QK_GRADIENTS
+    multiply_rows(PASS, OWN_VO, STREAMED_VO, self.place.first_row, VALUE_SIZE);
 #endif
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
-            self.weight_gradients[r][k] = FIRST_GRADIENTS != 0 ? self.scores[r][k] : 0.0f;
+            self.weight_gradients[r][k] = QK_GRADIENTS != 0 ? self.scores[r][k] : 0.0f;
     }
-    multiply_rows(PASS, OWN_FIRST, STREAMED_FIRST, self.place.first_row, HEAD_SIZE);
+    multiply_rows(PASS, OWN_QK, STREAMED_QK, self.place.first_row, HEAD_SIZE);
     weigh_step(PASS);
-    accumulate_rows(PASS, FIRST_GRADIENTS != 0 ? STREAMED_FIRST : STREAMED_SECOND,
-                    self.place.first_row,
+    accumulate_rows(PASS, QK_GRADIENTS != 0 ? STREAMED_QK : STREAMED_VO, self.place.first_row,
                     step_may_hide(self.work.range, self.place.first_row, STEP_KEYS));
 }
 
@@ -90,9 +89,9 @@ FUNCTION void start_rows(CONTEXT, uint group)
     attention_tile tile = self.work.tile;
     KEPT_FOR (uint index = thread_index(); index < TILE_ROWS; index += GROUP_THREADS) {
         scratch.own_rows[0][index] =
-            input_address(PASS, tile, OWN_FIRST, tile.first_head, tile.first_row + index);
+            input_address(PASS, tile, OWN_QK, tile.first_head, tile.first_row + index);
         scratch.own_rows[1][index] =
-            input_address(PASS, tile, OWN_SECOND, tile.first_head, tile.first_row + index);
+            input_address(PASS, tile, OWN_VO, tile.first_head, tile.first_row + index);
     }
     clear_totals(PASS);
     if (args.first_step > 0u) {
@@ -121,10 +120,10 @@ FUNCTION void differentiate(CONTEXT, uint group)
     uint end = smaller((ROW_LANE + 1u) * THREAD_ROWS, self.work.tile.row_count);
     KEPT_FOR (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
         uint64_t result = gradient_address(PASS, self.work.tile,
-                                           FIRST_GRADIENTS != 0 ? FIRST_GRADIENT : VIEW_DV, index);
+                                           QK_GRADIENTS != 0 ? QK_GRADIENT : VIEW_DV, index);
         store_next_row(
             PASS, is_last ? result : carried_row(PASS, group, index),
-            gradient_factor(self.work.tile, is_last && FIRST_GRADIENTS != 0 ? args.scale : 1.0f),
+            gradient_factor(self.work.tile, is_last && QK_GRADIENTS != 0 ? args.scale : 1.0f),
             !is_last);
     }
 }

@@ -1,31 +1,33 @@
 /* What the backward variants share. There are no atomics: a group owns the rows of its gradient.
  *
  * For dQ it owns queries and streams keys. With OWNS_KEYS, for dK and dV, it owns keys and streams
- * the queries of every head that reads them. Either way the products are the same:
+ * the queries of every head that reads them. It owns one tensor of each pair and streams the other.
+ * The pair `qk` is Q and K, whose rows have HEAD_SIZE elements. The pair `vo` is V and dO, whose
+ * rows have VALUE_SIZE. Either way the products are the same:
  *
- *   scores  = own_first  . streamed_first    (Q and K)      P  = weights, from the saved statistics
- *   dP      = own_second . streamed_second   (dO and V)     dS = P * (dP - delta)
- *   dQ or dK += dS * streamed_first                         dV += P * streamed_second */
+ *   scores    = own_qk . streamed_qk      P   = weights, from the saved statistics
+ *   dP        = own_vo . streamed_vo      dS  = P * (dP - delta)
+ *   dQ or dK += dS * streamed_qk          dV += P * streamed_vo */
 #ifndef AK_KERNELS_BACKWARD_TILE_H
 #define AK_KERNELS_BACKWARD_TILE_H
 
 #include "runtime/ops/attention/kernels/hidden_keys.h"
 
 #if OWNS_KEYS
-#define OWN_FIRST VIEW_K
-#define OWN_SECOND VIEW_V
-#define STREAMED_FIRST VIEW_Q
-#define STREAMED_SECOND VIEW_DOUT
-#define FIRST_GRADIENT VIEW_DK
+#define OWN_QK VIEW_K
+#define OWN_VO VIEW_V
+#define STREAMED_QK VIEW_Q
+#define STREAMED_VO VIEW_DOUT
+#define QK_GRADIENT VIEW_DK
 #else
-#define OWN_FIRST VIEW_Q
-#define OWN_SECOND VIEW_DOUT
-#define STREAMED_FIRST VIEW_K
-#define STREAMED_SECOND VIEW_V
-#define FIRST_GRADIENT VIEW_DQ
+#define OWN_QK VIEW_Q
+#define OWN_VO VIEW_DOUT
+#define STREAMED_QK VIEW_K
+#define STREAMED_VO VIEW_V
+#define QK_GRADIENT VIEW_DQ
 #endif
 
-#define IS_OWNED(view) ((view) == OWN_FIRST || (view) == OWN_SECOND)
+#define IS_OWNED(view) ((view) == OWN_QK || (view) == OWN_VO)
 
 STRUCT(backward_work)
 {

@@ -1,8 +1,17 @@
 /* The argument block of both linear attention kernels.
  *
  * The output and each gradient is one causal product, out[t] = A[t] . (M + sum of B[j] C[j]^T over
- * j <= t, or over j >= t in reverse). The planner says which tensors play A, B and C. The norm is
- * one more column of the state, and its counterpart in dout one more column of the weighed rows. */
+ * j <= t, or over j >= t in reverse), where M is the state before the first token. A reads the
+ * state as a query does, and B and C write it as a key and its value do:
+ *
+ *   result   A      B      C      direction
+ *   out      f(q)   f(k)   v      forward
+ *   dq       w      v      f(k)   forward     f is the feature map, and w the weighed rows:
+ *   dk       v      w      f(q)   reverse     dout over its token's denominator
+ *   dv       f(k)   f(q)   w      reverse
+ *
+ * dq and dk are then multiplied by f'. The norm is one more column of the state, and its
+ * counterpart in dout one more column of the weighed rows. */
 #ifndef AK_KERNELS_LINEAR_ARGS_H
 #define AK_KERNELS_LINEAR_ARGS_H
 

@@ -1,5 +1,8 @@
 /* Linear attention in blocks of 64 tokens, all of which are worked on at once.
  *
+ * For the output, A is the queries' features, B the keys' features and C the values. A gradient is
+ * the same product with other tensors in those roles; linear_args.h has the table.
+ *
  * One pass sums B C^T over each block into a slot, and the carrying pass makes running sums of the
  * slots. A group then takes one block: it multiplies the triangle of A B^T by C, and adds A times
  * the state before the block. These products are stages of one loop, which keeps the code small. */

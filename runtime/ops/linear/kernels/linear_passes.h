@@ -123,7 +123,7 @@ FUNCTION void finish_weighing(CONTEXT, uint part)
     }
 }
 
-/* Runs the step if it is one of these passes. Every pass takes the barrier, since PoCL copies all
+/* Runs the launch if it is one of these passes. Every pass takes the barrier, since PoCL copies all
  * the code that follows a barrier in a branch. */
 FUNCTION void run_shared_pass(CONTEXT, uint part)
 {

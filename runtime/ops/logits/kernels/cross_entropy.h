@@ -7,7 +7,7 @@
 #define EMPTY_SUMMARY make_uint4(bits_of(LOWEST_SCORE), 0u, 0u, 0u)
 #define NO_ROW 0xFFFFFFFFu
 #define EMPTY_TALLY make_uint4(0u, 0u, NO_ROW, 0u)
-#define TOTALS (args.views[VOCABULARY_TOTALS].address)
+#define TOTALS (args.views[LOGITS_TOTALS].address)
 
 FUNCTION float score_at(CONTEXT, float logit, uint column)
 {
@@ -34,7 +34,7 @@ FUNCTION uint4 summarise_vector(CONTEXT, float4 logits, uint row, uint column)
 
 FUNCTION uint4 combine(CONTEXT, uint4 a, uint4 b)
 {
-    if (args.pass == VOCABULARY_PASS_TALLY)
+    if (args.pass == LOGITS_PASS_TALLY)
         return make_uint4(bits_of(float_of(a.x) + float_of(b.x)), a.y + b.y, smaller(a.z, b.z), 0u);
     float maximum = fmax(float_of(a.x), float_of(b.x));
     float sum = float_of(a.y) * score_weight(float_of(a.x), maximum, LOG2_E) +
@@ -46,7 +46,7 @@ FUNCTION uint4 combine(CONTEXT, uint4 a, uint4 b)
 
 FUNCTION uint target_of(CONTEXT, uint row)
 {
-    return load_u32(ROW_OF(VOCABULARY_TOKENS, row));
+    return load_u32(ROW_OF(LOGITS_TOKENS, row));
 }
 
 FUNCTION void finish_row(CONTEXT, uint row)
@@ -58,9 +58,9 @@ FUNCTION void finish_row(CONTEXT, uint row)
     loss = whole.z == MINUS_INFINITY_BITS ? INFINITY_BITS : loss;
     if (target >= args.vocabulary_size)
         loss = to_int(target) == IGNORED_TARGET ? 0u : NAN_BITS;
-    store_u32x4(ROW_OF(VOCABULARY_ROWS, row), make_uint4(whole.x, bits_of(1.0f / sum), loss, 0u));
-    if ((args.flags & VOCABULARY_HAS_ROW_LOSSES) != 0u)
-        store_u32(ROW_OF(VOCABULARY_ROW_LOSSES, row), loss);
+    store_u32x4(ROW_OF(LOGITS_ROWS, row), make_uint4(whole.x, bits_of(1.0f / sum), loss, 0u));
+    if ((args.flags & LOGITS_HAS_ROW_LOSSES) != 0u)
+        store_u32(ROW_OF(LOGITS_ROW_LOSSES, row), loss);
 }
 
 FUNCTION uint4 tally_share(CONTEXT)
@@ -71,31 +71,31 @@ FUNCTION uint4 tally_share(CONTEXT)
         bool counts = target < args.vocabulary_size;
         bool is_bad = !counts && to_int(target) != IGNORED_TARGET;
         own = combine(PASS, own,
-                      make_uint4(load_u32(ROW_OF(VOCABULARY_ROWS, row) + 8u), counts ? 1u : 0u,
+                      make_uint4(load_u32(ROW_OF(LOGITS_ROWS, row) + 8u), counts ? 1u : 0u,
                                  is_bad ? args.first_row + row : NO_ROW, 0u));
     }
     return own;
 }
 
-/* Every step writes the mean so far, and the last one's stays. */
+/* Every launch writes the mean so far, and the last one's stays. */
 FUNCTION void add_to_totals(CONTEXT, uint4 tally)
 {
     if (args.first_row != 0u)
         tally = combine(PASS, load_u32x4(TOTALS), tally);
     store_u32x4(TOTALS, tally);
     float mean = float_of(tally.x) / to_float(LARGER(tally.y, 1u));
-    store_u32(args.views[VOCABULARY_LOSS].address, tally.z == NO_ROW ? bits_of(mean) : NAN_BITS);
+    store_u32(args.views[LOGITS_LOSS].address, tally.z == NO_ROW ? bits_of(mean) : NAN_BITS);
     if (tally.z != NO_ROW)
-        report_fault(VOCABULARY_FAULTS, FAULT_TARGETS);
-    if ((args.flags & VOCABULARY_HAS_REPORT) != 0u) {
-        store_u32(args.views[VOCABULARY_REPORT].address, tally.y);
-        store_u32(args.views[VOCABULARY_REPORT].address + 4u, tally.z);
+        report_fault(LOGITS_FAULTS, FAULT_TARGETS);
+    if ((args.flags & LOGITS_HAS_REPORT) != 0u) {
+        store_u32(args.views[LOGITS_REPORT].address, tally.y);
+        store_u32(args.views[LOGITS_REPORT].address + 4u, tally.z);
     }
 }
 
 FUNCTION void differentiate(CONTEXT, uint row, uint segment)
 {
-    uint4 stats = load_u32x4(ROW_OF(VOCABULARY_ROWS, row));
+    uint4 stats = load_u32x4(ROW_OF(LOGITS_ROWS, row));
     uint4 totals = load_u32x4(TOTALS);
     uint target = target_of(PASS, row);
     float scale = args.scale / to_float(LARGER(totals.y, 1u));
@@ -107,8 +107,8 @@ FUNCTION void differentiate(CONTEXT, uint row, uint segment)
         uint place = target - (args.first_column + column);
         gradient -= make_float4(place == 0u ? 1.0f : 0.0f, place == 1u ? 1.0f : 0.0f,
                                 place == 2u ? 1.0f : 0.0f, place == 3u ? 1.0f : 0.0f);
-        store_four(ROW_OF(VOCABULARY_GRADIENT, row), column, args.column_count,
-                   form_dtype(args.form), args.aligned != 0u,
+        store_four(ROW_OF(LOGITS_GRADIENT, row), column, args.column_count, form_dtype(args.form),
+                   args.aligned != 0u,
                    target < args.vocabulary_size ? gradient * scale : splat4(otherwise));
     }
 }
@@ -117,15 +117,15 @@ FUNCTION void run_pass(CONTEXT, uint group)
 {
     uint row = group / args.segment_count;
     uint segment = group % args.segment_count;
-    bool summarises = args.pass == VOCABULARY_PASS_SUMMARISE;
-    bool tallies = args.pass == VOCABULARY_PASS_TALLY;
+    bool summarises = args.pass == LOGITS_PASS_SUMMARISE;
+    bool tallies = args.pass == LOGITS_PASS_TALLY;
     uint4 own = EMPTY_SUMMARY;
     if (summarises) {
         self.target = target_of(PASS, row);
         own = summarise_share(PASS, row, segment);
     } else if (tallies) {
         own = tally_share(PASS);
-    } else if (args.pass == VOCABULARY_PASS_GRADIENT) {
+    } else if (args.pass == LOGITS_PASS_GRADIENT) {
         differentiate(PASS, row, segment);
     } else if (group * GROUP_THREADS + thread_index() < args.row_count) {
         finish_row(PASS, group * GROUP_THREADS + thread_index());

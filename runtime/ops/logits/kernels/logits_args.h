@@ -1,12 +1,12 @@
-/* The argument blocks of cross-entropy and sampling. Every view starts at the step's chunk. */
-#ifndef AK_KERNELS_VOCABULARY_ARGS_H
-#define AK_KERNELS_VOCABULARY_ARGS_H
+/* The argument blocks of cross-entropy and sampling. Every view starts at the launch's chunk. */
+#ifndef AK_KERNELS_LOGITS_ARGS_H
+#define AK_KERNELS_LOGITS_ARGS_H
 
 #define PROJECTION_LEFT 0
 #define PROJECTION_RIGHT 1
 #define PROJECTION_SUMS 2 /* f32, with rows of whole vectors */
 #define PROJECTION_OUT 3
-#define PROJECTION_TARGETS 4 /* one for each step of the depth */
+#define PROJECTION_TARGETS 4 /* one for each index of the depth */
 #define PROJECTION_VIEW_COUNT 5
 
 STRUCT(projection_args)
@@ -28,33 +28,33 @@ STRUCT(projection_args)
     uint32_t padding2;
 };
 
-#define VOCABULARY_LOGITS 0
-#define VOCABULARY_GRADIENT 1
-#define VOCABULARY_TOKENS 2 /* the targets, or the tokens drawn */
-#define VOCABULARY_SLOTS 3  /* a summary for each segment of each row of the chunk */
-#define VOCABULARY_ROWS 4   /* each row's maximum, inverse sum and loss */
-#define VOCABULARY_TOTALS 5 /* the losses' sum, their count, and the first bad target's row */
-#define VOCABULARY_LOSS 6
-#define VOCABULARY_ROW_LOSSES 7
-#define VOCABULARY_REPORT 8
-#define VOCABULARY_FAULTS 9 /* the stream's; see faults.h */
-#define VOCABULARY_VIEW_COUNT 10
+#define LOGITS_INPUT 0
+#define LOGITS_GRADIENT 1
+#define LOGITS_TOKENS 2 /* the targets, or the tokens drawn */
+#define LOGITS_SLOTS 3  /* a summary for each segment of each row of the chunk */
+#define LOGITS_ROWS 4   /* each row's maximum, inverse sum and loss */
+#define LOGITS_TOTALS 5 /* the losses' sum, their count, and the first bad target's row */
+#define LOGITS_LOSS 6
+#define LOGITS_ROW_LOSSES 7
+#define LOGITS_REPORT 8
+#define LOGITS_FAULTS 9 /* the stream's; see faults.h */
+#define LOGITS_VIEW_COUNT 10
 
-#define VOCABULARY_PASS_SUMMARISE 0u
-#define VOCABULARY_PASS_FINISH 1u
-#define VOCABULARY_PASS_TALLY 2u
-#define VOCABULARY_PASS_GRADIENT 3u
+#define LOGITS_PASS_SUMMARISE 0u
+#define LOGITS_PASS_FINISH 1u
+#define LOGITS_PASS_TALLY 2u
+#define LOGITS_PASS_GRADIENT 3u
 
-#define VOCABULARY_HAS_ROW_LOSSES 1u
-#define VOCABULARY_HAS_REPORT 2u
+#define LOGITS_HAS_ROW_LOSSES 1u
+#define LOGITS_HAS_REPORT 2u
 
 #define SEGMENT_COLUMNS 4096u
 #define SUMMARY_BYTES 16u
 #define IGNORED_TARGET (-100)
 
-STRUCT(vocabulary_args)
+STRUCT(logits_args)
 {
-    tensor_view views[VOCABULARY_VIEW_COUNT];
+    tensor_view views[LOGITS_VIEW_COUNT];
     uint32_t pass;
     uint32_t flags;
     uint32_t form; /* of the logits and their gradient */

@@ -1,13 +1,13 @@
 /* How the cross-entropy and sampling kernels begin: their state, and their walk over a segment. */
-#ifndef AK_KERNELS_VOCABULARY_ROWS_H
-#define AK_KERNELS_VOCABULARY_ROWS_H
+#ifndef AK_KERNELS_LOGITS_ROWS_H
+#define AK_KERNELS_LOGITS_ROWS_H
 
 #include "runtime/kernels/faults.h"
 #include "runtime/kernels/form_io.h"
 
 #include "runtime/ops/logits/kernels/logits_args.h"
 
-DECLARE_ARGS(vocabulary_args);
+DECLARE_ARGS(logits_args);
 
 STRUCT(group_memory)
 {
@@ -26,8 +26,8 @@ DECLARE_STATE();
     KEPT_FOR (uint column = (segment)*SEGMENT_COLUMNS + thread_index() * 4u;           \
               column < smaller(((segment) + 1u) * SEGMENT_COLUMNS, args.column_count); \
               column += GROUP_THREADS * 4u)
-#define LOAD_LOGITS(row)                                                                        \
-    load_four(ROW_OF(VOCABULARY_LOGITS, row), column, args.column_count, form_dtype(args.form), \
+#define LOAD_LOGITS(row)                                                                   \
+    load_four(ROW_OF(LOGITS_INPUT, row), column, args.column_count, form_dtype(args.form), \
               args.aligned != 0u)
 
 #define INFINITY_BITS 0x7F800000u

@@ -2,8 +2,8 @@
  *
  * A group takes one segment of one row, and adds it to the slot in which earlier chunks left
  * theirs. The including kernel supplies EMPTY_SUMMARY, summarise_vector() and combine(). */
-#ifndef AK_KERNELS_VOCABULARY_SCAN_H
-#define AK_KERNELS_VOCABULARY_SCAN_H
+#ifndef AK_KERNELS_LOGITS_SCAN_H
+#define AK_KERNELS_LOGITS_SCAN_H
 
 #define CLUSTER_THREADS 16u
 
@@ -36,7 +36,7 @@ FUNCTION uint4 summarise_share(CONTEXT, uint row, uint segment)
 
 FUNCTION void add_to_slot(CONTEXT, uint row, uint segment, uint4 summary)
 {
-    uint64_t slot = ROW_OF(VOCABULARY_SLOTS, row) + segment * SUMMARY_BYTES;
+    uint64_t slot = ROW_OF(LOGITS_SLOTS, row) + segment * SUMMARY_BYTES;
     if (args.first_column != 0u)
         summary = combine(PASS, load_u32x4(slot), summary);
     store_u32x4(slot, summary);
@@ -46,8 +46,8 @@ FUNCTION uint4 combine_slots(CONTEXT, uint row)
 {
     uint4 whole = EMPTY_SUMMARY;
     KEPT_FOR (uint segment = 0u; segment < args.segment_count; segment++)
-        whole = combine(PASS, whole,
-                        load_u32x4(ROW_OF(VOCABULARY_SLOTS, row) + segment * SUMMARY_BYTES));
+        whole =
+            combine(PASS, whole, load_u32x4(ROW_OF(LOGITS_SLOTS, row) + segment * SUMMARY_BYTES));
     return whole;
 }
 

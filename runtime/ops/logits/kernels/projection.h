@@ -1,5 +1,5 @@
 /* The products between hidden states, the output weight and a chunk of logits. A group makes one
- * tile. A long sum goes on in a later step, from the f32 sums that this one leaves. */
+ * tile. A long sum goes on in a later launch, from the f32 sums that this one leaves. */
 #include "runtime/kernels/form_io.h"
 
 #include "runtime/ops/logits/kernels/logits_args.h"

@@ -79,14 +79,14 @@ FUNCTION uint4 summarise_vector(CONTEXT, float4 logits, uint row, uint column)
 
 FUNCTION void run_pass(CONTEXT, uint group)
 {
-    bool summarises = args.pass == VOCABULARY_PASS_SUMMARISE;
+    bool summarises = args.pass == LOGITS_PASS_SUMMARISE;
     uint row = summarises ? group / args.segment_count : group * GROUP_THREADS + thread_index();
     uint segment = group % args.segment_count;
     uint4 own = EMPTY_SUMMARY;
     if (summarises)
         own = summarise_share(PASS, row, segment);
     else if (row < args.row_count)
-        store_u32(ROW_OF(VOCABULARY_TOKENS, row), combine_slots(PASS, row).z);
+        store_u32(ROW_OF(LOGITS_TOKENS, row), combine_slots(PASS, row).z);
     uint4 best = combine_group(PASS, own, summarises);
     if (thread_index() == 0u && summarises)
         add_to_slot(PASS, row, segment, best);

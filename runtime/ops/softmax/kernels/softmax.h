@@ -16,7 +16,7 @@ STRUCT(thread_state)
 FUNCTION float score_of(CONTEXT, float x, uint64_t mask_row, uint column)
 {
     float score =
-        masked_score(x * args.scale, mask_row, smaller(column, args.width - 1u) * args.mask_step);
+        masked_score(x * args.scale, mask_row, smaller(column, args.width - 1u) * args.mask_stride);
     return column >= args.width || is_minus_infinity(x) ? HIDDEN_SCORE : score;
 }
 

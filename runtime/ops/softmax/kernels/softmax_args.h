@@ -27,12 +27,12 @@ STRUCT(softmax_args)
     uint32_t row_count;
     uint32_t aligned; /* rows of all but a mask are whole, aligned vectors */
 
-    uint32_t first_row; /* of this step, counted over all outer axes */
+    uint32_t first_row; /* of this launch, counted over all outer axes */
     uint32_t end_row;
     uint32_t segment_count;
     uint32_t pass;
 
-    uint32_t mask_step; /* 0 when the mask is broadcast along the row */
+    uint32_t mask_stride; /* 0 when the mask is broadcast along the row */
     float scale;
     uint32_t has_raw_scores;
     float score_unit; /* a kernel's score times this is the true score */

@@ -1,7 +1,7 @@
 /* The attention planner, on the smallest device that Vulkan allows and with no driver. */
 #include "ops/attention/backward.h"
 #include "ops/attention/entry.h"
-#include "plan/variant_table.h"
+#include "ops/linear/plan.h"
 #include "support/expect.h"
 
 static const ak_target smallest = {
@@ -63,21 +63,21 @@ typedef struct tally {
 } tally;
 
 /* Tiles must come once each and in order, and their splits must fit the workspace. */
-static ak_status count_step(void *user, const ak_step *step)
+static ak_status count_launch(void *user, const ak_launch *launch)
 {
     tally *seen = user;
-    if (seen->design->partial_bytes && step->program_index == seen->design->merge_program_index)
+    if (seen->design->partial_bytes && launch->program_index == seen->design->merge_program_index)
         return AK_OK;
     attention_args args;
-    memcpy(&args, step->args, sizeof args);
+    memcpy(&args, launch->args, sizeof args);
     assert_int_equal(args.first_tile, seen->next_tile);
-    assert_int_equal(step->group_count % args.split_count, 0);
+    assert_int_equal(launch->group_count % args.split_count, 0);
     if (args.split_count > 1)
-        assert_true((uint64_t)step->group_count * args.partial_rows * PARTIAL_BYTES(64) <=
+        assert_true((uint64_t)launch->group_count * args.partial_rows * PARTIAL_BYTES(64) <=
                     seen->design->partial_bytes);
-    seen->next_tile += step->group_count / args.split_count;
+    seen->next_tile += launch->group_count / args.split_count;
     seen->split_count = args.split_count;
-    seen->program_index = step->program_index;
+    seen->program_index = launch->program_index;
     return AK_OK;
 }
 
@@ -86,7 +86,7 @@ static tally schedule(const ak_attention_design *design, uint32_t batch, uint32_
 {
     tally seen = {.design = design};
     const ak_attention_call call = {.batch_count = batch, .q_len = q_len, .kv_len = kv_len};
-    expect_ok(ak_attention_schedule(design, &call, &(ak_step_sink){count_step, &seen}));
+    expect_ok(ak_attention_schedule(design, &call, &(ak_launch_sink){count_launch, &seen}));
     return seen;
 }
 
@@ -135,9 +135,9 @@ static void a_plan_that_only_prefills_needs_no_workspace(void **state)
     assert_int_equal(design.base.program_count, 1);
 }
 
-static ak_status keep_step(void *user, const ak_step *step)
+static ak_status keep_launch(void *user, const ak_launch *launch)
 {
-    *(ak_step *)user = *step;
+    *(ak_launch *)user = *launch;
     return AK_OK;
 }
 
@@ -154,14 +154,14 @@ static void runs_of_heads_are_priced_at_their_longest_tile(void **state)
     design.desc.window_right = 0; /* causal */
     expect_ok(ak_attention_design_complete(&design));
 
-    ak_step step = {0};
+    ak_launch launch = {0};
     const ak_attention_call call = {.batch_count = 2, .q_len = 8192, .kv_len = 8192};
-    expect_ok(ak_attention_schedule(&design, &call, &(ak_step_sink){keep_step, &step}));
+    expect_ok(ak_attention_schedule(&design, &call, &(ak_launch_sink){keep_launch, &launch}));
     attention_args args;
-    memcpy(&args, step.args, sizeof args);
+    memcpy(&args, launch.args, sizeof args);
     assert_int_equal(args.run_columns, 4); /* the query heads of one KV head */
-    assert_true(step.last_group_ns == step.first_group_ns);
-    assert_true(step.is_upper_bound);
+    assert_true(launch.last_group_ns == launch.first_group_ns);
+    assert_true(launch.is_upper_bound);
 }
 
 static void tunings_hold_for_their_phase(void **state)

@@ -1,6 +1,5 @@
 /* Where the cpu variant is chosen, and how its tiles follow the processor. */
-#include "ops/attention/attention.h"
-#include "plan/variant_table.h"
+#include "ops/attention/plan.h"
 #include "support/expect.h"
 
 static ak_target cpu_with(uint32_t vector_lanes)

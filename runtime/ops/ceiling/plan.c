@@ -1,10 +1,10 @@
-#include "ops/ceiling/ceiling.h"
+#include "ops/ceiling/plan.h"
 
 #include <string.h>
 
 #include "base/arithmetic.h"
+#include "ops/attention/plan.h"
 #include "plan/matrix_choice.h"
-#include "plan/variant_table.h"
 
 /* The sizes ignore the profile's speeds, which may be far too low for a device that it does not
  * know. A run takes about a millisecond on the fastest GPUs, and streams slice it on slow ones. */

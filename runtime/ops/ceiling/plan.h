@@ -1,6 +1,6 @@
 /* Sizes the workloads that reach a device's limits. */
-#ifndef AK_OPS_CEILING_CEILING_H
-#define AK_OPS_CEILING_CEILING_H
+#ifndef AK_OPS_CEILING_PLAN_H
+#define AK_OPS_CEILING_PLAN_H
 
 #include <attnkit/tuning.h>
 

@@ -1,6 +1,6 @@
 /* Plans causal linear attention and its gradients. */
-#ifndef AK_OPS_LINEAR_LINEAR_H
-#define AK_OPS_LINEAR_LINEAR_H
+#ifndef AK_OPS_LINEAR_PLAN_H
+#define AK_OPS_LINEAR_PLAN_H
 
 #include <attnkit/linear_attention.h>
 
@@ -36,7 +36,7 @@ typedef struct ak_linear_design {
     ak_design base;
     ak_linear_attention_desc desc; /* checked, with every default filled in */
     uint32_t strip_columns;        /* of the recurrence */
-    uint32_t step_tokens;
+    uint32_t launch_tokens;
 } ak_linear_design;
 
 typedef struct ak_linear_call {
@@ -57,6 +57,8 @@ ak_linear_layout ak_linear_lay_out(const ak_linear_design *design, uint32_t batc
 ak_status ak_linear_design_complete(ak_design *base);
 
 ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_call *call,
-                             const ak_step_sink *sink);
+                             const ak_launch_sink *sink);
+
+extern const ak_variant ak_linear_chunked_variant, ak_linear_cumsum_variant;
 
 #endif

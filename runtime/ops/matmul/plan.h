@@ -1,6 +1,6 @@
 /* Plans matrix products. */
-#ifndef AK_OPS_MATMUL_MATMUL_H
-#define AK_OPS_MATMUL_MATMUL_H
+#ifndef AK_OPS_MATMUL_PLAN_H
+#define AK_OPS_MATMUL_PLAN_H
 
 #include <attnkit/matmul.h>
 
@@ -25,9 +25,11 @@ typedef struct ak_matmul_call {
 } ak_matmul_call;
 
 /* Completes a design whose base inputs and `desc` are set. */
-ak_status ak_matmul_design_complete(ak_matmul_design *design);
+ak_status ak_matmul_design_complete(ak_design *base);
 
 ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_call *call,
-                             const ak_step_sink *sink);
+                             const ak_launch_sink *sink);
+
+extern const ak_variant ak_matmul_matrix_variant, ak_matmul_portable_variant;
 
 #endif

@@ -1,6 +1,6 @@
 /* Plans softmax and log-softmax, forward and backward. */
-#ifndef AK_OPS_SOFTMAX_SOFTMAX_H
-#define AK_OPS_SOFTMAX_SOFTMAX_H
+#ifndef AK_OPS_SOFTMAX_PLAN_H
+#define AK_OPS_SOFTMAX_PLAN_H
 
 #include "kernels/common.h"
 #include "plan/design.h"
@@ -18,13 +18,20 @@ typedef struct ak_softmax_design {
 typedef struct ak_softmax_call {
     ak_operand operands[SOFTMAX_VIEW_COUNT];
     uint32_t sizes[4];
-    uint32_t mask_step;
+    uint32_t mask_stride;
 } ak_softmax_call;
 
 /* Completes a design whose base inputs and `desc` are set. */
-ak_status ak_softmax_design_complete(ak_softmax_design *design);
+ak_status ak_softmax_design_complete(ak_design *base);
 
 ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_call *call,
-                              const ak_step_sink *sink);
+                              const ak_launch_sink *sink);
+
+ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index);
+ak_status ak_softmax_backward_self_test(const ak_plan *plan, uint32_t program_index);
+
+extern const ak_variant ak_softmax_subgroup_variant, ak_softmax_portable_variant,
+    ak_softmax_backward_subgroup_variant, ak_softmax_backward_portable_variant;
+extern const ak_candidate_row ak_softmax_candidates[];
 
 #endif

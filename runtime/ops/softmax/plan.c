@@ -1,7 +1,6 @@
-#include "ops/softmax/softmax.h"
+#include "ops/softmax/plan.h"
 
 #include "base/arithmetic.h"
-#include "plan/variant_table.h"
 
 _Static_assert(sizeof(softmax_args) % 16 == 0, "the block must be laid out as std140 would");
 
@@ -67,14 +66,26 @@ const ak_variant ak_softmax_backward_portable_variant = {
     .tunable_count = TUNABLE_COUNT,
 };
 
+const ak_candidate_row ak_softmax_candidates[] = {
+    {.tunables = "threads=128,thread_vectors=4"},
+    {.tunables = "threads=256,thread_vectors=4"},
+    {.tunables = "threads=256,thread_vectors=8"},
+    {.tunables = "threads=256,thread_vectors=2"},
+    {.tunables = "threads=512,thread_vectors=8"},
+    {.tunables = "threads=64,thread_vectors=16"},
+    {.for_software = true, .tunables = "threads=16,thread_vectors=4"},
+    {.for_software = true, .tunables = "threads=32,thread_vectors=8"},
+    {0},
+};
+
 static bool is_backward(const ak_softmax_design *design)
 {
     return design->base.variant->operation == AK_OP_SOFTMAX_BACKWARD;
 }
 
-ak_status ak_softmax_design_complete(ak_softmax_design *design)
+ak_status ak_softmax_design_complete(ak_design *base)
 {
-    ak_design *base = &design->base;
+    ak_softmax_design *design = (ak_softmax_design *)base;
     const ak_softmax_desc *desc = &design->desc;
     const ak_device_facts *facts = &base->target->facts;
     const uint32_t lanes =
@@ -124,25 +135,25 @@ ak_status ak_softmax_design_complete(ak_softmax_design *design)
 }
 
 static ak_status emit_pass(const ak_softmax_design *design, const ak_softmax_call *call,
-                           softmax_args *args, uint32_t pass, const ak_step_sink *sink)
+                           softmax_args *args, uint32_t pass, const ak_launch_sink *sink)
 {
     const double elements = (double)design->segment_width * design->group_segments;
     const uint64_t segments = (uint64_t)(args->end_row - args->first_row) * args->segment_count;
-    ak_step step = {
+    ak_launch launch = {
         .group_count = (uint32_t)ak_divide_up(segments, design->group_segments),
         .first_group_ns = ak_target_estimate_ns(design->base.target, false, 32 * elements,
                                                 (is_backward(design) ? 3 : 2) * elements *
                                                     (double)ak_dtype_bytes(design->desc.dtype, 1)),
         .is_upper_bound = 2 * args->width <= design->segment_width,
     };
-    step.last_group_ns = step.first_group_ns;
+    launch.last_group_ns = launch.first_group_ns;
     args->pass = pass;
-    ak_step_set_args(&step, args, sizeof *args, call->operands, SOFTMAX_VIEW_COUNT);
-    return sink->take(sink->user, &step);
+    ak_launch_set_args(&launch, args, sizeof *args, call->operands, SOFTMAX_VIEW_COUNT);
+    return sink->take(sink->user, &launch);
 }
 
 ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_call *call,
-                              const ak_step_sink *sink)
+                              const ak_launch_sink *sink)
 {
     const uint32_t row_count = call->sizes[0] * call->sizes[1] * call->sizes[2];
     const uint32_t width = call->sizes[3];
@@ -160,7 +171,7 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
                     ak_operand_is_aligned(&call->operands[SOFTMAX_DY], vector_bytes)),
         .end_row = row_count,
         .segment_count = (uint32_t)ak_divide_up(width, design->segment_width),
-        .mask_step = call->mask_step,
+        .mask_stride = call->mask_stride,
         .scale = design->desc.scale,
     };
     args.has_raw_scores =

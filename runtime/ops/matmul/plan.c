@@ -1,10 +1,9 @@
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/plan.h"
 
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
 #include "plan/matrix_choice.h"
-#include "plan/variant_table.h"
 
 _Static_assert(sizeof(matmul_args) % 16 == 0, "the block must be laid out as std140 would");
 
@@ -95,8 +94,9 @@ static ak_status shape_matrix(ak_matmul_design *design, ak_program_spec *spec)
                                  matrix_local_bytes(shape, side, depth));
 }
 
-ak_status ak_matmul_design_complete(ak_matmul_design *design)
+ak_status ak_matmul_design_complete(ak_design *base)
 {
+    ak_matmul_design *design = (ak_matmul_design *)base;
     const ak_matmul_desc *desc = &design->desc;
     const bool on_matrix_units = design->base.variant == &ak_matmul_matrix_variant;
     uint32_t index = 0;
@@ -134,7 +134,7 @@ static uint32_t aligned_views(const ak_matmul_desc *desc, const ak_matmul_call *
 }
 
 ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_call *call,
-                             const ak_step_sink *sink)
+                             const ak_launch_sink *sink)
 {
     const ak_target *target = design->base.target;
     const uint64_t tiles =
@@ -160,13 +160,13 @@ ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_cal
         .scale = design->desc.scale,
     };
     const double outputs = (double)design->tile_side * design->tile_side;
-    ak_step step = {
+    ak_launch launch = {
         .group_count = (uint32_t)tiles,
         .first_group_ns = ak_target_estimate_ns(
             target, design->base.variant == &ak_matmul_matrix_variant,
             2 * outputs * (double)(steps + 1) * design->step_depth, 4 * outputs),
     };
-    step.last_group_ns = step.first_group_ns;
-    ak_step_set_args(&step, &args, sizeof args, call->operands, MATMUL_VIEW_COUNT);
-    return tiles ? sink->take(sink->user, &step) : AK_OK;
+    launch.last_group_ns = launch.first_group_ns;
+    ak_launch_set_args(&launch, &args, sizeof args, call->operands, MATMUL_VIEW_COUNT);
+    return tiles ? sink->take(sink->user, &launch) : AK_OK;
 }

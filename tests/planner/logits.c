@@ -1,35 +1,35 @@
 /* Every logit is summarised once, every row finished and tallied once, and every element of each
  * gradient written once, through parts of the workspace that do not overlap. */
-#include "ops/logits/logits.h"
+#include "ops/logits/plan.h"
 #include "planner/planner.h"
 
 #include <string.h>
 
 enum {
-    PASS_COUNT = VOCABULARY_PASS_GRADIENT + 1,
+    PASS_COUNT = LOGITS_PASS_GRADIENT + 1,
     DHIDDEN = PASS_COUNT,
     DWEIGHT,
     LEDGER_COUNT,
     ROW_BYTES = 1 << 30 /* of the caller's tensors, so that an address tells its row */
 };
 
-typedef struct vocabulary_call {
-    ak_vocabulary_design design;
-    ak_vocabulary_call call;
+typedef struct logits_call {
+    ak_logits_design design;
+    ak_logits_call call;
     ledger written[LEDGER_COUNT];
-} vocabulary_call;
+} logits_call;
 
 /* A view of the workspace must stay in the part where it starts. */
-static bool stays_in_part(const vocabulary_call *work, const ak_step *step, uint32_t index,
+static bool stays_in_part(const logits_call *work, const ak_launch *launch, uint32_t index,
                           uint64_t row_count, uint64_t row_bytes)
 {
     tensor_view view;
-    memcpy(&view, (const char *)step->args + index * sizeof view, sizeof view);
-    if (step->buffers[index] != operand_numbered(AK_VOCABULARY_WORKSPACE).buffer) {
+    memcpy(&view, (const char *)launch->args + index * sizeof view, sizeof view);
+    if (launch->buffers[index] != operand_numbered(AK_LOGITS_WORKSPACE).buffer) {
         return true;
     }
     uint64_t end = work->design.base.workspace_bytes;
-    for (uint32_t part = AK_VOCABULARY_CHUNK; part < AK_VOCABULARY_OPERAND_COUNT; part++) {
+    for (uint32_t part = AK_LOGITS_CHUNK; part < AK_LOGITS_OPERAND_COUNT; part++) {
         uint64_t start = work->design.parts[part].offset_bytes;
         end = start > view.address ? AK_MIN(end, start) : end;
     }
@@ -38,57 +38,56 @@ static bool stays_in_part(const vocabulary_call *work, const ak_step *step, uint
     return true;
 }
 
-static bool check_projection(vocabulary_call *work, const ak_step *step)
+static bool check_projection(logits_call *work, const ak_launch *launch)
 {
     projection_args block;
-    memcpy(&block, step->args, sizeof block);
-    REQUIRE(step->group_count ==
+    memcpy(&block, launch->args, sizeof block);
+    REQUIRE(launch->group_count ==
             ak_divide_up(block.rows, TILE) * ak_divide_up(block.columns, TILE));
-    PASS_ON(stays_in_part(work, step, PROJECTION_SUMS, block.rows, 4ULL * block.columns));
+    PASS_ON(stays_in_part(work, launch, PROJECTION_SUMS, block.rows, 4ULL * block.columns));
     if (!block.finishes) {
         return true;
     }
-    bool is_hidden =
-        step->buffers[PROJECTION_OUT] == operand_numbered(AK_VOCABULARY_DHIDDEN).buffer;
+    bool is_hidden = launch->buffers[PROJECTION_OUT] == operand_numbered(AK_LOGITS_DHIDDEN).buffer;
     uint64_t first_row = block.views[PROJECTION_OUT].address / ROW_BYTES;
     return ledger_add(&work->written[is_hidden ? DHIDDEN : DWEIGHT],
                       (patch){first_row, block.rows, 0, block.columns});
 }
 
-static bool check_step(void *user, const ak_step *step)
+static bool check_launch(void *user, const ak_launch *launch)
 {
-    vocabulary_call *work = user;
-    if (step->program_index != work->design.row_program) {
-        return check_projection(work, step);
+    logits_call *work = user;
+    if (launch->program_index != work->design.row_program) {
+        return check_projection(work, launch);
     }
-    vocabulary_args block;
-    memcpy(&block, step->args, sizeof block);
+    logits_args block;
+    memcpy(&block, launch->args, sizeof block);
     patch part = {block.first_row, block.row_count, 0, 1};
     uint64_t segments = ak_divide_up(block.column_count, SEGMENT_COLUMNS);
-    if (block.pass == VOCABULARY_PASS_TALLY) {
-        REQUIRE(step->group_count == 1);
-        PASS_ON(stays_in_part(work, step, VOCABULARY_ROWS, block.row_count, SUMMARY_BYTES));
-    } else if (block.pass == VOCABULARY_PASS_FINISH) {
-        REQUIRE(step->group_count == ak_divide_up(block.row_count, TILE_THREADS));
+    if (block.pass == LOGITS_PASS_TALLY) {
+        REQUIRE(launch->group_count == 1);
+        PASS_ON(stays_in_part(work, launch, LOGITS_ROWS, block.row_count, SUMMARY_BYTES));
+    } else if (block.pass == LOGITS_PASS_FINISH) {
+        REQUIRE(launch->group_count == ak_divide_up(block.row_count, TILE_THREADS));
         PASS_ON(
-            stays_in_part(work, step, VOCABULARY_SLOTS, block.row_count, segments * SUMMARY_BYTES));
+            stays_in_part(work, launch, LOGITS_SLOTS, block.row_count, segments * SUMMARY_BYTES));
     } else {
-        REQUIRE(step->group_count == block.row_count * segments && block.first_column % 4 == 0);
-        PASS_ON(stays_in_part(work, step, VOCABULARY_LOGITS, block.row_count,
-                              4ULL * block.column_count));
+        REQUIRE(launch->group_count == block.row_count * segments && block.first_column % 4 == 0);
+        PASS_ON(
+            stays_in_part(work, launch, LOGITS_INPUT, block.row_count, 4ULL * block.column_count));
         part.first_column = block.first_column;
         part.column_count = block.column_count;
     }
     return ledger_add(&work->written[block.pass], part);
 }
 
-static ak_status schedule(void *user, const ak_step_sink *sink)
+static ak_status schedule(void *user, const ak_launch_sink *sink)
 {
-    const vocabulary_call *work = user;
-    return ak_vocabulary_schedule(&work->design, &work->call, sink);
+    const logits_call *work = user;
+    return ak_logits_schedule(&work->design, &work->call, sink);
 }
 
-static void give(vocabulary_call *work, ak_vocabulary_tensor tensor, bool is_given)
+static void give(logits_call *work, ak_logits_tensor tensor, bool is_given)
 {
     if (is_given) {
         work->call.operands[tensor] = operand_numbered(tensor);
@@ -96,27 +95,27 @@ static void give(vocabulary_call *work, ak_vocabulary_tensor tensor, bool is_giv
     }
 }
 
-static void draw_call(draw *one, bool has_loss, vocabulary_call *work)
+static void draw_call(draw *one, bool has_loss, logits_call *work)
 {
     const ak_logits_desc *desc = &work->design.desc;
     bool has_gradients = desc->flags & AK_LOGITS_GRADIENTS;
     uint64_t rows =
         one_in(&one->source, 2) ? desc->max_rows : (uint64_t)roll(&one->source, 0, desc->max_rows);
     work->call.row_count = (uint32_t)rows;
-    give(work, AK_VOCABULARY_LOGITS, !desc->hidden_size);
-    give(work, AK_VOCABULARY_HIDDEN, desc->hidden_size);
-    give(work, AK_VOCABULARY_WEIGHT, desc->hidden_size);
-    give(work, AK_VOCABULARY_TOKENS, true);
-    give(work, AK_VOCABULARY_WORKSPACE, true);
-    give(work, AK_VOCABULARY_LOSS, has_loss);
-    give(work, AK_VOCABULARY_DLOGITS, has_gradients && !desc->hidden_size);
-    give(work, AK_VOCABULARY_DHIDDEN, has_gradients && desc->hidden_size);
-    give(work, AK_VOCABULARY_DWEIGHT, has_gradients && desc->hidden_size);
+    give(work, AK_LOGITS_INPUT, !desc->hidden_size);
+    give(work, AK_LOGITS_HIDDEN, desc->hidden_size);
+    give(work, AK_LOGITS_WEIGHT, desc->hidden_size);
+    give(work, AK_LOGITS_TOKENS, true);
+    give(work, AK_LOGITS_WORKSPACE, true);
+    give(work, AK_LOGITS_LOSS, has_loss);
+    give(work, AK_LOGITS_DLOGITS, has_gradients && !desc->hidden_size);
+    give(work, AK_LOGITS_DHIDDEN, has_gradients && desc->hidden_size);
+    give(work, AK_LOGITS_DWEIGHT, has_gradients && desc->hidden_size);
     const uint64_t sizes[LEDGER_COUNT][2] = {
-        [VOCABULARY_PASS_SUMMARISE] = {rows, desc->vocabulary_size},
-        [VOCABULARY_PASS_FINISH] = {rows, 1},
-        [VOCABULARY_PASS_TALLY] = {rows, has_loss},
-        [VOCABULARY_PASS_GRADIENT] = {rows * has_gradients, desc->vocabulary_size},
+        [LOGITS_PASS_SUMMARISE] = {rows, desc->vocabulary_size},
+        [LOGITS_PASS_FINISH] = {rows, 1},
+        [LOGITS_PASS_TALLY] = {rows, has_loss},
+        [LOGITS_PASS_GRADIENT] = {rows * has_gradients, desc->vocabulary_size},
         [DHIDDEN] = {rows * has_gradients, desc->hidden_size},
         [DWEIGHT] = {(uint64_t)desc->vocabulary_size * has_gradients, desc->hidden_size},
     };
@@ -125,9 +124,9 @@ static void draw_call(draw *one, bool has_loss, vocabulary_call *work)
     }
 }
 
-bool check_vocabulary(draw *one)
+bool check_logits(draw *one)
 {
-    vocabulary_call work = {0};
+    logits_call work = {0};
     ak_logits_desc *desc = &work.design.desc;
     dice *source = &one->source;
     bool has_loss = one->variant->operation == AK_OP_CROSS_ENTROPY;
@@ -138,12 +137,12 @@ bool check_vocabulary(draw *one)
     desc->max_rows = draw_extent(one, 40000, AK_MAX_LENGTH);
     desc->chunk_rows = one_in(source, 3) ? draw_extent(one, 5000, UINT32_MAX) : 0;
     desc->chunk_columns = one_in(source, 3) ? draw_extent(one, 50000, UINT32_MAX) : 0;
-    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, ak_vocabulary_design_complete));
+    PASS_ON(draw_design(one, &work.design.base, sizeof work.design, ak_logits_design_complete));
     if (!one->is_served) {
         return true;
     }
     draw_call(one, has_loss, &work);
-    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_step, &work}));
+    PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
     for (size_t index = 0; index < LEDGER_COUNT; index++) {
         PASS_ON(ledger_close(&work.written[index], one->is_followed_whole));
     }

@@ -1,6 +1,6 @@
-/* Plans attention: tiles and programs for a problem, then steps for each call. */
-#ifndef AK_OPS_ATTENTION_ATTENTION_H
-#define AK_OPS_ATTENTION_ATTENTION_H
+/* Plans attention: tiles and programs for a problem, then launches for each call. */
+#ifndef AK_OPS_ATTENTION_PLAN_H
+#define AK_OPS_ATTENTION_PLAN_H
 
 #include "kernels/common.h"
 #include "plan/design.h"
@@ -62,7 +62,7 @@ typedef struct ak_attention_call {
     uint32_t kv_capacity;   /* the rows of K and V, of which kv_len are in use */
     uint32_t kv_room;       /* the most that kv_lens may hold, which may be more than kv_len */
     uint32_t page_count;
-    uint32_t mask_key_step;
+    uint32_t mask_key_stride;
     bool has_offset;
     int32_t offset;
 } ak_attention_call;
@@ -103,7 +103,7 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
 /* The most keys that one sequence of the call can have. */
 uint32_t ak_attention_most_keys(const ak_attention_desc *desc, const ak_attention_call *call);
 
-/* The `fault_view` of the call's steps. */
+/* The `fault_view` of the call's launches. */
 uint32_t ak_attention_fault_view(const ak_attention_desc *desc, const ak_attention_call *call);
 
 /* Sets `row_tile_count` for sequences of `row_count` rows, or packed ones of that many in all, and
@@ -121,6 +121,10 @@ uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attentio
                                   uint32_t kv_len, uint32_t most_keys, uint64_t tile_count);
 
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
-                                const ak_step_sink *sink);
+                                const ak_launch_sink *sink);
+
+extern const ak_variant ak_attention_matrix_variant, ak_attention_wmma_variant,
+    ak_attention_cpu_variant, ak_attention_portable_variant, ak_attention_wmma_emulated_variant;
+extern const ak_candidate_row ak_attention_candidates[];
 
 #endif
