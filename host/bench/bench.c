@@ -219,9 +219,9 @@ static void run_row(session *state, bench_row *row)
     task_leave();
     if (is_prepared) {
         const problem *subject = &prepared.subject;
-        const workload *kind = workload_of(subject->operation);
+        const case_builder *kind = row->sized.builder;
         row->operation_count = kind->count_operations ? kind->count_operations(subject) : 0;
-        row->moved_bytes = workload_traffic_bytes(subject);
+        row->moved_bytes = workload_traffic_bytes(kind, subject);
         row->essential_bytes = workload_essential_bytes(subject);
         check_row(state, row, &prepared);
     } else {
@@ -335,8 +335,7 @@ exit_status bench_gate(const device_bench *benches, size_t count, double min_spe
             baseline_status status = row->plain.status;
             double speedup = row->plain.time.ms / row->time.ms;
             judged_count += status != BASELINE_NONE;
-            if (row->checked.status != STATUS_PASS &&
-                workload_of(row->sized.builder->operation)->open_baseline) {
+            if (row->checked.status != STATUS_PASS && row->sized.builder->open_baseline) {
                 text_add(&unknown, "\n  %s on %s was not timed", row->which->name,
                          bench->on->info.id);
             } else if (status == BASELINE_READY && !(speedup >= min_speedup)) {

@@ -1,7 +1,6 @@
 #include "bench/tuner.h"
 
 #include "bench/rotation.h"
-#include "bench/workload.h"
 #include "support/system.h"
 
 #include <math.h>
@@ -198,9 +197,11 @@ static void race_candidates(const session *state, const problem *subject)
 static void run_case(const session *state, const test_case *row)
 {
     tuning_class *group = state->group;
-    const workload *kind = workload_of(row->builder->operation);
-    bool sharpens =
-        kind->sharpen && row->answer.kind == PATTERN_UNSET && row->lse_answer.kind == PATTERN_UNSET;
+    const case_builder *kind = row->builder;
+    bool sharpens = kind->sharpen;
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        sharpens &= !case_knows(row, slot);
+    }
     test_case sharp_row = *row;
     prepared_case prepared = {0};
     prepared_case sharp = {0};

@@ -1,26 +1,8 @@
 #include "cases/case.h"
 
-#include "cases/tables.h"
+#include "support/random.h"
 
 #include <string.h>
-
-const case_suite *const all_suites[] = {&forward_suite,
-                                        &features_suite,
-                                        &softmax_suite,
-                                        &edges_suite,
-                                        &decode_suite,
-                                        &prefill_suite,
-                                        &backward_suite,
-                                        &packed_suite,
-                                        &window_suite,
-                                        &variations_suite,
-                                        &matmul_suite,
-                                        &guards_suite,
-                                        &linear_suite,
-                                        &cross_entropy_suite,
-                                        &sample_suite,
-                                        &training_suite,
-                                        NULL};
 
 bool case_define(const test_case *row, problem *subject)
 {
@@ -65,11 +47,26 @@ bool case_define_mask(const test_case *row, const case_shape *shape, array *mask
     return array_define(mask, row->mask_dtype, rank, sizes, row->row_gap);
 }
 
-bool case_fill_mask(const test_case *row, uint64_t key, array *mask)
+bool case_knows(const test_case *row, int slot)
 {
-    pattern contents = row->mask;
+    const operation *kind = row->builder->operation;
+    return slot >= 0 && slot < kind->slot_count && (kind->slots[slot].flags & SLOT_OUTPUT) &&
+           row->values[slot].kind != PATTERN_UNSET;
+}
+
+bool case_fill(const test_case *row, uint64_t key, int slot, problem *subject)
+{
+    return !problem_has(subject, slot) ||
+           pattern_fill(&row->values[slot], random_bits(key, (uint64_t)slot),
+                        &subject->tensors[slot]);
+}
+
+bool case_fill_mask(const test_case *row, uint64_t key, int slot, problem *subject)
+{
+    array *mask = &subject->tensors[slot];
+    pattern contents = row->values[slot];
     if (contents.kind == PATTERN_UNSET) {
         contents.kind = mask->dtype == AK_BOOL ? PATTERN_BOOLEAN_MASK : PATTERN_ADDITIVE_MASK;
     }
-    return !mask->dtype || pattern_fill(&contents, key, mask);
+    return !mask->dtype || pattern_fill(&contents, random_bits(key, (uint64_t)slot), mask);
 }

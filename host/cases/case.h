@@ -7,26 +7,43 @@
 
 typedef struct test_case test_case;
 
-/* Softmax takes the shape of attention's scores: (batch, head_count, q_len, kv_len). */
+/* Attention's sizes, in which each builder says how to read its own. Reports have them all. */
 typedef struct case_shape {
     int64_t batch, head_count, kv_head_count, q_len, kv_len, head_size;
 } case_shape;
 
-/* How the cases of one operation become problems. */
+struct baseline;
+struct fleet_device;
+struct prepared_case;
+
+/* How the cases of one operation become problems, and how they are timed. */
 typedef struct case_builder {
     const operation *operation;
     /* Defines the tensors and fills only the lengths, which is cheap and is enough to plan. */
     bool (*define)(const test_case *row, problem *subject);
     /* Gives the inputs their contents, and the options their values, for one round. */
     bool (*fill)(const test_case *row, uint64_t key, int round, problem *subject);
+
+    /* The rest may be zero. */
+    bool has_no_heads; /* its shapes are named by their last three sizes */
+    /* Turns options that no command line has into tensors that do the same. */
+    bool (*prepare_export)(problem *subject);
+    /* A multiply-add is two, and work that a mask hides does not count. */
+    double (*count_operations)(const problem *subject);
+    /* Of the inputs, which a call need not read. */
+    uint64_t (*count_unseen_bytes)(const problem *subject);
+    /* Makes a case small and ragged, with inputs that expose a dropped element, but keeps the
+     * programs that it needs. */
+    void (*sharpen)(test_case *row);
+    /* Sets the outcome's status and name. A status but ready leaves its cause in failure_message().
+     */
+    void (*open_baseline)(struct baseline *plain, const struct prepared_case *prepared,
+                          const struct fleet_device *on);
 } case_builder;
 
-extern const case_builder attention_backward_builder, softmax_backward_builder,
-    log_softmax_backward_builder;
-extern const case_builder attention_builder, softmax_builder, log_softmax_builder,
-    kv_append_builder;
-extern const case_builder matmul_builder;
-extern const case_builder linear_builder, cross_entropy_builder, sample_builder;
+enum {
+    MAX_TRAITS = 8
+};
 
 enum {
     CASE_SLOW = 1 << 0,          /* left out of the quick selection */
@@ -68,7 +85,6 @@ struct test_case {
     int64_t value_head_size;
     int64_t page_size;
     int64_t row_gap;    /* unused elements after each row of every large tensor */
-    int rank;           /* of softmax's x; default 2 */
     length_list q_lens; /* of packed sequences */
     length_list software_q_lens;
     int64_t spare_rows; /* before the first packed sequence, and as many after the last */
@@ -76,19 +92,16 @@ struct test_case {
     /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
     const char *mask_axes;
     ak_dtype dtype, k_dtype, v_dtype, mask_dtype; /* default: f16, dtype, dtype, no mask */
-
-    bool with_gradients, with_state; /* of linear attention */
-    int64_t counts_every;            /* of cross-entropy's targets; the others are ignored */
-    pattern loss_answer;
+    int64_t traits[MAX_TRAITS];                   /* what else the builder reads, by its own enum */
 
     uint32_t splits;
     problem_options options;
     placement placement;
-    pattern q, k, v, x, mask;
+    /* By slot: an input's contents, or an output's in closed form, which the reference must match.
+     */
+    pattern values[MAX_SLOTS];
     junk_rows junk;
 
-    pattern answer, lse_answer; /* in closed form, which the reference must match too */
-    pattern dout, dq_answer, dk_answer, dv_answer, dx_answer;
     double max_relative_error; /* asks for that measure too, and bounds it */
     double max_difference;     /* caps the derived limit of `out` */
 
@@ -103,20 +116,22 @@ typedef struct case_suite {
     const char *name;
     const test_case *cases;
     size_t count;
+    bool runs_everywhere; /* software devices do not share it out */
 } case_suite;
-
-/* Ends with NULL. */
-extern const case_suite *const all_suites[];
 
 /* Defines, checks and completes a case's problem. Call problem_free in any event. */
 bool case_define(const test_case *row, problem *subject);
+
+/* Whether the case has a known answer for a slot. */
+bool case_knows(const test_case *row, int slot);
 
 /* For builders. */
 ak_dtype case_dtype(const test_case *row, ak_dtype chosen);
 /* A tensor of (B, H, S, D), stored in the case's layout. Packed, it has no B. */
 bool case_define_heads(const test_case *row, ak_dtype chosen, const int64_t sizes[4], array *out);
 bool case_define_mask(const test_case *row, const case_shape *shape, array *mask);
-void case_spread_junk(const test_case *row, int round, int slot, problem *subject);
-bool case_fill_mask(const test_case *row, uint64_t key, array *mask);
+/* Fills a slot, if it is defined, with its values from the row and a random stream of its own. */
+bool case_fill(const test_case *row, uint64_t key, int slot, problem *subject);
+bool case_fill_mask(const test_case *row, uint64_t key, int slot, problem *subject);
 
 #endif

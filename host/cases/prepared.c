@@ -38,18 +38,13 @@ static bool check_known_row(const prepared_case *prepared, int slot, int64_t row
     return true;
 }
 
-static bool check_known_answer(const prepared_case *prepared, const char *output,
-                               const pattern *answer)
+static bool check_known_answer(const prepared_case *prepared, int slot)
 {
-    if (answer->kind == PATTERN_UNSET) {
-        return true;
-    }
-    int slot = operation_find_slot(prepared->subject.operation, output);
     const expected_rows *rows = &prepared->expected.outputs[slot];
     double *known = allocate((size_t)rows->width, sizeof *known);
     bool agrees = true;
     for (int64_t row = 0; row < rows->count && agrees; row++) {
-        agrees = check_known_row(prepared, slot, row, answer, known);
+        agrees = check_known_row(prepared, slot, row, &prepared->row->values[slot], known);
     }
     free(known);
     return agrees;
@@ -71,22 +66,22 @@ static void cap_limits(prepared_case *prepared)
 static bool compute_expectation(prepared_case *prepared)
 {
     const test_case *row = prepared->row;
-    reference_params params = {.work_budget = reference_work_budget,
-                               .seed = prepared->key,
-                               .exact_scores = row->answer.kind != PATTERN_UNSET};
+    reference_params params = {
+        .work_budget = reference_work_budget,
+        .seed = prepared->key,
+        .exact_scores = case_knows(row, operation_find_slot(row->builder->operation, "out"))};
     expectation_free(&prepared->expected);
     if (!prepared->subject.operation->reference(&prepared->subject, &params, &prepared->expected)) {
         return false;
     }
     prepared->expected.has_junk = row->junk.slots != 0;
     cap_limits(prepared);
-    return check_known_answer(prepared, "out", &row->answer) &&
-           check_known_answer(prepared, "dq", &row->dq_answer) &&
-           check_known_answer(prepared, "dk", &row->dk_answer) &&
-           check_known_answer(prepared, "dv", &row->dv_answer) &&
-           check_known_answer(prepared, "dx", &row->dx_answer) &&
-           check_known_answer(prepared, "loss", &row->loss_answer) &&
-           check_known_answer(prepared, "lse", &row->lse_answer);
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        if (case_knows(row, slot) && !check_known_answer(prepared, slot)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 bool prepared_create(prepared_case *prepared, const test_case *row, uint64_t seed)

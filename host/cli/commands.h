@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 #include "isolation/supervisor.h"
+#include "ops/table.h"
 #include "report/json.h"
 #include "suite/runner.h"
 

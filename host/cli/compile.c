@@ -36,7 +36,8 @@ static ak_status add_variant(compile_job *job, const char *name, const test_case
 /* The default set also has what a device falls back to. */
 static ak_status add_case(compile_job *job, const char *name, const test_case *row)
 {
-    const char *last = row->builder == &linear_builder ? "cumsum" : "portable";
+    const operation *kind = row->builder->operation;
+    const char *last = kind->last_variant ? kind->last_variant : "portable";
     ak_status status = add_variant(job, name, row, job->line->variant);
     if (status == AK_OK && job->is_default_set && !job->line->variant &&
         strcmp(manifest_last_variant(&job->out), last) != 0) {

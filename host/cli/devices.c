@@ -48,7 +48,10 @@ static ak_status add_api(listing *out, uint32_t device_index, const ak_device_in
              (double)info->memory_bytes / 0x1p30, (unsigned)info->compute_units, info->profile,
              info->flags & AK_DEVICE_PROFILE_MEASURED ? "measured" : "estimated");
     ak_status status = AK_OK;
-    for (const library_operation *kind = library_operations; kind->id && status == AK_OK; kind++) {
+    for (size_t place = 0; library_operation(place) && status == AK_OK; place++) {
+        const operation *kind = library_operation(place);
+        char name[64];
+        (void)snprintf(name, sizeof name, "%s%s", kind->name, kind->forward ? "-backward" : "");
         uint32_t count = 0;
         status = ak_context_count_variants(out->context, device_index, kind->id, &count);
         for (uint32_t index = 0; index < count && status == AK_OK; index++) {
@@ -56,7 +59,7 @@ static ak_status add_api(listing *out, uint32_t device_index, const ak_device_in
             status =
                 ak_context_get_variant_info(out->context, device_index, kind->id, index, &variant);
             if (status == AK_OK) {
-                add_variant(out, variants, kind->name, &variant);
+                add_variant(out, variants, name, &variant);
             }
         }
     }

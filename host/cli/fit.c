@@ -70,9 +70,6 @@ static bool read_question(const invocation *call, fit_report *report)
     }
     report->settings = *settings;
     note_choice_of_kernels(call, &report->settings);
-    model.window_left = line->problem.window_left;
-    model.window_right = line->problem.window_right;
-    model.causal = line->problem.causal;
     model.kv_heads = line->kv_heads;
     return take_shape_heads(&line->fit, &model) && model_create(&report->model, &model);
 }

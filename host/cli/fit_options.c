@@ -55,12 +55,12 @@ static bool set_heads(fit_options *options, int64_t count, int64_t size)
     return agrees || FAIL("one H and one D for all shapes");
 }
 
-static bool take_size(const char *option, int32_t of_shape, optional_integer *size)
+static bool take_size(const char *option, int32_t of_shape, option_value *size)
 {
-    if (size->set && size->value != of_shape) {
-        return FAIL("%s is %d, but --shape has %d", option, (int)size->value, (int)of_shape);
+    if (size->set && size->whole != of_shape) {
+        return FAIL("%s is %d, but --shape has %d", option, (int)size->whole, (int)of_shape);
     }
-    *size = (optional_integer){true, of_shape};
+    *size = (option_value){true, .whole = of_shape};
     return true;
 }
 

@@ -21,16 +21,16 @@ typedef struct command {
 } command;
 
 enum {
-    TIMED_GROUPS = GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
-                   GROUP_SCALE | GROUP_TIMING | GROUP_JSON | GROUP_ISOLATION
+    TIMED_GROUPS = GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE |
+                   GROUP_TIMING | GROUP_JSON | GROUP_ISOLATION
 };
 
 static const command commands[] = {
     {"devices", "", 0, GROUP_DEVICE | GROUP_JSON, command_devices,
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
-     GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION |
-         GROUP_SCALE | GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT | GROUP_ISOLATION,
+     GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE |
+         GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT | GROUP_ISOLATION,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
     {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
      "Time the kernels against plain attention and the device's limits"},
@@ -40,20 +40,14 @@ static const command commands[] = {
      "Show what changed beyond noise between two reports of bench"},
     {"fit", "", 0, GROUP_DEVICE | GROUP_VARIANT | GROUP_FIT | GROUP_JSON, command_fit,
      "Find whether a training microbatch fits without activation checkpointing"},
-    {"compute",
-     " attention|softmax|log-softmax|linear-attention|cross-entropy|sample FILE... --out "
-     "OUT.safetensors",
-     MAX_OPERANDS,
-     GROUP_FILES | GROUP_DEVICE | GROUP_VARIANT | GROUPS_OF_OPERATIONS | GROUP_OUT | GROUP_JSON,
-     command_compute, "Run one operation on your tensors; --device cpu is the reference"},
-    {"verify",
-     " attention|softmax|log-softmax|linear-attention|cross-entropy FILE|FOLDER|NAME=FILE...",
-     MAX_OPERANDS, GROUP_FILES | (GROUPS_OF_OPERATIONS & ~GROUP_SAMPLE) | GROUP_VERIFY | GROUP_JSON,
-     command_verify,
+    {"compute", " FILE... --out OUT.safetensors", MAX_OPERANDS,
+     GROUP_DEVICE | GROUP_VARIANT | GROUP_COMPUTE | GROUP_OUT | GROUP_JSON, command_compute,
+     "Run one operation on your tensors; --device cpu is the reference"},
+    {"verify", " FILE|FOLDER|NAME=FILE...", MAX_OPERANDS, GROUP_VERIFY | GROUP_JSON, command_verify,
      "Judge your own outputs and gradients, and name the likely cause of a mismatch"},
     {"compile", " --profile NAME --out DIR", 0,
-     GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE,
-     command_compile, "Write the sources and launches for a device that is not here"},
+     GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE, command_compile,
+     "Write the sources and launches for a device that is not here"},
     {"cache", " [info|clear]", 1, GROUP_JSON, command_cache,
      "Show or empty the cache of compiled programs"},
 };
@@ -76,14 +70,20 @@ static void print_overview(FILE *stream)
 static void print_help(const command *row)
 {
     text out = {0};
-    text_add(&out, "Usage: attnkit %s%s [OPTIONS]\n\n%s.\n\n", row->name, row->operands,
-             row->summary);
+    text_add(&out, "Usage: attnkit %s", row->name);
+    const char *separator = " ";
+    for (const operation *const *kind = all_operations; *kind; kind++) {
+        if ((row->groups & (GROUP_COMPUTE | GROUP_VERIFY)) &&
+            operation_is_offered(*kind, row->groups & GROUP_VERIFY)) {
+            text_add(&out, "%s%s", separator, (*kind)->name);
+            separator = "|";
+        }
+    }
+    text_add(&out, "%s [OPTIONS]\n\n%s.\n\n", row->operands, row->summary);
     add_options_help(&out, row->groups | GROUP_GENERAL);
     if (row->groups & GROUP_CASES) {
-        text_add(&out, "\nSuites:");
-        for (size_t index = 0; all_suites[index]; index++) {
-            text_add(&out, " %s", all_suites[index]->name);
-        }
+        text_add(&out, "\nSuites: ");
+        add_suite_names(&out, " ");
         text_add(&out, "\n");
     }
     text_print(&out, stdout);

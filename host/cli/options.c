@@ -1,8 +1,9 @@
 #include "cli/options.h"
 
 #include "cli/values.h"
+#include "ops/table.h"
 
-#include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct option {
@@ -10,7 +11,7 @@ typedef struct option {
     const char *value_name; /* NULL for a flag */
     unsigned group;
     bool affects_results; /* belongs in the command that reproduces a failure */
-    bool (*parse)(const char *value, void *field);
+    value_parser parse;
     size_t field_offset;
     const char *help;
 } option;
@@ -18,7 +19,7 @@ typedef struct option {
 #define FIELD(name) offsetof(command_line, name)
 
 /* clang-format off */
-static const option options[] = {
+static const option commands_options[] = {
     {"--profile", "NAME", GROUP_OFFLINE, false, parse_string, FIELD(profile),
      "the recorded device to plan for, such as gfx1151 or gfx1151-vulkan"},
     {"--out", "DIR", GROUP_OFFLINE, false, parse_string, FIELD(out_dir),
@@ -48,38 +49,15 @@ static const option options[] = {
     {"--dtype", "T", GROUP_SHAPE, true, parse_dtype, FIELD(dtype), "f32, f16 (default) or bf16"},
     {"--kv-heads", "N", GROUP_SHAPE | GROUP_FIT, true, parse_count, FIELD(kv_heads), "heads of K and V (default H)"},
     {"--kv-len", "N", GROUP_SHAPE, true, parse_count, FIELD(kv_len), "keys (default S)"},
-    {"--layout", "L", GROUP_ATTENTION, true, parse_layout, FIELD(problem.layout),
-     "bhsd (default), bshd, or thd for packed sequences"},
-    {"--out-layout", "L", GROUP_FILES, true, parse_out_layout, FIELD(problem.out_layout),
-     "bhsd or bshd, where out and dout differ from --layout"},
-    {"--causal", NULL, GROUP_ATTENTION | GROUP_FIT, true, parse_flag, FIELD(problem.causal),
-     "a query sees no key after its position"},
-    {"--offset", "N", GROUP_ATTENTION, true, parse_offset, FIELD(problem.offset),
-     "the first query's position (default: keys - queries)"},
-    {"--window", "L,R", GROUP_ATTENTION | GROUP_FIT, true, parse_window, FIELD(problem),
-     "keys visible before and after the position; -1 is all"},
-    {"--softcap", "X", GROUP_ATTENTION, true, parse_positive, FIELD(problem.softcap),
-     "scores become X * tanh(score / X)"},
-    {"--scale", "X", GROUP_SCALE, true, parse_real, FIELD(problem.scale),
-     "multiplies the scores (default 1/sqrt(D); softmax: 1)"},
+    {0}, /* the options that operations declare */
     {"--shard", "FILE", GROUP_SHARD, true, parse_string, FIELD(shard),
      "int32 .npy tokens for --suite training (default: generated)"},
-    {"--shift", "W", GROUP_SHIFT, true, parse_real, FIELD(problem.shift),
-     "linear-attention: added to q and k before the feature map (default 0)"},
-    {"--chunk", "ROWS", GROUP_CHUNK, true, parse_count, FIELD(problem.chunk_rows),
-     "cross-entropy, sample: the most rows of logits at a time"},
-    {"--chunk-columns", "N", GROUP_CHUNK, true, parse_count, FIELD(problem.chunk_columns),
-     "and the most columns"},
-    {"--temperature", "T", GROUP_SAMPLE, true, parse_real, FIELD(problem.temperature),
-     "sample: divides the logits; 0 takes the maximum (default 1)"},
-    {"--seed", "N", GROUP_SAMPLE, true, parse_seed, FIELD(problem.seed), "sample: of the generator (default 0)"},
-    {"--dtype", "T", GROUP_VERIFY, true, parse_dtype, FIELD(problem.working_type),
-     "the type that your kernel worked in, if the files hold another"},
-    {"--rounded-scores", NULL, GROUP_VERIFY, true, parse_flag, FIELD(problem.rounded_scores),
-     "allow for scores kept in 16 bits, as in unfused attention"},
     {"--export", "DIR", GROUP_EXPORT, false, parse_string, FIELD(export_dir),
      "run nothing: write the cases with their options and answers"},
     {"--out", "FILE", GROUP_OUT, false, parse_string, FIELD(out), "where the results go"},
+    {"--causal", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.model.causal), "a query sees no key after its position"},
+    {"--window", "L,R", GROUP_FIT, false, parse_window, FIELD(fit.model.window),
+     "keys visible before and after the position; -1 is all"},
     {"--bidirectional", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.model.bidirectional), "the opposite of --causal"},
     {"--config", "FILE", GROUP_FIT, false, parse_string, FIELD(fit.model.config),
      "a Hugging Face config.json or its folder (default: ModernBERT-large)"},
@@ -129,13 +107,69 @@ static const option options[] = {
 };
 /* clang-format on */
 
-_Static_assert(COUNT_OF(options) <= MAX_OPTIONS, "command_line.given has a place for each option");
+enum {
+    GROUPS_OF_OPERATIONS = GROUP_OWN_CASE | GROUP_COMPUTE | GROUP_VERIFY
+};
+
+/* The commands' options and the operations', in the order of the help. */
+static option options[MAX_OPTIONS];
+static size_t option_count;
+
+static void add_row(option row)
+{
+    if (option_count == MAX_OPTIONS) {
+        abort();
+    }
+    options[option_count++] = row;
+}
+
+static void add_declared(const operation *kind, const option_spec *spec)
+{
+    bool is_general = !(spec->flags & OPTION_OF_VERIFY);
+    bool is_of_shape =
+        is_general && !(spec->flags & OPTION_OF_FILES) && kind == shape_builder->operation;
+    unsigned groups = (is_of_shape ? GROUP_OWN_CASE : 0U) |
+                      (is_general && operation_is_offered(kind, false) ? GROUP_COMPUTE : 0U) |
+                      (operation_is_offered(kind, true) ? GROUP_VERIFY : 0U);
+    for (option *row = options; row < options + option_count; row++) {
+        if ((row->group & GROUPS_OF_OPERATIONS) && strcmp(row->name, spec->name) == 0) {
+            row->group |= groups;
+            return;
+        }
+    }
+    add_row((option){spec->name, spec->value_name, groups, true, option_parser(spec->type),
+                     FIELD(scratch) + spec->offset, spec->help});
+}
+
+static void add_all_declared(unsigned of_verify)
+{
+    for (const operation *const *kind = all_operations; *kind; kind++) {
+        for (const option_spec *spec = (*kind)->options; spec->name; spec++) {
+            if ((spec->flags & OPTION_OF_VERIFY) == of_verify) {
+                add_declared(*kind, spec);
+            }
+        }
+    }
+}
+
+static void make_table(void)
+{
+    option_count = 0;
+    for (size_t index = 0; index < COUNT_OF(commands_options); index++) {
+        if (commands_options[index].name) {
+            add_row(commands_options[index]);
+        } else {
+            add_all_declared(0);
+            add_all_declared(OPTION_OF_VERIFY);
+        }
+    }
+}
 
 static const option *find_option(const char *argument, const char *command, unsigned groups)
 {
     const char *name = strcmp(argument, "-h") == 0 ? "--help" : argument;
     size_t length = strcspn(name, "=");
-    for (const option *row = options; row < options + COUNT_OF(options); row++) {
+    for (const option *row = options; row < options + option_count; row++) {
         if (strlen(row->name) == length && strncmp(row->name, name, length) == 0 &&
             (row->group & groups)) {
             return row;
@@ -157,6 +191,7 @@ static bool apply(command_line *line, const option *row, const char *value)
         return FAIL("%s is given twice", row->name);
     }
     *given = true;
+    line->values[row - options] = value;
     if (!row->parse(value, (char *)line + row->field_offset)) {
         return FAIL("%s takes %s, not \"%s\"", row->name, failure_message(), value ? value : "");
     }
@@ -172,6 +207,7 @@ static bool apply(command_line *line, const option *row, const char *value)
 bool command_line_parse(command_line *line, const char *command, unsigned groups, int count,
                         char **arguments)
 {
+    make_table();
     bool only_operands = false;
     for (int index = 0; index < count; index++) {
         const char *argument = arguments[index];
@@ -213,7 +249,7 @@ void command_line_free(command_line *line)
 
 const char *command_line_find(const command_line *line, unsigned groups)
 {
-    for (size_t index = 0; index < COUNT_OF(options); index++) {
+    for (size_t index = 0; index < option_count; index++) {
         if (line->given[index] && (options[index].group & groups)) {
             return options[index].name;
         }
@@ -221,19 +257,30 @@ const char *command_line_find(const command_line *line, unsigned groups)
     return NULL;
 }
 
-bool command_line_has(const command_line *line, const char *name)
+bool command_line_read_options(const command_line *line, const operation *kind,
+                               problem_options *out)
 {
-    for (size_t index = 0; index < COUNT_OF(options); index++) {
-        if (line->given[index] && strcmp(options[index].name, name) == 0) {
-            return true;
+    *out = (problem_options){0};
+    for (size_t index = 0; index < option_count; index++) {
+        if (!line->given[index] || !(options[index].group & GROUPS_OF_OPERATIONS)) {
+            continue;
         }
+        const option_spec *spec = kind->options;
+        while (spec->name && strcmp(spec->name, options[index].name) != 0) {
+            spec++;
+        }
+        if (!spec->name) {
+            return FAIL("%s takes no option %s", kind->name, options[index].name);
+        }
+        (void)option_parser(spec->type)(line->values[index], (char *)out + spec->offset);
     }
-    return false;
+    return !out->out_layout.set || out->layout != LAYOUT_THD ||
+           FAIL("--out-layout cannot go with --layout thd");
 }
 
 void add_options_help(text *out, unsigned groups)
 {
-    for (const option *row = options; row < options + COUNT_OF(options); row++) {
+    for (const option *row = options; row < options + option_count; row++) {
         if (row->group & groups) {
             text_add(out, "  %s %-*s %s\n", row->name, 18 - (int)strlen(row->name),
                      row->value_name ? row->value_name : "", row->help);

@@ -13,30 +13,24 @@ enum {
     GROUP_VARIANT = 1 << 2,
     GROUP_CASES = 1 << 3,
     GROUP_SHAPE = 1 << 4,
-    GROUP_ATTENTION = 1 << 5,
-    GROUP_SCALE = 1 << 6,
-    GROUP_SHIFT = 1 << 7,
-    GROUP_CHUNK = 1 << 8,
-    GROUP_SAMPLE = 1 << 9,
-    GROUP_JSON = 1 << 10,
-    GROUP_JUNIT = 1 << 11,
-    GROUP_HTML = 1 << 12,
-    GROUP_OUT = 1 << 13,
-    GROUP_FILES = 1 << 14,
-    GROUP_VERIFY = 1 << 15,
-    GROUP_EXPORT = 1 << 16,
-    GROUP_SHARD = 1 << 17,
-    GROUP_TIMING = 1 << 18,
-    GROUP_BENCH = 1 << 19,
-    GROUP_TUNE = 1 << 20,
-    GROUP_COMPARE = 1 << 21,
-    GROUP_FIT = 1 << 22,
-    GROUP_OFFLINE = 1 << 23,
-    GROUP_ISOLATION = 1 << 24
+    GROUP_JSON = 1 << 5,
+    GROUP_JUNIT = 1 << 6,
+    GROUP_HTML = 1 << 7,
+    GROUP_OUT = 1 << 8,
+    GROUP_EXPORT = 1 << 9,
+    GROUP_SHARD = 1 << 10,
+    GROUP_TIMING = 1 << 11,
+    GROUP_BENCH = 1 << 12,
+    GROUP_TUNE = 1 << 13,
+    GROUP_COMPARE = 1 << 14,
+    GROUP_FIT = 1 << 15,
+    GROUP_OFFLINE = 1 << 16,
+    GROUP_ISOLATION = 1 << 17,
+    /* The options that operations declare. */
+    GROUP_OWN_CASE = 1 << 18,
+    GROUP_COMPUTE = 1 << 19,
+    GROUP_VERIFY = 1 << 20
 };
-
-#define GROUPS_OF_OPERATIONS \
-    (GROUP_ATTENTION | GROUP_SCALE | GROUP_SHIFT | GROUP_CHUNK | GROUP_SAMPLE)
 
 enum {
     MAX_OPERANDS = 32,
@@ -49,8 +43,9 @@ typedef struct command_line {
     char **arguments; /* all of main's */
     const char *operands[MAX_OPERANDS];
     int operand_count;
-    bool given[MAX_OPTIONS]; /* by row of the table of options */
-    text rerun;              /* the options that affect a case's result, quoted for a shell */
+    bool given[MAX_OPTIONS];         /* by row of the table of options */
+    const char *values[MAX_OPTIONS]; /* likewise */
+    text rerun; /* the options that affect a case's result, quoted for a shell */
 
     bool help, verbose, require_gpu, full, full_size, list;
     const char *device, *variant, *tunables, *cache_dir, *devices_file;
@@ -65,9 +60,9 @@ typedef struct command_line {
     const char *profile, *out_dir, *export_dir;
     int64_t shape[4];
     ak_dtype dtype;
-    optional_integer kv_heads, kv_len;
+    option_value kv_heads, kv_len;
     const char *shard;
-    problem_options problem;
+    problem_options scratch; /* only for checking values; see command_line_read_options */
     fit_options fit;
 } command_line;
 
@@ -79,7 +74,9 @@ void command_line_free(command_line *line);
 /* The name of an option of these groups that was given, or NULL. */
 const char *command_line_find(const command_line *line, unsigned groups);
 
-bool command_line_has(const command_line *line, const char *name);
+/* Gives the options of an operation. Fails when one that was given is another's. */
+bool command_line_read_options(const command_line *line, const operation *kind,
+                               problem_options *out);
 
 void add_options_help(text *out, unsigned groups);
 

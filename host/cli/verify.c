@@ -74,8 +74,8 @@ exit_status command_verify(const invocation *call)
     }
     problem_options options;
     const operation *kind = operation_request(line, "verify", &options);
-    if (kind && kind->id == AK_OP_SAMPLE) {
-        failure_set("sample cannot be judged: its tokens depend on the generator");
+    if (kind && kind->why_not_judged) {
+        failure_set("%s cannot be judged: %s", kind->name, kind->why_not_judged);
         kind = NULL;
     }
     tensor_sources sources = {.operands = line->operands + 1,

@@ -2,9 +2,6 @@
 
 #include "files/names.h"
 #include "files/safetensors.h"
-#include "operation/arguments.h"
-#include "ops/attention/attention.h"
-#include "ops/softmax/softmax.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -16,9 +13,9 @@ static bool follows_layout(const problem *subject, int slot)
 
 axis_layout problem_layout_of(const problem *subject, int slot)
 {
-    bool own = (slot == ATTENTION_OUT || slot == ATTENTION_DOUT) &&
+    bool own = (subject->operation->slots[slot].flags & SLOT_OUT_LAYOUT) &&
                subject->options.out_layout.set && subject->implied_axes < 2;
-    return own ? (axis_layout)subject->options.out_layout.value : subject->options.layout;
+    return own ? (axis_layout)subject->options.out_layout.whole : subject->options.layout;
 }
 
 void problem_apply_layout(const problem *subject, int slot, array *tensor)
@@ -29,14 +26,15 @@ void problem_apply_layout(const problem *subject, int slot, array *tensor)
     }
 }
 
-static bool is_softmax(const operation *kind)
+/* The first tensor's shape says how the files are to be read. */
+static bool first_is(const operation *kind, unsigned flag)
 {
-    return kind->id == AK_OP_SOFTMAX || kind->id == AK_OP_SOFTMAX_BACKWARD;
+    return kind->slots[0].flags & flag;
 }
 
 void problem_drop_implied_axes(const problem *subject, array *tensor)
 {
-    if (tensor->rank > subject->implied_axes || is_softmax(subject->operation)) {
+    if (tensor->rank > subject->implied_axes || first_is(subject->operation, SLOT_MAY_BE_SCALAR)) {
         tensor->rank -= subject->implied_axes;
         memmove(tensor->sizes, tensor->sizes + subject->implied_axes,
                 (size_t)tensor->rank * sizeof *tensor->sizes);
@@ -47,12 +45,11 @@ void problem_drop_implied_axes(const problem *subject, array *tensor)
  * or packed, so they need --layout. */
 static int count_implied_axes(const tensor_set *set, const problem_options *options)
 {
-    if (is_softmax(set->operation)) {
-        return set->is_scalar[SOFTMAX_X]; /* a row of one */
+    if (first_is(set->operation, SLOT_MAY_BE_SCALAR)) {
+        return set->is_scalar[0]; /* a row of one */
     }
-    int rank = set->tensors[ATTENTION_Q].rank;
-    bool implied = (set->operation->slots[ATTENTION_Q].flags & SLOT_FOLLOWS_LAYOUT) &&
-                   options->layout != LAYOUT_THD &&
+    int rank = set->tensors[0].rank;
+    bool implied = first_is(set->operation, SLOT_FOLLOWS_LAYOUT) && options->layout != LAYOUT_THD &&
                    (rank == 2 || (rank == 3 && options->layout_given));
     return implied ? 4 - rank : 0;
 }
@@ -90,16 +87,16 @@ bool problem_fits_layout(const tensor_set *set, const problem_options *options, 
     problem other = {.options = *options};
     other.options.layout = layout;
     other.options.layout_given = true;
-    return (set->operation->slots[ATTENTION_Q].flags & SLOT_FOLLOWS_LAYOUT) &&
-           try_assemble(set, &other);
+    return first_is(set->operation, SLOT_FOLLOWS_LAYOUT) && try_assemble(set, &other);
 }
 
 static bool is_padding_mask(const tensor_set *set)
 {
-    const array *mask = &set->tensors[ATTENTION_MASK];
-    const array *q = &set->tensors[ATTENTION_Q];
-    return (set->operation->slots[ATTENTION_Q].flags & SLOT_FOLLOWS_LAYOUT) && q->rank == 4 &&
-           mask->rank == 2 && mask->sizes[0] > 1 && mask->sizes[0] == q->sizes[0];
+    int slot = operation_find_slot(set->operation, "mask");
+    const array *q = &set->tensors[0];
+    return slot >= 0 && first_is(set->operation, SLOT_FOLLOWS_LAYOUT) && q->rank == 4 &&
+           set->tensors[slot].rank == 2 && q->sizes[0] > 1 &&
+           set->tensors[slot].sizes[0] == q->sizes[0];
 }
 
 bool problem_assemble(const tensor_set *set, problem *subject)
@@ -118,10 +115,10 @@ bool problem_assemble(const tensor_set *set, problem *subject)
     }
     problem_options swapped = subject->options;
     swapped.out_layout =
-        (optional_integer){true, swapped.layout == LAYOUT_BHSD ? LAYOUT_BSHD : LAYOUT_BHSD};
+        (option_value){true, .whole = swapped.layout == LAYOUT_BHSD ? LAYOUT_BSHD : LAYOUT_BHSD};
     if (!fitting && problem_fits_layout(set, &swapped, swapped.layout)) {
         text_add(&cause, "; the shapes fit --out-layout %s",
-                 layout_name((axis_layout)swapped.out_layout.value));
+                 layout_name((axis_layout)swapped.out_layout.whole));
     }
     if (!fitting && is_padding_mask(set)) {
         text_add(&cause, "; a padding mask, (B, Sk), must be saved as (B, 1, 1, Sk)");
@@ -148,7 +145,7 @@ void problem_add_notes(const tensor_set *set, const problem *subject, text *out)
         text_add(out, "note: the mask is ambiguous: it is read as (Sq, Sk); save a padding mask as "
                       "(B, 1, 1, Sk)\n");
     }
-    const int64_t *sizes = subject->tensors[ATTENTION_Q].sizes;
+    const int64_t *sizes = subject->tensors[0].sizes;
     if (!subject->options.layout_given && !subject->implied_axes && sizes[1] * sizes[2] > 1 &&
         problem_fits_layout(set, &subject->options, LAYOUT_BSHD)) {
         text_add(out,

@@ -23,18 +23,18 @@ static const fit_model modernbert_large = {.name = "ModernBERT-large",
 /* Comes before the options change whether the model is causal. */
 static void apply_window_options(fit_model *model, const model_options *options)
 {
-    if (options->window_left.set) {
+    if (options->window[0].set) {
         /* A model without a window may list every layer as global. */
         if (model_count_windowed_layers(model) == 0) {
             model_set_global_layers(model, 0, 0);
         }
-        model->window_left = options->window_left.value;
-        model->window_right = options->window_right.value;
+        model->window_left = options->window[0].whole;
+        model->window_right = options->window[1].whole;
     } else if (options->bidirectional && model->causal) {
         model->window_right = model->window_left;
     }
     if (options->global_every.set) {
-        model_set_global_layers(model, options->global_every.value, 0);
+        model_set_global_layers(model, options->global_every.whole, 0);
     }
 }
 
@@ -42,7 +42,7 @@ static void apply_window_options(fit_model *model, const model_options *options)
 static bool apply_options(fit_model *model, const model_options *options)
 {
     const struct {
-        optional_integer given;
+        option_value given;
         int64_t *field;
     } sizes[] = {{options->layers, &model->layer_count},
                  {options->heads, &model->head_count},
@@ -52,11 +52,11 @@ static bool apply_options(fit_model *model, const model_options *options)
                  {options->hidden_size, &model->hidden_size},
                  {options->intermediate_size, &model->intermediate_size},
                  {options->vocab_size, &model->vocab_size}};
-    bool changes = options->window_left.set || options->global_every.set || options->causal ||
+    bool changes = options->window[0].set || options->global_every.set || options->causal ||
                    options->bidirectional;
     for (size_t index = 0; index < COUNT_OF(sizes); index++) {
         if (sizes[index].given.set) {
-            *sizes[index].field = sizes[index].given.value;
+            *sizes[index].field = sizes[index].given.whole;
             changes = true;
         }
     }

@@ -2,7 +2,7 @@
 #ifndef HOST_FIT_MODEL_H
 #define HOST_FIT_MODEL_H
 
-#include "operation/problem.h"
+#include "operation/options.h"
 
 enum {
     MAX_LAYERS = 512,
@@ -25,9 +25,9 @@ typedef struct fit_model {
 /* What the command line says of the model. It overrides the rest. */
 typedef struct model_options {
     const char *config;
-    optional_integer layers, heads, kv_heads, head_size;
-    optional_integer hidden_size, intermediate_size, vocab_size, global_every;
-    optional_integer window_left, window_right;
+    option_value layers, heads, kv_heads, head_size;
+    option_value hidden_size, intermediate_size, vocab_size, global_every;
+    option_value window[2]; /* left and right */
     ak_dtype dtype;
     bool causal, bidirectional;
 } model_options;

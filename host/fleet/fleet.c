@@ -6,17 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-const library_operation library_operations[] = {{AK_OP_ATTENTION, "attention"},
-                                                {AK_OP_ATTENTION_BACKWARD, "attention-backward"},
-                                                {AK_OP_SOFTMAX, "softmax"},
-                                                {AK_OP_SOFTMAX_BACKWARD, "softmax-backward"},
-                                                {AK_OP_KV_APPEND, "kv-append"},
-                                                {AK_OP_MATMUL, "matmul"},
-                                                {AK_OP_LINEAR_ATTENTION, "linear-attention"},
-                                                {AK_OP_CROSS_ENTROPY, "cross-entropy"},
-                                                {AK_OP_SAMPLE, "sample"},
-                                                {0, NULL}};
-
 exit_status exit_status_of(ak_status status)
 {
     switch (status) {

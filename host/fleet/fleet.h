@@ -29,20 +29,6 @@ typedef struct fleet {
     size_t target_count;
 } fleet;
 
-/* The operations that the library has, ended by a zero id. */
-typedef struct library_operation {
-    ak_operation id;
-    const char *name;
-} library_operation;
-
-extern const library_operation library_operations[];
-
-/* Lists without opening, and leaves out an API whose driver took a worker down. `variant` is NULL
- * for all but the manual ones. On failure, gives the exit status and leaves the cause in
- * failure_message(). Call fleet_free in any event. */
-exit_status fleet_create(fleet *group, ak_context *context, const char *selector,
-                         const char *variant);
-
 /* Opens the device and its stream, unless they are open. Each of these is a task. */
 ak_status fleet_open_device(ak_context *context, fleet_device *member);
 void fleet_close_device(fleet_device *member);

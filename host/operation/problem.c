@@ -1,26 +1,8 @@
 #include "operation/problem.h"
 
-#include "ops/attention/attention.h"
-#include "ops/linear/linear.h"
-#include "ops/logits/logits.h"
-#include "ops/softmax/softmax.h"
 #include "support/text.h"
 
 #include <string.h>
-
-static const operation *const operations[] = {&attention_operation,     &softmax_operation,
-                                              &log_softmax_operation,   &linear_attention_operation,
-                                              &cross_entropy_operation, &sample_operation};
-
-const operation *operation_named(const char *name)
-{
-    for (size_t index = 0; index < COUNT_OF(operations); index++) {
-        if (strcmp(operations[index]->name, name) == 0) {
-            return operations[index];
-        }
-    }
-    return NULL;
-}
 
 int operation_find_slot(const operation *kind, const char *name)
 {
@@ -76,7 +58,7 @@ static bool check_input(const slot_spec *spec, const array *input)
         return true;
     }
     text allowed = {0};
-    for (ak_dtype dtype = AK_F32; dtype <= AK_Q4_0; dtype++) {
+    for (ak_dtype dtype = AK_F32; element_type_of(dtype); dtype++) {
         if (spec->types & TYPE_BIT(dtype)) {
             text_add(&allowed, "%s%s", allowed.length ? ", " : "", element_type_of(dtype)->name);
         }

@@ -2,61 +2,12 @@
 #ifndef HOST_OPERATION_PROBLEM_H
 #define HOST_OPERATION_PROBLEM_H
 
+#include "operation/options.h"
 #include "tensor/array.h"
 
 enum {
     MAX_SLOTS = 20
 };
-
-typedef enum axis_layout {
-    LAYOUT_BHSD,
-    LAYOUT_BSHD, /* a matter of strides: in a problem the axes are always (B, H, S, D) */
-    LAYOUT_THD   /* packed sequences */
-} axis_layout;
-
-typedef struct optional_integer {
-    bool set;
-    int32_t value;
-} optional_integer;
-
-typedef struct optional_real {
-    bool set;
-    float value;
-} optional_real;
-
-/* A fault that `verify` imitates: a loop over tiles of keys that stops one short. */
-typedef struct lost_tile {
-    int32_t keys;
-    bool only_partial;
-} lost_tile;
-
-/* Zero is the default throughout. */
-typedef struct problem_options {
-    axis_layout layout;
-    bool layout_given;           /* by the user, rather than assumed */
-    optional_integer out_layout; /* an axis_layout, of out and dout in a file */
-    /* These are for judging somebody else's kernel: see docs/accuracy.md. */
-    bool foreign, rounded_scores;
-    ak_dtype working_type;
-    lost_tile lost_tile;
-
-    bool causal;
-    bool without_lse;
-    bool any_q_len;     /* plan for every query length, as an engine does, instead of exactly */
-    bool in_place;      /* the first output is the first input's own view */
-    bool other_forward; /* before a backward pass, another variant goes forward if there is one */
-    /* Of a matrix product. */
-    bool a_transposed, b_transposed;
-    optional_integer offset, window_left, window_right;
-    optional_integer kv_len; /* keys in use, when K and V hold more */
-    int32_t planned_length;  /* plan for at least this many keys, tokens, columns or rows */
-    optional_real scale;
-    float softcap;
-    optional_real shift;                        /* of linear attention */
-    optional_integer chunk_rows, chunk_columns; /* of logits */
-    optional_real temperature;                  /* of sampling, as are the next */
-    uint64_t seed, row_offset;
-} problem_options;
 
 /* Where the tensors go on a device. */
 typedef struct placement {
@@ -82,19 +33,31 @@ enum {
     SLOT_REQUIRED = 1 << 0,
     SLOT_OUTPUT = 1 << 1,
     SLOT_FOLLOWS_LAYOUT = 1 << 2, /* a file holds it in the order of `layout` */
-    SLOT_OPAQUE = 1 << 8, /* an output that only the library reads; it is never misaligned */
-    SLOT_WIDENED = 1 << 3 /* the library takes it as f32, a file in any floating type */
+    SLOT_WIDENED = 1 << 3,        /* the library takes it as f32, a file in any floating type */
+    SLOT_OPAQUE = 1 << 4,        /* an output that only the library reads; it is never misaligned */
+    SLOT_OUT_LAYOUT = 1 << 5,    /* `out_layout`, if set, takes the place of `layout` */
+    SLOT_MAY_BE_SCALAR = 1 << 6, /* of the first: a file's scalar is a row of one */
+    SLOT_LSE = 1 << 7, /* a by-product of `out`, whose axes and empty rows kernels disagree on */
+    SLOT_OFTEN_IGNORED = 1 << 8 /* `verify` tries whether the results fit without it */
 };
 
 #define TYPE_BIT(dtype) (1U << (unsigned)(dtype))
 #define FLOATING_TYPES (TYPE_BIT(AK_F32) | TYPE_BIT(AK_F16) | TYPE_BIT(AK_BF16))
+#define CACHE_TYPES (~(TYPE_BIT(AK_I32) | TYPE_BIT(AK_BOOL)))
 #define MASK_TYPES (FLOATING_TYPES | TYPE_BIT(AK_BOOL))
 
 typedef struct slot_spec {
     const char *name;
-    unsigned flags; /* SLOT_* */
-    unsigned types; /* of an input: TYPE_BIT of each type allowed */
+    unsigned flags;      /* SLOT_* */
+    unsigned types;      /* of an input: TYPE_BIT of each type allowed */
+    const char *aliases; /* other names for it in files, each followed by a space; may be NULL */
 } slot_spec;
+
+#define Q_ALIASES "query queries query_states query_layer xq "
+#define K_ALIASES "key keys key_states key_layer xk k_cache key_cache "
+#define V_ALIASES "value values value_states value_layer xv v_cache value_cache "
+#define MASK_ALIASES "attn_mask attention_mask bias attn_bias attention_bias "
+#define OUT_ALIASES "o y output outputs result attn_out attn_output attention_output "
 
 /* A problem's tensors on a device. */
 typedef struct device_call {
@@ -108,6 +71,13 @@ struct operation {
     ak_operation id;
     const slot_spec *slots;
     int slot_count;
+    const option_spec *options;
+    bool only_in_cases;         /* `compute` and `verify` do not offer it */
+    const char *why_not_judged; /* by `verify`; NULL when it is */
+    const char *last_variant;   /* the one that every device can run; NULL: "portable" */
+    const struct cause *causes; /* the usual mistakes, for `verify`; ends with a zeroed row */
+    /* What an axis of a result counts, such as "head". NULL numbers the axes. */
+    const char *(*name_axis)(const problem *subject, int slot, int axis);
     /* A backward pass has its forward operation's slots, and "dout" and the gradients after them.
      * Each points to the other. */
     const operation *forward, *backward;
@@ -123,9 +93,6 @@ struct operation {
     bool (*reference)(const problem *subject, const reference_params *params,
                       expectation *expected);
 };
-
-/* NULL when there is none of that name. */
-const operation *operation_named(const char *name);
 
 /* -1 when the operation has no such tensor. */
 int operation_find_slot(const operation *kind, const char *name);

@@ -30,19 +30,6 @@ struct expectation {
     const char *out_of_range;
 };
 
-bool reference_attention(const problem *subject, const reference_params *params,
-                         expectation *expected);
-bool reference_attention_backward(const problem *subject, const reference_params *params,
-                                  expectation *expected);
-bool reference_softmax(const problem *subject, const reference_params *params,
-                       expectation *expected);
-bool reference_softmax_backward(const problem *subject, const reference_params *params,
-                                expectation *expected);
-bool reference_kv_append(const problem *subject, const reference_params *params,
-                         expectation *expected);
-bool reference_matmul(const problem *subject, const reference_params *params,
-                      expectation *expected);
-
 bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width);
 
 /* Rounds an unsampled expectation into `outputs`, by slot, for the caller to free. */

@@ -1,8 +1,8 @@
+#include "ops/table.h"
 #include "report/bench.h"
 
-#include "operation/arguments.h"
-
 #include <math.h>
+#include <string.h>
 
 static void add_optional_text(cJSON *object, const char *key, const char *value)
 {
@@ -93,9 +93,33 @@ static void add_lengths(cJSON *object, const char *key, const length_list *lengt
                               : cJSON_CreateNull());
 }
 
+/* The key of --round-up would be "round_up". */
+static void add_option(cJSON *about, const option_spec *spec, const problem_options *options)
+{
+    char key[64];
+    (void)snprintf(key, sizeof key, "%s", spec->name + 2);
+    for (char *dash = strchr(key, '-'); dash; dash = strchr(dash, '-')) {
+        *dash = '_';
+    }
+    const option_value *value = (const void *)((const char *)options + spec->offset);
+    if (spec->type == OPTION_FLAG) {
+        cJSON_AddBoolToObject(about, key, value->set);
+    } else if (spec->type == OPTION_LAYOUT) {
+        json_add_text(about, key, layout_name(options->layout));
+    } else if (spec->type == OPTION_WINDOW) {
+        json_add_real(about, "window_left", value[0].set ? (double)value[0].whole : NAN);
+        json_add_real(about, "window_right", value[1].set ? (double)value[1].whole : NAN);
+    } else if (spec->type == OPTION_WIDE) {
+        json_add_count(about, key, value->wide);
+    } else {
+        bool is_whole = spec->type == OPTION_COUNT || spec->type == OPTION_OFFSET;
+        double number = is_whole ? (double)value->whole : value->real;
+        json_add_real(about, key, option_is_set(spec, options) ? number : NAN);
+    }
+}
+
 static void add_problem(cJSON *object, const test_case *row)
 {
-    const problem_options *options = &row->options;
     const case_shape *shape = &row->shape;
     cJSON *about = cJSON_AddObjectToObject(object, "problem");
     json_add_text(about, "operation", row->builder->operation->name);
@@ -117,15 +141,17 @@ static void add_problem(cJSON *object, const test_case *row)
     json_add_text(about, "mask_dtype", ak_dtype_name(row->mask_dtype));
     cJSON_AddBoolToObject(about, "alibi", (row->flags & CASE_ALIBI) != 0);
     cJSON_AddBoolToObject(about, "sinks", (row->flags & CASE_SINKS) != 0);
-    json_add_text(about, "layout", layout_name(options->layout));
-    cJSON_AddBoolToObject(about, "causal", options->causal);
-    json_add_real(about, "offset", options->offset.set ? (double)options->offset.value : NAN);
-    json_add_real(about, "window_left",
-                  options->window_left.set ? (double)options->window_left.value : NAN);
-    json_add_real(about, "window_right",
-                  options->window_right.set ? (double)options->window_right.value : NAN);
-    json_add_real(about, "scale", options->scale.set ? options->scale.value : NAN);
-    json_add_real(about, "softcap", options->softcap > 0 ? options->softcap : NAN);
+    /* Every operation's entry has the options of --shape. */
+    const option_spec *table = shape_builder->operation->options;
+    problem_options options = row->options;
+    if (row->builder->operation->options != table) {
+        memset(options.own, 0, sizeof options.own);
+    }
+    for (const option_spec *spec = table; spec->name; spec++) {
+        if ((spec->flags & OPTION_IN_SCHEMA_1) || option_is_set(spec, &options)) {
+            add_option(about, spec, &options);
+        }
+    }
 }
 
 static void add_baseline(cJSON *object, const bench_row *row)

@@ -1,8 +1,7 @@
 #include "report/export.h"
 
 #include "files/problem_file.h"
-#include "operation/arguments.h"
-#include "ops/attention/attention.h"
+#include "ops/table.h"
 #include "reference/reference.h"
 #include "report/json.h"
 #include "support/interrupt.h"
@@ -21,7 +20,7 @@ static const char *why_row_stays(const test_case *row, const export_request *req
         return "it is a training loop, not one call";
     }
     const operation *kind = row->builder->operation;
-    if (!operation_named(kind->name) || kind->id == AK_OP_SAMPLE) {
+    if (!operation_is_offered(kind->forward ? kind->forward : kind, true)) {
         return "verify does not judge this operation";
     }
     return case_is_left_out(row, !request->full_size) ? "it is large; --full-size writes it" : NULL;
@@ -38,26 +37,6 @@ static const char *why_problem_stays(const problem *subject)
         }
     }
     return has_answers ? NULL : "its results are empty";
-}
-
-/* No option of `verify` limits the keys, but kv_lens does the same. */
-static bool store_kv_len(problem *subject)
-{
-    array *lengths = &subject->tensors[ATTENTION_KV_LENS];
-    if (!subject->options.kv_len.set) {
-        return true;
-    }
-    array stored;
-    int64_t batch = attention_sizes_of(subject).batch;
-    if (!array_define(&stored, AK_I32, 1, &batch, 0) || !array_allocate(&stored)) {
-        return false;
-    }
-    for (int64_t index = 0; index < batch; index++) {
-        array_set(&stored, index, (double)attention_sequence(subject, index).kv_len);
-    }
-    array_free(lengths);
-    *lengths = stored;
-    return true;
 }
 
 static bool write_tensors(const char *folder, const char *name, const problem *subject,
@@ -102,10 +81,9 @@ static bool write_case(const char *name, const problem *subject, const export_re
     text folder = {0};
     text arguments = {0};
     problem_options options = subject->options;
-    options.layout_given = subject->operation->slots[0].flags & SLOT_FOLLOWS_LAYOUT;
-    options.layout = options.layout_given ? options.layout : LAYOUT_BHSD; /* else only strides */
+    options.layout_given = true;
     text_add(&folder, "%s/%s", request->directory, name);
-    options_add_arguments(&arguments, &(problem_options){0}, &options);
+    options_add_arguments(&arguments, subject->operation->options, &(problem_options){0}, &options);
     json_add_text(entry, "operation", subject->operation->name);
     json_add_text(entry, "options", text_string(&arguments));
     bool written = write_files(folder.bytes, subject, &arguments);
@@ -130,7 +108,8 @@ static bool export_case(const selected_case *one, const export_request *request,
         } else {
             sound =
                 row.builder->fill(&row, random_key_of_name(request->seed, row.name), 0, &subject) &&
-                store_kv_len(&subject) && write_case(one->name, &subject, request, entry);
+                (!row.builder->prepare_export || row.builder->prepare_export(&subject)) &&
+                write_case(one->name, &subject, request, entry);
         }
     }
     problem_free(&subject);

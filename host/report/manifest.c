@@ -4,6 +4,9 @@
 #include "support/system.h"
 #include "support/text.h"
 
+#include <attnkit/matmul.h>
+#include <attnkit/tuning.h>
+
 #include <string.h>
 
 static bool write_file(const manifest *out, const char *name, const void *data, size_t size_bytes)
@@ -162,3 +165,30 @@ void manifest_close(manifest *out)
     cJSON_Delete(out->report);
     cJSON_Delete(out->sources);
 }
+
+static ak_status make_matmul(ak_device *device, int dtype)
+{
+    ak_matmul_desc desc = {
+        .struct_size = sizeof desc, .flags = AK_MATMUL_B_TRANSPOSED, .dtype = (uint32_t)dtype};
+    ak_plan *plan = NULL;
+    ak_status status = ak_matmul_plan(device, &desc, NULL, &plan);
+    ak_plan_destroy(plan);
+    return status;
+}
+
+static ak_status make_ceiling(ak_device *device, int kind)
+{
+    ak_ceiling *ceiling = NULL;
+    ak_status status = ak_ceiling_create(device, (ak_ceiling_kind)kind, &ceiling);
+    ak_ceiling_destroy(ceiling);
+    return status;
+}
+
+const bare_programs compile_extras[] = {
+    {"matmul-f16", make_matmul, AK_F16},
+    {"matmul-f32", make_matmul, AK_F32},
+    {"ceiling-bandwidth", make_ceiling, AK_CEILING_BANDWIDTH},
+    {"ceiling-f32", make_ceiling, AK_CEILING_F32},
+    {"ceiling-matrix", make_ceiling, AK_CEILING_MATRIX},
+    {NULL, NULL, 0},
+};

@@ -2,10 +2,20 @@
 #ifndef HOST_REPORT_MANIFEST_H
 #define HOST_REPORT_MANIFEST_H
 
+#include "operation/problem.h"
 #include "report/json.h"
-#include "suite/compile_set.h"
 
 #include <attnkit/offline.h>
+
+/* Kernels that no case can describe. `make` creates the object that needs them, and destroys it. */
+typedef struct bare_programs {
+    const char *name;
+    ak_status (*make)(ak_device *device, int choice);
+    int choice;
+} bare_programs;
+
+/* Ends with a NULL name. */
+extern const bare_programs compile_extras[];
 
 /* Must not be moved once open. */
 typedef struct manifest {

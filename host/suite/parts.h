@@ -22,6 +22,12 @@ typedef struct case_result {
     outcome result;
 } case_result;
 
+/* Lists without opening, and leaves out an API whose driver took a worker down. `variant` is NULL
+ * for all but the manual ones. On failure, gives the exit status and leaves the cause in
+ * failure_message(). Call fleet_free in any event. */
+exit_status fleet_create(fleet *group, ak_context *context, const char *selector,
+                         const char *variant);
+
 ak_plan_options plan_options_for(const test_case *row, const target *where,
                                  const run_settings *settings);
 

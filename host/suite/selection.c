@@ -1,6 +1,6 @@
 #include "suite/selection.h"
 
-#include "cases/tables.h"
+#include "ops/table.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -23,22 +23,20 @@ static bool find_suites(const char *names, uint64_t *wanted)
 {
     for (bool more = true; more; names++) {
         size_t length = strcspn(names, ",");
-        text known = {0};
         bool found = false;
         for (size_t index = 0; all_suites[index]; index++) {
             const char *name = all_suites[index]->name;
-            text_add(&known, "%s%s", index ? ", " : "", name);
             if (strlen(name) == length && strncmp(name, names, length) == 0) {
                 *wanted |= UINT64_C(1) << index;
                 found = true;
             }
         }
         if (!found) {
+            text known = {0};
+            add_suite_names(&known, ", ");
             failure_set("there is no suite \"%.*s\"; the suites are %s", (int)length, names,
                         text_string(&known));
-        }
-        text_free(&known);
-        if (!found) {
+            text_free(&known);
             return false;
         }
         names += length;
@@ -75,8 +73,7 @@ bool selection_create(selection *chosen, const selection_rules *rules)
     chosen->is_quick = !full;
     for (size_t index = 0; all_suites[index]; index++) {
         const case_suite *suite = all_suites[index];
-        bool is_shared =
-            !full && !rules->names_variant && suite != &forward_suite && suite != &softmax_suite;
+        bool is_shared = !full && !rules->names_variant && !suite->runs_everywhere;
         for (const test_case *row = suite->cases; row < suite->cases + suite->count; row++) {
             if ((wanted >> index & 1) && (full || !(row->flags & CASE_SLOW))) {
                 consider(chosen, suite->name, (selected_case){.row = row, .is_shared = is_shared},
@@ -106,7 +103,6 @@ void case_add_reduced_sizes(text *out, const test_case *row)
 {
     const case_shape *shape = &row->software_shape;
     const length_list *lengths = &row->software_q_lens;
-    ak_operation id = row->builder->operation->id;
     if (lengths->count > 0) {
         for (int64_t index = 0; index < lengths->count; index++) {
             text_add(out, "%d%s", (int)lengths->values[index],
@@ -114,7 +110,7 @@ void case_add_reduced_sizes(text *out, const test_case *row)
         }
     } else if (shape->head_size == 0) {
         text_add(out, "%" PRId64 "x%" PRId64, shape->q_len, shape->kv_len);
-    } else if (id == AK_OP_CROSS_ENTROPY || id == AK_OP_SAMPLE) {
+    } else if (row->builder->has_no_heads) {
         text_add(out, "%" PRId64 "x%" PRId64 "x%" PRId64, shape->q_len, shape->kv_len,
                  shape->head_size);
     } else {

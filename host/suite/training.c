@@ -4,17 +4,17 @@
 
 typedef struct device_engine {
     fleet_device *member;
-    ak_plan_options attention_options; /* the other operations choose for themselves */
+    const operation *tested;
+    ak_plan_options options; /* of that one; the other operations choose for themselves */
     ak_status status;
 } device_engine;
 
 static bool run_on_device(void *user, const problem *subject, array *outputs)
 {
     device_engine *on = user;
-    bool attends = subject->operation->id == AK_OP_LINEAR_ATTENTION;
+    bool is_tested = subject->operation == on->tested;
     trial run;
-    on->status =
-        trial_open(&run, subject, on->member->device, attends ? &on->attention_options : NULL);
+    on->status = trial_open(&run, subject, on->member->device, is_tested ? &on->options : NULL);
     if (on->status == AK_OK) {
         on->status = trial_upload(&run);
     }
@@ -47,7 +47,8 @@ static void train_on(const test_case *row, const run_settings *settings,
                      const training_record *expected, case_result *entry)
 {
     outcome *result = &entry->result;
-    device_engine on = {entry->where->on, plan_options_for(row, entry->where, settings), AK_OK};
+    device_engine on = {entry->where->on, row->builder->operation,
+                        plan_options_for(row, entry->where, settings), AK_OK};
     training_record actual;
     double start = system_seconds();
     if (training_run(&(engine){run_on_device, &on}, settings->tokens, row->shape.q_len,

@@ -155,14 +155,20 @@ static void encode_bool(const double *values, int64_t count, uint8_t *bytes)
     }
 }
 
-/* Stores the scale that takes the block's largest value to `-steps`, and each value's step. */
-static void quantise_block(const double *values, int steps, uint8_t *scale_bytes, int *levels)
+/* The first of a block's values with the largest magnitude. */
+static double extreme_of(const double *values)
 {
     double extreme = 0;
     for (int index = 0; index < BLOCK; index++) {
         extreme = fabs(values[index]) > fabs(extreme) ? values[index] : extreme;
     }
-    store_f16(scale_bytes, extreme / -steps);
+    return extreme;
+}
+
+/* Stores the scale that takes the block's largest value to `-steps`, and each value's step. */
+static void quantise_block(const double *values, int steps, uint8_t *scale_bytes, int *levels)
+{
+    store_f16(scale_bytes, extreme_of(values) / -steps);
     double scale = load_f16(scale_bytes);
     for (int index = 0; index < BLOCK; index++) {
         double level = scale != 0 ? values[index] / scale : 0;
@@ -214,19 +220,41 @@ static void encode_q4_0(const double *values, int64_t count, uint8_t *bytes)
     }
 }
 
+/* Appending is defined by ggml's f32 arithmetic, so these two work in float. */
+static void append_q8_0(double *values)
+{
+    float scale = fabsf((float)extreme_of(values)) / 127;
+    float inverse = scale != 0 ? 1 / scale : 0;
+    double stored_scale = element_round(AK_F16, scale);
+    for (int index = 0; index < BLOCK; index++) {
+        values[index] = stored_scale * roundf((float)values[index] * inverse);
+    }
+}
+
+static void append_q4_0(double *values)
+{
+    float scale = (float)extreme_of(values) / -8;
+    float inverse = scale != 0 ? 1 / scale : 0;
+    double stored_scale = element_round(AK_F16, scale);
+    for (int index = 0; index < BLOCK; index++) {
+        values[index] =
+            stored_scale * (fminf(truncf((float)values[index] * inverse + 8.5F), 15) - 8);
+    }
+}
+
 static const element_type types[] = {
-    [AK_F32] = {"f32", 1, 4, 24, -126, decode_f32, encode_f32},
-    [AK_F16] = {"f16", 1, 2, 11, -14, decode_f16, encode_f16},
-    [AK_BF16] = {"bf16", 1, 2, 8, -126, decode_bf16, encode_bf16},
-    [AK_I32] = {"i32", 1, 4, 0, 0, decode_i32, encode_i32},
-    [AK_BOOL] = {"bool", 1, 1, 0, 0, decode_bool, encode_bool},
-    [AK_Q8_0] = {"q8_0", BLOCK, Q8_BYTES, 0, 0, decode_q8_0, encode_q8_0},
-    [AK_Q4_0] = {"q4_0", BLOCK, Q4_BYTES, 0, 0, decode_q4_0, encode_q4_0},
+    [AK_F32] = {"f32", 1, 4, 24, -126, decode_f32, encode_f32, NULL},
+    [AK_F16] = {"f16", 1, 2, 11, -14, decode_f16, encode_f16, NULL},
+    [AK_BF16] = {"bf16", 1, 2, 8, -126, decode_bf16, encode_bf16, NULL},
+    [AK_I32] = {"i32", 1, 4, 0, 0, decode_i32, encode_i32, NULL},
+    [AK_BOOL] = {"bool", 1, 1, 0, 0, decode_bool, encode_bool, NULL},
+    [AK_Q8_0] = {"q8_0", BLOCK, Q8_BYTES, 0, 0, decode_q8_0, encode_q8_0, append_q8_0},
+    [AK_Q4_0] = {"q4_0", BLOCK, Q4_BYTES, 0, 0, decode_q4_0, encode_q4_0, append_q4_0},
 };
 
 const element_type *element_type_of(ak_dtype dtype)
 {
-    return &types[dtype];
+    return dtype < COUNT_OF(types) ? &types[dtype] : NULL;
 }
 
 ak_dtype element_type_named(const char *name)
@@ -247,7 +275,7 @@ bool element_is_floating(ak_dtype dtype)
 int64_t element_bytes(ak_dtype dtype, int64_t count)
 {
     const element_type *type = &types[dtype];
-    return (type->block_elements == 1 ? count : count / BLOCK) * type->block_bytes;
+    return (type->block_elements == 1 ? count : count / type->block_elements) * type->block_bytes;
 }
 
 double element_spacing(ak_dtype dtype, double value)
@@ -276,4 +304,18 @@ double element_round(ak_dtype dtype, double value)
     element_type_of(dtype)->encode(&value, 1, bytes);
     element_type_of(dtype)->decode(bytes, 1, &value);
     return value;
+}
+
+void elements_as_appended(ak_dtype dtype, int64_t count, double *values)
+{
+    const element_type *type = &types[dtype];
+    for (double *block = values; block < values + count; block += type->block_elements) {
+        uint8_t bytes[UINT8_MAX];
+        if (type->append) {
+            type->append(block);
+        } else {
+            type->encode(block, type->block_elements, bytes);
+            type->decode(bytes, type->block_elements, block);
+        }
+    }
 }

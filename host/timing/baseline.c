@@ -1,7 +1,5 @@
 #include "timing/baseline.h"
 
-#include "bench/workload.h"
-
 #include <stdio.h>
 
 const char *baseline_status_name(baseline_status status)
@@ -28,15 +26,16 @@ baseline_status baseline_status_of(ak_status status)
 void baseline_open(baseline *plain, const prepared_case *prepared, const fleet_device *on,
                    bool skips)
 {
-    baseline_opener opener = workload_of(prepared->subject.operation)->open_baseline;
+    const case_builder *builder = prepared->row->builder;
     baseline_outcome *outcome = &plain->outcome;
-    *plain = (baseline){
-        .outcome = {.status = opener ? BASELINE_SKIPPED : BASELINE_NONE, .time = timing_none()}};
-    if (!opener || skips) {
+    *plain =
+        (baseline){.outcome = {.status = builder->open_baseline ? BASELINE_SKIPPED : BASELINE_NONE,
+                               .time = timing_none()}};
+    if (!builder->open_baseline || skips) {
         return;
     }
     uint64_t held_bytes = memory_watch_start(on->device);
-    opener(plain, prepared, on);
+    builder->open_baseline(plain, prepared, on);
     if (outcome->status == BASELINE_READY) {
         outcome->peak_bytes = memory_watch_peak(on->device, held_bytes);
         return;

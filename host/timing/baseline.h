@@ -43,12 +43,4 @@ void baseline_close(baseline *plain);
 uint64_t memory_watch_start(ak_device *device);
 uint64_t memory_watch_peak(ak_device *device, uint64_t held_bytes);
 
-/* Sets the outcome's status and name. A status but ready leaves its cause in failure_message(). */
-typedef void (*baseline_opener)(baseline *plain, const prepared_case *prepared,
-                                const fleet_device *on);
-
-/* Two matrix products around a softmax, with every score in memory. */
-void baseline_open_attention(baseline *plain, const prepared_case *prepared,
-                             const fleet_device *on);
-
 #endif

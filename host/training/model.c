@@ -181,11 +181,12 @@ static bool run_layer_back(const evaluation *work, int layer)
 
 static bool give_logits(const evaluation *work, const operation *kind, problem *subject)
 {
-    *subject = (problem){.operation = kind,
-                         .options = {.chunk_rows = {true, CHUNK_ROWS},
-                                     .chunk_columns = {true, CHUNK_COLUMNS},
-                                     .temperature = {true, sampling_temperature},
-                                     .seed = work->step->sample_seed}};
+    *subject =
+        (problem){.operation = kind,
+                  .options.own = {[LOGITS_CHUNK_ROWS].whole = CHUNK_ROWS,
+                                  [LOGITS_CHUNK_COLUMNS].whole = CHUNK_COLUMNS,
+                                  [SAMPLE_TEMPERATURE] = {true, .real = sampling_temperature},
+                                  [SAMPLE_SEED].wide = work->step->sample_seed}};
     return give(&subject->tensors[LOGITS_HIDDEN], 2, (const int64_t[]){work->rows, MODEL_WIDTH},
                 work->stream) &&
            give(&subject->tensors[LOGITS_WEIGHT], 2,

@@ -28,14 +28,44 @@ typedef struct cause {
     bool (*apply)(suspicion *idea, int variant);
 } cause;
 
-/* Each ends with a zeroed row. */
-extern const cause option_causes[], tensor_causes[];
-
 #define LOG2_OF_E 1.4426950408889634
 
 /* For `return SUSPECT(idea, "...")`. */
 #define SUSPECT(idea, ...)                                                     \
     (text_add(&(idea)->finding, "%s", (idea)->finding.length ? "; and " : ""), \
      text_add(&(idea)->finding, __VA_ARGS__), true)
+
+/* The same for a mistake that no option describes. */
+#define FAULT(idea, ...) ((idea)->beyond_options = true, SUSPECT(idea, __VA_ARGS__))
+
+/* A factor nearer to 1 than this is not told apart from other errors. */
+#define LEAST_FACTOR_CHANGE 0.01
+
+enum {
+    SCALE_MISTAKES = 7
+};
+
+typedef enum mask_mistake {
+    MASK_INVERTED,
+    MASK_MISREAD, /* boolean for additive, or the reverse */
+    MASK_MISTAKES
+} mask_mistake;
+
+/* For options that decide how the files are read. */
+bool suspicion_read_again(suspicion *idea, problem_options options);
+
+/* `usual` is the operation's default. */
+bool suspect_scale(suspicion *idea, int variant, double usual);
+bool suspect_mask(suspicion *idea, int variant);
+bool suspect_ignored_input(suspicion *idea, int slot);
+bool suspect_precision(suspicion *idea, int variant); /* f16, then bf16 */
+bool suspect_factor(suspicion *idea, int variant);
+
+/* Rows for an operation's table. Of two mistakes that fit alike, the earlier is named. */
+/* clang-format off */
+#define IGNORED_INPUT_CAUSE {"ignored-input", CAUSE_RARE, MAX_SLOTS, suspect_ignored_input}
+#define MASK_CAUSES {"mask", CAUSE_COMMON, 1, suspect_mask}, {"mask", CAUSE_RARE, MASK_MISTAKES, suspect_mask}, IGNORED_INPUT_CAUSE
+#define GENERAL_CAUSES {"precision", CAUSE_PRECISION, 2, suspect_precision}, {"factor", CAUSE_FACTOR, 1, suspect_factor}
+/* clang-format on */
 
 #endif

@@ -2,8 +2,6 @@
  * closest first. What one leaves unexplained starts another search, with that mistake kept. */
 #include "verify/diagnose.h"
 
-#include "operation/arguments.h"
-#include "ops/attention/attention.h"
 #include "verify/cause.h"
 
 #include <inttypes.h>
@@ -51,24 +49,21 @@ static void add_candidate(candidate_list *list, mistake first, mistake second)
     list->items[list->count++] = (candidate){.parts = {first, second}, .kind = first.source->kind};
 }
 
-static candidate_list list_singles(unsigned kinds)
+static candidate_list list_singles(const stage *from, unsigned kinds)
 {
-    const cause *const tables[] = {option_causes, tensor_causes};
     candidate_list list = {0};
-    for (size_t table = 0; table < COUNT_OF(tables); table++) {
-        for (const cause *row = tables[table]; row->apply; row++) {
-            for (int variant = 0; (kinds >> row->kind & 1U) && variant < row->variant_count;
-                 variant++) {
-                add_candidate(&list, (mistake){row, variant}, (mistake){0});
-            }
+    for (const cause *row = from->given->subject.operation->causes; row->apply; row++) {
+        for (int variant = 0; (kinds >> row->kind & 1U) && variant < row->variant_count;
+             variant++) {
+            add_candidate(&list, (mistake){row, variant}, (mistake){0});
         }
     }
     return list;
 }
 
-static candidate_list list_pairs(void)
+static candidate_list list_pairs(const stage *from)
 {
-    candidate_list singles = list_singles(1U << CAUSE_COMMON);
+    candidate_list singles = list_singles(from, 1U << CAUSE_COMMON);
     candidate_list pairs = {0};
     for (size_t first = 0; first < singles.count; first++) {
         for (size_t second = first + 1; second < singles.count; second++) {
@@ -104,9 +99,13 @@ static bool try_candidate(const stage *from, const candidate *chosen, double wor
         idea->first = false;
     }
     /* A precision that suits the output by luck must not win over one that suits the LSE too. */
-    bool with_lse = chosen->kind == CAUSE_PRECISION && is_attention(&from->given->subject) &&
-                    from->slot == ATTENTION_OUT;
-    uint32_t required = 1U << from->slot | (with_lse ? 1U << ATTENTION_LSE : 0);
+    const operation *kind = from->given->subject.operation;
+    bool with_lse =
+        chosen->kind == CAUSE_PRECISION && strcmp(kind->slots[from->slot].name, "out") == 0;
+    uint32_t required = 1U << from->slot;
+    for (int slot = 0; with_lse && slot < kind->slot_count; slot++) {
+        required |= kind->slots[slot].flags & SLOT_LSE ? 1U << slot : 0;
+    }
     return judge_submission(&idea->changed, work_budget > 0 ? required : from->found->judged,
                             work_budget, found) &&
            !(found->wrong & required);
@@ -161,11 +160,14 @@ static bool find_mistake(const stage *from, finding *named, suspicion *idea, ver
 {
     /* Beside a right output, a constant factor is the likeliest fault, and the cheapest to try. */
     bool is_output = strcmp(from->given->subject.operation->slots[from->slot].name, "out") == 0;
-    return (!is_output && search(from, list_singles(1U << CAUSE_FACTOR), named, idea, found)) ||
-           search(from, list_singles(1U << CAUSE_COMMON | 1U << CAUSE_RARE), named, idea, found) ||
-           (is_output && (search(from, list_pairs(), named, idea, found) ||
-                          search(from, list_singles(1U << CAUSE_FACTOR), named, idea, found))) ||
-           search(from, list_singles(1U << CAUSE_PRECISION), named, idea, found);
+    return (!is_output &&
+            search(from, list_singles(from, 1U << CAUSE_FACTOR), named, idea, found)) ||
+           search(from, list_singles(from, 1U << CAUSE_COMMON | 1U << CAUSE_RARE), named, idea,
+                  found) ||
+           (is_output &&
+            (search(from, list_pairs(from), named, idea, found) ||
+             search(from, list_singles(from, 1U << CAUSE_FACTOR), named, idea, found))) ||
+           search(from, list_singles(from, 1U << CAUSE_PRECISION), named, idea, found);
 }
 
 /* Whether the errors fill the queries or keys from a tile's edge to the end. */
@@ -176,14 +178,14 @@ static bool describe_lost_tail(const stage *from, text *out)
     for (int axis = 0; axis < tensor->rank; axis++) {
         const char *name = result_axis_name(subject, from->slot, axis);
         error_spread spread = verdict_spread(&from->found->results[from->slot], tensor, axis);
-        bool is_sequence = is_attention(subject)
+        bool is_sequence = subject->operation->name_axis
                                ? strcmp(name, "query") == 0 || strcmp(name, "key") == 0
                                : axis == tensor->rank - 2;
         if (is_sequence && spread.first > 0 && spread.first % SMALLEST_TILE == 0 &&
             spread.first + spread.count == tensor->sizes[axis] && spread.count <= spread.first) {
             text_add(out,
                      "the last tile is dropped or never written: all is right before %s %" PRId64,
-                     is_attention(subject) ? name : "row", spread.first);
+                     subject->operation->name_axis ? name : "row", spread.first);
             return true;
         }
     }
@@ -262,10 +264,10 @@ diagnosis diagnose(const submission *given, const verdict *found)
         text_add(&named->description, "%s", text_string(&idea->finding));
         options_suffice &= !idea->beyond_options;
         if (options_suffice) {
-            options_add_arguments(&named->with, &given->subject.options,
-                                  &idea->changed.subject.options);
-            options_add_dropped(&named->without, &given->subject.options,
-                                &idea->changed.subject.options);
+            options_add_arguments(&named->with, given->subject.operation->options,
+                                  &given->subject.options, &idea->changed.subject.options);
+            options_add_dropped(&named->without, given->subject.operation->options,
+                                &given->subject.options, &idea->changed.subject.options);
         }
         result.unexplained &= next->wrong;
         result.count++;

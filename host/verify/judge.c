@@ -1,13 +1,11 @@
 #include "verify/judge.h"
 
-#include "ops/attention/attention.h"
 #include "reference/compare.h"
 #include "reference/reference.h"
 #include "verify/working_type.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct tally {
     const array *model;
@@ -94,7 +92,7 @@ static void judge_result(const submission *given, int slot, const expected_rows 
                   .result = result,
                   .stored_type = given->results[slot].dtype,
                   .extra_type = extra_rounding(given, slot),
-                  .is_lse = strcmp(given->subject.operation->slots[slot].name, "lse") == 0};
+                  .is_lse = given->subject.operation->slots[slot].flags & SLOT_LSE};
     double *actual = allocate((size_t)rows->width, sizeof *actual);
     for (int64_t row = 0; row < rows->count; row++) {
         array_load(&given->results[slot], rows->offsets[row], rows->width, actual);
@@ -157,15 +155,6 @@ error_spread verdict_spread(const result_verdict *result, const array *tensor, i
 const char *result_axis_name(const problem *subject, int slot, int axis)
 {
     static const char *const numbered[] = {"axis 0", "axis 1", "axis 2", "axis 3"};
-    if (!is_attention(subject)) {
-        return numbered[axis];
-    }
-    const char *token = slot == ATTENTION_DK || slot == ATTENTION_DV ? "key" : "query";
-    const char *const dense[] = {"batch", "head", token, "column"};
-    const char *const packed[] = {token, "head", "column", ""};
-    bool is_packed = subject->options.layout == LAYOUT_THD;
-    if (slot == ATTENTION_DSINKS || (is_packed && slot == ATTENTION_LSE)) {
-        return dense[axis + 1];
-    }
-    return is_packed ? packed[axis] : dense[axis];
+    return subject->operation->name_axis ? subject->operation->name_axis(subject, slot, axis)
+                                         : numbered[axis];
 }

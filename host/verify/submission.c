@@ -1,17 +1,10 @@
 #include "verify/submission.h"
 
 #include "files/problem_file.h"
-#include "operation/arguments.h"
-#include "ops/attention/attention.h"
 #include "verify/working_type.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-bool is_attention(const problem *subject)
-{
-    return strcmp(subject->operation->name, attention_operation.name) == 0;
-}
 
 static bool own_as(submission *owner, array *tensor, array model, ak_dtype dtype)
 {
@@ -66,8 +59,7 @@ static bool refuse_shape(const submission *made, int slot, const array *given,
                 format_tuple(stored_model->rank - subject->implied_axes,
                              stored_model->sizes + subject->implied_axes)
                     .string);
-    if (strcmp(name, "out") == 0 && swapped.rank == 4 &&
-        (subject->operation->slots[slot].flags & SLOT_FOLLOWS_LAYOUT) &&
+    if (swapped.rank == 4 && (subject->operation->slots[slot].flags & SLOT_OUT_LAYOUT) &&
         is_reshaped(given, &swapped)) {
         bool heads_first = problem_layout_of(subject, slot) == LAYOUT_BHSD;
         failure_set("%s; if its heads and queries are swapped on purpose, pass --out-layout %s",
@@ -92,7 +84,8 @@ static bool adopt_result(submission *made, int slot, const array *given)
     problem_apply_layout(subject, slot, &stored_model);
     array shape = stored_model;
     /* Kernels disagree on the order of the LSE's heads and queries, so its shape decides. */
-    bool transposed = strcmp(name, "lse") == 0 && !is_reshaped(given, &shape);
+    bool transposed =
+        (subject->operation->slots[slot].flags & SLOT_LSE) && !is_reshaped(given, &shape);
     if (transposed) {
         array_swap_axes(&shape, shape.rank - 2, shape.rank - 1);
     }

@@ -26,7 +26,4 @@ bool submission_own(submission *owner, array *tensor, ak_dtype dtype);
 
 void submission_free(submission *made);
 
-/* Forward or backward. */
-bool is_attention(const problem *subject);
-
 #endif

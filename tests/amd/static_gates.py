@@ -148,7 +148,7 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
     root = Path(__file__).resolve().parents[2]
     kernels = [p for p in root.glob("runtime/ops/*/kernels/*") if p.suffix in (".h", ".cl")]
     gaps = [
-        f"no row of host/suite/compile_set.c reaches {path.relative_to(root)}"
+        f"no row of host/ops/table.c reaches {path.relative_to(root)}"
         for path in kernels
         if re.search(r"^DEFINE_ENTRY\(", path.read_text(), re.MULTILINE)
         and "_cpu" not in path.name

@@ -7,7 +7,8 @@
 #include <attnkit/offline.h>
 
 #include "backend/backend.h"
-#include "suite/compile_set.h"
+#include "ops/table.h"
+#include "report/manifest.h"
 #include "support/expect.h"
 #include "support/text.h"
 

@@ -1,13 +1,13 @@
 /* devices.json, the tuning file and the tunables string, and on from them through planning and
  * recording on offline devices. */
 #include "base/files.h"
-#include "cases/tables.h"
 #include "device/context.h"
 #include "device/offline.h"
 #include "fuzz/fuzz.h"
 #include "operation/trial.h"
 #include "profile/record.h"
 #include "profile/tuning_file.h"
+#include "support/cases.h"
 
 #include <attnkit/offline.h>
 
@@ -16,14 +16,14 @@
 
 /* clang-format off */
 static const test_case cases[] = {
-    ATTENTION("prefill", SHAPE(1, 2, 1, 1100, 1100, 72), .mask_dtype = AK_BOOL, .options.any_q_len = true),
+    ATTENTION("prefill", SHAPE(1, 2, 1, 1100, 1100, 72), .mask_dtype = AK_BOOL, .options.own[ATTENTION_ANY_Q_LEN].set = true),
     ATTENTION("decode", SHAPE(1, 8, 2, 1, 4096, 256), CAUSAL),
     BACKWARD("backward", SHAPE(1, 1, 1, 300, 300, 128), CAUSAL),
     SOFTMAX("softmax", MATRIX(3, 5000)),
     {.name = "softmax-backward", .builder = &softmax_backward_builder, MATRIX(3, 100)},
     {.name = "append", .builder = &kv_append_builder, SHAPE(1, 2, 2, 3, 64, 64)},
     {.name = "matmul", .builder = &matmul_builder, SHAPE(1, 1, 1, 100, 100, 64)},
-    LINEAR_ATTENTION("linear", SHAPE(1, 1, 1, 200, 200, 64), .with_gradients = true),
+    LINEAR_ATTENTION("linear", SHAPE(1, 1, 1, 200, 200, 64), .traits[LINEAR_WITH_GRADIENTS] = true),
     CROSS_ENTROPY("cross-entropy", SHAPE(1, 1, 1, 20, 300, 64)),
     SAMPLE("sample", MATRIX(3, 5000)),
 };

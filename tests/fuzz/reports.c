@@ -1,9 +1,9 @@
 /* The command's JSON inputs: a model's config.json, and the reports of `bench` and `fit`. */
-#include "cases/tables.h"
 #include "fuzz/fuzz.h"
 #include "report/bench.h"
 #include "report/changes.h"
 #include "report/fit.h"
+#include "support/cases.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 #include "fuzz/tensor_seeds.h"
 
-#include "cases/tables.h"
 #include "files/npy.h"
 #include "files/problem_file.h"
 #include "fuzz/fuzz.h"
 #include "reference/reference.h"
+#include "support/cases.h"
 #include "support/zip.h"
 
 #include <stdlib.h>
@@ -17,7 +17,7 @@ static const test_case cases[] = {
     BACKWARD("backward", SHAPE(1, 2, 1, 3, 5, 4), .mask_dtype = AK_F32, .dtype = AK_F32, .flags = CASE_SINKS),
     BACKWARD("packed", PACKED(1, 1, 4), .q_lens = LENGTHS(2, 3)),
     {.name = "softmax", .builder = &softmax_backward_builder, MATRIX(3, 5), .mask_dtype = AK_F16},
-    LINEAR_ATTENTION("linear", SHAPE(1, 2, 2, 3, 3, 4), .with_gradients = true, .with_state = true),
+    LINEAR_ATTENTION("linear", SHAPE(1, 2, 2, 3, 3, 4), .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true),
     CROSS_ENTROPY("hidden", SHAPE(1, 1, 1, 3, 5, 4)),
     CROSS_ENTROPY("logits", MATRIX(3, 5)),
 };

@@ -3,9 +3,9 @@
 #include "files/shard.h"
 #include "fuzz/fuzz.h"
 #include "fuzz/tensor_seeds.h"
-#include "ops/attention/attention.h"
 #include "report/json.h"
 #include "report/verify.h"
+#include "support/cases.h"
 #include "verify/working_type.h"
 
 #include <zlib.h>
@@ -59,7 +59,7 @@ static void read_as(const char *name, const char *const *operands, int count, by
     if (tensor_set_read(&set, operation_named(name), &sources)) {
         problem_options options = {0};
         if (strcmp(name, "attention") == 0) {
-            options.causal = choice & 1;
+            options.own[ATTENTION_CAUSAL].set = choice & 1;
             options.layout_given = choice & 2;
             options.layout = (choice & 14) == 14 ? LAYOUT_BSHD : LAYOUT_BHSD;
             options.layout =

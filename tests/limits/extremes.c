@@ -2,10 +2,10 @@
  * that smallest_icd.c makes. `./run test limits` runs this under the validation layer.
  *
  *   limits_extremes [TESTS]    a glob; `overstep` breaks a limit, for the layer to notice */
-#include "cases/tables.h"
 #include "device/handles.h"
 #include "fleet/fleet.h"
 #include "suite/attempt.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 enum {
@@ -26,7 +26,7 @@ static const extreme largest_heads[] = {
     {"portable", ATTENTION("prefill", SHAPE(2, 2, 1, 21, 80, 576), EVERY_FEATURE, .kv_lens = LENGTHS(80, 37))},
     {"portable", ATTENTION("decode", SHAPE(2, 6, 2, 2, 80, 576), EVERY_FEATURE, .kv_lens = LENGTHS(80, 37))},
     {"portable", BACKWARD("backward", SHAPE(1, 2, 1, 21, 40, 576), EVERY_SCORE_FEATURE)},
-    {"cumsum", LINEAR_ATTENTION("cumsum", SHAPE(1, 1, 1, 9, 0, 576), .with_gradients = true, .with_state = true)},
+    {"cumsum", LINEAR_ATTENTION("cumsum", SHAPE(1, 1, 1, 9, 0, 576), .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true)},
     {"portable", {"append", &kv_append_builder, SHAPE(1, 0, 2, 5, 8, 576), .k_dtype = AK_Q8_0}},
 };
 

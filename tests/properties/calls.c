@@ -6,10 +6,11 @@
  * $ATTNKIT_PROPERTY_CALLS calls. A call runs three times and must give the same bits: the second
  * time with other junk past each length, and the third cut into the smallest slices as well. */
 #include "fleet/fleet.h"
-#include "operation/arguments.h"
 #include "properties/draw.h"
 #include "properties/scatter.h"
 #include "suite/attempt.h"
+#include "suite/parts.h"
+#include "support/cases.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -60,7 +61,7 @@ static void describe(const problem *subject, const test_case *row, text *out)
         }
     }
     text_add(out, "\n  %s, %u splits, ", subject->operation->name, row->splits);
-    options_add_arguments(out, &(problem_options){0}, options);
+    options_add_arguments(out, subject->operation->options, &(problem_options){0}, options);
 }
 
 static void report(const series *work, const prepared_case *prepared, const outcome *result)
@@ -196,10 +197,12 @@ static bool run_fleet(const fleet *group, request *asked)
 {
     bool passed = true;
     for (size_t index = 0; index < group->target_count; index++) {
-        for (const library_operation *kind = library_operations; kind->id; kind++) {
+        for (size_t place = 0; library_operation(place); place++) {
+            const operation *kind = library_operation(place);
             series work = {
                 .executable = asked->executable, .where = &group->targets[index], .id = kind->id};
-            (void)snprintf(work.name, sizeof work.name, "%s/%s", kind->name, work.where->variant);
+            (void)snprintf(work.name, sizeof work.name, "%s%s/%s", kind->name,
+                           kind->forward ? "-backward" : "", work.where->variant);
             if (target_runs(work.where, kind->id) && is_asked_for(asked, work.name)) {
                 asked->series_count++;
                 passed &= run_series(group->context, &work);

@@ -27,7 +27,7 @@ case_drawer draw_softmax, draw_softmax_backward, draw_matmul, draw_cross_entropy
 /* Shared by those. */
 ak_dtype draw_float_dtype(dice *source);
 ak_dtype draw_mask_dtype(dice *source);
-optional_real draw_scale(dice *source, bool is_positive);
+option_value draw_scale(dice *source, bool is_positive);
 
 /* From 1 to `most`, and now and then 0. */
 int64_t draw_length(dice *source, int64_t most);

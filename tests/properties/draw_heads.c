@@ -1,6 +1,6 @@
 /* Random cases of the operations on heads: attention, its cache, and linear attention. */
-#include "cases/tables.h"
 #include "properties/draw.h"
+#include "support/cases.h"
 
 enum {
     BLOCK = 32,
@@ -28,23 +28,23 @@ static void draw_head_sizes(dice *source, test_case *row)
     row->value_head_size = differs ? draw_head_size(source, row->v_dtype) : row->shape.head_size;
 }
 
-static void draw_window_side(dice *call, int64_t kv_len, optional_integer *side)
+static void draw_window_side(dice *call, int64_t kv_len, option_value *side)
 {
     if (one_in(call, 3)) {
         int64_t size = one_in(call, 8) ? PICK(call, -1, INT32_MAX) : draw_length(call, kv_len + 9);
-        *side = (optional_integer){true, (int32_t)size};
+        *side = (option_value){true, .whole = (int32_t)size};
     }
 }
 
 static void draw_visibility(dice *call, test_case *row)
 {
     const case_shape *shape = &row->shape;
-    row->options.causal = one_in(call, 2);
-    draw_window_side(call, shape->kv_len, &row->options.window_left);
-    draw_window_side(call, shape->kv_len, &row->options.window_right);
+    row->options.own[ATTENTION_CAUSAL].set = one_in(call, 2);
+    draw_window_side(call, shape->kv_len, &row->options.own[ATTENTION_WINDOW_LEFT]);
+    draw_window_side(call, shape->kv_len, &row->options.own[ATTENTION_WINDOW_RIGHT]);
     if (one_in(call, 3)) {
         int64_t offset = one_in(call, 3) ? 0 : roll(call, -shape->q_len - 2, shape->kv_len + 2);
-        row->options.offset = (optional_integer){true, (int32_t)offset};
+        row->options.own[ATTENTION_OFFSET] = (option_value){true, .whole = (int32_t)offset};
     }
 }
 
@@ -87,7 +87,8 @@ static void draw_sequences(dice *call, drawn_case *drawn)
         row->q_lens = draw_lengths(call, shape->batch, shape->q_len, drawn->q_lens);
         row->spare_rows = one_in(call, 3) ? roll_size(call, 1, 70) : 0;
     } else if (one_in(call, 3)) {
-        row->options.kv_len = (optional_integer){true, (int32_t)roll(call, 0, shape->kv_len)};
+        row->options.own[ATTENTION_KV_LEN] =
+            (option_value){true, .whole = (int32_t)roll(call, 0, shape->kv_len)};
     }
     if (one_in(call, 2)) {
         row->kv_lens = draw_lengths(call, shape->batch, shape->kv_len, drawn->kv_lens);
@@ -101,9 +102,10 @@ static void draw_either_pass(dice *program, dice *call, drawn_case *drawn)
     row->mask_dtype = draw_mask_dtype(program);
     draw_head_sizes(program, row);
     row->flags |= one_in(program, 4) ? CASE_ALIBI : 0;
-    row->options.softcap = one_in(program, 4) ? (float)roll_real(call, 1, 50) : 0;
+    row->options.own[ATTENTION_SOFTCAP].real =
+        one_in(program, 4) ? (float)roll_real(call, 1, 50) : 0;
     row->options.scale = draw_scale(call, !one_in(program, 6));
-    row->options.scale.value *= 2 / sqrtf((float)row->shape.head_size);
+    row->options.scale.real *= 2 / sqrtf((float)row->shape.head_size);
 
     draw_attention_shape(call, row);
     if (row->page_size) {
@@ -113,12 +115,12 @@ static void draw_either_pass(dice *program, dice *call, drawn_case *drawn)
     draw_visibility(call, row);
     draw_mask(call, AK_MAX_RANK, drawn);
     row->flags |= one_in(call, 3) ? CASE_SINKS : 0;
-    row->options.without_lse = one_in(call, 4);
-    row->options.any_q_len = one_in(call, 3);
+    row->options.own[ATTENTION_WITHOUT_LSE].set = one_in(call, 4);
+    row->options.own[ATTENTION_ANY_Q_LEN].set = one_in(call, 3);
     row->options.planned_length = one_in(call, 4) ? (int32_t)roll_size(call, 1, 5000) : 0;
     row->splits = one_in(call, 4) ? (uint32_t)roll_size(call, 1, 20) : 0;
     if (one_in(call, 2)) {
-        row->q = (pattern){.kind = PATTERN_NEEDLES, .a = roll_real(call, 0.5, 3)};
+        row->values[ATTENTION_Q] = (pattern){.kind = PATTERN_NEEDLES, .a = roll_real(call, 0.5, 3)};
     }
 }
 
@@ -162,7 +164,7 @@ void draw_kv_append(dice *program, dice *call, drawn_case *drawn)
         row->kv_lens = draw_lengths(call, shape->batch, shape->kv_len + 3, drawn->kv_lens);
         position = PICK(call, 0, -shape->q_len, position);
     }
-    row->options.offset = (optional_integer){true, (int32_t)position};
+    row->options.own[ATTENTION_OFFSET] = (option_value){true, .whole = (int32_t)position};
 }
 
 void draw_linear_attention(dice *program, dice *call, drawn_case *drawn)
@@ -177,10 +179,11 @@ void draw_linear_attention(dice *program, dice *call, drawn_case *drawn)
     shape->batch = is_large ? 1 : roll(call, 1, 2);
     shape->head_count = is_large ? 1 : roll(call, 1, 2);
     shape->q_len = draw_length(call, is_large ? 70 : 140);
-    row->with_gradients = one_in(call, 2);
-    row->with_state = one_in(call, 2);
+    row->traits[LINEAR_WITH_GRADIENTS] = one_in(call, 2);
+    row->traits[LINEAR_WITH_STATE] = one_in(call, 2);
     row->options.planned_length = one_in(call, 3) ? (int32_t)roll_size(call, 1, 500) : 0;
     if (one_in(call, 2)) {
-        row->options.shift = (optional_real){true, (float)roll_real(call, -2, 2)};
+        row->options.own[LINEAR_SHIFT] =
+            (option_value){true, .real = (float)roll_real(call, -2, 2)};
     }
 }

@@ -1,6 +1,6 @@
 /* Random cases of the operations on rows: softmax, products, cross-entropy and sampling. */
-#include "cases/tables.h"
 #include "properties/draw.h"
+#include "support/cases.h"
 
 ak_dtype draw_float_dtype(dice *source)
 {
@@ -12,13 +12,13 @@ ak_dtype draw_mask_dtype(dice *source)
     return (ak_dtype)PICK(source, 0, 0, 0, AK_BOOL, AK_BOOL, AK_F16, AK_BF16, AK_F32);
 }
 
-optional_real draw_scale(dice *source, bool is_positive)
+option_value draw_scale(dice *source, bool is_positive)
 {
     float size = (float)roll_real(source, 0.02, 1.5);
     if (is_positive) {
-        return one_in(source, 2) ? (optional_real){true, size} : (optional_real){0};
+        return one_in(source, 2) ? (option_value){true, .real = size} : (option_value){0};
     }
-    return (optional_real){true, one_in(source, 8) ? 0 : -size};
+    return (option_value){true, .real = one_in(source, 8) ? 0 : -size};
 }
 
 int64_t draw_length(dice *source, int64_t most)
@@ -38,7 +38,7 @@ void draw_mask(dice *source, int most_rank, drawn_case *drawn)
     drawn->row.mask_axes = drawn->mask_axes;
     if (one_in(source, 3)) {
         bool is_boolean = drawn->row.mask_dtype == AK_BOOL;
-        drawn->row.mask =
+        drawn->row.values[operation_find_slot(drawn->row.builder->operation, "mask")] =
             (pattern)BAND(roll_size(source, 1, 400), is_boolean, is_boolean ? 0 : -INFINITY);
     }
 }
@@ -51,7 +51,7 @@ static void draw_softmax_rows(dice *program, dice *call, drawn_case *drawn)
     row->options.planned_length =
         (int32_t)(one_in(program, 2) ? 20000 : roll_size(program, 1, 4096));
 
-    row->rank = (int)roll(call, 1, AK_MAX_RANK);
+    row->traits[SOFTMAX_RANK] = roll(call, 1, AK_MAX_RANK);
     row->shape.kv_len = draw_length(call, row->options.planned_length);
     if (one_in(call, 2)) {
         row->shape.kv_len -= row->shape.kv_len > 4 ? row->shape.kv_len % 4 : 0;
@@ -60,8 +60,8 @@ static void draw_softmax_rows(dice *program, dice *call, drawn_case *drawn)
     row->shape.head_count = roll(call, 1, 3);
     row->shape.q_len = draw_length(call, 2 + 8000 / (row->shape.kv_len + 50));
     row->options.scale = draw_scale(call, !one_in(call, 4));
-    row->x = (pattern)NORMAL(0, (double)PICK(call, 1, 4, 30));
-    draw_mask(call, row->rank, drawn);
+    row->values[SOFTMAX_X] = (pattern)NORMAL(0, (double)PICK(call, 1, 4, 30));
+    draw_mask(call, (int)row->traits[SOFTMAX_RANK], drawn);
 }
 
 void draw_softmax(dice *program, dice *call, drawn_case *drawn)
@@ -91,8 +91,8 @@ void draw_matmul(dice *program, dice *call, drawn_case *drawn)
     row->dtype = draw_float_dtype(program);
     row->k_dtype = one_in(program, 3) ? draw_float_dtype(program) : 0;
     row->v_dtype = one_in(program, 2) ? draw_float_dtype(program) : 0;
-    row->options.a_transposed = one_in(program, 2);
-    row->options.b_transposed = one_in(program, 2);
+    row->options.own[MATMUL_A_TRANSPOSED].set = one_in(program, 2);
+    row->options.own[MATMUL_B_TRANSPOSED].set = one_in(program, 2);
 
     bool is_whole = one_in(call, 2);
     row->shape.batch = roll(call, 1, 2);
@@ -115,20 +115,22 @@ static void draw_logits(dice *program, dice *call, test_case *row)
     row->shape.head_size = one_in(call, 2) ? 0 : draw_side(call, is_whole, is_wide ? 16 : 80);
     row->options.planned_length = one_in(call, 3) ? (int32_t)roll_size(call, 1, 1000) : 0;
     if (one_in(call, 2)) {
-        row->options.chunk_rows.value = (int32_t)roll_size(call, row->shape.q_len / 4 + 1, 200);
+        row->options.own[LOGITS_CHUNK_ROWS].whole =
+            (int32_t)roll_size(call, row->shape.q_len / 4 + 1, 200);
     }
     if (one_in(call, 2)) {
-        row->options.chunk_columns.value =
+        row->options.own[LOGITS_CHUNK_COLUMNS].whole =
             (int32_t)roll_size(call, row->shape.kv_len / 4 + 1, row->shape.kv_len + 8);
     }
-    row->x = (pattern)NORMAL(0, (double)PICK(call, 1, 1, 5));
+    row->values[row->shape.head_size ? LOGITS_HIDDEN : LOGITS_GIVEN] =
+        (pattern)NORMAL(0, (double)PICK(call, 1, 1, 5));
 }
 
 void draw_cross_entropy(dice *program, dice *call, drawn_case *drawn)
 {
     drawn->row.builder = &cross_entropy_builder;
     draw_logits(program, call, &drawn->row);
-    drawn->row.counts_every = PICK(call, 1, 1, 2, 7);
+    drawn->row.traits[LOGITS_COUNTS_EVERY] = PICK(call, 1, 1, 2, 7);
 }
 
 void draw_sample(dice *program, dice *call, drawn_case *drawn)
@@ -136,9 +138,10 @@ void draw_sample(dice *program, dice *call, drawn_case *drawn)
     test_case *row = &drawn->row;
     row->builder = &sample_builder;
     draw_logits(program, call, row);
-    row->options.row_offset = (uint64_t)PICK(call, 0, 77, UINT32_MAX - 2, INT64_MAX);
+    row->options.own[SAMPLE_ROW_OFFSET].wide =
+        (uint64_t)PICK(call, 0, 77, UINT32_MAX - 2, INT64_MAX);
     if (one_in(call, 2)) {
         float temperature = one_in(call, 4) ? 0 : (float)roll_real(call, 0.1, 3);
-        row->options.temperature = (optional_real){true, temperature};
+        row->options.own[SAMPLE_TEMPERATURE] = (option_value){true, .real = temperature};
     }
 }

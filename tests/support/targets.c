@@ -1,5 +1,6 @@
 #include "support/targets.h"
 
+#include "suite/parts.h"
 #include "support/expect.h"
 
 void on_each_target(ak_operation id, void (*body)(const target *where))

@@ -1,31 +1,53 @@
 /* Attention through the library. */
 #include "ops/attention/attention.h"
 
-#include "reference/reference.h"
-
-#define CACHE_TYPES (FLOATING_TYPES | TYPE_BIT(AK_Q8_0) | TYPE_BIT(AK_Q4_0))
-
 const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
-    [ATTENTION_Q] = {"q", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES},
-    [ATTENTION_K] = {"k", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES},
-    [ATTENTION_V] = {"v", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES},
-    [ATTENTION_MASK] = {"mask", 0, MASK_TYPES},
-    [ATTENTION_KV_LENS] = {"kv_lens", 0, TYPE_BIT(AK_I32)},
-    [ATTENTION_CU_SEQLENS_Q] = {"cu_seqlens_q", 0, TYPE_BIT(AK_I32)},
-    [ATTENTION_CU_SEQLENS_K] = {"cu_seqlens_k", 0, TYPE_BIT(AK_I32)},
-    [ATTENTION_SINKS] = {"sinks", SLOT_WIDENED, FLOATING_TYPES},
-    [ATTENTION_ALIBI_SLOPES] = {"alibi_slopes", SLOT_WIDENED, FLOATING_TYPES},
-    [ATTENTION_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32)},
-    [ATTENTION_OUT] = {"out", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
-    [ATTENTION_LSE] = {"lse", SLOT_OUTPUT, 0},
-    [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES},
-    [ATTENTION_STATS] = {"stats", SLOT_OUTPUT | SLOT_OPAQUE, 0},
-    [ATTENTION_DQ] = {"dq", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
-    [ATTENTION_DK] = {"dk", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
-    [ATTENTION_DV] = {"dv", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0},
-    [ATTENTION_DSINKS] = {"dsinks", SLOT_OUTPUT, 0},
-    [ATTENTION_DMASK] = {"dmask", SLOT_OUTPUT, 0},
+    [ATTENTION_Q] = {"q", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES, Q_ALIASES},
+    [ATTENTION_K] = {"k", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES, K_ALIASES},
+    [ATTENTION_V] = {"v", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES, V_ALIASES},
+    [ATTENTION_MASK] = {"mask", SLOT_OFTEN_IGNORED, MASK_TYPES, MASK_ALIASES},
+    [ATTENTION_KV_LENS] = {"kv_lens", SLOT_OFTEN_IGNORED, TYPE_BIT(AK_I32),
+                           "kv_len kv_lengths seq_lens seqlens seqlens_k seqused_k cache_seqlens "},
+    [ATTENTION_CU_SEQLENS_Q] = {"cu_seqlens_q", 0, TYPE_BIT(AK_I32),
+                                "cu_seqlens cu_seq_q cum_seq_q "},
+    [ATTENTION_CU_SEQLENS_K] = {"cu_seqlens_k", 0, TYPE_BIT(AK_I32),
+                                "cu_seqlens_kv cu_seq_k cum_seq_k "},
+    [ATTENTION_SINKS] = {"sinks", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "sink s_aux "},
+    [ATTENTION_ALIBI_SLOPES] = {"alibi_slopes", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES,
+                                "alibi slopes "},
+    [ATTENTION_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32), "block_table block_tables "},
+    [ATTENTION_OUT] = {"out", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT, 0, OUT_ALIASES},
+    [ATTENTION_LSE] = {"lse", SLOT_OUTPUT | SLOT_LSE, 0, "softmax_lse logsumexp log_sumexp "},
+    [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT,
+                        FLOATING_TYPES, NULL},
+    [ATTENTION_STATS] = {"stats", SLOT_OUTPUT | SLOT_OPAQUE, 0, NULL},
+    [ATTENTION_DQ] = {"dq", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0, NULL},
+    [ATTENTION_DK] = {"dk", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0, NULL},
+    [ATTENTION_DV] = {"dv", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0, NULL},
+    [ATTENTION_DSINKS] = {"dsinks", SLOT_OUTPUT, 0, NULL},
+    [ATTENTION_DMASK] = {"dmask", SLOT_OUTPUT, 0, NULL},
 };
+
+/* clang-format off */
+const option_spec attention_options[] = {
+    {"--layout", "L", OPTION_LAYOUT, 0, OPTION_IN_SCHEMA_1, "bhsd (default), bshd, or thd for packed sequences"},
+    {"--out-layout", "L", OPTION_OUT_LAYOUT, offsetof(problem_options, out_layout), OPTION_OF_FILES,
+     "bhsd or bshd, where out and dout differ from --layout"},
+    {"--causal", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_CAUSAL), OPTION_IN_SCHEMA_1,
+     "a query sees no key after its position"},
+    {"--offset", "N", OPTION_OFFSET, OWN_OPTION(ATTENTION_OFFSET), OPTION_IN_SCHEMA_1,
+     "the first query's position (default: keys - queries)"},
+    {"--window", "L,R", OPTION_WINDOW, OWN_OPTION(ATTENTION_WINDOW_LEFT), OPTION_IN_SCHEMA_1,
+     "keys visible before and after the position; -1 is all"},
+    {"--softcap", "X", OPTION_POSITIVE, OWN_OPTION(ATTENTION_SOFTCAP), OPTION_IN_SCHEMA_1,
+     "scores become X * tanh(score / X)"},
+    SCALE_OPTION,
+    WORKING_TYPE_OPTION,
+    {"--rounded-scores", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUNDED_SCORES), OPTION_OF_VERIFY,
+     "allow for scores kept in 16 bits, as in unfused attention"},
+    {0},
+};
+/* clang-format on */
 
 static uint32_t flag_if(bool condition, uint32_t flag)
 {
@@ -62,16 +84,16 @@ static void set_lengths(const problem *subject, const attention_sizes *sizes,
 
 ak_attention_desc attention_desc_of(const problem *subject)
 {
-    const problem_options *options = &subject->options;
+    const option_value *own = subject->options.own;
     attention_sizes sizes = attention_sizes_of(subject);
     ak_attention_desc desc = {
         .struct_size = sizeof desc,
-        .flags = flag_if(options->causal, AK_ATTENTION_CAUSAL) |
+        .flags = flag_if(own[ATTENTION_CAUSAL].set, AK_ATTENTION_CAUSAL) |
                  flag_if(problem_has(subject, ATTENTION_ALIBI_SLOPES), AK_ATTENTION_ALIBI) |
-                 flag_if(options->layout == LAYOUT_THD, AK_ATTENTION_PACKED) |
-                 flag_if(options->scale.set, AK_ATTENTION_SCALE_SET) |
-                 flag_if(options->window_left.set, AK_ATTENTION_WINDOW_LEFT_SET) |
-                 flag_if(options->window_right.set, AK_ATTENTION_WINDOW_RIGHT_SET),
+                 flag_if(subject->options.layout == LAYOUT_THD, AK_ATTENTION_PACKED) |
+                 flag_if(subject->options.scale.set, AK_ATTENTION_SCALE_SET) |
+                 flag_if(own[ATTENTION_WINDOW_LEFT].set, AK_ATTENTION_WINDOW_LEFT_SET) |
+                 flag_if(own[ATTENTION_WINDOW_RIGHT].set, AK_ATTENTION_WINDOW_RIGHT_SET),
         .dtype = subject->tensors[ATTENTION_Q].dtype,
         .k_dtype = subject->tensors[ATTENTION_K].dtype,
         .v_dtype = subject->tensors[ATTENTION_V].dtype,
@@ -81,14 +103,14 @@ ak_attention_desc attention_desc_of(const problem *subject)
         .head_size = (uint32_t)sizes.head_size,
         .value_head_size = (uint32_t)sizes.value_head_size,
         .page_size = (uint32_t)sizes.page_size,
-        .window_left = options->window_left.set ? options->window_left.value : -1,
-        .window_right = options->window_right.set ? options->window_right.value : -1,
-        .scale = options->scale.value,
-        .softcap = options->softcap,
+        .window_left = own[ATTENTION_WINDOW_LEFT].set ? own[ATTENTION_WINDOW_LEFT].whole : -1,
+        .window_right = own[ATTENTION_WINDOW_RIGHT].set ? own[ATTENTION_WINDOW_RIGHT].whole : -1,
+        .scale = subject->options.scale.real,
+        .softcap = own[ATTENTION_SOFTCAP].real,
     };
     set_lengths(subject, &sizes, &desc);
     desc.max_kv_len = problem_planned_length(subject, desc.max_kv_len);
-    if (options->any_q_len) {
+    if (own[ATTENTION_ANY_Q_LEN].set) {
         desc.min_q_len = 0;
         desc.max_q_len = larger(desc.max_q_len, desc.max_kv_len);
     }
@@ -104,11 +126,11 @@ static ak_status plan_attention(const problem *subject, ak_device *device,
 
 ak_attention_args attention_args_of(const problem *subject, const device_call *call)
 {
-    const problem_options *options = &subject->options;
+    const option_value *own = subject->options.own;
     ak_attention_args args = {
         .struct_size = sizeof args,
-        .flags = flag_if(options->offset.set, AK_ATTENTION_OFFSET_SET) |
-                 flag_if(options->kv_len.set, AK_ATTENTION_KV_LEN_SET),
+        .flags = flag_if(own[ATTENTION_OFFSET].set, AK_ATTENTION_OFFSET_SET) |
+                 flag_if(own[ATTENTION_KV_LEN].set, AK_ATTENTION_KV_LEN_SET),
         .q = call->tensors[ATTENTION_Q],
         .k = call->tensors[ATTENTION_K],
         .v = call->tensors[ATTENTION_V],
@@ -123,8 +145,8 @@ ak_attention_args attention_args_of(const problem *subject, const device_call *c
         .cu_seqlens_k = call->tensors[ATTENTION_CU_SEQLENS_K],
         .workspace = call->workspace,
         .workspace_offset_bytes = call->workspace_offset_bytes,
-        .offset = options->offset.value,
-        .kv_len = (uint32_t)options->kv_len.value,
+        .offset = own[ATTENTION_OFFSET].whole,
+        .kv_len = (uint32_t)own[ATTENTION_KV_LEN].whole,
         .stats = call->tensors[ATTENTION_STATS],
     };
     return args;
@@ -142,6 +164,9 @@ const operation attention_operation = {
     .id = AK_OP_ATTENTION,
     .slots = attention_slots,
     .slot_count = ATTENTION_SLOT_COUNT,
+    .options = attention_options,
+    .causes = attention_causes,
+    .name_axis = attention_name_axis,
     .backward = &attention_backward_operation,
     .complete = attention_complete,
     .check_contents = attention_check_contents,

@@ -2,7 +2,8 @@
 #ifndef HOST_OPS_ATTENTION_ATTENTION_H
 #define HOST_OPS_ATTENTION_ATTENTION_H
 
-#include "operation/problem.h"
+#include "reference/reference.h"
+#include "verify/cause.h"
 
 enum attention_slot {
     ATTENTION_Q,
@@ -28,6 +29,24 @@ enum attention_slot {
     ATTENTION_BACKWARD_SLOT_COUNT
 };
 
+enum attention_option {
+    ATTENTION_CAUSAL,
+    ATTENTION_OFFSET,
+    ATTENTION_WINDOW_LEFT,
+    ATTENTION_WINDOW_RIGHT,
+    ATTENTION_SOFTCAP,
+    ATTENTION_ROUNDED_SCORES,
+    /* No command line has the rest. */
+    ATTENTION_KV_LEN, /* keys in use, when K and V hold more */
+    ATTENTION_WITHOUT_LSE,
+    ATTENTION_ANY_Q_LEN, /* plan for every query length, as an engine does, instead of exactly */
+    /* A fault that `verify` imitates: a loop over tiles of this many keys that stops one short. */
+    ATTENTION_LOST_TILE,
+    ATTENTION_LOSES_ONLY_PARTIAL
+};
+
+extern const option_spec attention_options[];
+extern const cause attention_causes[];
 extern const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT];
 extern const operation attention_operation, attention_backward_operation;
 
@@ -83,7 +102,12 @@ int64_t attention_query_offset(const problem *subject, int slot, const sequence 
 int64_t attention_key_offset(const problem *subject, int slot, const sequence *within,
                              int64_t kv_head, int64_t key);
 
-/* The operation's `complete` and `check_contents`. */
+/* The parts of the two operations. */
+bool reference_attention(const problem *subject, const reference_params *params,
+                         expectation *expected);
+bool reference_attention_backward(const problem *subject, const reference_params *params,
+                                  expectation *expected);
+const char *attention_name_axis(const problem *subject, int slot, int axis);
 bool attention_complete(problem *subject);
 bool attention_check_contents(const problem *subject);
 

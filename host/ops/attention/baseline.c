@@ -4,7 +4,7 @@
  * beforehand, and the query heads of a group are the rows of one product, so no key is repeated. */
 #include "timing/baseline.h"
 #include "operation/trial.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/cases.h"
 #include "support/system.h"
 #include "timing/product.h"
 
@@ -47,7 +47,7 @@ static bool check_expressible(const materialised *state)
             return FAIL("it takes only sequences of one length");
         }
     }
-    return (subject->options.softcap == 0 || FAIL("it takes no softcap")) &&
+    return (subject->options.own[ATTENTION_SOFTCAP].real == 0 || FAIL("it takes no softcap")) &&
            ((state->first.q_len > 0 && state->first.kv_len > 0) || FAIL("the case is empty"));
 }
 
@@ -104,14 +104,14 @@ static ak_status check_fit(const materialised *state, uint64_t total_bytes)
 
 static ak_status plan_steps(materialised *state, baseline_outcome *outcome)
 {
-    const optional_real *scale = &state->subject->options.scale;
+    const option_value *scale = &state->subject->options.scale;
     ak_dtype dtype = state->dense[DENSE_SCORES].dtype;
     state->summing.desc =
         (ak_matmul_desc){.struct_size = sizeof(ak_matmul_desc), .dtype = dtype, .scale = 1};
     state->scoring.desc = state->summing.desc;
     state->scoring.desc.flags = AK_MATMUL_B_TRANSPOSED | AK_MATMUL_SCALE_SET;
     state->scoring.desc.scale =
-        scale->set ? scale->value : (float)(1 / sqrt((double)state->sizes.head_size));
+        scale->set ? scale->real : (float)(1 / sqrt((double)state->sizes.head_size));
     (void)snprintf(outcome->name, sizeof outcome->name, "materialised in %s by ",
                    ak_dtype_name(dtype));
     ak_status status =
@@ -299,7 +299,7 @@ static void close_state(void *user)
     free(state);
 }
 
-void baseline_open_attention(baseline *plain, const prepared_case *prepared, const fleet_device *on)
+void attention_open_baseline(baseline *plain, const prepared_case *prepared, const fleet_device *on)
 {
     const problem *subject = &prepared->subject;
     baseline_outcome *outcome = &plain->outcome;

@@ -1,10 +1,6 @@
-#include "cases/case.h"
-#include "ops/attention/attention.h"
-#include "support/failure.h"
+#include "ops/attention/cases.h"
 #include "support/random.h"
 #include "support/system.h"
-
-#include <math.h>
 
 enum {
     SPARE_PAGES = 2,
@@ -171,8 +167,7 @@ static void aim_query(const problem *subject, const sequence *within, int64_t qu
 static void fill_head(void *user, size_t task)
 {
     const fill_job *job = user;
-    const pattern *sources[] = {&job->row->q, &job->row->k, &job->row->v};
-    const pattern *source = sources[job->slot];
+    const pattern *source = &job->row->values[job->slot];
     array *target = &job->subject->tensors[job->slot];
     sequence within = attention_sequence(job->subject, (int64_t)task / target->sizes[1]);
     bool is_query = job->slot == ATTENTION_Q;
@@ -208,7 +203,7 @@ static bool fill_with_junk(uint64_t key, int round, array *target)
     return pattern_fill(round % 3 == 1 ? &infinite : &large, key, target);
 }
 
-void case_spread_junk(const test_case *row, int round, int slot, problem *subject)
+static void spread_junk(const test_case *row, int round, int slot, problem *subject)
 {
     static const double kinds[] = {NAN, INFINITY, -60000};
     if (!(row->junk.slots & 1U << slot)) {
@@ -234,11 +229,11 @@ void case_spread_junk(const test_case *row, int round, int slot, problem *subjec
 static bool fill_attention(const test_case *row, uint64_t key, int round, problem *subject)
 {
     if (row->flags & CASE_GROWING) {
-        subject->options.kv_len = (optional_integer){.set = true, .value = round + 1};
+        subject->options.own[ATTENTION_KV_LEN] = (option_value){true, .whole = round + 1};
     }
     if (!fill_page_table(row, random_bits(key, ATTENTION_PAGE_TABLE), subject) ||
         !fill_head_vectors(random_bits(key, ATTENTION_SINKS), subject) ||
-        !case_fill_mask(row, random_bits(key, ATTENTION_MASK), &subject->tensors[ATTENTION_MASK])) {
+        !case_fill_mask(row, key, ATTENTION_MASK, subject)) {
         return false;
     }
     /* Q comes last, because needles are made from K. */
@@ -250,9 +245,79 @@ static bool fill_attention(const test_case *row, uint64_t key, int round, proble
         fill_job job = {row, subject, key, slot};
         system_run_parallel((size_t)(attention_sizes_of(subject).batch * target->sizes[1]),
                             fill_head, &job);
-        case_spread_junk(row, round, slot, subject);
+        spread_junk(row, round, slot, subject);
     }
     return true;
 }
 
-const case_builder attention_builder = {&attention_operation, define_attention, fill_attention};
+/* No option of `verify` limits the keys, but kv_lens does the same. */
+static bool store_kv_len(problem *subject)
+{
+    array *lengths = &subject->tensors[ATTENTION_KV_LENS];
+    if (!subject->options.own[ATTENTION_KV_LEN].set) {
+        return true;
+    }
+    array stored;
+    int64_t batch = attention_sizes_of(subject).batch;
+    if (!array_define(&stored, AK_I32, 1, &batch, 0) || !array_allocate(&stored)) {
+        return false;
+    }
+    for (int64_t index = 0; index < batch; index++) {
+        array_set(&stored, index, (double)attention_sequence(subject, index).kv_len);
+    }
+    array_free(lengths);
+    *lengths = stored;
+    return true;
+}
+
+/* A backward case is its forward case, and dout. */
+static bool define_attention_backward(const test_case *row, problem *subject)
+{
+    array *tensors = subject->tensors;
+    if (!define_attention(row, subject)) {
+        return false;
+    }
+    tensors[ATTENTION_DOUT] = tensors[ATTENTION_OUT];
+    /* With gaps, the gradients get strides that no input has. */
+    for (int index = 0; row->row_gap && index <= ATTENTION_V - ATTENTION_Q; index++) {
+        const array *input = &tensors[ATTENTION_Q + index];
+        if (!array_define(&tensors[ATTENTION_DQ + index], input->dtype, input->rank, input->sizes,
+                          (2 + index) * row->row_gap)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool fill_attention_backward(const test_case *row, uint64_t key, int round, problem *subject)
+{
+    if (!fill_attention(row, key, round, subject) ||
+        !case_fill(row, key, ATTENTION_DOUT, subject)) {
+        return false;
+    }
+    spread_junk(row, round, ATTENTION_DOUT, subject);
+    return true;
+}
+
+/* Five products for the forward pass's two, as FlashAttention counts them. */
+static double count_backward(const problem *subject)
+{
+    return 2.5 * attention_count_operations(subject);
+}
+
+const case_builder attention_builder = {.operation = &attention_operation,
+                                        .define = define_attention,
+                                        .fill = fill_attention,
+                                        .prepare_export = store_kv_len,
+                                        .count_operations = attention_count_operations,
+                                        .count_unseen_bytes = attention_count_unseen_bytes,
+                                        .sharpen = attention_sharpen,
+                                        .open_baseline = attention_open_baseline};
+
+const case_builder attention_backward_builder = {.operation = &attention_backward_operation,
+                                                 .define = define_attention_backward,
+                                                 .fill = fill_attention_backward,
+                                                 .prepare_export = store_kv_len,
+                                                 .count_operations = count_backward,
+                                                 .count_unseen_bytes = attention_count_unseen_bytes,
+                                                 .sharpen = attention_backward_sharpen};

@@ -1,7 +1,5 @@
 /* In these cases q_len counts the new tokens, kv_len is the capacity, and kv_lens are positions. */
-#include "cases/case.h"
-#include "ops/attention/kv_append.h"
-#include "support/random.h"
+#include "ops/attention/cases.h"
 
 static bool define_heads(const test_case *row, ak_dtype dtype, int64_t outer, int64_t length,
                          int64_t width, array *out)
@@ -58,8 +56,8 @@ static bool define_append(const test_case *row, problem *subject)
 static bool fill_append(const test_case *row, uint64_t key, int round, problem *subject)
 {
     return round > 0 ||
-           (pattern_fill(&row->k, random_bits(key, KV_APPEND_K), &subject->tensors[KV_APPEND_K]) &&
-            pattern_fill(&row->v, random_bits(key, KV_APPEND_V), &subject->tensors[KV_APPEND_V]));
+           (case_fill(row, key, KV_APPEND_K, subject) && case_fill(row, key, KV_APPEND_V, subject));
 }
 
-const case_builder kv_append_builder = {&kv_append_operation, define_append, fill_append};
+const case_builder kv_append_builder = {
+    .operation = &kv_append_operation, .define = define_append, .fill = fill_append};

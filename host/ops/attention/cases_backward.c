@@ -1,8 +1,6 @@
 /* Gradients. For attention, each combination of types, head sizes, mask type, softcap and ALiBi
  * costs several programs, so the quick selection has two, and software devices get four more. */
-#include "cases/tables.h"
-#include "ops/attention/attention.h"
-#include "ops/softmax/softmax.h"
+#include "ops/attention/cases.h"
 
 static void ask_for_dmask(problem *subject)
 {
@@ -47,16 +45,8 @@ static void drop_sinks(problem *subject)
     array_free(&subject->tensors[ATTENTION_SINKS]);
 }
 
-static void narrow_dx(problem *subject)
-{
-    subject->tensors[SOFTMAX_DX].sizes[1]--;
-}
-
 /* clang-format off */
-#define OF_SOFTMAX(label, ...) {.name = "softmax-" label, .builder = &softmax_backward_builder, __VA_ARGS__}
-#define OF_LOG(label, ...) {.name = "log-softmax-" label, .builder = &log_softmax_backward_builder, __VA_ARGS__}
-#define F32 .dtype = AK_F32
-#define CAPPED .mask_dtype = AK_BOOL, SOFTCAP(3), .q = NORMAL(0, 3), SLOW
+#define CAPPED .mask_dtype = AK_BOOL, SOFTCAP(3), THE(Q) = NORMAL(0, 3), SLOW
 #define ODD_F16 .value_head_size = 40, .mask_dtype = AK_F32, .flags = CASE_ALIBI | CASE_SLOW
 #define ODD_F32 .dtype = AK_F32, .value_head_size = 24, .mask_dtype = AK_F32, SOFTCAP(5)
 #define ON_GPUS(more_flags) .flags = (CASE_SLOW | CASE_GPU_ONLY | (more_flags))
@@ -99,7 +89,7 @@ static const test_case cases[] = {
     BACKWARD("strides-of-their-own", SHAPE(2, 2, 2, 40, 70, 64), .row_gap = 8, BSHD),
     BACKWARD("odd-gaps-between-rows", SHAPE(2, 2, 2, 40, 70, 64), .row_gap = 3),
     BACKWARD("unaligned", SHAPE(1, 2, 1, 40, 70, 64), .placement.misaligned = true, .flags = CASE_SINKS),
-    BACKWARD("without-lse", SHAPE(1, 2, 2, 40, 70, 64), .options.without_lse = true),
+    BACKWARD("without-lse", SHAPE(1, 2, 2, 40, 70, 64), .options.own[ATTENTION_WITHOUT_LSE].set = true),
     BACKWARD("kv-len", SHAPE(2, 2, 2, 40, 200, 64), KV_LEN(131), CAUSAL),
     BACKWARD("kv-lens-clamped", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 1000, 30), KV_LEN(90)),
     BACKWARD("junk-past-the-length", SHAPE(4, 2, 1, 40, 150, 64), .kv_lens = LENGTHS(150, 0, 65, 1), CAUSAL,
@@ -107,34 +97,34 @@ static const test_case cases[] = {
     BACKWARD("sinks", SHAPE(3, 4, 2, 90, 70, 64), CAUSAL, .flags = CASE_SINKS),
     BACKWARD("after-split-keys", SHAPE(1, 4, 2, 40, 300, 64), CAUSAL, .splits = 3, .flags = CASE_SINKS),
     BACKWARD("after-another-variant", SHAPE(1, 2, 1, 70, 133, 64), CAUSAL, .options.other_forward = true, .flags = CASE_SINKS),
-    BACKWARD("small-dout", SHAPE(1, 2, 1, 70, 133, 64), .dout = NORMAL(0, 0.01)),
+    BACKWARD("small-dout", SHAPE(1, 2, 1, 70, 133, 64), THE(DOUT) = NORMAL(0, 0.01)),
     BACKWARD("repeats-bit-for-bit", SHAPE(2, 4, 1, 200, 200, 64), .rounds = 20, .flags = CASE_SAME_BITS | CASE_SINKS | CASE_SLOW),
 
     NEEDLE(17, 9), NEEDLE(33, 31), NEEDLE(64, 64), NEEDLE(65, 127), NEEDLE(129, 129), NEEDLE(255, 257),
     BACKWARD("needles-4097-keys", ONE_HEAD(35, 4097), HALF_NEEDLES(1)),
-    BACKWARD("needles-4097-queries", ONE_HEAD(4097, 35), HALF_NEEDLES(0.5), .dout = AT_ROW(4096, 1, 0)),
+    BACKWARD("needles-4097-queries", ONE_HEAD(4097, 35), HALF_NEEDLES(0.5), THE(DOUT) = AT_ROW(4096, 1, 0)),
     BACKWARD("needles-window", SHAPE(1, 2, 2, 300, 300, 64), HALF_NEEDLES(0.7), WINDOW(64, 63)),
     AROUND_A_STEP(NEEDLE_WINDOW),
     BACKWARD("needles-kv-lens", SHAPE(4, 1, 1, 35, 200, 64), HALF_NEEDLES(0.7), .kv_lens = LENGTHS(127, 128, 129, 8)),
     BACKWARD("needles-whole", SHAPE(1, 2, 1, 150, 150, 64), NEEDLES, CAUSAL),
 
     /* Two keys of weight 1/2 with dP = 64 and 0, so dS = 16 and -16. */
-    BACKWARD("known-dq", ONE_HEAD(33, 2), .q = ALL(0), .k = AT_ROW(0, 3, 1), .v = AT_ROW(0, 1, 0), .dout = ALL(1),
-             .answer = ALL(0.5), .dq_answer = ALL(4), .dk_answer = ALL(0), .dv_answer = ALL(16.5)),
-    BACKWARD("known-dk", ONE_HEAD(33, 2), .q = ALL(2), .k = ALL(0), .v = AT_ROW(0, 1, 0), .dout = ALL(1),
-             .answer = ALL(0.5), .dq_answer = ALL(0), .dk_answer = AT_ROW(0, 132, -132)),
-    BACKWARD("very-negative-scores", ONE_HEAD(32, 4), .q = ALL(40), .k = ALL(-40), .v = ROW_NUMBERS(1), .dout = ALL(0.125),
-             .answer = ALL(2.5), .dk_answer = LINEAR(ROW_SLOPE, -480, 320), .dv_answer = ALL(1)),
-    BACKWARD("scores-overflow-f16", ONE_HEAD(33, 2), .q = ALL(40), .k = AT_ROW(0, 40, 39), .v = AT_ROW(0, 1, 0), SCALE(1),
-             .dout = ALL(1), .answer = ALL(1), .dv_answer = AT_ROW(0, 33, 0)),
-    BACKWARD("sum-stalls", ONE_HEAD(4096, 1), .q = ALL(0), .v = ALL(1), .dout = ALL(1.009765625),
-             .answer = ALL(1), .dv_answer = ALL(4136)),
+    BACKWARD("known-dq", ONE_HEAD(33, 2), THE(Q) = ALL(0), THE(K) = AT_ROW(0, 3, 1), THE(V) = AT_ROW(0, 1, 0), THE(DOUT) = ALL(1),
+             THE(OUT) = ALL(0.5), THE(DQ) = ALL(4), THE(DK) = ALL(0), THE(DV) = ALL(16.5)),
+    BACKWARD("known-dk", ONE_HEAD(33, 2), THE(Q) = ALL(2), THE(K) = ALL(0), THE(V) = AT_ROW(0, 1, 0), THE(DOUT) = ALL(1),
+             THE(OUT) = ALL(0.5), THE(DQ) = ALL(0), THE(DK) = AT_ROW(0, 132, -132)),
+    BACKWARD("very-negative-scores", ONE_HEAD(32, 4), THE(Q) = ALL(40), THE(K) = ALL(-40), THE(V) = ROW_NUMBERS(1), THE(DOUT) = ALL(0.125),
+             THE(OUT) = ALL(2.5), THE(DK) = LINEAR(ROW_SLOPE, -480, 320), THE(DV) = ALL(1)),
+    BACKWARD("scores-overflow-f16", ONE_HEAD(33, 2), THE(Q) = ALL(40), THE(K) = AT_ROW(0, 40, 39), THE(V) = AT_ROW(0, 1, 0), SCALE(1),
+             THE(DOUT) = ALL(1), THE(OUT) = ALL(1), THE(DV) = AT_ROW(0, 33, 0)),
+    BACKWARD("sum-stalls", ONE_HEAD(4096, 1), THE(Q) = ALL(0), THE(V) = ALL(1), THE(DOUT) = ALL(1.009765625),
+             THE(OUT) = ALL(1), THE(DV) = ALL(4136)),
 
     /* dS is 65,536, and then millions beside rows in which it is under 1. */
-    BACKWARD("ds-overflows-f16", ONE_HEAD(1, 2), .q = AT_COLUMN(1, 1, 0), .k = LINEAR(CORNER, 1, 0), .v = AT_ROW(0, 1, -1),
-             .dout = ALL(2048), .answer = ALL(0), .dq_answer = AT_COLUMN(63, 8192, 0)),
-    BACKWARD("ds-overflows-f16-in-one-row", SHAPE(1, 2, 1, 70, 133, 64), .q = NORMAL(0, 0.01), .k = NORMAL(0, 0.01),
-             .v = NORMAL(0, 500), .dout = AT_ROW(40, 30000, 0.0001), WINDOW(20, 20)),
+    BACKWARD("ds-overflows-f16", ONE_HEAD(1, 2), THE(Q) = AT_COLUMN(1, 1, 0), THE(K) = LINEAR(CORNER, 1, 0), THE(V) = AT_ROW(0, 1, -1),
+             THE(DOUT) = ALL(2048), THE(OUT) = ALL(0), THE(DQ) = AT_COLUMN(63, 8192, 0)),
+    BACKWARD("ds-overflows-f16-in-one-row", SHAPE(1, 2, 1, 70, 133, 64), THE(Q) = NORMAL(0, 0.01), THE(K) = NORMAL(0, 0.01),
+             THE(V) = NORMAL(0, 500), THE(DOUT) = AT_ROW(40, 30000, 0.0001), WINDOW(20, 20)),
 
     BACKWARD("junk-left-of-the-window", SHAPE(1, 2, 1, 70, 200, 64), WINDOW(50, 5), UNSEEN_JUNK(0, 80, 0)),
     BACKWARD("junk-keys-that-some-rows-see", SHAPE(1, 2, 1, 150, 150, 64), WINDOW(20, 3), JUNK(IN(K), 77, 78)),
@@ -142,35 +132,35 @@ static const test_case cases[] = {
     BACKWARD("junk-in-the-last-query", SHAPE(1, 2, 1, 67, 150, 64), CAUSAL, OFFSET(0), JUNK(IN(Q), 66, 67)),
     BACKWARD("junk-in-dout", SHAPE(1, 2, 1, 70, 70, 64), WINDOW(9, 3), JUNK(IN(DOUT), 33, 34)),
     BACKWARD("junk-in-bf16", SHAPE(1, 2, 1, 150, 150, 64), .dtype = AK_BF16, WINDOW(20, 3), JUNK(IN(K), 77, 78), ON_GPUS(0)),
-    BACKWARD("junk-behind-a-mask", SHAPE(1, 2, 1, 40, 70, 40), ODD_F32, .mask = AT_COLUMN(37, -INFINITY, 0),
+    BACKWARD("junk-behind-a-mask", SHAPE(1, 2, 1, 40, 70, 40), ODD_F32, THE(MASK) = AT_COLUMN(37, -INFINITY, 0),
              UNSEEN_JUNK(37, 38, CASE_ALIBI)),
     BACKWARD("junk-behind-a-mask-f16", SHAPE(1, 2, 1, 40, 70, 64), .mask_dtype = AK_BOOL, SOFTCAP(3),
-             .mask = AT_COLUMN(37, 0, 1), UNSEEN_JUNK(37, 38, CASE_SLOW)),
+             THE(MASK) = AT_COLUMN(37, 0, 1), UNSEEN_JUNK(37, 38, CASE_SLOW)),
 
     BACKWARD("softcap-mask", SHAPE(2, 2, 1, 70, 200, 64), CAPPED, .mask_axes = "bhqk"),
     BACKWARD("softcap-mask-of-keys", SHAPE(2, 2, 2, 40, 133, 64), CAPPED, .mask_axes = "b11k", CAUSAL),
     BACKWARD("softcap-mask-of-queries", SHAPE(1, 2, 2, 40, 70, 64), CAPPED, .mask_axes = "hq1"),
-    BACKWARD("no-visible-key", ONE_HEAD(33, 4), .mask_dtype = AK_BOOL, SOFTCAP(3), SLOW, .q = ALL(0), .v = ROW_NUMBERS(1),
-             .mask = AT_ROW(1, 0, 1), .dout = ALL(1), .answer = AT_ROW(1, 0, 2.5), .dq_answer = ROWS_ARE(1, 0), .dv_answer = ALL(8)),
-    BACKWARD("tanh-saturates", ONE_HEAD(33, 2), .mask_dtype = AK_BOOL, SOFTCAP(50), SLOW, .mask = ALL(1), .q = ALL(32),
-             .k = ALL(32), .v = AT_ROW(0, 1, 0), .dout = ALL(1), .answer = ALL(0.5), .dq_answer = ALL(0), .dk_answer = ALL(0)),
+    BACKWARD("no-visible-key", ONE_HEAD(33, 4), .mask_dtype = AK_BOOL, SOFTCAP(3), SLOW, THE(Q) = ALL(0), THE(V) = ROW_NUMBERS(1),
+             THE(MASK) = AT_ROW(1, 0, 1), THE(DOUT) = ALL(1), THE(OUT) = AT_ROW(1, 0, 2.5), THE(DQ) = ROWS_ARE(1, 0), THE(DV) = ALL(8)),
+    BACKWARD("tanh-saturates", ONE_HEAD(33, 2), .mask_dtype = AK_BOOL, SOFTCAP(50), SLOW, THE(MASK) = ALL(1), THE(Q) = ALL(32),
+             THE(K) = ALL(32), THE(V) = AT_ROW(0, 1, 0), THE(DOUT) = ALL(1), THE(OUT) = ALL(0.5), THE(DQ) = ALL(0), THE(DK) = ALL(0)),
     BACKWARD("alibi-additive-mask", SHAPE(2, 4, 2, 50, 133, 72), ODD_F16, .mask_axes = "b1qk"),
     BACKWARD("alibi-mask-keys-past-the-length", SHAPE(3, 4, 2, 20, 200, 72), ODD_F16, .kv_lens = LENGTHS(200, 3, 0)),
     BACKWARD("alibi-mask-no-queries", SHAPE(1, 4, 2, 0, 40, 72), ODD_F16),
     BACKWARD("alibi-mask-no-keys", SHAPE(1, 4, 2, 40, 0, 72), ODD_F16),
     BACKWARD("alibi-offset", SHAPE(1, 4, 4, 50, 133, 72), ODD_F16, OFFSET(20), .row_gap = 1),
-    BACKWARD("mask-of-lowest-f32", SHAPE(1, 1, 1, 35, 70, 72), ODD_F16, .mask = LOWEST_F32, .v = ROW_NUMBERS(0), .answer = ALL(34.5)),
-    BACKWARD("row-of-lowest-f32", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, .mask = AT_ROW(1, -0x1.fffffep127, 0)),
-    BACKWARD("row-of-lowest-f16", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, .mask = AT_ROW(1, -65504, 0)),
-    BACKWARD("f32-everything", SHAPE(3, 4, 2, 70, 150, 40), ODD_F32, .q = NORMAL(0, 3), CAUSAL, WINDOW(90, -1), BSHD,
+    BACKWARD("mask-of-lowest-f32", SHAPE(1, 1, 1, 35, 70, 72), ODD_F16, THE(MASK) = LOWEST_F32, THE(V) = ROW_NUMBERS(0), THE(OUT) = ALL(34.5)),
+    BACKWARD("row-of-lowest-f32", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, THE(MASK) = AT_ROW(1, -0x1.fffffep127, 0)),
+    BACKWARD("row-of-lowest-f16", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, THE(MASK) = AT_ROW(1, -65504, 0)),
+    BACKWARD("f32-everything", SHAPE(3, 4, 2, 70, 150, 40), ODD_F32, THE(Q) = NORMAL(0, 3), CAUSAL, WINDOW(90, -1), BSHD,
              .kv_lens = LENGTHS(150, 83, 0), .flags = CASE_ALIBI | CASE_SINKS),
-    BACKWARD("f32-mask-of-lowest", SHAPE(1, 1, 1, 35, 70, 40), ODD_F32, .mask = LOWEST_F32, .v = ROW_NUMBERS(0),
-             .answer = ALL(34.5), .flags = CASE_ALIBI),
+    BACKWARD("f32-mask-of-lowest", SHAPE(1, 1, 1, 35, 70, 40), ODD_F32, THE(MASK) = LOWEST_F32, THE(V) = ROW_NUMBERS(0),
+             THE(OUT) = ALL(34.5), .flags = CASE_ALIBI),
     BACKWARD("bf16-head-256", SHAPE(1, 2, 1, 70, 133, 256), .dtype = AK_BF16, CAUSAL, .flags = CASE_SINKS | CASE_SLOW),
-    BACKWARD("bf16-everything", SHAPE(2, 4, 2, 150, 213, 128), .dtype = AK_BF16, .mask_dtype = AK_BF16, SOFTCAP(5), .q = NORMAL(0, 3),
+    BACKWARD("bf16-everything", SHAPE(2, 4, 2, 150, 213, 128), .dtype = AK_BF16, .mask_dtype = AK_BF16, SOFTCAP(5), THE(Q) = NORMAL(0, 3),
              WINDOW(90, 30), BSHD, .kv_lens = LENGTHS(213, 83), ON_GPUS(CASE_ALIBI | CASE_SINKS)),
     BACKWARD("bf16-mask-of-lowest", SHAPE(1, 1, 1, 35, 70, 128), .dtype = AK_BF16, .mask_dtype = AK_BF16, SOFTCAP(5),
-             .mask = ALL(-0x1.fep127), .v = ROW_NUMBERS(0), .answer = ALL(34.5), ON_GPUS(CASE_ALIBI)),
+             THE(MASK) = ALL(-0x1.fep127), THE(V) = ROW_NUMBERS(0), THE(OUT) = ALL(34.5), ON_GPUS(CASE_ALIBI)),
     BACKWARD("bf16-needles-16384", SHAPE(1, 2, 2, 16384, 16384, 64), .dtype = AK_BF16, HALF_NEEDLES(0.7), WINDOW(64, 64), ON_GPUS(0)),
     BACKWARD("f16-needles-4000", SHAPE(1, 8, 2, 4000, 4000, 128), HALF_NEEDLES(0.75), CAUSAL, BSHD, ON_GPUS(0)),
     HEADS("f32", AK_F32, 64, 64), HEADS("f32", AK_F32, 576, 512), HEADS("f16", AK_F16, 128, 128), HEADS("f16", AK_F16, 192, 128),
@@ -185,29 +175,13 @@ static const test_case cases[] = {
     GUARD("refuses-short-dk", shorten_dk, "dk 49 50", 0),
     GUARD("refuses-dv-past-its-buffer", stretch_dv, "dv buffer", 0),
     GUARD("refuses-dsinks-without-sinks", drop_sinks, "sinks", CASE_SINKS),
+};
 
-    OF_SOFTMAX("f32-37x127", MATRIX(37, 127), F32, .x = NORMAL(0, 4), SCALE(0.5F)),
-    OF_SOFTMAX("only-dout-unaligned", SHAPE(2, 3, 1, 5, 100, 0), .rank = 4, .row_gap = 4, F32),
-    OF_SOFTMAX("unaligned", MATRIX(9, 128), .placement.misaligned = true, F32),
-    OF_SOFTMAX("no-rows", MATRIX(0, 100), F32),
-    OF_SOFTMAX("row-of-minus-infinity", MATRIX(3, 100), .x = AT_ROW(1, -INFINITY, 5), F32, .dx_answer = ROWS_ARE(1, 0)),
-    OF_SOFTMAX("known", MATRIX(3, 100), .x = ALL(0), .dout = AT_COLUMN(99, 100, 0), F32, .dx_answer = AT_COLUMN(99, 0.99, -0.01)),
-    OF_SOFTMAX("refuses-narrow-dx", MATRIX(3, 100), F32, .spoil = narrow_dx, .refusal = "dx 99"),
-    OF_LOG("mask-additive", MATRIX(300, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(3)),
-    OF_SOFTMAX("very-wide", MATRIX(2, 300001), F32, .x = NORMAL(0, 4), .rounds = 2, .flags = CASE_SAME_BITS | CASE_SLOW),
-    OF_SOFTMAX("very-wide-last-counts", MATRIX(1, 262145), F32, .x = ALL(0), .dout = AT_COLUMN(262144, 262145, 0),
-               .dx_answer = AT_COLUMN(262144, 0.9999962, -3.814683e-6)),
-    OF_SOFTMAX("mask-boolean", SHAPE(2, 2, 1, 13, 1000, 0), .rank = 4, .mask_dtype = AK_BOOL, .mask_axes = "b1qk", .x = NORMAL(0, 4), SLOW),
-    OF_LOG("known", MATRIX(9, 1000), F32, .x = ALL(0), .dout = AT_COLUMN(999, -1, 0), .dx_answer = AT_COLUMN(999, -0.999, 0.001), SLOW),
-    OF_LOG("f16-wide", MATRIX(5, 50257), .x = NORMAL(0, 4), .mask_dtype = AK_F16, ON_GPUS(0)),
-    OF_SOFTMAX("bf16-70x4096", MATRIX(70, 4096), .dtype = AK_BF16, .x = NORMAL(0, 4), ON_GPUS(0)),
-    OF_SOFTMAX("65537-rows", MATRIX(65537, 2), F32, ON_GPUS(0)),
-
-    {.name = "tiny-softmax-wide", .builder = &softmax_backward_builder, MATRIX(1, 33000), .dtype = AK_BF16, TINY(0)},
-    {.name = "tiny-log-softmax", .builder = &log_softmax_backward_builder, MATRIX(2, 600), F32, TINY(0)},
+static const test_case tiny_cases[] = {
     BACKWARD("tiny-causal", SHAPE(1, 2, 1, 19, 70, 8), CAUSAL, .kv_lens = LENGTHS(66), TINY(CASE_SINKS)),
     BACKWARD("tiny-everything", SHAPE(1, 1, 1, 17, 21, 40), ODD_F32, WINDOW(9, 2), TINY(CASE_ALIBI)),
 };
 /* clang-format on */
 
-const case_suite backward_suite = {"backward", cases, COUNT_OF(cases)};
+const case_suite backward_suite = SUITE("backward", cases);
+const case_suite tiny_backward_suite = SUITE("backward", tiny_cases);

@@ -1,5 +1,5 @@
 /* A few queries against a KV cache. */
-#include "cases/tables.h"
+#include "ops/attention/cases.h"
 
 /* clang-format off */
 #define Q8_0 .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0
@@ -33,7 +33,7 @@ static const test_case cases[] = {
               .kv_lens = LENGTHS(391, 0, 17), .flags = CASE_WILD_PAGES),
     ATTENTION("paged-long", SHAPE(1, 8, 2, 1, 4496, 64), Q8_0, .page_size = 16, .splits = 1, NEEDLES),
     ATTENTION("q8_0-subnormal-scales", SHAPE(1, 4, 2, 2, 48, 64), Q8_0, .page_size = 16, NEEDLES,
-              .v = NORMAL(0, 0.002), SLOW),
+              THE(V) = NORMAL(0, 0.002), SLOW),
     ATTENTION("paged", SHAPE(3, 8, 2, 1, 480, 64), .page_size = 24, BSHD, NEEDLES,
               .kv_lens = LENGTHS(480, 25, 240), .flags = CASE_WILD_PAGES | CASE_SLOW),
     ATTENTION("q4_0", SHAPE(2, 8, 2, 1, 333, 64), .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0, SLOW),
@@ -56,11 +56,11 @@ static const test_case cases[] = {
     APPEND("paged", 3, 2, 30, 48, 16, .page_size = 12, POSITIONS(0, 11, 30), BSHD),
     APPEND("wild-pages", 2, 2, 24, 24, 64, BLOCKS, .page_size = 6, .flags = CASE_WILD_PAGES),
     APPEND("quantised", 2, 4, 200, 210, 128, BLOCKS, POSITIONS(10, 1), .value_head_size = 96, .placement.misaligned = true),
-    APPEND("subnormal-scales", 1, 2, 50, 50, 64, BLOCKS, .k = NORMAL(0, 1e-3), .v = NORMAL(0, 1e-4)),
-    APPEND("zero-blocks", 1, 1, 3, 4, 64, BLOCKS, .k = AT_COLUMN(40, -3, 0), .v = AT_COLUMN(40, -3, 0)),
-    APPEND("opposite-extremes", 1, 1, 3, 4, 32, BLOCKS, .k = AT_COLUMN(0, -2, 2), .v = AT_COLUMN(0, -2, 2)),
-    APPEND("f32-narrowed", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .k = NORMAL(0, 1e-4), SLOW),
-    APPEND("f32-overflowing", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .k = NORMAL(0, 5e4), SLOW),
+    APPEND("subnormal-scales", 1, 2, 50, 50, 64, BLOCKS, .values[KV_APPEND_K] = NORMAL(0, 1e-3), .values[KV_APPEND_V] = NORMAL(0, 1e-4)),
+    APPEND("zero-blocks", 1, 1, 3, 4, 64, BLOCKS, .values[KV_APPEND_K] = AT_COLUMN(40, -3, 0), .values[KV_APPEND_V] = AT_COLUMN(40, -3, 0)),
+    APPEND("opposite-extremes", 1, 1, 3, 4, 32, BLOCKS, .values[KV_APPEND_K] = AT_COLUMN(0, -2, 2), .values[KV_APPEND_V] = AT_COLUMN(0, -2, 2)),
+    APPEND("f32-narrowed", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .values[KV_APPEND_K] = NORMAL(0, 1e-4), SLOW),
+    APPEND("f32-overflowing", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .values[KV_APPEND_K] = NORMAL(0, 5e4), SLOW),
     APPEND("f32-quantised", 1, 8, 512, 512, 128, .dtype = AK_F32, .k_dtype = AK_Q4_0, .v_dtype = AK_Q8_0, SLOW),
     APPEND("bf16-widened", 1, 4, 100, 100, 576, .dtype = AK_BF16, .k_dtype = AK_F32, .v_dtype = AK_Q8_0, SLOW),
     {.name = "tiny-append", .builder = &kv_append_builder, SHAPE(2, 1, 1, 9, 12, 32), .k_dtype = AK_Q4_0,
@@ -73,4 +73,4 @@ static const test_case cases[] = {
 };
 /* clang-format on */
 
-const case_suite decode_suite = {"decode", cases, COUNT_OF(cases)};
+const case_suite decode_suite = SUITE("decode", cases);

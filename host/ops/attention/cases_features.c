@@ -1,5 +1,5 @@
 /* Every option of attention, alone and together, on random inputs. */
-#include "cases/tables.h"
+#include "ops/attention/cases.h"
 
 /* clang-format off */
 #define ODD_F32 .dtype = AK_F32, .value_head_size = 24, .mask_dtype = AK_F32
@@ -31,8 +31,8 @@ static const test_case cases[] = {
     ATTENTION("bshd", SHAPE(2, 4, 2, 70, 90, 64), BSHD, CAUSAL),
     ATTENTION("gaps-between-rows", SHAPE(2, 2, 2, 40, 70, 64), .row_gap = 8),
     ATTENTION("odd-gaps-between-rows", SHAPE(2, 2, 2, 40, 70, 64), .row_gap = 3, BSHD),
-    ATTENTION("without-lse", SHAPE(1, 2, 2, 40, 70, 64), .options.without_lse = true),
-    ATTENTION("plan-for-any-length", SHAPE(1, 2, 2, 40, 170, 64), CAUSAL, .options.any_q_len = true),
+    ATTENTION("without-lse", SHAPE(1, 2, 2, 40, 70, 64), .options.own[ATTENTION_WITHOUT_LSE].set = true),
+    ATTENTION("plan-for-any-length", SHAPE(1, 2, 2, 40, 170, 64), CAUSAL, .options.own[ATTENTION_ANY_Q_LEN].set = true),
     ATTENTION("kv-len", SHAPE(2, 2, 2, 40, 200, 64), KV_LEN(131), CAUSAL),
     ATTENTION("kv-lens", SHAPE(4, 2, 1, 40, 150, 64), .kv_lens = LENGTHS(150, 0, 65, 1), CAUSAL),
     ATTENTION("kv-lens-clamped", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 1000, 30), KV_LEN(90)),
@@ -45,33 +45,33 @@ static const test_case cases[] = {
     ATTENTION("mask-of-queries", SHAPE(1, 2, 2, 40, 70, 64), .mask_dtype = AK_BOOL, .mask_axes = "hq1"),
     ATTENTION("mask-vector", SHAPE(1, 2, 2, 40, 70, 64), .mask_dtype = AK_BOOL, .mask_axes = "k"),
     /* Masks this large are surveyed first, and the steps that they hide or leave alone are spared. */
-    ATTENTION("mask-triangle", SHAPE(1, 2, 1, 520, 520, 64), .mask_dtype = AK_BOOL, .mask = BAND(520, 1, 0)),
+    ATTENTION("mask-triangle", SHAPE(1, 2, 1, 520, 520, 64), .mask_dtype = AK_BOOL, THE(MASK) = BAND(520, 1, 0)),
     ATTENTION("mask-band-ragged", SHAPE(2, 1, 1, 601, 517, 64), .mask_dtype = AK_BOOL, .mask_axes = "b1qk",
-              .mask = BAND(333, 1, 0), .kv_lens = LENGTHS(517, 300)),
-    ATTENTION("mask-longer-than-expected", SHAPE(2, 1, 1, 513, 700, 64), .mask_dtype = AK_BOOL, .mask = BAND(333, 1, 0),
+              THE(MASK) = BAND(333, 1, 0), .kv_lens = LENGTHS(517, 300)),
+    ATTENTION("mask-longer-than-expected", SHAPE(2, 1, 1, 513, 700, 64), .mask_dtype = AK_BOOL, THE(MASK) = BAND(333, 1, 0),
               KV_LEN(512), .kv_lens = LENGTHS(700, 512)),
     ATTENTION("mask-bands", SHAPE(2, 2, 2, 512, 513, 64), .mask_dtype = AK_BOOL, .mask_axes = "bhqk",
-              .mask = STAGGERED_BANDS(1, 0)),
+              THE(MASK) = STAGGERED_BANDS(1, 0)),
     ATTENTION("mask-bands-additive", SHAPE(1, 2, 1, 512, 516, 72), ODD_F16, .flags = CASE_ALIBI, .mask_axes = "hqk",
-              .mask = STAGGERED_BANDS(-1, -INFINITY)),
+              THE(MASK) = STAGGERED_BANDS(-1, -INFINITY)),
     ATTENTION("mask-large-scattered", SHAPE(2, 2, 2, 130, 2020, 64), .mask_dtype = AK_BOOL, .mask_axes = "bh1k", SLOW),
     ATTENTION("mask-band-additive", SHAPE(1, 2, 2, 700, 700, 64), .mask_dtype = AK_F32, .mask_axes = "hqk",
-              .mask = BAND(400, 0, -INFINITY), .splits = 2, SLOW),
-    ATTENTION("mask-band-finite", SHAPE(1, 1, 1, 700, 701, 64), .mask_dtype = AK_F32, .mask = BAND(400, 0, -1), SLOW),
+              THE(MASK) = BAND(400, 0, -INFINITY), .splits = 2, SLOW),
+    ATTENTION("mask-band-finite", SHAPE(1, 1, 1, 700, 701, 64), .mask_dtype = AK_F32, THE(MASK) = BAND(400, 0, -1), SLOW),
     /* The maximum outgrows what a kernel has seen so far: at once, or after some steps. */
-    ATTENTION("rising-scores-steeply", ONE_HEAD(40, 400), .q = ALL(1), .k = LINEAR(ROW_SLOPE, -8, 0.125)),
-    ATTENTION("rising-scores-slowly", ONE_HEAD(40, 900), .q = ALL(1), .k = LINEAR(ROW_SLOPE, -1, 0.00390625)),
+    ATTENTION("rising-scores-steeply", ONE_HEAD(40, 400), THE(Q) = ALL(1), THE(K) = LINEAR(ROW_SLOPE, -8, 0.125)),
+    ATTENTION("rising-scores-slowly", ONE_HEAD(40, 900), THE(Q) = ALL(1), THE(K) = LINEAR(ROW_SLOPE, -1, 0.00390625)),
     ATTENTION("mask-f32", SHAPE(1, 2, 2, 70, 133, 64), .mask_dtype = AK_F32, SLOW),
     ATTENTION("mask-bf16", SHAPE(1, 2, 2, 70, 133, 64), .dtype = AK_BF16, .mask_dtype = AK_BF16, SLOW),
-    ATTENTION("softcap-mask", SHAPE(1, 2, 2, 70, 133, 64), SOFTCAP(3), .q = NORMAL(0, 4), .mask_dtype = AK_BOOL),
-    ATTENTION("softcap", SHAPE(1, 2, 2, 70, 133, 128), SOFTCAP(30), .q = NORMAL(0, 8), CAUSAL, SLOW),
+    ATTENTION("softcap-mask", SHAPE(1, 2, 2, 70, 133, 64), SOFTCAP(3), THE(Q) = NORMAL(0, 4), .mask_dtype = AK_BOOL),
+    ATTENTION("softcap", SHAPE(1, 2, 2, 70, 133, 128), SOFTCAP(30), THE(Q) = NORMAL(0, 8), CAUSAL, SLOW),
     ATTENTION("alibi", SHAPE(1, 8, 8, 70, 133, 64), .flags = CASE_ALIBI | CASE_SLOW),
     ATTENTION("alibi-additive-mask", SHAPE(2, 4, 2, 50, 133, 72), ODD_F16, .flags = CASE_ALIBI, .mask_axes = "b1qk"),
     ATTENTION("alibi-offset", SHAPE(1, 4, 4, 50, 133, 72), ODD_F16, .flags = CASE_ALIBI, OFFSET(20), .row_gap = 1),
-    ATTENTION("f32-everything", SHAPE(2, 4, 2, 70, 150, 40), ODD_F32, SOFTCAP(5), .q = NORMAL(0, 3),
+    ATTENTION("f32-everything", SHAPE(2, 4, 2, 70, 150, 40), ODD_F32, SOFTCAP(5), THE(Q) = NORMAL(0, 3),
               CAUSAL, WINDOW(90, -1), BSHD, .kv_lens = LENGTHS(150, 83), .flags = CASE_ALIBI | CASE_SINKS),
     ATTENTION("f32-both-sides", SHAPE(1, 3, 3, 70, 150, 40), ODD_F32, SOFTCAP(20), OFFSET(11), .flags = CASE_ALIBI),
-    ATTENTION("f16-everything", SHAPE(2, 4, 2, 70, 150, 72), ODD_F16, SOFTCAP(5), .q = NORMAL(0, 3),
+    ATTENTION("f16-everything", SHAPE(2, 4, 2, 70, 150, 72), ODD_F16, SOFTCAP(5), THE(Q) = NORMAL(0, 3),
               CAUSAL, WINDOW(90, -1), BSHD, .kv_lens = LENGTHS(150, 83), .splits = 2,
               .flags = CASE_ALIBI | CASE_SINKS | CASE_SLOW),
     ATTENTION("packed", PACKED(4, 2, 64), .q_lens = LENGTHS(70, 0, 1, 129, 33), CAUSAL),
@@ -107,11 +107,11 @@ static const test_case cases[] = {
     ATTENTION("tiny-everything", SHAPE(2, 1, 1, 17, 37, 7), .dtype = AK_F32, .value_head_size = 5,
               .mask_dtype = AK_F32, SOFTCAP(5), WINDOW(20, 2), .kv_lens = LENGTHS(37, 9), TINY(CASE_ALIBI)),
     ATTENTION("tiny-surveyed-mask", SHAPE(1, 1, 1, 33, 8000, 7), .dtype = AK_BF16, .mask_dtype = AK_BOOL,
-              .mask = BAND(9, 1, 0), TINY(0)),
+              THE(MASK) = BAND(9, 1, 0), TINY(0)),
     ATTENTION("tiny-boolean-mask", SHAPE(1, 1, 1, 17, 35, 7), .dtype = AK_BF16, .mask_dtype = AK_BOOL, TINY(0)),
     ATTENTION("tiny-paged-quantised", SHAPE(1, 1, 1, 17, 24, 32), .page_size = 8, .k_dtype = AK_Q8_0,
               .v_dtype = AK_Q4_0, TINY(CASE_WILD_PAGES)),
 };
 /* clang-format on */
 
-const case_suite features_suite = {"features", cases, COUNT_OF(cases)};
+const case_suite features_suite = SUITE("features", cases);

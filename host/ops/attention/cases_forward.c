@@ -1,5 +1,5 @@
 /* Plain attention on normal inputs, at everyday sizes and at those of a long prompt. */
-#include "cases/tables.h"
+#include "ops/attention/cases.h"
 
 /* clang-format off */
 #define BOTH_TYPES(label, ...) \
@@ -37,5 +37,6 @@ static const test_case prefill_cases[] = {
 };
 /* clang-format on */
 
-const case_suite forward_suite = {"forward", forward_cases, COUNT_OF(forward_cases)};
-const case_suite prefill_suite = {"prefill", prefill_cases, COUNT_OF(prefill_cases)};
+const case_suite forward_suite = {"forward", forward_cases, COUNT_OF(forward_cases),
+                                  .runs_everywhere = true};
+const case_suite prefill_suite = SUITE("prefill", prefill_cases);

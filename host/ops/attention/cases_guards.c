@@ -1,7 +1,5 @@
 /* Calls that the library must refuse, naming the cause and writing nothing. */
-#include "cases/tables.h"
-#include "ops/attention/attention.h"
-#include "ops/softmax/softmax.h"
+#include "ops/attention/cases.h"
 
 static void shorten_v(problem *subject)
 {
@@ -49,11 +47,6 @@ static void shorten_the_mask(problem *subject)
     subject->tensors[ATTENTION_MASK].sizes[1]--;
 }
 
-static void narrow_softmax_out(problem *subject)
-{
-    subject->tensors[SOFTMAX_OUT].sizes[1]--;
-}
-
 /* clang-format off */
 #define GUARD(label, how, words) \
     ATTENTION(label, SHAPE(1, 4, 4, 40, 50, 64), .mask_dtype = AK_BOOL, .spoil = (how), .refusal = (words))
@@ -68,8 +61,7 @@ static const test_case cases[] = {
     GUARD("input-past-its-buffer", stretch_k, "buffer"),
     GUARD("output-past-its-buffer", stretch_out, "out buffer"),
     GUARD("mask-does-not-broadcast", shorten_the_mask, "mask 49"),
-    SOFTMAX("softmax-sizes-differ", MATRIX(3, 100), .dtype = AK_F32, .spoil = narrow_softmax_out, .refusal = "out 99"),
 };
 /* clang-format on */
 
-const case_suite guards_suite = {"guards", cases, COUNT_OF(cases)};
+const case_suite guards_suite = SUITE("guards", cases);

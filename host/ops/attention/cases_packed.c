@@ -1,7 +1,6 @@
 /* Packed sequences, forward and backward. The cases that go forward alone are for the variants that
  * have no backward pass. */
-#include "cases/tables.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/cases.h"
 
 static void set_starts(problem *subject, const double *starts)
 {
@@ -32,9 +31,9 @@ static void overlap(problem *subject)
 #define REAL(label, lengths, software_lengths) \
     BOTH_PASSES(label, TRAINING, ON_REQUEST(0), .max_relative_error = 1e-2, .q_lens = LENGTHS lengths, .software_q_lens = LENGTHS software_lengths)
 #define MEANS \
-    .q_lens = LENGTHS(3, 0, 1, 5), .q = ALL(0), .k = ALL(0), .v = ROW_NUMBERS(0), .dout = ALL(1), \
-    .answer = ROWS_ARE(0, 0, 1, 0.5, 2, 1, 3, 3, 4, 4, 5, 4.5, 6, 5, 7, 5.5, 8, 6), .dq_answer = ALL(0), .dk_answer = ALL(0), \
-    .dv_answer = ROWS_ARE(0, 11, 1, 5, 2, 2, 3, 6, 4, 13.7, 5, 7.7, 6, 4.7, 7, 2.7, 8, 1.2)
+    .q_lens = LENGTHS(3, 0, 1, 5), THE(Q) = ALL(0), THE(K) = ALL(0), THE(V) = ROW_NUMBERS(0), THE(DOUT) = ALL(1), \
+    THE(OUT) = ROWS_ARE(0, 0, 1, 0.5, 2, 1, 3, 3, 4, 4, 5, 4.5, 6, 5, 7, 5.5, 8, 6), THE(DQ) = ALL(0), THE(DK) = ALL(0), \
+    THE(DV) = ROWS_ARE(0, 11, 1, 5, 2, 2, 3, 6, 4, 13.7, 5, 7.7, 6, 4.7, 7, 2.7, 8, 1.2)
 
 static const test_case cases[] = {
     REAL("400+300", (400, 300), (40, 30)),
@@ -63,4 +62,4 @@ static const test_case cases[] = {
 };
 /* clang-format on */
 
-const case_suite packed_suite = {"packed", cases, COUNT_OF(cases)};
+const case_suite packed_suite = SUITE("packed", cases);

@@ -1,6 +1,6 @@
 /* What a prefill costs in another type, at a wide head, and when its tensors are not the plain
  * ones. The layouts and masks are variations of prefill/f16-1x32x4096x128. */
-#include "cases/tables.h"
+#include "ops/attention/cases.h"
 
 /* clang-format off */
 #define BF16(b, h, kv_h, s, d) \
@@ -20,11 +20,11 @@ static const test_case cases[] = {
     VARIATION("ragged", 4000, CAUSAL),
     VARIATION("bshd", 4096, CAUSAL, BSHD),
     VARIATION("paged", 4096, CAUSAL, .page_size = 16),
-    VARIATION("boolean-mask", 4096, .mask_dtype = AK_BOOL, .mask = BAND(4096, 1, 0)),
-    VARIATION("additive-mask", 4096, .mask_dtype = AK_F16, .mask = BAND(4096, 0, -INFINITY)),
+    VARIATION("boolean-mask", 4096, .mask_dtype = AK_BOOL, THE(MASK) = BAND(4096, 1, 0)),
+    VARIATION("additive-mask", 4096, .mask_dtype = AK_F16, THE(MASK) = BAND(4096, 0, -INFINITY)),
     ATTENTION("kv-lens", SHAPE(1, 32, 32, 4096, 4096, 128), CAUSAL, .kv_lens = LENGTHS(4096),
               ON_SOFTWARE(1, 1, 1, 64, 4096, 128), ON_REQUEST(CASE_GPU_ONLY)),
 };
 /* clang-format on */
 
-const case_suite variations_suite = {"variations", cases, COUNT_OF(cases)};
+const case_suite variations_suite = SUITE("variations", cases);

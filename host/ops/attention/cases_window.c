@@ -1,5 +1,5 @@
 /* One of ModernBERT-large's windowed layers at growing lengths, to show that its time is linear. */
-#include "cases/tables.h"
+#include "ops/attention/cases.h"
 
 /* clang-format off */
 #define LAYER(tokens) \
@@ -14,4 +14,4 @@ static const test_case cases[] = {
 };
 /* clang-format on */
 
-const case_suite window_suite = {"window", cases, COUNT_OF(cases)};
+const case_suite window_suite = SUITE("window", cases);

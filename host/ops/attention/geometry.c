@@ -78,7 +78,7 @@ int64_t attention_sequence_count(const problem *subject)
 
 sequence attention_sequence(const problem *subject, int64_t index)
 {
-    const problem_options *options = &subject->options;
+    const option_value *own = subject->options.own;
     int64_t batch = attention_sizes_of(subject).batch;
     if (is_packed(subject) && index >= batch) {
         return spare_sequence(subject, index, index == batch);
@@ -95,33 +95,34 @@ sequence attention_sequence(const problem *subject, int64_t index)
         found.kv_len = room.end - room.first;
     }
     found.kv_room = found.kv_len;
-    if (options->kv_len.set) {
-        found.kv_len = clamp(options->kv_len.value, 0, found.kv_len);
+    if (own[ATTENTION_KV_LEN].set) {
+        found.kv_len = clamp(own[ATTENTION_KV_LEN].whole, 0, found.kv_len);
     }
     if (problem_has(subject, ATTENTION_KV_LENS)) {
         found.kv_len = clamp(integer_at(subject, ATTENTION_KV_LENS, index), 0, found.kv_room);
     }
-    found.offset = options->offset.set ? options->offset.value : found.kv_len - found.q_len;
+    found.offset =
+        own[ATTENTION_OFFSET].set ? own[ATTENTION_OFFSET].whole : found.kv_len - found.q_len;
     return found;
 }
 
 key_range attention_visible_keys(const problem *subject, const sequence *within, int64_t query)
 {
-    const problem_options *options = &subject->options;
+    const option_value *own = subject->options.own;
     int64_t position = query + within->offset;
     key_range keys = {.end = within->kv_len};
-    int64_t tile = options->lost_tile.keys;
+    int64_t tile = own[ATTENTION_LOST_TILE].whole;
     if (tile > 0) {
-        keys.end = (keys.end - (options->lost_tile.only_partial ? 0 : 1)) / tile * tile;
+        keys.end = (keys.end - (own[ATTENTION_LOSES_ONLY_PARTIAL].set ? 0 : 1)) / tile * tile;
     }
-    if (options->causal) {
+    if (own[ATTENTION_CAUSAL].set) {
         keys.end = clamp(position + 1, 0, keys.end);
     }
-    if (options->window_right.set && options->window_right.value >= 0) {
-        keys.end = clamp(position + options->window_right.value + 1, 0, keys.end);
+    if (own[ATTENTION_WINDOW_RIGHT].set && own[ATTENTION_WINDOW_RIGHT].whole >= 0) {
+        keys.end = clamp(position + own[ATTENTION_WINDOW_RIGHT].whole + 1, 0, keys.end);
     }
-    if (options->window_left.set && options->window_left.value >= 0) {
-        keys.first = clamp(position - options->window_left.value, 0, keys.end);
+    if (own[ATTENTION_WINDOW_LEFT].set && own[ATTENTION_WINDOW_LEFT].whole >= 0) {
+        keys.first = clamp(position - own[ATTENTION_WINDOW_LEFT].whole, 0, keys.end);
     }
     return keys;
 }
@@ -152,4 +153,15 @@ int64_t attention_key_offset(const problem *subject, int slot, const sequence *w
         key %= keys->sizes[2];
     }
     return outer * keys->strides[0] + kv_head * keys->strides[1] + key * keys->strides[2];
+}
+
+const char *attention_name_axis(const problem *subject, int slot, int axis)
+{
+    const char *token = slot == ATTENTION_DK || slot == ATTENTION_DV ? "key" : "query";
+    const char *const dense[] = {"batch", "head", token, "column"};
+    const char *const packed[] = {token, "head", "column", ""};
+    if (slot == ATTENTION_DSINKS || (is_packed(subject) && slot == ATTENTION_LSE)) {
+        return dense[axis + 1];
+    }
+    return is_packed(subject) ? packed[axis] : dense[axis];
 }

@@ -1,15 +1,14 @@
 #include "ops/attention/kv_append.h"
 
-#include "reference/reference.h"
 #include "support/failure.h"
 
 static const slot_spec slots[KV_APPEND_SLOT_COUNT] = {
-    [KV_APPEND_K] = {"k", SLOT_REQUIRED, FLOATING_TYPES},
-    [KV_APPEND_V] = {"v", SLOT_REQUIRED, FLOATING_TYPES},
-    [KV_APPEND_POSITIONS] = {"positions", 0, TYPE_BIT(AK_I32)},
-    [KV_APPEND_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32)},
-    [KV_APPEND_K_CACHE] = {"k_cache", SLOT_OUTPUT, 0},
-    [KV_APPEND_V_CACHE] = {"v_cache", SLOT_OUTPUT, 0},
+    [KV_APPEND_K] = {"k", SLOT_REQUIRED, FLOATING_TYPES, NULL},
+    [KV_APPEND_V] = {"v", SLOT_REQUIRED, FLOATING_TYPES, NULL},
+    [KV_APPEND_POSITIONS] = {"positions", 0, TYPE_BIT(AK_I32), NULL},
+    [KV_APPEND_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32), NULL},
+    [KV_APPEND_K_CACHE] = {"k_cache", SLOT_OUTPUT, 0, NULL},
+    [KV_APPEND_V_CACHE] = {"v_cache", SLOT_OUTPUT, 0, NULL},
 };
 
 static bool complete_append(problem *subject)
@@ -41,7 +40,7 @@ static ak_status record_append(const problem *subject, const device_call *call, 
         .v_cache = call->tensors[KV_APPEND_V_CACHE],
         .positions = call->tensors[KV_APPEND_POSITIONS],
         .page_table = call->tensors[KV_APPEND_PAGE_TABLE],
-        .position = subject->options.offset.value,
+        .position = subject->options.own[ATTENTION_OFFSET].whole,
     };
     return ak_kv_append_run(stream, plan, &args);
 }
@@ -51,6 +50,8 @@ const operation kv_append_operation = {
     .id = AK_OP_KV_APPEND,
     .slots = slots,
     .slot_count = KV_APPEND_SLOT_COUNT,
+    .options = attention_options,
+    .only_in_cases = true,
     .complete = complete_append,
     .plan = plan_append,
     .record = record_append,

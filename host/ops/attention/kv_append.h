@@ -1,9 +1,9 @@
 /* Appending to a KV cache as a host operation. The caches are outputs that start poisoned, so the
- * problem must define them. `options.offset` is the position. */
+ * problem must define them. ATTENTION_OFFSET is the position. */
 #ifndef HOST_OPS_ATTENTION_KV_APPEND_H
 #define HOST_OPS_ATTENTION_KV_APPEND_H
 
-#include "operation/problem.h"
+#include "ops/attention/attention.h"
 
 enum kv_append_slot {
     KV_APPEND_K,
@@ -16,5 +16,8 @@ enum kv_append_slot {
 };
 
 extern const operation kv_append_operation;
+
+bool reference_kv_append(const problem *subject, const reference_params *params,
+                         expectation *expected);
 
 #endif

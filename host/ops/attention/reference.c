@@ -1,6 +1,5 @@
 /* Attention by the plain formula: all the scores of a row, their softmax, the weighted sum of V.
  * Rows that read the same keys go in bands, so that a key is decoded once for all of them. */
-#include "reference/reference.h"
 #include "ops/attention/reference_score.h"
 #include "support/failure.h"
 #include "support/random.h"

@@ -7,7 +7,6 @@
 #define HOST_OPS_ATTENTION_REFERENCE_GRADIENT_H
 
 #include "ops/attention/reference_score.h"
-#include "reference/reference.h"
 
 enum {
     BAND = 16

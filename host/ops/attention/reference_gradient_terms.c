@@ -44,7 +44,7 @@ void band_products(const double *columns, const decoded_rows *other, int64_t num
 
 score pair_score(const gradient_job *job, const pair *one, score *slope)
 {
-    double cap = job->subject->options.softcap;
+    double cap = job->subject->options.own[ATTENTION_SOFTCAP].real;
     double magnitude = job->q.norms[one->query_number] * job->k.norms[one->key_number];
     score result = {one->qk * job->scale,
                     magnitude * fabs(job->scale) * product_sum_error(job->q.width)};

@@ -1,43 +1,10 @@
-/* Appending is exact: every limit is 0. Quantising is defined by ggml's f32 arithmetic, so it is
- * done in float here. */
+/* Appending is exact: every limit is 0. */
 #include "ops/attention/kv_append.h"
-#include "reference/reference.h"
-
-#include <math.h>
 
 enum {
-    BLOCK = 32,
     BAD_POSITION = 1,
     BAD_PAGE = 2
 };
-
-/* Replaces a block by what it is after quantising and dequantising. */
-static void pass_through_block(ak_dtype dtype, double *values)
-{
-    float extreme = 0;
-    for (int index = 0; index < BLOCK; index++) {
-        extreme = fabs(values[index]) > fabsf(extreme) ? (float)values[index] : extreme;
-    }
-    float scale = dtype == AK_Q8_0 ? fabsf(extreme) / 127 : extreme / -8;
-    float inverse = scale != 0 ? 1 / scale : 0;
-    double stored_scale = element_round(AK_F16, scale);
-    for (int index = 0; index < BLOCK; index++) {
-        float scaled = (float)values[index] * inverse;
-        float level = dtype == AK_Q8_0 ? roundf(scaled) : fminf(truncf(scaled + 8.5F), 15) - 8;
-        values[index] = stored_scale * level;
-    }
-}
-
-static void pass_through_row(ak_dtype dtype, int64_t width, double *values)
-{
-    for (int64_t column = 0; column < width; column += element_type_of(dtype)->block_elements) {
-        if (element_is_floating(dtype)) {
-            values[column] = element_round(dtype, values[column]);
-        } else {
-            pass_through_block(dtype, values + column);
-        }
-    }
-}
 
 /* Turns the indices of a new row into those of its place in the cache, if it has one. */
 static bool find_place(const problem *subject, const array *cache, int64_t *indices,
@@ -45,7 +12,7 @@ static bool find_place(const problem *subject, const array *cache, int64_t *indi
 {
     const array *positions = &subject->tensors[KV_APPEND_POSITIONS];
     const array *table = &subject->tensors[KV_APPEND_PAGE_TABLE];
-    int64_t position = indices[2] + subject->options.offset.value +
+    int64_t position = indices[2] + subject->options.own[ATTENTION_OFFSET].whole +
                        (positions->dtype ? (int64_t)array_get(positions, indices[0]) : 0);
     int64_t rows = cache->sizes[2];
     if (position < 0 || position >= rows * (table->dtype ? table->sizes[1] : 1)) {
@@ -78,7 +45,7 @@ static bool expect_cache(const problem *subject, int source_slot, int cache_slot
         if (find_place(subject, cache, indices, &faults)) {
             double *values = rows->values + rows->count * rows->width;
             array_load(source, array_row_offset(source, row), rows->width, values);
-            pass_through_row(cache->dtype, rows->width, values);
+            elements_as_appended(cache->dtype, rows->width, values);
             rows->offsets[rows->count++] = array_offset(cache, cache->rank, indices);
         }
     }

@@ -11,8 +11,8 @@ static const double hardware_tanh_error = 0x1p-10;
 
 double attention_scale(const problem *subject)
 {
-    optional_real scale = subject->options.scale;
-    return scale.set ? scale.value : 1 / sqrt((double)array_width(&subject->tensors[ATTENTION_Q]));
+    option_value scale = subject->options.scale;
+    return scale.set ? scale.real : 1 / sqrt((double)array_width(&subject->tensors[ATTENTION_Q]));
 }
 
 double product_sum_error(int64_t size)
@@ -27,7 +27,7 @@ double narrowing_floor(ak_dtype dtype)
 
 score attention_cap_score(const problem *subject, score scaled)
 {
-    double cap = subject->options.softcap;
+    double cap = subject->options.own[ATTENTION_SOFTCAP].real;
     if (cap > 0) {
         bool hasty = subject->options.foreign && subject->tensors[ATTENTION_Q].dtype != AK_F32;
         double value = cap * tanh(scaled.value / cap);
@@ -39,8 +39,9 @@ score attention_cap_score(const problem *subject, score scaled)
 
 double attention_storing_error(const problem *subject)
 {
-    return subject->options.rounded_scores ? narrowing_error(subject->tensors[ATTENTION_Q].dtype)
-                                           : 0;
+    return subject->options.own[ATTENTION_ROUNDED_SCORES].set
+               ? narrowing_error(subject->tensors[ATTENTION_Q].dtype)
+               : 0;
 }
 
 score attention_bias_score(const problem *subject, const score_place *place, score capped)
@@ -56,7 +57,7 @@ score attention_bias_score(const problem *subject, const score_place *place, sco
         int64_t indices[] = {place->within->index, place->head, place->query, place->key};
         result = score_add(result, mask_term(mask, array_offset(mask, 4, indices)));
     }
-    if (subject->options.rounded_scores && isfinite(result.value)) {
+    if (subject->options.own[ATTENTION_ROUNDED_SCORES].set && isfinite(result.value)) {
         /* After the product, after the scale, and after the mask. */
         result.error +=
             attention_storing_error(subject) * (2 * fabs(capped.value) + fabs(result.value));

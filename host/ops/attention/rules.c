@@ -7,7 +7,7 @@
 
 static const char *name_of(int slot)
 {
-    return attention_operation.slots[slot].name;
+    return attention_slots[slot].name;
 }
 
 static bool check_ranks(const problem *subject)
@@ -149,7 +149,7 @@ static bool define_outputs(problem *subject, const attention_sizes *sizes)
     array *lse = &subject->tensors[ATTENTION_LSE];
     int64_t packed_lse[] = {sizes->head_count, like_q.sizes[0]};
     bool packed = subject->options.layout == LAYOUT_THD;
-    if (!subject->options.without_lse &&
+    if (!subject->options.own[ATTENTION_WITHOUT_LSE].set &&
         !array_define(lse, AK_F32, like_q.rank - 1, packed ? packed_lse : like_q.sizes, 0)) {
         return false;
     }

@@ -1,7 +1,6 @@
 /* Linear attention. A variant has one program for each type, forward and backward, and `cumsum`
  * one for each range of head sizes. The quick selection keeps to f32 with heads of 49 to 64. */
-#include "cases/tables.h"
-#include "ops/linear/linear.h"
+#include "ops/linear/cases.h"
 
 static void shorten_v(problem *subject)
 {
@@ -20,9 +19,9 @@ static void stretch_dk(problem *subject)
 
 /* clang-format off */
 #define F32 .dtype = AK_F32
-#define BOTH_WAYS .with_gradients = true
-#define CARRIED .with_state = true
-#define SHIFT(value) .options.shift = {true, value}
+#define BOTH_WAYS .traits[LINEAR_WITH_GRADIENTS] = true
+#define CARRIED .traits[LINEAR_WITH_STATE] = true
+#define SHIFT(value) .options.own[LINEAR_SHIFT] = {true, .real = value}
 #define TOKENS(batch, heads, length, size) SHAPE(batch, heads, heads, length, length, size)
 #define LENGTH(length) \
     LINEAR_ATTENTION("length-" #length, TOKENS(1, 2, length, 64), F32), \
@@ -36,14 +35,14 @@ static const test_case cases[] = {
     LINEAR_ATTENTION("length-4096", TOKENS(1, 1, 4096, 64), F32),
     LINEAR_ATTENTION("length-4096-gradients", TOKENS(1, 1, 4096, 64), F32, BOTH_WAYS, SLOW),
     LINEAR_ATTENTION("known-answer", TOKENS(1, 1, 3, 2), F32, SHIFT(1), SLOW,
-                     .q = MATRIX_IS(0, -2, 1, 0, -1, 1), .k = MATRIX_IS(1, 0, -2, 1, 0, -3),
-                     .v = MATRIX_IS(1, 0, 0, 1, 2, -1),
-                     .answer = MATRIX_IS(1, 0, 0.6466491, 0.3533509, 0.6648740, 0.3351260)),
-    LINEAR_ATTENTION("running-mean", TOKENS(1, 1, 300, 64), F32, .k = ALL(0), .v = ROW_NUMBERS(0), .answer = LINEAR(ROW_SLOPE, 0, 0.5)),
-    LINEAR_ATTENTION("needle-before-a-block", TOKENS(1, 1, 200, 64), F32, BOTH_WAYS, .k = AT_ROW(127, 30, -9)),
-    LINEAR_ATTENTION("needle-starts-a-block", TOKENS(1, 1, 200, 64), F32, BOTH_WAYS, .k = AT_ROW(128, 30, -9)),
-    LINEAR_ATTENTION("vanishing-denominator", TOKENS(1, 1, 70, 64), F32, BOTH_WAYS, .q = AT_ROW(64, -40, 0), .v = ALL(3), .answer = AT_ROW(64, 0, 3)),
-    LINEAR_ATTENTION("features-underflow", TOKENS(1, 1, 70, 64), F32, BOTH_WAYS, .k = ALL(-1000), .answer = ALL(0)),
+                     .values[LINEAR_Q] = MATRIX_IS(0, -2, 1, 0, -1, 1), .values[LINEAR_K] = MATRIX_IS(1, 0, -2, 1, 0, -3),
+                     .values[LINEAR_V] = MATRIX_IS(1, 0, 0, 1, 2, -1),
+                     .values[LINEAR_OUT] = MATRIX_IS(1, 0, 0.6466491, 0.3533509, 0.6648740, 0.3351260)),
+    LINEAR_ATTENTION("running-mean", TOKENS(1, 1, 300, 64), F32, .values[LINEAR_K] = ALL(0), .values[LINEAR_V] = ROW_NUMBERS(0), .values[LINEAR_OUT] = LINEAR(ROW_SLOPE, 0, 0.5)),
+    LINEAR_ATTENTION("needle-before-a-block", TOKENS(1, 1, 200, 64), F32, BOTH_WAYS, .values[LINEAR_K] = AT_ROW(127, 30, -9)),
+    LINEAR_ATTENTION("needle-starts-a-block", TOKENS(1, 1, 200, 64), F32, BOTH_WAYS, .values[LINEAR_K] = AT_ROW(128, 30, -9)),
+    LINEAR_ATTENTION("vanishing-denominator", TOKENS(1, 1, 70, 64), F32, BOTH_WAYS, .values[LINEAR_Q] = AT_ROW(64, -40, 0), .values[LINEAR_V] = ALL(3), .values[LINEAR_OUT] = AT_ROW(64, 0, 3)),
+    LINEAR_ATTENTION("features-underflow", TOKENS(1, 1, 70, 64), F32, BOTH_WAYS, .values[LINEAR_K] = ALL(-1000), .values[LINEAR_OUT] = ALL(0)),
     LINEAR_ATTENTION("bshd-with-gaps", TOKENS(2, 3, 70, 64), F32, BOTH_WAYS, CARRIED, BSHD, .row_gap = 4),
     LINEAR_ATTENTION("unaligned-61-by-7", TOKENS(2, 1, 70, 61), .value_head_size = 7, F32, BOTH_WAYS, CARRIED, .placement.misaligned = true),
     LINEAR_ATTENTION("same-bits", TOKENS(1, 2, 130, 64), F32, BOTH_WAYS, .rounds = 4, .flags = CASE_SAME_BITS),
@@ -51,7 +50,7 @@ static const test_case cases[] = {
     GUARD("guard-narrow-state", narrow_the_state, "state 63 64"),
     GUARD("guard-gradient-past-its-buffer", stretch_dk, "dk buffer"),
 
-    LINEAR_ATTENTION("f16-sums-pass-65504", TOKENS(1, 1, 300, 64), .k = ALL(40), .v = ALL(1024), .answer = ALL(1024), SLOW),
+    LINEAR_ATTENTION("f16-sums-pass-65504", TOKENS(1, 1, 300, 64), .values[LINEAR_K] = ALL(40), .values[LINEAR_V] = ALL(1024), .values[LINEAR_OUT] = ALL(1024), SLOW),
     LINEAR_ATTENTION("bf16-100-by-130", TOKENS(1, 2, 130, 100), .value_head_size = 130, .dtype = AK_BF16, BOTH_WAYS, CARRIED, SLOW),
     LINEAR_ATTENTION("head-size-576", TOKENS(1, 1, 66, 576), F32, BOTH_WAYS, SLOW),
     LINEAR_ATTENTION("length-70000", TOKENS(1, 1, 70000, 2), .value_head_size = 1, F32, BOTH_WAYS, CARRIED, SLOW),
@@ -65,7 +64,7 @@ static const test_case cases[] = {
 };
 /* clang-format on */
 
-const case_suite linear_suite = {"linear-attention", cases, COUNT_OF(cases)};
+const case_suite linear_suite = SUITE("linear-attention", cases);
 
 /* clang-format off */
 static const test_case training_cases[] = {
@@ -74,4 +73,4 @@ static const test_case training_cases[] = {
 };
 /* clang-format on */
 
-const case_suite training_suite = {"training", training_cases, COUNT_OF(training_cases)};
+const case_suite training_suite = SUITE("training", training_cases);

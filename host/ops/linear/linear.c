@@ -2,24 +2,32 @@
 
 #include "operation/shapes.h"
 #include "support/failure.h"
+#include "verify/cause.h"
 
 static const slot_spec slots[LINEAR_SLOT_COUNT] = {
-    [LINEAR_Q] = {"q", SLOT_REQUIRED, FLOATING_TYPES},
-    [LINEAR_K] = {"k", SLOT_REQUIRED, FLOATING_TYPES},
-    [LINEAR_V] = {"v", SLOT_REQUIRED, FLOATING_TYPES},
-    [LINEAR_DOUT] = {"dout", 0, FLOATING_TYPES},
-    [LINEAR_STATE] = {"state", SLOT_WIDENED, FLOATING_TYPES},
-    [LINEAR_NORM] = {"norm", SLOT_WIDENED, FLOATING_TYPES},
-    [LINEAR_DFINAL_STATE] = {"dstate", SLOT_WIDENED, FLOATING_TYPES},
-    [LINEAR_DFINAL_NORM] = {"dnorm", SLOT_WIDENED, FLOATING_TYPES},
-    [LINEAR_OUT] = {"out", SLOT_OUTPUT, 0},
-    [LINEAR_DQ] = {"dq", SLOT_OUTPUT, 0},
-    [LINEAR_DK] = {"dk", SLOT_OUTPUT, 0},
-    [LINEAR_DV] = {"dv", SLOT_OUTPUT, 0},
-    [LINEAR_FINAL_STATE] = {"state", SLOT_OUTPUT, 0},
-    [LINEAR_FINAL_NORM] = {"norm", SLOT_OUTPUT, 0},
-    [LINEAR_DSTATE] = {"dstate", SLOT_OUTPUT, 0},
-    [LINEAR_DNORM] = {"dnorm", SLOT_OUTPUT, 0},
+    [LINEAR_Q] = {"q", SLOT_REQUIRED, FLOATING_TYPES, Q_ALIASES},
+    [LINEAR_K] = {"k", SLOT_REQUIRED, FLOATING_TYPES, K_ALIASES},
+    [LINEAR_V] = {"v", SLOT_REQUIRED, FLOATING_TYPES, V_ALIASES},
+    [LINEAR_DOUT] = {"dout", 0, FLOATING_TYPES, NULL},
+    [LINEAR_STATE] = {"state", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "initial_state "},
+    [LINEAR_NORM] = {"norm", SLOT_WIDENED, FLOATING_TYPES, "initial_norm "},
+    [LINEAR_DFINAL_STATE] = {"dstate", SLOT_WIDENED, FLOATING_TYPES, NULL},
+    [LINEAR_DFINAL_NORM] = {"dnorm", SLOT_WIDENED, FLOATING_TYPES, NULL},
+    [LINEAR_OUT] = {"out", SLOT_OUTPUT, 0, OUT_ALIASES},
+    [LINEAR_DQ] = {"dq", SLOT_OUTPUT, 0, NULL},
+    [LINEAR_DK] = {"dk", SLOT_OUTPUT, 0, NULL},
+    [LINEAR_DV] = {"dv", SLOT_OUTPUT, 0, NULL},
+    [LINEAR_FINAL_STATE] = {"state", SLOT_OUTPUT, 0, "final_state "},
+    [LINEAR_FINAL_NORM] = {"norm", SLOT_OUTPUT, 0, "final_norm "},
+    [LINEAR_DSTATE] = {"dstate", SLOT_OUTPUT, 0, NULL},
+    [LINEAR_DNORM] = {"dnorm", SLOT_OUTPUT, 0, NULL},
+};
+
+static const option_spec options_taken[] = {
+    {"--shift", "W", OPTION_REAL, OWN_OPTION(LINEAR_SHIFT), 0,
+     "linear-attention: added to q and k before the feature map (default 0)"},
+    WORKING_TYPE_OPTION,
+    {0},
 };
 
 static bool check_size(const problem *subject, int slot, int axis, const char *what, int least,
@@ -96,7 +104,7 @@ static ak_status plan_linear(const problem *subject, ak_device *device,
         .value_head_size = (uint32_t)subject->tensors[LINEAR_V].sizes[3],
         .max_batch = (uint32_t)q->sizes[0],
         .max_length = problem_planned_length(subject, q->sizes[2]),
-        .shift = subject->options.shift.value,
+        .shift = subject->options.own[LINEAR_SHIFT].real,
     };
     return ak_linear_attention_plan(device, &desc, options, plan);
 }
@@ -129,11 +137,30 @@ static ak_status record_linear(const problem *subject, const device_call *call, 
     return ak_linear_attention_run(stream, plan, &args);
 }
 
+static bool drop_shift(suspicion *idea, int variant)
+{
+    (void)variant;
+    option_value *shift = &idea->changed.subject.options.own[LINEAR_SHIFT];
+    bool applies = shift->real != 0;
+    *shift = (option_value){0};
+    return applies && SUSPECT(idea, "the shift is missing from the result");
+}
+
+static const cause causes[] = {
+    {"shift", CAUSE_RARE, 1, drop_shift},
+    IGNORED_INPUT_CAUSE,
+    GENERAL_CAUSES,
+    {0},
+};
+
 const operation linear_attention_operation = {
     .name = "linear-attention",
     .id = AK_OP_LINEAR_ATTENTION,
     .slots = slots,
     .slot_count = LINEAR_SLOT_COUNT,
+    .options = options_taken,
+    .last_variant = "cumsum",
+    .causes = causes,
     .complete = complete_linear,
     .plan = plan_linear,
     .record = record_linear,

@@ -4,7 +4,7 @@
 
 #include <attnkit/linear_attention.h>
 
-#include "operation/problem.h"
+#include "reference/reference.h"
 
 /* A file has one name for a state that goes in and the one that comes out, and likewise for their
  * gradients. Each state is followed by its norm. */
@@ -26,6 +26,10 @@ enum linear_slot {
     LINEAR_DSTATE,
     LINEAR_DNORM,
     LINEAR_SLOT_COUNT
+};
+
+enum linear_option {
+    LINEAR_SHIFT
 };
 
 extern const operation linear_attention_operation;

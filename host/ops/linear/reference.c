@@ -94,8 +94,8 @@ static void load_token(head_work *work, int64_t token)
     load_row(work, LINEAR_V, token, job->value_size, work->v);
     work->v[job->value_size] = (score){1, 0};
     for (int64_t row = 0; row < job->key_size; row++) {
-        work->q[row] = feature(work->q[row].value + job->subject->options.shift.value);
-        work->k[row] = feature(work->k[row].value + job->subject->options.shift.value);
+        work->q[row] = feature(work->q[row].value + job->subject->options.own[LINEAR_SHIFT].real);
+        work->k[row] = feature(work->k[row].value + job->subject->options.own[LINEAR_SHIFT].real);
     }
 }
 

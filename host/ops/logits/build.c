@@ -1,9 +1,6 @@
 /* A case's queries are the rows, its keys the vocabulary and its head size the hidden size. */
-#include "cases/case.h"
-#include "ops/logits/logits.h"
+#include "ops/logits/cases.h"
 #include "support/random.h"
-
-#include <math.h>
 
 static bool define_matrix(const test_case *row, int64_t rows, int64_t columns, array *tensor)
 {
@@ -31,15 +28,16 @@ static bool define_cross_entropy(const test_case *row, problem *subject)
 static bool fill_sample(const test_case *row, uint64_t key, int round, problem *subject)
 {
     array *tensors = subject->tensors;
-    subject->options.seed = row->options.seed ? row->options.seed : key;
+    option_value *seed = &subject->options.own[SAMPLE_SEED];
+    seed->wide = seed->wide ? seed->wide : key;
     if (round > 0) {
         return true;
     }
     if (!row->shape.head_size) {
-        return pattern_fill(&row->x, key, &tensors[LOGITS_GIVEN]);
+        return pattern_fill(&row->values[LOGITS_GIVEN], key, &tensors[LOGITS_GIVEN]);
     }
     const pattern weights = {.kind = PATTERN_NORMAL, .b = 2 / sqrt((double)row->shape.head_size)};
-    return pattern_fill(&row->x, key, &tensors[LOGITS_HIDDEN]) &&
+    return pattern_fill(&row->values[LOGITS_HIDDEN], key, &tensors[LOGITS_HIDDEN]) &&
            pattern_fill(&weights, random_bits(key, LOGITS_WEIGHT), &tensors[LOGITS_WEIGHT]);
 }
 
@@ -54,7 +52,7 @@ static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, pr
         return false;
     }
     uint64_t size = (uint64_t)row->shape.kv_len;
-    int64_t every = row->counts_every ? row->counts_every : 1;
+    int64_t every = row->traits[LOGITS_COUNTS_EVERY] ? row->traits[LOGITS_COUNTS_EVERY] : 1;
     for (int64_t index = 0; index < row->shape.q_len; index++) {
         uint64_t place = (uint64_t)(index / every);
         uint64_t target = place < 2 ? (1 - place) * (size - 1) : random_bits(~key, place) % size;
@@ -63,6 +61,21 @@ static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, pr
     return true;
 }
 
-const case_builder cross_entropy_builder = {&cross_entropy_operation, define_cross_entropy,
-                                            fill_cross_entropy};
-const case_builder sample_builder = {&sample_operation, define_sample, fill_sample};
+/* The logits, and for a loss both gradients. Making the logits again does not count. */
+static double count_projections(const problem *subject)
+{
+    logits_sizes sizes = logits_sizes_of(subject);
+    return (subject->operation->id == AK_OP_SAMPLE ? 2 : 6) * (double)sizes.row_count *
+           (double)(sizes.vocabulary_size * sizes.hidden_size);
+}
+
+const case_builder cross_entropy_builder = {.operation = &cross_entropy_operation,
+                                            .define = define_cross_entropy,
+                                            .fill = fill_cross_entropy,
+                                            .has_no_heads = true,
+                                            .count_operations = count_projections};
+const case_builder sample_builder = {.operation = &sample_operation,
+                                     .define = define_sample,
+                                     .fill = fill_sample,
+                                     .has_no_heads = true,
+                                     .count_operations = count_projections};

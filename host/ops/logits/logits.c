@@ -2,28 +2,48 @@
 
 #include "operation/shapes.h"
 #include "support/failure.h"
+#include "verify/cause.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-#define LOGIT_SOURCES                                \
-    [LOGITS_GIVEN] = {"logits", 0, FLOATING_TYPES},  \
-    [LOGITS_HIDDEN] = {"hidden", 0, FLOATING_TYPES}, \
-    [LOGITS_WEIGHT] = {"weight", 0, FLOATING_TYPES}
+#define LOGIT_SOURCES                                                  \
+    [LOGITS_GIVEN] = {"logits", 0, FLOATING_TYPES, NULL},              \
+    [LOGITS_HIDDEN] = {"hidden", 0, FLOATING_TYPES, "hidden_states "}, \
+    [LOGITS_WEIGHT] = {"weight", 0, FLOATING_TYPES, NULL}
 
 static const slot_spec cross_entropy_slots[CROSS_ENTROPY_SLOT_COUNT] = {
     LOGIT_SOURCES,
-    [LOGITS_TOKENS] = {"targets", SLOT_REQUIRED, TYPE_BIT(AK_I32)},
-    [LOGITS_LOSS] = {"loss", SLOT_OUTPUT, 0},
-    [LOGITS_DLOGITS] = {"dlogits", SLOT_OUTPUT, 0},
-    [LOGITS_DHIDDEN] = {"dhidden", SLOT_OUTPUT, 0},
-    [LOGITS_DWEIGHT] = {"dweight", SLOT_OUTPUT, 0},
+    [LOGITS_TOKENS] = {"targets", SLOT_REQUIRED, TYPE_BIT(AK_I32), "target labels "},
+    [LOGITS_LOSS] = {"loss", SLOT_OUTPUT, 0, NULL},
+    [LOGITS_DLOGITS] = {"dlogits", SLOT_OUTPUT, 0, NULL},
+    [LOGITS_DHIDDEN] = {"dhidden", SLOT_OUTPUT, 0, NULL},
+    [LOGITS_DWEIGHT] = {"dweight", SLOT_OUTPUT, 0, NULL},
 };
 
 static const slot_spec sample_slots[SAMPLE_SLOT_COUNT] = {
     LOGIT_SOURCES,
-    [LOGITS_TOKENS] = {"tokens", SLOT_OUTPUT, 0},
+    [LOGITS_TOKENS] = {"tokens", SLOT_OUTPUT, 0, NULL},
 };
+
+/* clang-format off */
+#define CHUNK_OPTIONS \
+    {"--chunk", "ROWS", OPTION_COUNT, OWN_OPTION(LOGITS_CHUNK_ROWS), OPTION_OF_METHOD, \
+     "cross-entropy, sample: the most rows of logits at a time"}, \
+    {"--chunk-columns", "N", OPTION_COUNT, OWN_OPTION(LOGITS_CHUNK_COLUMNS), OPTION_OF_METHOD, "and the most columns"}
+
+static const option_spec cross_entropy_options[] = {CHUNK_OPTIONS, WORKING_TYPE_OPTION, {0}};
+
+static const option_spec sample_options[] = {
+    CHUNK_OPTIONS,
+    {"--temperature", "T", OPTION_REAL, OWN_OPTION(SAMPLE_TEMPERATURE), 0,
+     "sample: divides the logits; 0 takes the maximum (default 1)"},
+    {"--seed", "N", OPTION_WIDE, OWN_OPTION(SAMPLE_SEED), 0, "sample: of the generator (default 0)"},
+    {0},
+};
+/* clang-format on */
+
+static const cause causes[] = {GENERAL_CAUSES, {0}};
 
 logits_sizes logits_sizes_of(const problem *subject)
 {
@@ -82,7 +102,7 @@ static bool complete_cross_entropy(problem *subject)
 
 static bool complete_sample(problem *subject)
 {
-    float temperature = subject->options.temperature.value;
+    float temperature = subject->options.own[SAMPLE_TEMPERATURE].real;
     return (temperature >= 0 ||
             FAIL("the temperature is %g, but must not be negative", temperature)) &&
            check_sources(subject) &&
@@ -147,8 +167,8 @@ static ak_status plan_either(const problem *subject, ak_device *device,
         .vocabulary_size = (uint32_t)sizes.vocabulary_size,
         .hidden_size = (uint32_t)sizes.hidden_size,
         .max_rows = problem_planned_length(subject, sizes.row_count),
-        .chunk_rows = (uint32_t)subject->options.chunk_rows.value,
-        .chunk_columns = (uint32_t)subject->options.chunk_columns.value,
+        .chunk_rows = (uint32_t)subject->options.own[LOGITS_CHUNK_ROWS].whole,
+        .chunk_columns = (uint32_t)subject->options.own[LOGITS_CHUNK_COLUMNS].whole,
     };
     return (samples ? ak_sample_plan : ak_cross_entropy_plan)(device, &desc, options, plan);
 }
@@ -185,9 +205,11 @@ static ak_status record_sample(const problem *subject, const device_call *call, 
         .tokens = call->tensors[LOGITS_TOKENS],
         .workspace = call->workspace,
         .workspace_offset_bytes = call->workspace_offset_bytes,
-        .seed = subject->options.seed,
-        .row_offset = subject->options.row_offset,
-        .temperature = subject->options.temperature.set ? subject->options.temperature.value : 1,
+        .seed = subject->options.own[SAMPLE_SEED].wide,
+        .row_offset = subject->options.own[SAMPLE_ROW_OFFSET].wide,
+        .temperature = subject->options.own[SAMPLE_TEMPERATURE].set
+                           ? subject->options.own[SAMPLE_TEMPERATURE].real
+                           : 1,
     };
     return ak_sample_run(stream, plan, &args);
 }
@@ -197,6 +219,8 @@ const operation cross_entropy_operation = {
     .id = AK_OP_CROSS_ENTROPY,
     .slots = cross_entropy_slots,
     .slot_count = CROSS_ENTROPY_SLOT_COUNT,
+    .options = cross_entropy_options,
+    .causes = causes,
     .complete = complete_cross_entropy,
     .check_contents = check_targets,
     .plan = plan_either,
@@ -209,6 +233,8 @@ const operation sample_operation = {
     .id = AK_OP_SAMPLE,
     .slots = sample_slots,
     .slot_count = SAMPLE_SLOT_COUNT,
+    .options = sample_options,
+    .why_not_judged = "its tokens depend on the generator",
     .complete = complete_sample,
     .check_contents = check_drawable,
     .plan = plan_either,

@@ -5,7 +5,7 @@
 
 #include <attnkit/logits.h>
 
-#include "operation/problem.h"
+#include "reference/reference.h"
 
 enum logits_slot {
     LOGITS_GIVEN,
@@ -18,6 +18,14 @@ enum logits_slot {
     LOGITS_DHIDDEN,
     LOGITS_DWEIGHT,
     CROSS_ENTROPY_SLOT_COUNT
+};
+
+enum logits_option {
+    LOGITS_CHUNK_ROWS,
+    LOGITS_CHUNK_COLUMNS,
+    SAMPLE_TEMPERATURE,
+    SAMPLE_SEED,
+    SAMPLE_ROW_OFFSET
 };
 
 typedef struct logits_sizes {

@@ -39,7 +39,7 @@ static score *differentiate_row(const loss_job *job, int64_t row, score *loss)
 {
     int64_t size = job->sizes.vocabulary_size;
     int64_t target = target_of(job->subject, row);
-    int64_t columns = job->subject->options.chunk_columns.value;
+    int64_t columns = job->subject->options.own[LOGITS_CHUNK_COLUMNS].whole;
     int64_t merges = (size < LONGEST_CHAIN ? size : LONGEST_CHAIN) + (columns ? size / columns : 0);
     score *logits = logits_of_row(job->subject, row);
     row_statistics whole = summarise_row(logits, size, -INFINITY, MERGE_ROUNDINGS * merges);

@@ -19,8 +19,10 @@ typedef struct sample_job {
 /* Turns each logit into `logit - maximum + T * noise`. False when no token can be drawn. */
 static bool add_noise(const problem *subject, int64_t row, score *logits, int64_t count)
 {
-    double temperature = subject->options.temperature.set ? subject->options.temperature.value : 1;
-    uint64_t position = subject->options.row_offset + (uint64_t)row;
+    double temperature = subject->options.own[SAMPLE_TEMPERATURE].set
+                             ? subject->options.own[SAMPLE_TEMPERATURE].real
+                             : 1;
+    uint64_t position = subject->options.own[SAMPLE_ROW_OFFSET].wide + (uint64_t)row;
     double maximum = -INFINITY;
     for (int64_t token = 0; token < count; token++) {
         maximum = logits[token].value > maximum || isnan(logits[token].value) ? logits[token].value
@@ -29,7 +31,7 @@ static bool add_noise(const problem *subject, int64_t row, score *logits, int64_
     for (int64_t first = 0; first < count; first += 4) {
         uint32_t words[4] = {(uint32_t)(first / 4), (uint32_t)position, (uint32_t)(position >> 32),
                              0};
-        philox(subject->options.seed, words);
+        philox(subject->options.own[SAMPLE_SEED].wide, words);
         for (int64_t token = first; token < first + 4 && token < count; token++) {
             score *key = &logits[token];
             double noise = -log(-log1p(-(words[token - first] + 0.5) * 0x1p-32));

@@ -1,6 +1,5 @@
 /* Matrix products. The quick selection has one, since each orientation is another program. */
-#include "cases/tables.h"
-#include "ops/matmul/matmul.h"
+#include "ops/matmul/cases.h"
 
 static void shorten_b(problem *subject)
 {
@@ -15,8 +14,8 @@ static void narrow_output(problem *subject)
 /* clang-format off */
 #define PRODUCT(its_name, batch, heads, m, n, k, ...) \
     {.name = (its_name), .builder = &matmul_builder, SHAPE(batch, heads, heads, m, n, k), __VA_ARGS__}
-#define A_TURNED .options.a_transposed = true
-#define B_TURNED .options.b_transposed = true
+#define A_TURNED .options.own[MATMUL_A_TRANSPOSED].set = true
+#define B_TURNED .options.own[MATMUL_B_TRANSPOSED].set = true
 
 static const test_case cases[] = {
     PRODUCT("whole-tiles", 1, 2, 128, 256, 64, SLOW),
@@ -26,8 +25,8 @@ static const test_case cases[] = {
     PRODUCT("unaligned", 1, 1, 40, 40, 40, .placement.misaligned = true, SLOW),
     PRODUCT("one-element", 1, 1, 1, 1, 1, SLOW),
     PRODUCT("no-rows", 1, 1, 0, 8, 8, SLOW),
-    PRODUCT("no-depth", 1, 1, 5, 8, 0, .answer = ALL(0), SLOW),
-    PRODUCT("deep-ones", 1, 1, 4, 8, 2048, .q = ALL(1), .k = ALL(1), .answer = ALL(2048), .max_difference = 0.5, SLOW),
+    PRODUCT("no-depth", 1, 1, 5, 8, 0, .values[MATMUL_SLOT_OUT] = ALL(0), SLOW),
+    PRODUCT("deep-ones", 1, 1, 4, 8, 2048, .values[MATMUL_SLOT_A] = ALL(1), .values[MATMUL_SLOT_B] = ALL(1), .values[MATMUL_SLOT_OUT] = ALL(2048), .max_difference = 0.5, SLOW),
     PRODUCT("b-transposed", 2, 2, 70, 150, 128, B_TURNED, SCALE(0.125F), SLOW),
     PRODUCT("b-transposed-ragged", 1, 1, 9, 131, 37, B_TURNED, SLOW),
     PRODUCT("a-transposed-into-f32", 1, 2, 136, 72, 99, A_TURNED, .v_dtype = AK_F32, SLOW),
@@ -40,4 +39,4 @@ static const test_case cases[] = {
 };
 /* clang-format on */
 
-const case_suite matmul_suite = {"matmul", cases, COUNT_OF(cases)};
+const case_suite matmul_suite = SUITE("matmul", cases);

@@ -1,14 +1,13 @@
 #include "ops/matmul/matmul.h"
 
-#include "reference/reference.h"
 #include "support/failure.h"
 
 #include <attnkit/matmul.h>
 
 static const slot_spec slots[MATMUL_SLOT_COUNT] = {
-    [MATMUL_SLOT_A] = {"a", SLOT_REQUIRED, FLOATING_TYPES},
-    [MATMUL_SLOT_B] = {"b", SLOT_REQUIRED, FLOATING_TYPES},
-    [MATMUL_SLOT_OUT] = {"out", SLOT_OUTPUT, 0},
+    [MATMUL_SLOT_A] = {"a", SLOT_REQUIRED, FLOATING_TYPES, NULL},
+    [MATMUL_SLOT_B] = {"b", SLOT_REQUIRED, FLOATING_TYPES, NULL},
+    [MATMUL_SLOT_OUT] = {"out", SLOT_OUTPUT, 0, NULL},
 };
 
 static bool complete_matmul(problem *subject)
@@ -22,13 +21,13 @@ static ak_status plan_matmul(const problem *subject, ak_device *device,
     const problem_options *given = &subject->options;
     ak_matmul_desc desc = {
         .struct_size = sizeof desc,
-        .flags = (given->a_transposed ? AK_MATMUL_A_TRANSPOSED : 0U) |
-                 (given->b_transposed ? AK_MATMUL_B_TRANSPOSED : 0U) |
+        .flags = (given->own[MATMUL_A_TRANSPOSED].set ? AK_MATMUL_A_TRANSPOSED : 0U) |
+                 (given->own[MATMUL_B_TRANSPOSED].set ? AK_MATMUL_B_TRANSPOSED : 0U) |
                  (given->scale.set ? AK_MATMUL_SCALE_SET : 0U),
         .dtype = subject->tensors[MATMUL_SLOT_A].dtype,
         .b_dtype = subject->tensors[MATMUL_SLOT_B].dtype,
         .out_dtype = subject->tensors[MATMUL_SLOT_OUT].dtype,
-        .scale = given->scale.value,
+        .scale = given->scale.real,
     };
     return ak_matmul_plan(device, &desc, options, plan);
 }
@@ -49,6 +48,8 @@ const operation matmul_operation = {
     .id = AK_OP_MATMUL,
     .slots = slots,
     .slot_count = MATMUL_SLOT_COUNT,
+    .options = (const option_spec[]){SCALE_OPTION, {0}},
+    .only_in_cases = true,
     .complete = complete_matmul,
     .plan = plan_matmul,
     .record = record_matmul,

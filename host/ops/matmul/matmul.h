@@ -2,7 +2,7 @@
 #ifndef HOST_OPS_MATMUL_MATMUL_H
 #define HOST_OPS_MATMUL_MATMUL_H
 
-#include "operation/problem.h"
+#include "reference/reference.h"
 
 /* Each has four axes. The output comes defined, since nothing else gives its type. */
 enum matmul_slot {
@@ -12,6 +12,14 @@ enum matmul_slot {
     MATMUL_SLOT_COUNT
 };
 
+enum matmul_option {
+    MATMUL_A_TRANSPOSED,
+    MATMUL_B_TRANSPOSED
+};
+
 extern const operation matmul_operation;
+
+bool reference_matmul(const problem *subject, const reference_params *params,
+                      expectation *expected);
 
 #endif

@@ -1,4 +1,3 @@
-#include "reference/reference.h"
 #include "ops/matmul/matmul.h"
 #include "reference/weights.h"
 #include "support/system.h"
@@ -29,8 +28,8 @@ static void compute_row(void *user, size_t task)
     const array *b = &job->subject->tensors[MATMUL_SLOT_B];
     const array *out = &job->subject->tensors[MATMUL_SLOT_OUT];
     int64_t row = (int64_t)task;
-    int64_t depth = a->sizes[options->a_transposed ? 2 : 3];
-    double scale = options->scale.set ? options->scale.value : 1;
+    int64_t depth = a->sizes[options->own[MATMUL_A_TRANSPOSED].set ? 2 : 3];
+    double scale = options->scale.set ? options->scale.real : 1;
     int64_t at[AK_MAX_RANK];
     array_row_indices(out, row, at);
     job->out->offsets[row] = array_row_offset(out, row);
@@ -38,8 +37,9 @@ static void compute_row(void *user, size_t task)
         double sum = 0;
         double magnitude = 0;
         for (int64_t index = 0; index < depth; index++) {
-            double term = scale * element(a, at, options->a_transposed, at[2], index) *
-                          element(b, at, options->b_transposed, index, column);
+            double term = scale *
+                          element(a, at, options->own[MATMUL_A_TRANSPOSED].set, at[2], index) *
+                          element(b, at, options->own[MATMUL_B_TRANSPOSED].set, index, column);
             sum += term;
             magnitude += fabs(term);
         }

@@ -1,4 +1,3 @@
-#include "reference/reference.h"
 #include "ops/softmax/softmax.h"
 #include "reference/sampled.h"
 #include "reference/weights.h"
@@ -28,14 +27,14 @@ static void score_row(const softmax_job *job, int64_t row, double *scratch, scor
 {
     const array *x = &job->subject->tensors[SOFTMAX_X];
     const array *mask = &job->subject->tensors[SOFTMAX_MASK];
-    optional_real scale = job->subject->options.scale;
+    option_value scale = job->subject->options.scale;
     int64_t indices[AK_MAX_RANK];
     array_row_indices(x, row, indices);
     array_load(x, array_row_offset(x, row), job->out->width, scratch);
     for (int64_t column = 0; column < job->out->width; column++) {
         indices[x->rank - 1] = column;
         bool is_scaled = scale.set && scratch[column] != -INFINITY;
-        score one = score_add((score){0}, scratch[column] * (is_scaled ? scale.value : 1));
+        score one = score_add((score){0}, scratch[column] * (is_scaled ? scale.real : 1));
         if (mask->dtype) {
             one = score_add(one, mask_term(mask, array_offset(mask, x->rank, indices)));
         }

@@ -1,7 +1,6 @@
 /* The gradient of softmax and log-softmax. A kernel has only the stored output, so that output's
  * limit is the error of its input here. */
 #include "ops/softmax/softmax.h"
-#include "reference/reference.h"
 #include "reference/weights.h"
 #include "support/failure.h"
 #include "support/system.h"
@@ -70,7 +69,7 @@ static void compute_row(void *user, size_t task)
     const backward_job *job = user;
     const array *dout = &job->subject->tensors[SOFTMAX_DOUT];
     const array *dx = &job->subject->tensors[SOFTMAX_DX];
-    optional_real scale = job->subject->options.scale;
+    option_value scale = job->subject->options.scale;
     int64_t row = (int64_t)task;
     int64_t width = job->out->width;
     double *values = job->dx->values + row * width; /* dy at first */
@@ -80,7 +79,7 @@ static void compute_row(void *user, size_t task)
     for (int64_t column = 0; column < width; column++) {
         score y = stored_output(job, row * width + column);
         score result = product(unscaled_gradient(job, y, (score){.value = values[column]}, sum),
-                               (score){.value = scale.set ? scale.value : 1});
+                               (score){.value = scale.set ? scale.real : 1});
         values[column] = result.value;
         job->dx->limits[row * width + column] =
             output_limit(dx->dtype, result.value,

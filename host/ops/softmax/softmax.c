@@ -1,15 +1,17 @@
 #include "ops/softmax/softmax.h"
 
-#include "reference/reference.h"
 #include "support/failure.h"
+#include "verify/cause.h"
 
 static const slot_spec slots[SOFTMAX_BACKWARD_SLOT_COUNT] = {
-    [SOFTMAX_X] = {"x", SLOT_REQUIRED, FLOATING_TYPES},
-    [SOFTMAX_MASK] = {"mask", 0, MASK_TYPES},
-    [SOFTMAX_OUT] = {"out", SLOT_OUTPUT, 0},
-    [SOFTMAX_DOUT] = {"dout", SLOT_REQUIRED, FLOATING_TYPES},
-    [SOFTMAX_DX] = {"dx", SLOT_OUTPUT, 0},
+    [SOFTMAX_X] = {"x", SLOT_REQUIRED | SLOT_MAY_BE_SCALAR, FLOATING_TYPES, "input logits scores "},
+    [SOFTMAX_MASK] = {"mask", SLOT_OFTEN_IGNORED, MASK_TYPES, MASK_ALIASES},
+    [SOFTMAX_OUT] = {"out", SLOT_OUTPUT, 0, OUT_ALIASES},
+    [SOFTMAX_DOUT] = {"dout", SLOT_REQUIRED, FLOATING_TYPES, NULL},
+    [SOFTMAX_DX] = {"dx", SLOT_OUTPUT, 0, NULL},
 };
+
+static const option_spec options_taken[] = {SCALE_OPTION, WORKING_TYPE_OPTION, {0}};
 
 static bool complete_softmax(problem *subject)
 {
@@ -51,7 +53,7 @@ static ak_softmax_desc describe(const problem *subject)
         .dtype = x->dtype,
         .mask_dtype = subject->tensors[SOFTMAX_MASK].dtype,
         .max_width = problem_planned_length(subject, array_width(x)),
-        .scale = subject->options.scale.value,
+        .scale = subject->options.scale.real,
     };
     return desc;
 }
@@ -100,18 +102,43 @@ static ak_status record_backward(const problem *subject, const device_call *call
     return ak_softmax_backward_run(stream, plan, &args);
 }
 
+static bool change_scale(suspicion *idea, int variant)
+{
+    return suspect_scale(idea, variant, 1);
+}
+
+static bool swap_logarithm(suspicion *idea, int variant)
+{
+    (void)variant;
+    problem *subject = &idea->changed.subject;
+    const operation *other =
+        softmax_is_logarithmic(subject) ? &softmax_operation : &log_softmax_operation;
+    subject->operation = subject->operation->forward ? other->backward : other;
+    return FAULT(idea, "the result is that of %s", other->name);
+}
+
+static const cause causes[] = {
+    {"scale", CAUSE_COMMON, 2, change_scale},
+    {"scale", CAUSE_RARE, SCALE_MISTAKES, change_scale},
+    MASK_CAUSES,
+    {"operation", CAUSE_RARE, 1, swap_logarithm},
+    GENERAL_CAUSES,
+    {0},
+};
+
 #define FORWARD(its_name, its_backward)                                                            \
     {                                                                                              \
         .name = (its_name), .id = AK_OP_SOFTMAX, .slots = slots, .slot_count = SOFTMAX_SLOT_COUNT, \
         .backward = &(its_backward), .complete = complete_softmax, .plan = plan_softmax,           \
-        .record = record_softmax, .reference = reference_softmax                                   \
+        .record = record_softmax, .options = options_taken, .causes = causes,                      \
+        .reference = reference_softmax                                                             \
     }
-#define BACKWARD(its_name, its_forward)                                                  \
-    {                                                                                    \
-        .name = (its_name), .id = AK_OP_SOFTMAX_BACKWARD, .slots = slots,                \
-        .slot_count = SOFTMAX_BACKWARD_SLOT_COUNT, .forward = &(its_forward),            \
-        .complete = complete_backward, .plan = plan_backward, .record = record_backward, \
-        .reference = reference_softmax_backward                                          \
+#define BACKWARD(its_name, its_forward)                                                     \
+    {                                                                                       \
+        .name = (its_name), .id = AK_OP_SOFTMAX_BACKWARD, .slots = slots,                   \
+        .slot_count = SOFTMAX_BACKWARD_SLOT_COUNT, .forward = &(its_forward),               \
+        .complete = complete_backward, .plan = plan_backward, .record = record_backward,    \
+        .options = options_taken, .causes = causes, .reference = reference_softmax_backward \
     }
 
 const operation softmax_operation = FORWARD("softmax", softmax_backward_operation);

@@ -2,7 +2,7 @@
 #ifndef HOST_OPS_SOFTMAX_SOFTMAX_H
 #define HOST_OPS_SOFTMAX_SOFTMAX_H
 
-#include "operation/problem.h"
+#include "reference/reference.h"
 
 enum softmax_slot {
     SOFTMAX_X,
@@ -18,5 +18,10 @@ extern const operation softmax_operation, softmax_backward_operation;
 extern const operation log_softmax_operation, log_softmax_backward_operation;
 
 bool softmax_is_logarithmic(const problem *subject);
+
+bool reference_softmax(const problem *subject, const reference_params *params,
+                       expectation *expected);
+bool reference_softmax_backward(const problem *subject, const reference_params *params,
+                                expectation *expected);
 
 #endif

@@ -2,8 +2,7 @@
  * `splits`, which softmax does not take, says how it misbehaves. */
 #include "bench/bench.h"
 #include "bench/tune.h"
-#include "cases/tables.h"
-#include "ops/softmax/softmax.h"
+#include "support/cases.h"
 #include "support/expect.h"
 #include "support/system.h"
 

@@ -1,13 +1,12 @@
 /* `attnkit compute`, from file to file, on the reference and on every driver. */
 #include "cases/prepared.h"
-#include "cases/tables.h"
 #include "files/problem_file.h"
 #include "files/safetensors.h"
 #include "fleet/fleet.h"
 #include "operation/trial.h"
-#include "ops/attention/attention.h"
-#include "ops/logits/logits.h"
 #include "reference/compare.h"
+#include "suite/parts.h"
+#include "support/cases.h"
 #include "support/scratch.h"
 #include "support/text.h"
 
@@ -210,21 +209,23 @@ static void carries_a_linear_state(void **state)
 {
     const test_case row =
         LINEAR_ATTENTION("linear", SHAPE(1, 2, 2, 70, 70, 64), .dtype = AK_F32,
-                         .with_gradients = true, .with_state = true, .options.shift = {true, 1});
+                         .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true,
+                         .options.own[LINEAR_SHIFT] = {true, .real = 1});
     compute_case(*state, &row, "--shift 1");
 }
 
 static void computes_a_loss_in_chunks(void **state)
 {
-    const test_case row =
-        CROSS_ENTROPY("loss", SHAPE(1, 1, 1, 9, 50, 12), .dtype = AK_F32, .counts_every = 2);
+    const test_case row = CROSS_ENTROPY("loss", SHAPE(1, 1, 1, 9, 50, 12), .dtype = AK_F32,
+                                        .traits[LOGITS_COUNTS_EVERY] = 2);
     compute_case(*state, &row, "--chunk 4 --chunk-columns 16");
 }
 
 static void samples_with_a_seed(void **state)
 {
     const test_case row = SAMPLE("sample", MATRIX(40, 50), .dtype = AK_F32,
-                                 .options.temperature = {true, 0.5F}, .options.seed = 7);
+                                 .options.own[SAMPLE_TEMPERATURE] = {true, .real = 0.5F},
+                                 .options.own[SAMPLE_SEED].wide = 7);
     compute_case(*state, &row, "--temperature 0.5 --seed 7 --chunk 3");
 }
 

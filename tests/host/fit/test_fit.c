@@ -88,9 +88,9 @@ static void options_change_the_window_of_any_config(void **state)
         "\"full_attention\"]}";
     static const char alternating[] =
         "{" SMALL ", \"sliding_window\": 32, \"model_type\": \"gemma2\"}";
-    const model_options window = {.window_left = {true, 9}, .window_right = {true, 0}};
+    const model_options window = {.window = {{true, .whole = 9}, {true, .whole = 0}}};
     model_options every_other = window;
-    every_other.global_every = (optional_integer){true, 2};
+    every_other.global_every = (option_value){true, .whole = 2};
     const struct {
         const char *config;
         model_options options;

@@ -1,9 +1,7 @@
 /* The CPU reference against answers worked out by hand, and the table of cases. No device. */
 #include "cases/prepared.h"
-#include "cases/tables.h"
-#include "ops/attention/attention.h"
-#include "ops/softmax/softmax.h"
 #include "suite/selection.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 static const double double_rounding = 1e-12;
@@ -19,9 +17,9 @@ static void applies_every_term_in_order(void **state)
 {
     (void)state;
     const test_case row = ATTENTION(
-        "terms", SHAPE(1, 1, 1, 1, 4, 2), .dtype = AK_F32, .q = ALL(1), .k = ROW_NUMBERS(0),
-        .v = ROW_NUMBERS(10), SCALE(0.75F), SOFTCAP(2), OFFSET(2), CAUSAL, WINDOW(1, -1),
-        .mask_dtype = AK_F32, .mask = AT_COLUMN(1, 0.5, -1), .flags = CASE_ALIBI | CASE_SINKS);
+        "terms", SHAPE(1, 1, 1, 1, 4, 2), .dtype = AK_F32, THE(Q) = ALL(1), THE(K) = ROW_NUMBERS(0),
+        THE(V) = ROW_NUMBERS(10), SCALE(0.75F), SOFTCAP(2), OFFSET(2), CAUSAL, WINDOW(1, -1),
+        .mask_dtype = AK_F32, THE(MASK) = AT_COLUMN(1, 0.5, -1), .flags = CASE_ALIBI | CASE_SINKS);
     prepared_case prepared;
     prepare(&prepared, &row);
     double sink = array_get(&prepared.subject.tensors[ATTENTION_SINKS], 0);
@@ -76,8 +74,9 @@ static void gives_the_same_values_in_every_layout(void **state)
 static void scales_then_masks_a_log_softmax(void **state)
 {
     (void)state;
-    const test_case row = LOG_SOFTMAX("log", MATRIX(1, 3), .x = AT_COLUMN(0, 1, 2), SCALE(2),
-                                      .mask_dtype = AK_F32, .mask = AT_COLUMN(2, -INFINITY, 7));
+    const test_case row =
+        LOG_SOFTMAX("log", MATRIX(1, 3), .values[SOFTMAX_X] = AT_COLUMN(0, 1, 2), SCALE(2),
+                    .mask_dtype = AK_F32, .values[SOFTMAX_MASK] = AT_COLUMN(2, -INFINITY, 7));
     prepared_case prepared;
     prepare(&prepared, &row);
     const double *values = prepared.expected.outputs[SOFTMAX_OUT].values;
@@ -91,8 +90,9 @@ static void minus_infinity_is_hidden_at_any_scale(void **state)
 {
     (void)state;
     for (int scale = -1; scale <= 1; scale++) {
-        const test_case row = LOG_SOFTMAX("hidden", MATRIX(1, 3), .x = AT_COLUMN(1, -INFINITY, 1),
-                                          SCALE((float)scale));
+        const test_case row =
+            LOG_SOFTMAX("hidden", MATRIX(1, 3), .values[SOFTMAX_X] = AT_COLUMN(1, -INFINITY, 1),
+                        SCALE((float)scale));
         prepared_case prepared;
         prepare(&prepared, &row);
         const double *values = prepared.expected.outputs[SOFTMAX_OUT].values;
@@ -134,7 +134,7 @@ static void matches_every_known_answer(void **state)
             assert_string_not_equal(earlier->name, one->name);
         }
         prepared_case prepared = {0};
-        if (one->row->answer.kind != PATTERN_UNSET) {
+        if (case_knows(one->row, operation_find_slot(one->row->builder->operation, "out"))) {
             prepare(&prepared, one->row);
         } else if (!case_define(one->row, &prepared.subject)) {
             fail_msg("%s: %s", one->name, failure_message());
@@ -162,8 +162,8 @@ static void a_timed_case_for_gpus_has_a_smaller_size(void **state)
 static void notices_a_wrong_known_answer(void **state)
 {
     (void)state;
-    const test_case row =
-        ATTENTION("wrong", ONE_HEAD(1, 4), .q = ALL(0), .v = ROW_NUMBERS(1), .answer = ALL(2.5001));
+    const test_case row = ATTENTION("wrong", ONE_HEAD(1, 4), THE(Q) = ALL(0),
+                                    THE(V) = ROW_NUMBERS(1), THE(OUT) = ALL(2.5001));
     prepared_case prepared;
     assert_false(prepared_create(&prepared, &row, 0));
     expect_text(failure_message(), "known answer");

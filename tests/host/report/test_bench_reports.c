@@ -1,9 +1,9 @@
 /* The figures, gates and pages of `bench`, from made-up measurements. */
 #include "bench/workload.h"
-#include "cases/tables.h"
 #include "report/bench.h"
 #include "report/changes.h"
 #include "report/page.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 #define HOSTILE "<script>&\"'\xff"
@@ -55,8 +55,7 @@ static void work_is_counted_as_the_convention_has_it(void **state)
     (void)state;
     problem subject;
     assert_true(case_define(&long_prompt, &subject));
-    assert_true(workload_of(subject.operation)->count_operations(&subject) ==
-                4.0 * 32 * 128 * 4096 * 4097 / 2);
+    assert_true(attention_builder.count_operations(&subject) == 4.0 * 32 * 128 * 4096 * 4097 / 2);
     assert_int_equal(workload_essential_bytes(&subject), 128 << 20);
     assert_int_equal(workload_bytes(&subject), (128 << 20) + (512 << 10));
     problem_free(&subject);
@@ -100,7 +99,7 @@ static void the_gate_never_passes_what_it_cannot_judge(void **state)
 static void a_baseline_that_does_not_fit_says_so(void **state)
 {
     (void)state;
-    prepared_case prepared = {0};
+    prepared_case prepared = {.row = &long_prompt};
     baseline plain = {0};
     assert_true(case_define(&long_prompt, &prepared.subject));
     const uint64_t limits[][2] = {{UINT64_C(1) << 29, UINT64_C(1) << 40},
@@ -219,20 +218,21 @@ static void what_no_query_sees_is_not_counted(void **state)
     } cases[] = {
         {ATTENTION("", SHAPE(1, 4, 2, 1, 1000, 8), WINDOW(9, 0)), 10, 10},
         {ATTENTION("", SHAPE(2, 4, 2, 1, 1000, 8), .kv_lens = LENGTHS(7, 30)), 37, 37},
-        {ATTENTION("", SHAPE(1, 4, 2, 20, 20, 8), .mask_dtype = AK_BOOL, .mask = BAND(20, 1, 0)),
+        {ATTENTION("", SHAPE(1, 4, 2, 20, 20, 8), .mask_dtype = AK_BOOL,
+                   THE(MASK) = BAND(20, 1, 0)),
          210, 20},
         {ATTENTION("", SHAPE(1, 4, 2, 3, 20, 8), .mask_dtype = AK_F16, .mask_axes = "hqk",
-                   .mask = AT_COLUMN(5, 0, -INFINITY)),
+                   THE(MASK) = AT_COLUMN(5, 0, -INFINITY)),
          3, 1},
     };
     for (size_t index = 0; index < COUNT_OF(cases); index++) {
         const test_case *row = &cases[index].row;
         problem subject;
         assert_true(case_define(row, &subject) && row->builder->fill(row, 0, 0, &subject));
-        assert_true(workload_of(subject.operation)->count_operations(&subject) ==
+        assert_true(attention_builder.count_operations(&subject) ==
                     2.0 * cases[index].pairs * 4 * (8 + 8));
         int64_t unseen = row->shape.batch * row->shape.kv_len - cases[index].keys;
-        assert_int_equal(workload_bytes(&subject) - workload_traffic_bytes(&subject),
+        assert_int_equal(workload_bytes(&subject) - workload_traffic_bytes(row->builder, &subject),
                          unseen * 2 * (8 + 8) * 2);
         problem_free(&subject);
     }

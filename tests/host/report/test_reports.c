@@ -1,5 +1,6 @@
 /* Reports stay well formed whatever a driver calls itself and whatever a kernel returns. */
 #include "report/check.h"
+#include "support/cases.h"
 #include "support/scratch.h"
 #include "support/system.h"
 

@@ -1,9 +1,8 @@
 /* The element-wise limit accepts a right kernel and rejects wrong ones. No device. */
 #include "cases/prepared.h"
-#include "cases/tables.h"
 #include "operation/trial.h"
-#include "ops/attention/attention.h"
 #include "reference/compare.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 typedef struct fixture {

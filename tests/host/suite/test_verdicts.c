@@ -1,9 +1,8 @@
 /* The harness notices each way in which a call can misbehave. The real softmax runs on a device,
  * and a fault is then added to what it did. */
-#include "cases/tables.h"
 #include "fleet/fleet.h"
-#include "ops/softmax/softmax.h"
 #include "suite/attempt.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 typedef struct fault {
@@ -67,10 +66,10 @@ static outcome judge_current_fault(void)
 {
     operation faulty = softmax_operation;
     faulty.record = record_faultily;
-    const test_case row =
-        SOFTMAX("faulty", MATRIX(2, 100), .dtype = AK_F32, .x = ALL(0), .row_gap = 1,
-                .flags = CASE_SAME_BITS, .spoil = current->must_refuse ? spoil_nothing : NULL,
-                .refusal = current->must_refuse ? "unheard|unsaid" : NULL);
+    const test_case row = SOFTMAX(
+        "faulty", MATRIX(2, 100), .dtype = AK_F32, .values[SOFTMAX_X] = ALL(0), .row_gap = 1,
+        .flags = CASE_SAME_BITS, .spoil = current->must_refuse ? spoil_nothing : NULL,
+        .refusal = current->must_refuse ? "unheard|unsaid" : NULL);
     prepared_case prepared;
     attempt state = {0};
     assert_true(prepared_create(&prepared, &row, 0));

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "operation/trial.h"
+#include "ops/table.h"
 #include "plan/variant.h"
-#include "suite/compile_set.h"
 #include "support/repeated.h"
 #include "support/scratch.h"
 

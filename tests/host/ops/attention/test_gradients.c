@@ -1,11 +1,9 @@
 /* The reference gradients against finite differences, and what their limits can see. No device. */
 #include "cases/prepared.h"
-#include "cases/tables.h"
 #include "operation/trial.h"
-#include "ops/attention/attention.h"
-#include "ops/softmax/softmax.h"
 #include "reference/compare.h"
 #include "reference/relative_error.h"
+#include "support/cases.h"
 #include "support/expect.h"
 
 #include <string.h>
@@ -92,7 +90,7 @@ static void gradients_match_finite_differences(void **state)
         {.name = "softmax", .builder = &softmax_backward_builder, MATRIX(5, 9), .dtype = AK_F32, SCALE(-1.5F), .mask_dtype = AK_F32},
         {.name = "log", .builder = &log_softmax_backward_builder, MATRIX(3, 9), .dtype = AK_F32, SCALE(2)},
         {.name = "log-masked", .builder = &log_softmax_backward_builder, MATRIX(3, 9), .dtype = AK_F32,
-         .mask_dtype = AK_BOOL, .mask = AT_COLUMN(4, 0, 1), .dout = AT_COLUMN(4, 0, 1)},
+         .mask_dtype = AK_BOOL, .values[SOFTMAX_MASK] = AT_COLUMN(4, 0, 1), .values[SOFTMAX_DOUT] = AT_COLUMN(4, 0, 1)},
     };
     /* clang-format on */
     for (const test_case *row = rows; row < rows + COUNT_OF(rows); row++) {

@@ -1,8 +1,7 @@
 /* What one call of `check` cannot show: states carried between calls, and the plan's promises. */
 #include "cases/prepared.h"
-#include "cases/tables.h"
-#include "ops/linear/linear.h"
 #include "reference/compare.h"
+#include "support/cases.h"
 #include "support/expect.h"
 #include "support/targets.h"
 
@@ -12,7 +11,7 @@ enum {
 
 static const test_case whole =
     LINEAR_ATTENTION("whole", SHAPE(2, 1, 1, LENGTH, LENGTH, 64), .dtype = AK_F32,
-                     .with_gradients = true, .with_state = true);
+                     .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true);
 
 /* Records the trial's call on some of its tokens, with the tensors that `sources` names by slot. */
 static void record_part(const trial *run, const target *where, int64_t first, int64_t end,

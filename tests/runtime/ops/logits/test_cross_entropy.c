@@ -1,6 +1,5 @@
 /* The parts of cross-entropy's interface that `check` does not reach. */
-#include "cases/tables.h"
-#include "ops/logits/logits.h"
+#include "support/cases.h"
 #include "support/expect.h"
 #include "support/targets.h"
 
@@ -101,7 +100,7 @@ static void the_workspace_is_under_a_tenth_of_the_logits(void **state)
 static void a_file_with_a_bad_target_is_refused(void **state)
 {
     (void)state;
-    const test_case row = CROSS_ENTROPY("", MATRIX(3, 10), .counts_every = 2);
+    const test_case row = CROSS_ENTROPY("", MATRIX(3, 10), .traits[LOGITS_COUNTS_EVERY] = 2);
     problem subject;
     assert_true(case_define(&row, &subject) && row.builder->fill(&row, 0, 0, &subject));
     assert_true(cross_entropy_operation.check_contents(&subject));

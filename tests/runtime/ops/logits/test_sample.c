@@ -1,7 +1,6 @@
 /* Sampling's distribution, its generator, and its independence of the chunk. */
-#include "cases/tables.h"
-#include "ops/logits/logits.h"
 #include "ops/logits/reference.h"
+#include "support/cases.h"
 #include "support/expect.h"
 #include "support/targets.h"
 
@@ -39,7 +38,7 @@ static double chi_square(const target *where, float temperature, int size, const
                          const double *shares)
 {
     const test_case row = SAMPLE("", MATRIX(DRAWS, size), .dtype = AK_F32,
-                                 .options.temperature = {true, temperature});
+                                 .options.own[SAMPLE_TEMPERATURE] = {true, .real = temperature});
     problem subject;
     assert_true(case_define(&row, &subject) && array_allocate(&subject.tensors[LOGITS_GIVEN]));
     for (int64_t index = 0; index < DRAWS; index++) {
@@ -89,9 +88,9 @@ static void compare_chunks(const target *where, int64_t hidden_size)
     array first = draw(&subject, where);
     for (size_t index = 0; index <= COUNT_OF(chunks); index++) {
         bool reseeds = index == COUNT_OF(chunks);
-        subject.options.seed += (uint64_t)reseeds << 32;
-        subject.options.chunk_rows.value = reseeds ? 0 : chunks[index][0];
-        subject.options.chunk_columns.value = reseeds ? 0 : chunks[index][1];
+        subject.options.own[SAMPLE_SEED].wide += (uint64_t)reseeds << 32;
+        subject.options.own[LOGITS_CHUNK_ROWS].whole = reseeds ? 0 : chunks[index][0];
+        subject.options.own[LOGITS_CHUNK_COLUMNS].whole = reseeds ? 0 : chunks[index][1];
         array again = draw(&subject, where);
         assert_int_equal(memcmp(first.data, again.data, first.size_bytes) != 0, reseeds);
         array_free(&again);

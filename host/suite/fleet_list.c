@@ -1,7 +1,8 @@
 /* Finds a fleet's devices and targets, once for all the processes of a command. */
-#include "fleet/fleet.h"
 #include "isolation/worker.h"
 #include "operation/trial.h"
+#include "ops/table.h"
+#include "suite/parts.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -40,7 +41,8 @@ static ak_status add_targets(fleet *group, fleet_device *member, uint32_t device
                              const char *wanted)
 {
     ak_status status = AK_OK;
-    for (const library_operation *kind = library_operations; kind->id && status == AK_OK; kind++) {
+    for (size_t place = 0; library_operation(place) && status == AK_OK; place++) {
+        const operation *kind = library_operation(place);
         uint32_t count = 0;
         status = ak_context_count_variants(group->context, device_index, kind->id, &count);
         for (uint32_t index = 0; index < count && status == AK_OK; index++) {

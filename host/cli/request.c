@@ -1,3 +1,4 @@
+/* What a command line asks to be run: cases, or an operation on files. */
 #include "cli/commands.h"
 
 #include <inttypes.h>
@@ -8,21 +9,19 @@ static void describe_own_case(case_request *request, const command_line *line)
     const int64_t *sizes = line->shape;
     case_shape shape = {.batch = sizes[0],
                         .head_count = sizes[1],
-                        .kv_head_count = line->kv_heads.set ? line->kv_heads.value : sizes[1],
+                        .kv_head_count = line->kv_heads.set ? line->kv_heads.whole : sizes[1],
                         .q_len = sizes[2],
-                        .kv_len = line->kv_len.set ? line->kv_len.value : sizes[2],
+                        .kv_len = line->kv_len.set ? line->kv_len.whole : sizes[2],
                         .head_size = sizes[3]};
     test_case *own = &request->own;
-    *own = (test_case){.name = request->own_name,
-                       .builder = &attention_builder,
-                       .shape = shape,
-                       .dtype = line->dtype,
-                       .options = line->problem};
+    *own = (test_case){
+        .name = request->own_name, .builder = shape_builder, .shape = shape, .dtype = line->dtype};
+    (void)command_line_read_options(line, shape_builder->operation, &own->options);
     (void)snprintf(request->own_name, sizeof request->own_name,
                    "%s-%" PRId64 "x%" PRId64 "x%" PRId64 "x%" PRId64,
                    element_type_of(case_dtype(own, 0))->name, sizes[0], sizes[1], sizes[2],
                    sizes[3]);
-    if (line->problem.layout == LAYOUT_THD) {
+    if (own->options.layout == LAYOUT_THD) {
         int32_t *lengths = allocate(2 * (size_t)shape.batch, sizeof *lengths);
         for (int64_t index = 0; index < shape.batch; index++) {
             lengths[index] = (int32_t)shape.q_len;
@@ -58,7 +57,7 @@ bool case_request_create(case_request *request, const command_line *line)
                              .full = line->full,
                              .full_size = line->full_size,
                              .names_variant = line->variant != NULL};
-    const char *shape_option = command_line_find(line, GROUP_SHAPE | GROUP_ATTENTION | GROUP_SCALE);
+    const char *shape_option = command_line_find(line, GROUP_SHAPE | GROUP_OWN_CASE);
     if (line->shape[0] > 0) {
         describe_own_case(request, line);
         rules.own_case = &request->own;
@@ -87,4 +86,16 @@ exit_status list_cases(const command_line *line, const selection *chosen)
         (void)puts(chosen->cases[index].name);
     }
     return EXIT_PASSED;
+}
+
+const operation *operation_request(const command_line *line, const char *command,
+                                   problem_options *options)
+{
+    const operation *kind = operation_named(line->operands[0]);
+    if (!kind) {
+        failure_set("there is no operation \"%s\"; see `attnkit %s --help`", line->operands[0],
+                    command);
+        return NULL;
+    }
+    return command_line_read_options(line, kind, options) ? kind : NULL;
 }
