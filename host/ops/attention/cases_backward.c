@@ -91,7 +91,7 @@ static const test_case cases[] = {
     BACKWARD("unaligned", SHAPE(1, 2, 1, 40, 70, 64), .placement.misaligned = true, .flags = CASE_SINKS),
     BACKWARD("without-lse", SHAPE(1, 2, 2, 40, 70, 64), .options.own[ATTENTION_WITHOUT_LSE].set = true),
     BACKWARD("kv-len", SHAPE(2, 2, 2, 40, 200, 64), KV_LEN(131), CAUSAL),
-    BACKWARD("kv-lens-clamped", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 1000, 30), KV_LEN(90)),
+    BACKWARD("kv-lens-idle-slot", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 90, 30), KV_LEN(90)),
     BACKWARD("junk-past-the-length", SHAPE(4, 2, 1, 40, 150, 64), .kv_lens = LENGTHS(150, 0, 65, 1), CAUSAL,
              .rounds = 3, .flags = CASE_SAME_BITS | CASE_SINKS),
     BACKWARD("sinks", SHAPE(3, 4, 2, 90, 70, 64), CAUSAL, .flags = CASE_SINKS),

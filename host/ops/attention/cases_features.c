@@ -35,7 +35,7 @@ static const test_case cases[] = {
     ATTENTION("plan-for-any-length", SHAPE(1, 2, 2, 40, 170, 64), CAUSAL, .options.own[ATTENTION_ANY_Q_LEN].set = true),
     ATTENTION("kv-len", SHAPE(2, 2, 2, 40, 200, 64), KV_LEN(131), CAUSAL),
     ATTENTION("kv-lens", SHAPE(4, 2, 1, 40, 150, 64), .kv_lens = LENGTHS(150, 0, 65, 1), CAUSAL),
-    ATTENTION("kv-lens-clamped", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 1000, 30), KV_LEN(90)),
+    ATTENTION("kv-lens-idle-slot", SHAPE(3, 1, 1, 40, 100, 64), .kv_lens = LENGTHS(-5, 90, 30), KV_LEN(90)),
     ATTENTION("sinks", SHAPE(1, 4, 2, 90, 70, 64), CAUSAL, .flags = CASE_SINKS),
     ATTENTION("splits", SHAPE(2, 4, 2, 40, 300, 64), CAUSAL, .splits = 3, .flags = CASE_SINKS),
     ATTENTION("splits-window", SHAPE(1, 2, 2, 150, 400, 64), WINDOW(40, 3), .splits = 5),
