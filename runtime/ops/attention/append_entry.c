@@ -5,7 +5,6 @@
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "ops/common/plan.h"
 #include "ops/common/tensor.h"
 
 static ak_status read_desc(const ak_kv_append_desc *given, ak_kv_append_desc *desc)
@@ -39,42 +38,6 @@ ak_status ak_kv_append_plan(ak_device *device, const ak_kv_append_desc *desc,
     return ak_plan_create(device, &request, options, plan);
 }
 
-static ak_status check_tensors(const ak_device *device, const ak_kv_append_desc *desc,
-                               const ak_kv_append_args *args,
-                               ak_checked_tensor at[APPEND_VIEW_COUNT])
-{
-    const char *cache_axes = args->page_table ? "(pages, Hkv, page, D)" : "(B, Hkv, Sk, D)";
-    const bool has_values = args->v || args->v_cache;
-    const struct {
-        const ak_tensor *given;
-        bool is_required;
-        ak_tensor_rule rule;
-    } views[APPEND_VIEW_COUNT] = {
-        [APPEND_K] = {args->k, true, {"k", "(B, Hkv, T, Dk)", desc->dtype, 4, false, false}},
-        [APPEND_V] = {args->v, has_values, {"v", "(B, Hkv, T, Dv)", desc->dtype, 4, false, false}},
-        [APPEND_K_CACHE] = {args->k_cache,
-                            true,
-                            {"k_cache", cache_axes, desc->k_dtype, 4, true, false}},
-        [APPEND_V_CACHE] = {args->v_cache,
-                            has_values,
-                            {"v_cache", cache_axes, desc->v_dtype, 4, true, false}},
-        [APPEND_POSITIONS] = {args->positions,
-                              false,
-                              {"positions", "(B)", AK_I32, 1, false, false}},
-        [APPEND_PAGE_TABLE] = {args->page_table,
-                               false,
-                               {"page_table", "(B, n)", AK_I32, 2, false, false}},
-    };
-    for (uint32_t view = 0; view < APPEND_VIEW_COUNT; view++)
-        if (views[view].given || views[view].is_required)
-            AK_TRY(ak_tensor_check(device, &views[view].rule, views[view].given, &at[view]));
-    for (uint32_t view = 0; view < APPEND_VIEW_COUNT; view++) {
-        AK_TRY(ak_tensor_expect_apart(&at[APPEND_K_CACHE], &at[view]));
-        AK_TRY(ak_tensor_expect_apart(&at[APPEND_V_CACHE], &at[view]));
-    }
-    return AK_OK;
-}
-
 static ak_status check_head_size(const ak_checked_tensor *cache)
 {
     const int64_t size = cache->tensor.sizes[3];
@@ -88,35 +51,38 @@ static ak_status check_head_size(const ak_checked_tensor *cache)
     return AK_OK;
 }
 
-static ak_status check_sizes(const ak_checked_tensor at[APPEND_VIEW_COUNT], bool is_paged)
+static ak_status check_tensors(const ak_plan *plan, const ak_kv_append_desc *desc,
+                               const ak_kv_append_args *args,
+                               ak_checked_tensor at[APPEND_VIEW_COUNT])
 {
-    const struct {
-        bool applies;
-        uint32_t view, like, axis;
-        const char *what;
-    } equal[] = {
-        {true, APPEND_V, APPEND_K, 0, "batch size"},
-        {true, APPEND_V, APPEND_K, 1, "head count"},
-        {true, APPEND_V, APPEND_K, 2, "token count"},
-        {!is_paged, APPEND_K_CACHE, APPEND_K, 0, "batch size"},
-        {true, APPEND_K_CACHE, APPEND_K, 1, "head count"},
-        {true, APPEND_K_CACHE, APPEND_K, 3, "head size"},
-        {true, APPEND_V_CACHE, APPEND_K_CACHE, 0, is_paged ? "page count" : "batch size"},
-        {true, APPEND_V_CACHE, APPEND_K_CACHE, 1, "head count"},
-        {true, APPEND_V_CACHE, APPEND_K_CACHE, 2, is_paged ? "page size" : "length"},
-        {true, APPEND_V_CACHE, APPEND_V, 3, "head size"},
-        {true, APPEND_POSITIONS, APPEND_K, 0, "batch size"},
-        {true, APPEND_PAGE_TABLE, APPEND_K, 0, "batch size"},
+    const char *k_axes = args->page_table ? "(pages, Hkv, page, Dk)" : "(B, Hkv, Sk, Dk)";
+    const char *v_axes = args->page_table ? "(pages, Hkv, page, Dv)" : "(B, Hkv, Sk, Dv)";
+    const uint32_t values = args->v || args->v_cache ? 0 : AK_OPTIONAL;
+    const ak_tensor_row rows[APPEND_VIEW_COUNT] = {
+        [APPEND_K] = {"k", args->k, "(B, Hkv, T, Dk)", desc->dtype, .use = AK_INPUT},
+        [APPEND_V] = {"v", args->v, "(B, Hkv, T, Dv)", desc->dtype, .use = values},
+        [APPEND_K_CACHE] = {"k_cache", args->k_cache, k_axes, desc->k_dtype, .use = AK_OUTPUT},
+        [APPEND_V_CACHE] = {"v_cache", args->v_cache, v_axes, desc->v_dtype,
+                            .use = AK_OUTPUT | values},
+        [APPEND_POSITIONS] = {"positions", args->positions, "(B)", AK_I32, .use = AK_OPTIONAL},
+        [APPEND_PAGE_TABLE] = {"page_table", args->page_table, "(B, n)", AK_I32,
+                               .use = AK_OPTIONAL},
     };
-    for (size_t i = 0; i < AK_COUNT(equal); i++) {
-        const ak_checked_tensor *like = &at[equal[i].like];
-        if (equal[i].applies)
-            AK_TRY(ak_tensor_expect_size(&at[equal[i].view], equal[i].axis, equal[i].what,
-                                         like->tensor.sizes[equal[i].axis], like->name));
-    }
+    ak_axis axes[] = {
+        {"B", "batch size", AK_ANY_SIZE},
+        {"Hkv", "head count", AK_ANY_SIZE},
+        {"T", "token count", AK_AT_MOST(AK_MAX_LENGTH)},
+        {"Dk", "head size", AK_ANY_SIZE},
+        {"Dv", "head size", AK_ANY_SIZE},
+        {"Sk", "length", AK_ANY_SIZE},
+        {"pages", "page count", AK_ANY_SIZE},
+        {"page", "page size", AK_ANY_SIZE},
+        {"n", "size", AK_ANY_SIZE},
+        {0},
+    };
+    AK_TRY(ak_tensors_check(plan, rows, AK_COUNT(rows), axes, at));
     AK_TRY(check_head_size(&at[APPEND_K_CACHE]));
-    AK_TRY(check_head_size(&at[APPEND_V_CACHE]));
-    return ak_field_check_range("k's token count", at[APPEND_K].tensor.sizes[2], 0, AK_MAX_LENGTH);
+    return check_head_size(&at[APPEND_V_CACHE]);
 }
 
 static ak_status settle_call(const ak_kv_append_args *args,
@@ -157,9 +123,8 @@ ak_status ak_kv_append_run(ak_stream *stream, const ak_plan *plan, const ak_kv_a
     AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_kv_append_args, position), &own,
                           sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
-    ak_checked_tensor at[APPEND_VIEW_COUNT] = {{0}};
-    AK_TRY(check_tensors(plan->device, &design->desc, &own, at));
-    AK_TRY(check_sizes(at, own.page_table != NULL));
+    ak_checked_tensor at[APPEND_VIEW_COUNT];
+    AK_TRY(check_tensors(plan, &design->desc, &own, at));
     ak_kv_append_call call;
     AK_TRY(settle_call(&own, at, &call));
     return ak_kv_append_schedule(design, &call, AK_RECORDER(stream, plan->programs));

@@ -21,36 +21,36 @@ static ak_status check_buffer(const ak_device *device, const char *name, const a
     return AK_OK;
 }
 
-static ak_status check_type_and_rank(const ak_tensor_rule *rule, const ak_tensor *tensor)
+static ak_status check_type_and_rank(const ak_tensor_row *row, uint32_t least, uint32_t most,
+                                     const ak_tensor *tensor)
 {
-    if (tensor->dtype != rule->dtype) {
+    if (tensor->dtype != row->dtype) {
         const char *given = ak_dtype_name(tensor->dtype);
-        return ak_fail(AK_ERROR_INVALID, "%s has type %s; the plan needs %s", rule->name,
-                       given ? given : "unknown", ak_dtype_name(rule->dtype));
+        return ak_fail(AK_ERROR_INVALID, "%s has type %s; the plan needs %s", row->name,
+                       given ? given : "unknown", ak_dtype_name(row->dtype));
     }
-    if (rule->rank && tensor->rank != rule->rank)
+    if (least == most && tensor->rank != least)
         return ak_fail(AK_ERROR_INVALID, "%s has rank %" PRIu64 "; it must have rank %u, %s",
-                       rule->name, tensor->rank, rule->rank, rule->axes);
-    const uint32_t least = rule->is_mask ? 0 : 1;
-    if (tensor->rank < least || tensor->rank > AK_MAX_RANK)
-        return ak_fail(AK_ERROR_INVALID, "%s has rank %" PRIu64 "; it must be from %u to %d",
-                       rule->name, tensor->rank, least, AK_MAX_RANK);
+                       row->name, tensor->rank, least, row->axes);
+    if (tensor->rank < least || tensor->rank > most)
+        return ak_fail(AK_ERROR_INVALID, "%s has rank %" PRIu64 "; it must be from %u to %u",
+                       row->name, tensor->rank, least, most);
     return AK_OK;
 }
 
 /* Makes a tensor without strides dense, and zeroes the stride of every axis of size 1. */
-static ak_status settle_strides(const ak_tensor_rule *rule, ak_tensor *tensor)
+static ak_status settle_strides(const ak_tensor_row *row, ak_tensor *tensor)
 {
     bool is_dense = true;
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         if (tensor->sizes[axis] < 0 || tensor->sizes[axis] > INT32_MAX)
             return ak_fail(AK_ERROR_INVALID,
-                           "%s has size %" PRId64 " on axis %u; it must be from 0 to %d",
-                           rule->name, tensor->sizes[axis], axis, INT32_MAX);
+                           "%s has size %" PRId64 " on axis %u; it must be from 0 to %d", row->name,
+                           tensor->sizes[axis], axis, INT32_MAX);
         if (tensor->strides[axis] < 0)
             return ak_fail(AK_ERROR_INVALID,
                            "%s has stride %" PRId64 " on axis %u; it must not be negative",
-                           rule->name, tensor->strides[axis], axis);
+                           row->name, tensor->strides[axis], axis);
         is_dense &= tensor->strides[axis] == 0;
     }
     uint64_t dense_stride = 1;
@@ -64,25 +64,25 @@ static ak_status settle_strides(const ak_tensor_rule *rule, ak_tensor *tensor)
     return AK_OK;
 }
 
-static ak_status check_alignment(const ak_tensor_rule *rule, const ak_tensor *tensor)
+static ak_status check_alignment(const ak_tensor_row *row, const ak_tensor *tensor)
 {
     const bool quantised = ak_dtype_is_quantised(tensor->dtype);
     const uint64_t unit_bytes = quantised ? 2 : ak_dtype_bytes(tensor->dtype, 1);
     if (tensor->offset_bytes % unit_bytes)
         return ak_fail(AK_ERROR_INVALID,
                        "%s has offset_bytes %" PRIu64 "; it must be a multiple of %" PRIu64,
-                       rule->name, tensor->offset_bytes, unit_bytes);
+                       row->name, tensor->offset_bytes, unit_bytes);
     for (uint32_t axis = 0; axis < tensor->rank; axis++) {
         const int64_t stride = tensor->strides[axis];
         const bool is_last = axis + 1 == tensor->rank;
-        if (is_last && tensor->sizes[axis] > 1 && stride != 1 && !(rule->is_mask && stride == 0))
+        if (is_last && tensor->sizes[axis] > 1 && stride != 1 && (row->axes || stride != 0))
             return ak_fail(AK_ERROR_INVALID,
                            "%s has stride %" PRId64 " on its last axis, which must be contiguous",
-                           rule->name, stride);
+                           row->name, stride);
         if (!is_last && quantised && stride % AK_BLOCK_ELEMENTS)
             return ak_fail(AK_ERROR_INVALID,
                            "%s has stride %" PRId64 " on axis %u; it must be whole blocks of %d",
-                           rule->name, stride, axis, AK_BLOCK_ELEMENTS);
+                           row->name, stride, axis, AK_BLOCK_ELEMENTS);
     }
     return AK_OK;
 }
@@ -116,16 +116,16 @@ static ak_status check_extent(const ak_checked_tensor *checked)
     return AK_OK;
 }
 
-ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
-                          const ak_tensor *given, ak_checked_tensor *checked)
+ak_status ak_tensor_check(const ak_device *device, const ak_tensor_row *row, uint32_t least_rank,
+                          uint32_t most_rank, ak_checked_tensor *checked)
 {
     ak_tensor *tensor = &checked->tensor;
-    checked->name = rule->name;
-    AK_TRY(ak_struct_read(rule->name, given, AK_SIZE_THROUGH(ak_tensor, strides), tensor,
+    checked->name = row->name;
+    AK_TRY(ak_struct_read(row->name, row->given, AK_SIZE_THROUGH(ak_tensor, strides), tensor,
                           sizeof *tensor));
-    AK_TRY(check_buffer(device, rule->name, tensor->buffer, rule->is_output));
-    AK_TRY(check_type_and_rank(rule, tensor));
-    AK_TRY(settle_strides(rule, tensor));
+    AK_TRY(check_buffer(device, row->name, tensor->buffer, row->use & AK_OUTPUT));
+    AK_TRY(check_type_and_rank(row, least_rank, most_rank, tensor));
+    AK_TRY(settle_strides(row, tensor));
 
     uint64_t count = 1; /* without those that a broadcast repeats */
     uint64_t span = 1;
@@ -140,9 +140,9 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_rule *rule,
     if (count == 0)
         return AK_OK;
     checked->extent_bytes = span == UINT64_MAX ? span : ak_dtype_bytes(tensor->dtype, span);
-    AK_TRY(check_alignment(rule, tensor));
+    AK_TRY(check_alignment(row, tensor));
     AK_TRY(check_extent(checked));
-    return rule->is_output ? check_writable(rule->name, tensor) : AK_OK;
+    return row->use & AK_OUTPUT ? check_writable(row->name, tensor) : AK_OK;
 }
 
 ak_status ak_tensor_expect_size(const ak_checked_tensor *checked, uint32_t axis, const char *what,
@@ -217,22 +217,22 @@ ak_status ak_tensor_broadcast_mask(const ak_checked_tensor *mask, const int64_t 
     return AK_OK;
 }
 
-ak_status ak_workspace_check(const ak_device *device, ak_buffer *buffer, uint64_t offset_bytes,
-                             uint64_t size_bytes, ak_checked_tensor *checked)
+ak_status ak_workspace_check(const ak_plan *plan, const ak_tensor *given,
+                             ak_checked_tensor *checked)
 {
-    *checked = (ak_checked_tensor){.name = "workspace"};
+    const uint64_t size_bytes = plan->design->workspace_bytes;
     if (size_bytes == 0)
         return AK_OK;
-    if (!buffer)
+    if (!given->buffer)
         return ak_fail(AK_ERROR_INVALID,
                        "workspace is NULL; the plan needs one of %" PRIu64 " bytes", size_bytes);
-    AK_TRY(check_buffer(device, checked->name, buffer, true));
-    AK_TRY(check_buffer(device, checked->name, buffer, false));
-    if (offset_bytes % 16)
+    AK_TRY(check_buffer(plan->device, checked->name, given->buffer, true));
+    AK_TRY(check_buffer(plan->device, checked->name, given->buffer, false));
+    if (given->offset_bytes % 16)
         return ak_fail(AK_ERROR_INVALID,
                        "workspace_offset_bytes is %" PRIu64 "; it must be a multiple of 16",
-                       offset_bytes);
-    checked->tensor = (ak_tensor){.buffer = buffer, .offset_bytes = offset_bytes};
+                       given->offset_bytes);
+    checked->tensor = *given;
     checked->extent_bytes = size_bytes;
     return check_extent(checked);
 }

@@ -1,7 +1,6 @@
 /* The entry points of linear attention. */
 #include "base/arithmetic.h"
-#include "ops/common/plan.h"
-#include "ops/common/tensor_table.h"
+#include "ops/common/tensor.h"
 #include "ops/linear/plan.h"
 
 static ak_status read_desc(const ak_linear_attention_desc *given, ak_linear_attention_desc *desc)
@@ -39,44 +38,44 @@ ak_status ak_linear_attention_plan(ak_device *device, const ak_linear_attention_
     return ak_plan_create(device, &request, options, plan);
 }
 
-static ak_status check_tensors(const ak_device *device, const ak_linear_attention_desc *desc,
+static ak_status check_tensors(const ak_plan *plan, const ak_linear_attention_desc *desc,
                                const ak_linear_attention_args *args, ak_checked_tensor *at)
 {
-    const char *keys = "(B, H, S, D)", *values = "(B, H, S, E)", *states = "(B, H, D, E)",
-               *norms = "(B, H, D)";
-    const char *unplanned = desc->flags & AK_LINEAR_ATTENTION_GRADIENTS
-                                ? NULL
-                                : "the plan was made without AK_LINEAR_ATTENTION_GRADIENTS";
+    const char *keys = "(B, H, S, Dk)", *values = "(B, H, S, Dv)", *states = "(B, H, Dk, Dv)",
+               *norms = "(B, H, Dk)";
     const char *unasked = args->dout ? NULL : "dout is NULL";
+    const uint32_t on_request = AK_OUTPUT | AK_OPTIONAL;
     /* clang-format off */
-    const ak_tensor_row rows[AK_LINEAR_WORKSPACE] = {
-        [AK_LINEAR_Q] = {"q", args->q, keys, desc->dtype, .is_required = true},
-        [AK_LINEAR_K] = {"k", args->k, keys, desc->dtype, .is_required = true},
-        [AK_LINEAR_V] = {"v", args->v, values, desc->dtype, .is_required = true},
-        [AK_LINEAR_DOUT] = {"dout", args->dout, values, desc->dtype, .refusal = unplanned},
-        [AK_LINEAR_OUT] = {"out", args->out, values, desc->dtype, true, .is_required = !args->dout},
-        [AK_LINEAR_DQ] = {"dq", args->dq, keys, desc->dtype, true, true, .refusal = unasked},
-        [AK_LINEAR_DK] = {"dk", args->dk, keys, desc->dtype, true, true, .refusal = unasked},
-        [AK_LINEAR_DV] = {"dv", args->dv, values, desc->dtype, true, true, .refusal = unasked},
-        [AK_LINEAR_STATE] = {"state", args->state, states, .dtype = AK_F32},
-        [AK_LINEAR_NORM] = {"norm", args->norm, norms, .dtype = AK_F32},
-        [AK_LINEAR_FINAL_STATE] = {"final_state", args->final_state, states, AK_F32, true, .replaces = "state"},
-        [AK_LINEAR_FINAL_NORM] = {"final_norm", args->final_norm, norms, AK_F32, true, .replaces = "norm"},
-        [AK_LINEAR_DFINAL_STATE] = {"dfinal_state", args->dfinal_state, states, AK_F32, .refusal = unasked},
-        [AK_LINEAR_DFINAL_NORM] = {"dfinal_norm", args->dfinal_norm, norms, AK_F32, .refusal = unasked},
-        [AK_LINEAR_DSTATE] = {"dstate", args->dstate, states, AK_F32, true, false, unasked, "dfinal_state"},
-        [AK_LINEAR_DNORM] = {"dnorm", args->dnorm, norms, AK_F32, true, false, unasked, "dfinal_norm"},
+    const ak_tensor_row rows[AK_LINEAR_TENSOR_COUNT] = {
+        [AK_LINEAR_Q] = {"q", args->q, keys, desc->dtype, .use = AK_INPUT},
+        [AK_LINEAR_K] = {"k", args->k, keys, desc->dtype, .use = AK_INPUT},
+        [AK_LINEAR_V] = {"v", args->v, values, desc->dtype, .use = AK_INPUT},
+        [AK_LINEAR_DOUT] = {"dout", args->dout, values, desc->dtype, AK_OPTIONAL,
+                            AK_GIVEN_WITH("AK_LINEAR_ATTENTION_GRADIENTS", desc->flags & AK_LINEAR_ATTENTION_GRADIENTS)},
+        [AK_LINEAR_OUT] = {"out", args->out, values, desc->dtype, .use = args->dout ? on_request : AK_OUTPUT},
+        [AK_LINEAR_DQ] = {"dq", args->dq, keys, desc->dtype, AK_OUTPUT, .refusal = unasked},
+        [AK_LINEAR_DK] = {"dk", args->dk, keys, desc->dtype, AK_OUTPUT, .refusal = unasked},
+        [AK_LINEAR_DV] = {"dv", args->dv, values, desc->dtype, AK_OUTPUT, .refusal = unasked},
+        [AK_LINEAR_STATE] = {"state", args->state, states, AK_F32, .use = AK_OPTIONAL},
+        [AK_LINEAR_NORM] = {"norm", args->norm, norms, AK_F32, .use = AK_OPTIONAL},
+        [AK_LINEAR_FINAL_STATE] = {"final_state", args->final_state, states, AK_F32, on_request, .replaces = 1 << AK_LINEAR_STATE},
+        [AK_LINEAR_FINAL_NORM] = {"final_norm", args->final_norm, norms, AK_F32, on_request, .replaces = 1 << AK_LINEAR_NORM},
+        [AK_LINEAR_DFINAL_STATE] = {"dfinal_state", args->dfinal_state, states, AK_F32, AK_OPTIONAL, .refusal = unasked},
+        [AK_LINEAR_DFINAL_NORM] = {"dfinal_norm", args->dfinal_norm, norms, AK_F32, AK_OPTIONAL, .refusal = unasked},
+        [AK_LINEAR_DSTATE] = {"dstate", args->dstate, states, AK_F32, on_request, unasked, .replaces = 1 << AK_LINEAR_DFINAL_STATE},
+        [AK_LINEAR_DNORM] = {"dnorm", args->dnorm, norms, AK_F32, on_request, unasked, .replaces = 1 << AK_LINEAR_DFINAL_NORM},
+        [AK_LINEAR_WORKSPACE] = AK_WORKSPACE_ROW(args),
     };
     /* clang-format on */
     ak_axis axes[] = {
-        {'B', "batch", desc->max_batch, NULL},
-        {'H', "head count", desc->head_count, "the plan"},
-        {'S', "length", desc->max_length, NULL},
-        {'D', "head size", desc->head_size, "the plan"},
-        {'E', "value head size", desc->value_head_size, "the plan"},
+        {"B", "batch", AK_AT_MOST(desc->max_batch)},
+        {"H", "head count", AK_PLANNED(desc->head_count)},
+        {"S", "length", AK_AT_MOST(desc->max_length)},
+        {"Dk", "head size", AK_PLANNED(desc->head_size)},
+        {"Dv", "value head size", AK_PLANNED(desc->value_head_size)},
         {0},
     };
-    return ak_tensor_table_check(device, rows, AK_COUNT(rows), axes, at);
+    return ak_tensors_check(plan, rows, AK_COUNT(rows), axes, at);
 }
 
 ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
@@ -90,9 +89,7 @@ ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
                           sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     ak_checked_tensor at[AK_LINEAR_TENSOR_COUNT];
-    AK_TRY(ak_workspace_check(plan->device, own.workspace, own.workspace_offset_bytes,
-                              design->base.workspace_bytes, &at[AK_LINEAR_WORKSPACE]));
-    AK_TRY(check_tensors(plan->device, &design->desc, &own, at));
+    AK_TRY(check_tensors(plan, &design->desc, &own, at));
 
     const int64_t *sizes = at[AK_LINEAR_Q].tensor.sizes;
     ak_linear_call call = {.batch = (uint32_t)sizes[0], .length = (uint32_t)sizes[2]};

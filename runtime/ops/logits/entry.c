@@ -1,8 +1,7 @@
 /* The entry points of cross-entropy and sampling. */
 #include "ops/logits/plan.h"
 
-#include "ops/common/plan.h"
-#include "ops/common/tensor_table.h"
+#include "ops/common/tensor.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): their being equal is the point */
 _Static_assert(IGNORED_TARGET == AK_IGNORED_TARGET, "the kernel has a copy of its own");
@@ -54,40 +53,31 @@ ak_status ak_sample_plan(ak_device *device, const ak_logits_desc *desc,
     return make_plan(device, AK_OP_SAMPLE, desc, options, plan);
 }
 
-/* A call's tensors before they are checked. The operation fills the rows after the first three. */
-typedef struct given_tensors {
-    const ak_tensor *logits, *hidden, *weight;
-    ak_buffer *workspace;
-    uint64_t workspace_offset_bytes;
-    ak_tensor_row rows[AK_LOGITS_WORKSPACE];
-} given_tensors;
-
-static ak_status check_and_record(ak_stream *stream, const ak_plan *plan, given_tensors *given,
-                                  ak_logits_call *call)
+/* The operation has filled the rows after the first three. */
+static ak_status check_and_record(ak_stream *stream, const ak_plan *plan, const ak_tensor *logits,
+                                  const ak_tensor *hidden, const ak_tensor *weight,
+                                  ak_tensor_row rows[AK_LOGITS_WORKSPACE + 1], ak_logits_call *call)
 {
     const ak_logits_design *design = (const ak_logits_design *)plan->design;
     const ak_logits_desc *desc = &design->desc;
     const char *no_logits = desc->hidden_size ? from_hidden : NULL;
     const char *no_hidden = desc->hidden_size ? NULL : from_logits;
-    ak_tensor_row *rows = given->rows;
-    rows[AK_LOGITS_INPUT] = (ak_tensor_row){
-        "logits", given->logits, "(N, V)", desc->dtype, false, true, .refusal = no_logits};
-    rows[AK_LOGITS_HIDDEN] = (ak_tensor_row){
-        "hidden", given->hidden, "(N, D)", desc->dtype, false, true, .refusal = no_hidden};
-    rows[AK_LOGITS_WEIGHT] = (ak_tensor_row){
-        "weight", given->weight, "(V, D)", desc->dtype, false, true, .refusal = no_hidden};
+    rows[AK_LOGITS_INPUT] =
+        (ak_tensor_row){"logits", logits, "(N, V)", desc->dtype, .refusal = no_logits};
+    rows[AK_LOGITS_HIDDEN] =
+        (ak_tensor_row){"hidden", hidden, "(N, D)", desc->dtype, .refusal = no_hidden};
+    rows[AK_LOGITS_WEIGHT] =
+        (ak_tensor_row){"weight", weight, "(V, D)", desc->dtype, .refusal = no_hidden};
     ak_axis axes[] = {
-        {'N', "row count", desc->max_rows, NULL},
-        {'V', "vocabulary size", desc->vocabulary_size, "the plan"},
-        {'D', "hidden size", desc->hidden_size, "the plan"},
-        {'1', "size", 1, "a mean"},
-        {'2', "size", 2, "a report"},
+        {"N", "row count", AK_AT_MOST(desc->max_rows)},
+        {"V", "vocabulary size", AK_PLANNED(desc->vocabulary_size)},
+        {"D", "hidden size", AK_PLANNED(desc->hidden_size)},
+        {"1", "size", 1, .source = "a mean"},
+        {"2", "size", 2, .source = "a report"},
         {0},
     };
     ak_checked_tensor at[AK_LOGITS_WORKSPACE + 1];
-    AK_TRY(ak_workspace_check(plan->device, given->workspace, given->workspace_offset_bytes,
-                              design->base.workspace_bytes, &at[AK_LOGITS_WORKSPACE]));
-    AK_TRY(ak_tensor_table_check(plan->device, rows, AK_LOGITS_WORKSPACE, axes, at));
+    AK_TRY(ak_tensors_check(plan, rows, AK_COUNT(at), axes, at));
     call->row_count = (uint32_t)axes[0].size;
     for (uint32_t tensor = 0; tensor < AK_COUNT(at); tensor++)
         call->operands[tensor] = ak_tensor_operand(&at[tensor], -1, -1, 0);
@@ -109,20 +99,22 @@ ak_status ak_cross_entropy_run(ak_stream *stream, const ak_plan *plan,
         desc->flags & AK_LOGITS_GRADIENTS ? NULL : "the plan was made without AK_LOGITS_GRADIENTS";
     const char *no_logits = desc->hidden_size ? from_hidden : unplanned;
     const char *no_hidden = desc->hidden_size ? unplanned : from_logits;
+    const uint32_t on_request = AK_OUTPUT | AK_OPTIONAL;
     /* clang-format off */
-    given_tensors given = {own.logits, own.hidden, own.weight, own.workspace, own.workspace_offset_bytes, {
-        [AK_LOGITS_TOKENS] = {"targets", own.targets, "(N)", AK_I32, .is_required = true},
-        [AK_LOGITS_LOSS] = {"loss", own.loss, "(1)", AK_F32, true, .is_required = true},
-        [AK_LOGITS_ROW_LOSSES] = {"row_losses", own.row_losses, "(N)", AK_F32, .is_output = true},
-        [AK_LOGITS_REPORT] = {"report", own.report, "(2)", AK_I32, .is_output = true},
-        [AK_LOGITS_DLOGITS] = {"dlogits", own.dlogits, "(N, V)", desc->dtype, true, false, no_logits, "logits"},
-        [AK_LOGITS_DHIDDEN] = {"dhidden", own.dhidden, "(N, D)", desc->dtype, true, .refusal = no_hidden},
-        [AK_LOGITS_DWEIGHT] = {"dweight", own.dweight, "(V, D)", desc->dtype, true, .refusal = no_hidden},
-    }};
+    ak_tensor_row rows[] = {
+        [AK_LOGITS_TOKENS] = {"targets", own.targets, "(N)", AK_I32, .use = AK_INPUT},
+        [AK_LOGITS_LOSS] = {"loss", own.loss, "(1)", AK_F32, .use = AK_OUTPUT},
+        [AK_LOGITS_ROW_LOSSES] = {"row_losses", own.row_losses, "(N)", AK_F32, .use = on_request},
+        [AK_LOGITS_REPORT] = {"report", own.report, "(2)", AK_I32, .use = on_request},
+        [AK_LOGITS_DLOGITS] = {"dlogits", own.dlogits, "(N, V)", desc->dtype, on_request, no_logits, .replaces = 1 << AK_LOGITS_INPUT},
+        [AK_LOGITS_DHIDDEN] = {"dhidden", own.dhidden, "(N, D)", desc->dtype, on_request, .refusal = no_hidden},
+        [AK_LOGITS_DWEIGHT] = {"dweight", own.dweight, "(V, D)", desc->dtype, on_request, .refusal = no_hidden},
+        [AK_LOGITS_WORKSPACE] = AK_WORKSPACE_ROW(&own),
+    };
     /* clang-format on */
     const bool is_set = own.gradient_scale != 0 || (own.flags & AK_CROSS_ENTROPY_SCALE_SET);
     ak_logits_call call = {.gradient_scale = is_set ? own.gradient_scale : 1};
-    return check_and_record(stream, plan, &given, &call);
+    return check_and_record(stream, plan, own.logits, own.hidden, own.weight, rows, &call);
 }
 
 ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_args *args)
@@ -141,14 +133,11 @@ ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_
         return ak_fail(AK_ERROR_INVALID,
                        "temperature is 0 without AK_SAMPLE_TEMPERATURE_SET; add the flag to take "
                        "each row's maximum, or give 1 to sample from the logits as they are");
-    given_tensors given = {
-        own.logits,
-        own.hidden,
-        own.weight,
-        own.workspace,
-        own.workspace_offset_bytes,
-        {[AK_LOGITS_TOKENS] = {"tokens", own.tokens, "(N)", AK_I32, true, .is_required = true}}};
+    ak_tensor_row rows[] = {
+        [AK_LOGITS_TOKENS] = {"tokens", own.tokens, "(N)", AK_I32, .use = AK_OUTPUT},
+        [AK_LOGITS_WORKSPACE] = AK_WORKSPACE_ROW(&own),
+    };
     ak_logits_call call = {
         .temperature = own.temperature, .seed = own.seed, .row_offset = own.row_offset};
-    return check_and_record(stream, plan, &given, &call);
+    return check_and_record(stream, plan, own.logits, own.hidden, own.weight, rows, &call);
 }

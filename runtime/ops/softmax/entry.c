@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "ops/common/plan.h"
 #include "ops/common/tensor.h"
 
 static ak_status read_desc(const ak_softmax_desc *given, ak_softmax_desc *desc)
@@ -57,91 +56,49 @@ ak_status ak_softmax_backward_plan(ak_device *device, const ak_softmax_desc *des
     return create_plan(AK_OP_SOFTMAX_BACKWARD, device, desc, options, plan);
 }
 
-static ak_status check_alike(const ak_plan *plan, const ak_checked_tensor *first, const char *name,
-                             bool is_output, const ak_tensor *given, ak_checked_tensor *checked)
+static ak_status check_and_record(ak_stream *stream, const ak_plan *plan,
+                                  const ak_tensor_row rows[SOFTMAX_VIEW_COUNT])
 {
-    const ak_tensor *model = &first->tensor;
-    const ak_tensor_rule rule = {
-        name, "as the input has", model->dtype, (uint32_t)model->rank, is_output, false};
-    AK_TRY(ak_tensor_check(plan->device, &rule, given, checked));
-    for (uint32_t axis = 0; axis < model->rank; axis++)
-        AK_TRY(ak_tensor_expect_size(checked, axis, "size", model->sizes[axis], first->name));
-    return AK_OK;
-}
-
-static ak_status check_tensors(const ak_plan *plan, const ak_softmax_desc *desc,
-                               const ak_softmax_args *args,
-                               ak_checked_tensor at[SOFTMAX_VIEW_COUNT])
-{
-    const ak_tensor_rule x_rule = {.name = "x", .dtype = desc->dtype};
-    AK_TRY(ak_tensor_check(plan->device, &x_rule, args->x, &at[SOFTMAX_X]));
-    AK_TRY(check_alike(plan, &at[SOFTMAX_X], "out", true, args->out, &at[SOFTMAX_OUT]));
-
-    if (!args->mask != !desc->mask_dtype)
-        return ak_fail(AK_ERROR_INVALID, "mask is %s mask_dtype",
-                       args->mask ? "given, but the plan was made without"
-                                  : "NULL, but the plan was made with");
-    const ak_tensor_rule mask_rule = {.name = "mask", .dtype = desc->mask_dtype, .is_mask = true};
-    if (args->mask)
-        AK_TRY(ak_tensor_check(plan->device, &mask_rule, args->mask, &at[SOFTMAX_MASK]));
-    return ak_workspace_check(plan->device, args->workspace, args->workspace_offset_bytes,
-                              plan->design->workspace_bytes, &at[SOFTMAX_WORKSPACE]);
-}
-
-static ak_status expect_same_or_apart(const ak_checked_tensor at[SOFTMAX_VIEW_COUNT],
-                                      const ak_softmax_call *call, uint32_t input)
-{
-    if (memcmp(&call->operands[input], &call->operands[SOFTMAX_OUT], sizeof(ak_operand)) == 0)
-        return AK_OK;
-    return ak_tensor_expect_apart(&at[SOFTMAX_OUT], &at[input]);
-}
-
-static ak_status settle_call(const ak_softmax_desc *desc,
-                             const ak_checked_tensor at[SOFTMAX_VIEW_COUNT], ak_softmax_call *call)
-{
+    const ak_softmax_design *design = (const ak_softmax_design *)plan->design;
+    ak_axis axes[] = {{"W", "width", AK_AT_MOST(design->desc.max_width)}, {0}};
+    ak_checked_tensor at[SOFTMAX_VIEW_COUNT];
+    AK_TRY(ak_tensors_check(plan, rows, SOFTMAX_VIEW_COUNT, axes, at));
     const ak_tensor *x = &at[SOFTMAX_X].tensor;
     int64_t sizes[AK_MAX_RANK] = {1, 1, 1, 1};
     memcpy(sizes + AK_MAX_RANK - x->rank, x->sizes, x->rank * sizeof *sizes);
-    if (sizes[3] > desc->max_width)
-        return ak_fail(AK_ERROR_INVALID, "%s has width %" PRId64 "; the plan has max_width %u",
-                       at[SOFTMAX_X].name, sizes[3], desc->max_width);
-    const uint64_t rows =
+    const uint64_t row_count =
         ak_saturating_multiply((uint64_t)(sizes[0] * sizes[1]), (uint64_t)sizes[2]);
-    if (rows > INT32_MAX)
+    if (row_count > INT32_MAX)
         return ak_fail(AK_ERROR_UNSUPPORTED, "%s has %" PRIu64 " rows; one call takes at most %d",
-                       at[SOFTMAX_X].name, rows, INT32_MAX);
+                       at[SOFTMAX_X].name, row_count, INT32_MAX);
+    ak_softmax_call call = {0};
     for (uint32_t axis = 0; axis < AK_MAX_RANK; axis++)
-        call->sizes[axis] = (uint32_t)sizes[axis];
-    for (uint32_t view = 0; view < SOFTMAX_VIEW_COUNT; view++) {
-        call->operands[view] = ak_tensor_outer_operand(&at[view]);
-        AK_TRY(ak_tensor_expect_apart(&at[SOFTMAX_WORKSPACE], &at[view]));
-    }
-    return expect_same_or_apart(at, call, SOFTMAX_X);
-}
-
-static ak_status record(ak_stream *stream, const ak_plan *plan, const ak_softmax_call *call)
-{
-    return ak_softmax_schedule((const ak_softmax_design *)plan->design, call,
-                               AK_RECORDER(stream, plan->programs));
+        call.sizes[axis] = (uint32_t)sizes[axis];
+    for (uint32_t view = 0; view < SOFTMAX_VIEW_COUNT; view++)
+        call.operands[view] = ak_tensor_outer_operand(&at[view]);
+    if (design->desc.mask_dtype)
+        AK_TRY(ak_tensor_broadcast_mask(&at[SOFTMAX_MASK], sizes, sizes[3],
+                                        &call.operands[SOFTMAX_MASK], &call.mask_stride));
+    return ak_softmax_schedule(design, &call, AK_RECORDER(stream, plan->programs));
 }
 
 ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan, const ak_softmax_args *args)
 {
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_SOFTMAX));
-    const ak_softmax_design *design = (const ak_softmax_design *)plan->design;
+    const ak_softmax_desc *desc = &((const ak_softmax_design *)plan->design)->desc;
     ak_softmax_args own;
     AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_softmax_args, workspace_offset_bytes),
                           &own, sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
-    ak_checked_tensor at[SOFTMAX_VIEW_COUNT] = {{0}};
-    AK_TRY(check_tensors(plan, &design->desc, &own, at));
-    ak_softmax_call call;
-    AK_TRY(settle_call(&design->desc, at, &call));
-    const int64_t sizes[] = {call.sizes[0], call.sizes[1], call.sizes[2], call.sizes[3]};
-    AK_TRY(ak_tensor_expect_apart(&at[SOFTMAX_OUT], &at[SOFTMAX_MASK]));
-    AK_TRY(ak_tensor_broadcast_mask(&at[SOFTMAX_MASK], sizes, sizes[3],
-                                    &call.operands[SOFTMAX_MASK], &call.mask_stride));
-    return record(stream, plan, &call);
+    const ak_tensor_row rows[] = {
+        [SOFTMAX_X] = {"x", own.x, "(..., W)", desc->dtype, .use = AK_INPUT},
+        [SOFTMAX_OUT] = {"out", own.out, "(..., W)", desc->dtype, AK_OUTPUT,
+                         .replaces = 1 << SOFTMAX_X},
+        [SOFTMAX_MASK] = {"mask", own.mask, NULL, desc->mask_dtype,
+                          AK_GIVEN_WITH("mask_dtype", desc->mask_dtype)},
+        [SOFTMAX_WORKSPACE] = AK_WORKSPACE_ROW(&own),
+    };
+    return check_and_record(stream, plan, rows);
 }
 
 ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
@@ -154,15 +111,12 @@ ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
                           AK_SIZE_THROUGH(ak_softmax_backward_args, workspace_offset_bytes), &own,
                           sizeof own));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
-    ak_checked_tensor at[SOFTMAX_VIEW_COUNT] = {{0}};
-    const ak_tensor_rule out_rule = {.name = "out", .dtype = desc->dtype};
-    AK_TRY(ak_tensor_check(plan->device, &out_rule, own.out, &at[SOFTMAX_Y]));
-    AK_TRY(check_alike(plan, &at[SOFTMAX_Y], "dout", false, own.dout, &at[SOFTMAX_DY]));
-    AK_TRY(check_alike(plan, &at[SOFTMAX_Y], "dx", true, own.dx, &at[SOFTMAX_DX]));
-    AK_TRY(ak_workspace_check(plan->device, own.workspace, own.workspace_offset_bytes,
-                              plan->design->workspace_bytes, &at[SOFTMAX_WORKSPACE]));
-    ak_softmax_call call = {0};
-    AK_TRY(settle_call(desc, at, &call));
-    AK_TRY(expect_same_or_apart(at, &call, SOFTMAX_DY));
-    return record(stream, plan, &call);
+    const ak_tensor_row rows[] = {
+        [SOFTMAX_Y] = {"out", own.out, "(..., W)", desc->dtype, .use = AK_INPUT},
+        [SOFTMAX_DY] = {"dout", own.dout, "(..., W)", desc->dtype, .use = AK_INPUT},
+        [SOFTMAX_DX] = {"dx", own.dx, "(..., W)", desc->dtype, AK_OUTPUT,
+                        .replaces = 1 << SOFTMAX_Y | 1 << SOFTMAX_DY},
+        [SOFTMAX_WORKSPACE] = AK_WORKSPACE_ROW(&own),
+    };
+    return check_and_record(stream, plan, rows);
 }

@@ -14,9 +14,9 @@ static ak_tensor matrix(uint32_t dtype, uint64_t offset_bytes, int64_t rows, int
 
 static ak_status check(ak_tensor tensor, bool is_output, ak_checked_tensor *checked)
 {
-    const ak_tensor_rule rule = {
-        is_output ? "out" : "x", "(R, C)", tensor.dtype, 2, is_output, false};
-    return ak_tensor_check(&device, &rule, &tensor, checked);
+    const ak_tensor_row row = {is_output ? "out" : "x", &tensor, "(R, C)", tensor.dtype,
+                               .use = is_output ? AK_OUTPUT : AK_INPUT};
+    return ak_tensor_check(&device, &row, 2, 2, checked);
 }
 
 static void a_view_may_reach_the_last_byte(void **state)
@@ -116,6 +116,58 @@ static void masks_broadcast_as_in_numpy(void **state)
                  "size 12 on axis 1");
 }
 
+static ak_tensor dense(uint64_t offset_bytes, uint64_t rank, int64_t first, int64_t second,
+                       int64_t third)
+{
+    return (ak_tensor){sizeof(ak_tensor),      AK_F16, &buffer, offset_bytes, rank,
+                       {first, second, third}, {0}};
+}
+
+/* `out` may be `x` itself. */
+static ak_status check_call(ak_tensor x, ak_tensor out, const ak_tensor *bias, bool has_bias)
+{
+    const ak_plan plan = {.device = &device};
+    const ak_tensor_row rows[] = {
+        {"x", &x, "(..., Rows, R)", AK_F16, .use = AK_INPUT},
+        {"out", &out, "(..., Rows, R)", AK_F16, AK_OUTPUT, .replaces = 1 << 0},
+        {0},
+        {"bias", bias, "(R)", AK_F16, AK_GIVEN_WITH("a bias", has_bias)},
+    };
+    ak_axis axes[] = {{"Rows", "row count", AK_AT_MOST(5)}, {"R", "width", AK_PLANNED(8)}, {0}};
+    ak_checked_tensor checked[AK_COUNT(rows)];
+    return ak_tensors_check(&plan, rows, AK_COUNT(rows), axes, checked);
+}
+
+static void the_tensors_of_a_call_must_agree(void **state)
+{
+    (void)state;
+    const ak_tensor x = dense(0, 3, 2, 5, 8);
+    const struct {
+        ak_tensor x, out;
+        const char *message;
+    } rows[] = {
+        {dense(0, 1, 8, 0, 0), x, "x has rank 1; it must be from 2 to 4"},
+        {dense(0, 2, 6, 8, 0), x, "x has row count 6 (axis 0); the plan allows at most 5"},
+        {dense(0, 2, 5, 7, 0), x, "x has width 7 (axis 1), but the plan has 8"},
+        {x, dense(512, 2, 5, 8, 0), "out has rank 2; it must have rank 3"},
+        {x, dense(512, 3, 1, 5, 8), "out has size 1 (axis 0), but x has 2"},
+        {x, dense(512, 3, 2, 4, 8), "out has row count 4 (axis 1), but x has 5"},
+        {x, dense(158, 3, 2, 5, 8), "out at byte 158 overlaps x"},
+    };
+    for (size_t i = 0; i < AK_COUNT(rows); i++)
+        expect_error(check_call(rows[i].x, rows[i].out, NULL, false), AK_ERROR_INVALID,
+                     rows[i].message);
+    expect_ok(check_call(x, x, NULL, false));
+
+    const ak_tensor bias = dense(0, 1, 8, 0, 0);
+    expect_ok(check_call(x, dense(160, 3, 2, 5, 8), &bias, true));
+    expect_error(check_call(x, x, &bias, true), AK_ERROR_INVALID, "overlaps bias");
+    expect_error(check_call(x, x, &bias, false), AK_ERROR_INVALID,
+                 "bias is given, but the plan was made without a bias");
+    expect_error(check_call(x, x, NULL, true), AK_ERROR_INVALID,
+                 "bias is NULL, but the plan was made with a bias");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -124,6 +176,7 @@ int main(void)
         cmocka_unit_test(outputs_may_interleave_but_not_overlap),
         cmocka_unit_test(a_strided_or_broadcast_view_inside_a_dense_one_overlaps),
         cmocka_unit_test(masks_broadcast_as_in_numpy),
+        cmocka_unit_test(the_tensors_of_a_call_must_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -165,7 +165,7 @@ static void a_bad_append_is_refused(void **state)
     expect_error(append(), AK_ERROR_INVALID, "k_cache has head size 64");
     loop.k.sizes[3] = HEAD_SIZE;
     loop.v_cache.offset_bytes = K_CACHE_AT + 34;
-    expect_error(append(), AK_ERROR_INVALID, "overlaps k_cache");
+    expect_error(append(), AK_ERROR_INVALID, "overlaps v_cache");
     loop.v_cache.dtype = AK_Q4_0;
     expect_error(append(), AK_ERROR_INVALID, "v_cache has type q4_0");
     loop.args.v_cache = NULL;
