@@ -89,7 +89,8 @@ struct thread_state;
 #define fast_exp2 exp2
 #endif
 
-#define AT(type, address) (*(__global type *)(uintptr_t)(address))
+#define POINTER(type, address) ((__global type *)(uintptr_t)(address))
+#define AT(type, address) (*POINTER(type, address))
 #define load_u8(address) ((uint)AT(uchar, address))
 #define load_u16(address) ((uint)AT(ushort, address))
 #define load_u32(address) AT(uint, address)

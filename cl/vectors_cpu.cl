@@ -14,7 +14,6 @@
 #define IN_REGISTERS _Pragma("unroll")
 
 #define CACHE_LINE_BYTES 64u
-#define POINTER(type, address) ((__global type *)(uintptr_t)(address))
 
 /* 2 to a power of at most 0, as good as f32's rounding allows. It is exactly 1 at 0, and 0 from
  * -127 down. NaN stays NaN. */
@@ -46,22 +45,13 @@ FUNCTION void prefetch_row(uint64_t row, uint size, uint dtype)
 #endif
 }
 
-FUNCTION float8 load_eight_quants(uint64_t row, uint column, uint dtype)
-{
-    float scale = vload_half(0, POINTER(const half, block_address(row, column, dtype)));
-    char8 bytes = vload8(0, POINTER(const char, quant_address(row, column, dtype)));
-    int8 quants = convert_int8(bytes);
-    if (dtype == DTYPE_Q4_0)
-        quants = (quants >> to_int(column % BLOCK_ELEMENTS / 16u * 4u) & 15) - 8;
-    return convert_float8(quants) * scale;
-}
-
 /* Eight elements from a multiple of 8, with zeros past the row's end. The row need not be aligned.
  */
 FUNCTION float8 load_eight(uint64_t row, uint column, uint size, uint dtype)
 {
     if (IS_QUANTISED(dtype))
-        return load_eight_quants(row, column, dtype);
+        return FORMAT_CALL(dtype, load_eight,
+                           (block_address(row, column, dtype), column % BLOCK_ELEMENTS(dtype)));
     if (size % 8u != 0u && column + 8u > size)
         return (float8)(load_four(row, column, size, dtype, false),
                         load_four(row, column + 4u, size, dtype, false));

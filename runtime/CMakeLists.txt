@@ -21,6 +21,8 @@ add_library(attnkit_objects OBJECT ${sources} embedded_files.c)
 set_target_properties(attnkit_objects PROPERTIES C_VISIBILITY_PRESET hidden)
 target_compile_definitions(attnkit_objects PRIVATE AK_BUILDING_LIBRARY)
 target_include_directories(attnkit_objects PUBLIC . include)
+# The host reads kernels/formats/, and kernels name files from the root.
+target_include_directories(attnkit_objects PRIVATE "${PROJECT_SOURCE_DIR}")
 # The Vulkan and OpenCL loaders are opened at run time, never linked.
 target_link_libraries(attnkit_objects PUBLIC attnkit_glslang attnkit_opencl_headers attnkit_cjson
                       attnkit_xxhash Threads::Threads ${CMAKE_DL_LIBS} ${ATTNKIT_MATH_LIBRARY})

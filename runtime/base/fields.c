@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/dtype.h"
+
 ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed)
 {
     const char *given = ak_dtype_name(dtype);
@@ -15,6 +17,14 @@ ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowe
     if (given)
         return ak_fail(AK_ERROR_INVALID, "%s is %s; it must be one of %s", name, given, names);
     return ak_fail(AK_ERROR_INVALID, "%s is %u; it must be one of %s", name, dtype, names);
+}
+
+ak_status ak_field_check_blocks(const char *name, int64_t size, uint32_t dtype)
+{
+    if (size % ak_dtype_block_elements(dtype))
+        return ak_fail(AK_ERROR_INVALID, "%s is %" PRId64 "; with %s it must be a multiple of %u",
+                       name, size, ak_dtype_name(dtype), ak_dtype_block_elements(dtype));
+    return AK_OK;
 }
 
 ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int64_t max)

@@ -11,10 +11,12 @@
 enum {
     AK_FLOAT_DTYPES = 1 << AK_F32 | 1 << AK_F16 | 1 << AK_BF16,
     AK_MASK_DTYPES = AK_FLOAT_DTYPES | 1 << AK_BOOL,
-    AK_CACHE_DTYPES = AK_FLOAT_DTYPES | 1 << AK_Q8_0 | 1 << AK_Q4_0
+    AK_CACHE_DTYPES = INT32_MAX & ~(1 << AK_I32 | 1 << AK_BOOL)
 };
 
 ak_status ak_field_check_dtype(const char *name, uint32_t dtype, uint32_t allowed);
+/* A row of a quantised type is whole blocks. */
+ak_status ak_field_check_blocks(const char *name, int64_t size, uint32_t dtype);
 ak_status ak_field_check_range(const char *name, int64_t value, int64_t min, int64_t max);
 ak_status ak_field_check_flags(const char *name, uint32_t flags, uint32_t known);
 ak_status ak_field_check_finite(const char *name, float value);

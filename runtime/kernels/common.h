@@ -18,9 +18,7 @@
 #define DTYPE_F32 1
 #define DTYPE_F16 2
 #define DTYPE_BF16 3
-#define DTYPE_BOOL 5
-#define DTYPE_Q8_0 6
-#define DTYPE_Q4_0 7
+#define DTYPE_BOOL 5 /* the numbers above are those of formats/ */
 
 /* Argument blocks hold an array of these, then 4-byte scalars up to a multiple of 16 bytes. That
  * lays them out alike in C, std140 and OpenCL. Strides are in bytes. */

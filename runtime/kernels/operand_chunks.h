@@ -7,6 +7,16 @@
 
 #define CHUNK_ELEMENTS 8u
 
+#if K_FORMAT > DTYPE_Q4_0 || V_FORMAT > DTYPE_Q4_0
+#error matrix units read only q8_0 and q4_0
+#endif
+
+/* Where the byte that holds a quantised element lies. */
+FUNCTION uint64_t quant_address(uint64_t row, uint column, uint dtype)
+{
+    return block_address(row, column, dtype) + (2u + column % (BLOCK_BYTES(dtype) - 2u));
+}
+
 STRUCT(fetched_chunk)
 {
     uint4 words; /* two elements each */
@@ -38,7 +48,7 @@ FUNCTION uint dequantise_spread(uint word, float scale, uint column, uint dtype,
         /* Masking and biasing are one instruction unless both operands are known constants. */
         uint bias = (dtype == DTYPE_Q8_0 ? 0x64806480u : 0x64006400u) | UNKNOWN_ZERO;
         uint spread = word & 0x00FF00FFu;
-        uint nibbles = word >> (column % BLOCK_ELEMENTS / 16u * 4u) & 0x000F000Fu;
+        uint nibbles = word >> (column % q4_0_elements / 16u * 4u) & 0x000F000Fu;
         uint biased = (dtype == DTYPE_Q8_0 ? spread : nibbles) ^ bias;
         precise f16vec2 quants =
             unpackFloat2x16(biased) - float16_t(dtype == DTYPE_Q8_0 ? 1152 : 1032);
@@ -46,7 +56,10 @@ FUNCTION uint dequantise_spread(uint word, float scale, uint column, uint dtype,
         return packFloat2x16(scaled);
     }
 #endif
-    float2 values = unpack_quants((word & 0xFFu) | (word >> 8 & 0xFF00u), column, dtype) * scale;
+    uint bytes = (word & 0xFFu) | (word >> 8 & 0xFF00u);
+    float2 values =
+        (dtype == DTYPE_Q8_0 ? q8_0_levels(bytes) : q4_0_levels(bytes, column % q4_0_elements)) *
+        scale;
     return pack_pair(values.x, values.y, operand_dtype);
 }
 

@@ -6,8 +6,7 @@
 
 #define DIVIDE_UP(a, b) (((a) + (b)-1) / (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define IS_QUANTISED(dtype) ((dtype) >= DTYPE_Q8_0)
-#define BLOCK_ELEMENTS 32u
+#define IS_QUANTISED(dtype) ((dtype) > DTYPE_BOOL) /* one of formats/ */
 
 FUNCTION uint smaller(uint a, uint b)
 {
@@ -63,25 +62,11 @@ FUNCTION void store_element(uint64_t row, uint column, uint dtype, float value)
         store_u16(row + column * 2u, pack_pair(value, 0.0f, dtype) & 0xFFFFu);
 }
 
+#include "runtime/kernels/formats/table.h"
+
 FUNCTION uint64_t block_address(uint64_t row, uint column, uint dtype)
 {
-    return row + column / BLOCK_ELEMENTS * (dtype == DTYPE_Q8_0 ? 34u : 18u);
-}
-
-/* Where the byte that holds a quantised element lies. */
-FUNCTION uint64_t quant_address(uint64_t row, uint column, uint dtype)
-{
-    return block_address(row, column, dtype) + (2u + column % (dtype == DTYPE_Q8_0 ? 32u : 16u));
-}
-
-/* The integers of elements `column` and `column + 1`, from their two bytes. */
-FUNCTION float2 unpack_quants(uint bytes, uint column, uint dtype)
-{
-    if (dtype == DTYPE_Q8_0)
-        return make_float2(to_float(to_int(bytes << 24) >> 24),
-                           to_float(to_int(bytes << 16) >> 24));
-    uint nibbles = bytes >> (column % BLOCK_ELEMENTS / 16u * 4u);
-    return make_float2(to_float(nibbles & 15u) - 8.0f, to_float((nibbles >> 8) & 15u) - 8.0f);
+    return row + column / BLOCK_ELEMENTS(dtype) * BLOCK_BYTES(dtype);
 }
 
 /* Four elements with one access. They must be aligned to their joint size, unless quantised. */
@@ -92,13 +77,9 @@ FUNCTION float4 load_vector(uint64_t row, uint column, uint dtype)
         return make_float4(float_of(words.x), float_of(words.y), float_of(words.z),
                            float_of(words.w));
     }
-    if (IS_QUANTISED(dtype)) {
-        float scale = load_element(block_address(row, column, dtype), 0u, DTYPE_F16);
-        uint64_t quants = quant_address(row, column, dtype);
-        float2 first = unpack_quants(load_u16(quants), column, dtype);
-        float2 second = unpack_quants(load_u16(quants + 2u), column, dtype);
-        return make_float4(first.x, first.y, second.x, second.y) * scale;
-    }
+    if (IS_QUANTISED(dtype))
+        return FORMAT_CALL(dtype, load_four,
+                           (block_address(row, column, dtype), column % BLOCK_ELEMENTS(dtype)));
     uint2 pairs = load_u32x2(row + column * 2u);
     float2 low = unpack_pair(pairs.x, dtype);
     float2 high = unpack_pair(pairs.y, dtype);

@@ -8,7 +8,7 @@
 
 _Static_assert(sizeof(tensor_view) == AK_VIEW_BYTES, "backends step through views by this size");
 _Static_assert(DTYPE_F32 == AK_F32 && DTYPE_F16 == AK_F16 && DTYPE_BF16 == AK_BF16 &&
-                   DTYPE_BOOL == AK_BOOL && DTYPE_Q8_0 == AK_Q8_0 && DTYPE_Q4_0 == AK_Q4_0,
+                   DTYPE_BOOL == AK_BOOL,
                "kernels take ak_dtype values as they are");
 
 ak_status ak_design_complete(ak_design *design, ak_status (*complete)(ak_design *design))

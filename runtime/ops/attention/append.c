@@ -41,17 +41,12 @@ ak_status ak_kv_append_design_complete(ak_design *base)
     return AK_OK;
 }
 
-static uint32_t units_of(uint32_t dtype, uint32_t elements)
-{
-    return ak_dtype_is_quantised(dtype) ? elements / AK_BLOCK_ELEMENTS : elements;
-}
-
 ak_status ak_kv_append_schedule(const ak_kv_append_design *design, const ak_kv_append_call *call,
                                 const ak_launch_sink *sink)
 {
     kv_append_args args = {
-        .k_units = units_of(design->desc.k_dtype, call->head_size),
-        .v_units = units_of(design->desc.v_dtype, call->value_head_size),
+        .k_units = call->head_size / ak_dtype_block_elements(design->desc.k_dtype),
+        .v_units = call->value_head_size / ak_dtype_block_elements(design->desc.v_dtype),
         .head_count = call->head_count,
         .token_count = call->token_count,
         .capacity = call->capacity,

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "base/arithmetic.h"
-#include "base/dtype.h"
 #include "ops/common/tensor.h"
 
 static ak_status read_desc(const ak_kv_append_desc *given, ak_kv_append_desc *desc)
@@ -38,17 +37,11 @@ ak_status ak_kv_append_plan(ak_device *device, const ak_kv_append_desc *desc,
     return ak_plan_create(device, &request, options, plan);
 }
 
-static ak_status check_head_size(const ak_checked_tensor *cache)
+static ak_status check_head_size(const char *name, const ak_tensor *cache)
 {
-    const int64_t size = cache->tensor.sizes[3];
-    if (cache->tensor.buffer && (size < 1 || size > AK_MAX_HEAD_SIZE))
-        return ak_fail(AK_ERROR_INVALID, "%s has head size %" PRId64 "; it must be from 1 to %d",
-                       cache->name, size, AK_MAX_HEAD_SIZE);
-    if (ak_dtype_is_quantised(cache->tensor.dtype) && size % AK_BLOCK_ELEMENTS)
-        return ak_fail(AK_ERROR_INVALID,
-                       "%s has head size %" PRId64 "; for %s it must be a multiple of %d",
-                       cache->name, size, ak_dtype_name(cache->tensor.dtype), AK_BLOCK_ELEMENTS);
-    return AK_OK;
+    if (cache->buffer)
+        AK_TRY(ak_field_check_range(name, cache->sizes[3], 1, AK_MAX_HEAD_SIZE));
+    return ak_field_check_blocks(name, cache->sizes[3], cache->dtype);
 }
 
 static ak_status check_tensors(const ak_plan *plan, const ak_kv_append_desc *desc,
@@ -81,8 +74,8 @@ static ak_status check_tensors(const ak_plan *plan, const ak_kv_append_desc *des
         {0},
     };
     AK_TRY(ak_tensors_check(plan, rows, AK_COUNT(rows), axes, at));
-    AK_TRY(check_head_size(&at[APPEND_K_CACHE]));
-    return check_head_size(&at[APPEND_V_CACHE]);
+    AK_TRY(check_head_size("k_cache's head size", &at[APPEND_K_CACHE].tensor));
+    return check_head_size("v_cache's head size", &at[APPEND_V_CACHE].tensor);
 }
 
 static ak_status settle_call(const ak_kv_append_args *args,

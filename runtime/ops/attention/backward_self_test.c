@@ -23,10 +23,11 @@ static void prepare_query(self_test *test, uint32_t query)
     const float stats[AK_STATS_SIZE] = {(float)(row.maximum / score_unit), (float)(1 / row.sum)};
     memcpy(ak_attention_trial_row(&test->trial, VIEW_STATS, query), stats, sizeof stats);
 
-    const double delta = ak_trial_dot(VIEW_DOUT, query, VIEW_OUT, query, desc->value_head_size);
+    const double delta =
+        ak_trial_dot(VIEW_DOUT, query, AK_F32, VIEW_OUT, query, desc->value_head_size);
     for (uint32_t key = 0; key < AK_TRIAL_KEYS; key++) {
         const double weight_gradient =
-            ak_trial_dot(VIEW_DOUT, query, VIEW_V, key, desc->value_head_size);
+            ak_trial_dot(VIEW_DOUT, query, AK_F32, VIEW_V, key, desc->value_head_size);
         test->weights[query][key] = row.weights[key];
         test->score_gradients[query][key] =
             row.weights[key] * (weight_gradient - delta) * row.cap_slopes[key] * desc->scale;

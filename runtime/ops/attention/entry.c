@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/arithmetic.h"
-#include "base/dtype.h"
 
 enum {
     MAX_HEADS = 65536,
@@ -12,14 +11,6 @@ enum {
                   AK_ATTENTION_SCALE_SET | AK_ATTENTION_WINDOW_LEFT_SET |
                   AK_ATTENTION_WINDOW_RIGHT_SET
 };
-
-static ak_status check_blocks(const char *name, uint32_t size, uint32_t dtype)
-{
-    if (ak_dtype_is_quantised(dtype) && size % AK_BLOCK_ELEMENTS)
-        return ak_fail(AK_ERROR_INVALID, "%s is %u; with %s it must be a multiple of %d", name,
-                       size, ak_dtype_name(dtype), AK_BLOCK_ELEMENTS);
-    return AK_OK;
-}
 
 static ak_status settle_heads(ak_attention_desc *desc)
 {
@@ -37,8 +28,8 @@ static ak_status settle_heads(ak_attention_desc *desc)
                        desc->head_count, desc->kv_head_count);
     AK_TRY(ak_field_check_range("head_size", desc->head_size, 1, AK_MAX_HEAD_SIZE));
     AK_TRY(ak_field_check_range("value_head_size", desc->value_head_size, 1, AK_MAX_HEAD_SIZE));
-    AK_TRY(check_blocks("head_size", desc->head_size, desc->k_dtype));
-    return check_blocks("value_head_size", desc->value_head_size, desc->v_dtype);
+    AK_TRY(ak_field_check_blocks("head_size", desc->head_size, desc->k_dtype));
+    return ak_field_check_blocks("value_head_size", desc->value_head_size, desc->v_dtype);
 }
 
 static ak_status settle_side(const char *name, uint32_t flag, uint32_t *flags, int32_t *side)

@@ -28,7 +28,8 @@ static ak_status check_row(const ak_attention_trial *trial, uint32_t query)
     for (uint32_t column = 0; column < desc->value_head_size; column++) {
         double expected = 0;
         for (uint32_t key = 0; key < trial->call.kv_len; key++)
-            expected += row.weights[key] * ak_trial_value(VIEW_V, key, column);
+            expected +=
+                row.weights[key] * ak_trial_stored_value(desc->v_dtype, VIEW_V, key, column);
         AK_TRY(ak_trial_expect(ak_attention_trial_row(trial, VIEW_OUT, 0), desc->dtype,
                                (size_t)query * desc->value_head_size + column, expected, limit));
     }

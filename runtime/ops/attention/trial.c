@@ -105,7 +105,7 @@ void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query,
     *result = (ak_trial_query){.maximum = -INFINITY};
     for (uint32_t key = 0; key < visible; key++) {
         const double score =
-            desc->scale * ak_trial_dot(VIEW_Q, query, VIEW_K, key, desc->head_size);
+            desc->scale * ak_trial_dot(VIEW_Q, query, desc->k_dtype, VIEW_K, key, desc->head_size);
         const double capped = desc->softcap != 0 ? tanh(score / desc->softcap) : 0;
         result->weights[key] = desc->softcap != 0 ? desc->softcap * capped : score;
         result->cap_slopes[key] = 1 - capped * capped;

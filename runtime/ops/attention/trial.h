@@ -12,7 +12,7 @@ enum {
     AK_TRIAL_MAX_QUERIES = 37
 };
 
-/* One head. Q, K, V and dO hold ak_trial_value with their view as the seed. */
+/* One head. Q, K, V and dO hold ak_trial_stored_value with their view as the seed. */
 typedef struct ak_attention_trial {
     ak_attention_desc desc;
     ak_attention_call call; /* without buffers */

@@ -66,7 +66,8 @@ static ak_status settle_strides(const ak_tensor_row *row, ak_tensor *tensor)
 
 static ak_status check_alignment(const ak_tensor_row *row, const ak_tensor *tensor)
 {
-    const bool quantised = ak_dtype_is_quantised(tensor->dtype);
+    const uint32_t block_elements = ak_dtype_block_elements(tensor->dtype);
+    const bool quantised = block_elements > 1;
     const uint64_t unit_bytes = quantised ? 2 : ak_dtype_bytes(tensor->dtype, 1);
     if (tensor->offset_bytes % unit_bytes)
         return ak_fail(AK_ERROR_INVALID,
@@ -79,10 +80,10 @@ static ak_status check_alignment(const ak_tensor_row *row, const ak_tensor *tens
             return ak_fail(AK_ERROR_INVALID,
                            "%s has stride %" PRId64 " on its last axis, which must be contiguous",
                            row->name, stride);
-        if (!is_last && quantised && stride % AK_BLOCK_ELEMENTS)
+        if (!is_last && quantised && stride % block_elements)
             return ak_fail(AK_ERROR_INVALID,
-                           "%s has stride %" PRId64 " on axis %u; it must be whole blocks of %d",
-                           row->name, stride, axis, AK_BLOCK_ELEMENTS);
+                           "%s has stride %" PRId64 " on axis %u; it must be whole blocks of %u",
+                           row->name, stride, axis, block_elements);
     }
     return AK_OK;
 }

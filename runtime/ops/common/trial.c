@@ -26,20 +26,34 @@ ak_status ak_trial_run(ak_device *device, ak_program *const *programs, void *mem
     return status;
 }
 
-float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column)
+static uint32_t code_of(uint32_t seed, uint32_t row, uint32_t column)
 {
     uint32_t hash = (seed * 4099 + row) * 0x9E3779B1u + column;
     hash = (hash ^ hash >> 15) * 0x85EBCA6Bu;
     hash = (hash ^ hash >> 13) * 0xC2B2AE35u;
-    return ((float)(hash >> 28) - 8) / 4;
+    return hash >> 28;
 }
 
-double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_seed, uint32_t other_row,
-                    uint32_t width)
+float ak_trial_value(uint32_t seed, uint32_t row, uint32_t column)
+{
+    return ((float)code_of(seed, row, column) - 8) / 4;
+}
+
+float ak_trial_stored_value(uint32_t dtype, uint32_t seed, uint32_t row, uint32_t column)
+{
+    if (!ak_dtype_is_quantised(dtype))
+        return ak_trial_value(seed, row, column);
+    uint8_t block[AK_MAX_BLOCK_BYTES] = {0};
+    return ak_dtype_row_of(dtype)->put(block, 0, code_of(seed, row, column));
+}
+
+double ak_trial_dot(uint32_t seed, uint32_t row, uint32_t other_dtype, uint32_t other_seed,
+                    uint32_t other_row, uint32_t width)
 {
     double sum = 0;
     for (uint32_t column = 0; column < width; column++)
-        sum += ak_trial_value(seed, row, column) * ak_trial_value(other_seed, other_row, column);
+        sum += ak_trial_value(seed, row, column) *
+               ak_trial_stored_value(other_dtype, other_seed, other_row, column);
     return sum;
 }
 
@@ -53,17 +67,6 @@ static uint16_t narrow(float value, uint32_t dtype)
     return (uint16_t)((bits >> 16 & 0x8000) | ((bits & 0x7FFFFFFF) - 0x38000000) >> 13);
 }
 
-static void write_quant(uint8_t *block, uint32_t dtype, uint32_t index, float value)
-{
-    const uint16_t scale = narrow(0.25f, AK_F16);
-    memcpy(block, &scale, sizeof scale);
-    const int quant = (int)(4 * value);
-    if (dtype == AK_Q8_0)
-        block[2 + index] = (uint8_t)quant;
-    else
-        block[2 + index % 16] |= (uint8_t)((quant + 8) << index / 16 * 4);
-}
-
 void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32_t row,
                         uint32_t width)
 {
@@ -71,9 +74,10 @@ void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32
     for (uint32_t column = 0; column < width; column++) {
         const float value = ak_trial_value(seed, row, column);
         const uint16_t bits = narrow(value, dtype);
-        const uint32_t in_block = column % AK_BLOCK_ELEMENTS;
+        const uint32_t in_block = column % ak_dtype_block_elements(dtype);
         if (ak_dtype_is_quantised(dtype))
-            write_quant(bytes + ak_dtype_bytes(dtype, column - in_block), dtype, in_block, value);
+            ak_dtype_row_of(dtype)->put(bytes + ak_dtype_bytes(dtype, column - in_block), in_block,
+                                        code_of(seed, row, column));
         else if (dtype == AK_F32)
             memcpy(bytes + sizeof value * column, &value, sizeof value);
         else
