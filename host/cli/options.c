@@ -34,7 +34,7 @@ static const option commands_options[] = {
      "never use this variant; may be repeated"},
     {"--variant", "V", GROUP_VARIANT, false, parse_string, FIELD(variant), "use only this variant"},
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
-     "with --variant: NAME=NUMBER, separated by commas"},
+     "with --variant: NAME=VALUE, separated by commas"},
     {"--full", NULL, GROUP_CASES, false, parse_flag, FIELD(full), "every case, not the quick selection"},
     {"--full-size", NULL, GROUP_CASES | GROUP_FIT, true, parse_flag, FIELD(full_size),
      "software devices run what GPUs do, at the same sizes"},

@@ -1,11 +1,11 @@
 #include "plan/variant.h"
 
-#include <errno.h>
-#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/status.h"
+#include "plan/matrix_layout.h"
 
 const ak_operation_row *ak_operation_row_of(ak_operation operation)
 {
@@ -80,23 +80,55 @@ ak_operation ak_operation_find(const char *name)
     return row->operation;
 }
 
+/* A tunable's name means the same in every variant. These are choices, numbered from 1. */
+static const struct {
+    const char *tunable;
+    const char *words[4];
+} choices[] = {
+    {"orientation", {[AK_ORIENTATION_PLAIN] = "plain", [AK_ORIENTATION_TRANSPOSED] = "transposed"}},
+    {"elements", {[AK_ELEMENTS_IN_PLACE] = "in_place", [AK_ELEMENTS_SHARED] = "shared"}},
+    {"loops", {NULL, "full", "fast", "lean"}},
+};
+
+/* NULL when the value has no word. */
+static const char *word_of(const ak_tunable *tunable, uint32_t value)
+{
+    for (size_t i = 0; i < AK_COUNT(choices); i++)
+        if (strcmp(choices[i].tunable, tunable->name) == 0 && value < AK_COUNT(choices[i].words))
+            return choices[i].words[value];
+    return NULL;
+}
+
+static ak_status read_value(const ak_tunable *tunable, const char *text, uint32_t *value)
+{
+    char words[AK_REASON_BYTES] = "";
+    char *end = NULL;
+    long long number = strtoll(text, &end, 10);
+    if (end == text || *end)
+        number = 0;
+    for (uint32_t choice = 1; word_of(tunable, choice); choice++) {
+        ak_append(words, sizeof words, "%s, ", word_of(tunable, choice));
+        if (strcmp(word_of(tunable, choice), text) == 0)
+            number = choice;
+    }
+    if (number < tunable->min || number > tunable->max ||
+        (tunable->power_of_two && (number & (number - 1)) != 0))
+        return ak_fail(AK_ERROR_INVALID, "tunable %s is %.64s; it must be %s%s%s from %u to %u",
+                       tunable->name, text, words, words[0] ? "or " : "",
+                       tunable->power_of_two ? "a power of two" : "a whole number", tunable->min,
+                       tunable->max);
+    *value = (uint32_t)number;
+    return AK_OK;
+}
+
 ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,
-                         int64_t value)
+                         const char *text)
 {
     char names[AK_REASON_BYTES] = "";
     for (uint32_t i = 0; i < variant->tunable_count; i++) {
-        const ak_tunable *tunable = &variant->tunables[i];
-        ak_append(names, sizeof names, "%s%s", i ? ", " : "", tunable->name);
-        if (strcmp(tunable->name, name) != 0)
-            continue;
-        if (value < tunable->min || value > tunable->max ||
-            (tunable->power_of_two && (value & (value - 1)) != 0))
-            return ak_fail(AK_ERROR_INVALID,
-                           "tunable %s is %" PRId64 "; it must be %s from %u to %u", name, value,
-                           tunable->power_of_two ? "a power of two" : "a whole number",
-                           tunable->min, tunable->max);
-        values->at[i] = (uint32_t)value;
-        return AK_OK;
+        if (strcmp(variant->tunables[i].name, name) == 0)
+            return read_value(&variant->tunables[i], text, &values->at[i]);
+        ak_append(names, sizeof names, "%s%s", i ? ", " : "", variant->tunables[i].name);
     }
     return ak_fail(AK_ERROR_INVALID, "%s variant %s has no tunable \"%s\"; it has %s",
                    ak_operation_name(variant->operation), variant->name, name,
@@ -106,21 +138,15 @@ ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, c
 ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values)
 {
     for (const char *item = text + strspn(text, ", "); *item; item += strspn(item, ", ")) {
-        char name[64] = "";
-        const size_t name_length = strcspn(item, "=,");
-        char *end = NULL;
-        long long value = 0;
-        errno = 0;
-        if (item[name_length] == '=' && name_length < sizeof name) {
-            memcpy(name, item, name_length);
-            value = strtoll(item + name_length + 1, &end, 10);
-        }
-        if (!end || errno || end == item + name_length + 1 || !strchr(", ", *end))
+        char name[64], value[64];
+        int length = 0;
+        if (sscanf(item, "%63[^=,]= %63[^, ]%n", name, value, &length) != 2 ||
+            !strchr(", ", item[length]))
             return ak_fail(AK_ERROR_INVALID,
-                           "tunables are \"%s\"; they must be NAME=NUMBER, separated by commas",
+                           "tunables are \"%s\"; they must be NAME=VALUE, separated by commas",
                            text);
         AK_TRY(ak_tunable_set(variant, values, name, value));
-        item = end;
+        item += length;
     }
     return AK_OK;
 }

@@ -81,11 +81,12 @@ ak_status ak_variant_set_add(uint32_t *set, const char *name);
 const char *ak_operation_name(ak_operation operation);
 ak_operation ak_operation_find(const char *name);
 
-/* AK_ERROR_INVALID, naming the rule, for an unknown name or an illegal value. */
+/* `text` is a number, or the word of a choice. AK_ERROR_INVALID, naming the rule, for an unknown
+ * name or an illegal value. */
 ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,
-                         int64_t value);
+                         const char *text);
 
-/* Reads and writes the form "keys=64,subgroups=4". */
+/* Reads the form "keys=64,loops=lean", and writes it with numbers alone. */
 ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values);
 void ak_tunables_format(const ak_variant *variant, const ak_tunable_values *values, char *text,
                         size_t capacity);

@@ -71,11 +71,16 @@ static ak_status read_values(const cJSON *value, void *target)
     ak_tuning *tuning = target;
     AK_TRY(ak_json_check_object(value));
     for (const cJSON *item = value->child; item; item = item->next) {
+        const char *word = cJSON_GetStringValue(item);
+        char digits[16] = "";
         uint32_t number;
-        if (ak_json_read_integer(item, 0, UINT32_MAX, &number) != AK_OK)
+        if (ak_json_read_integer(item, 0, UINT32_MAX, &number) == AK_OK)
+            ak_append(digits, sizeof digits, "%" PRIu32, number);
+        else if (!word || word[0] < 'a' || word[0] > 'z')
             return ak_fail(AK_ERROR_INVALID, "%.100s: must be a positive whole number%s",
-                           item->string, cJSON_IsString(item) ? ", without quotes" : "");
-        AK_TRY(ak_tunable_set(tuning->variant, &tuning->values, item->string, number));
+                           item->string, word ? ", without quotes" : "");
+        AK_TRY(
+            ak_tunable_set(tuning->variant, &tuning->values, item->string, word ? word : digits));
     }
     return AK_OK;
 }

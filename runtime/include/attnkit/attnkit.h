@@ -367,7 +367,7 @@ typedef struct ak_plan_options {
     uint32_t struct_size;
     uint32_t splits;      /* attention: cut the keys into this many parts; default: by length */
     const char *variant;  /* this variant or an error, never a fallback */
-    const char *tunables; /* for `variant`, such as "keys=64,subgroups=4" */
+    const char *tunables; /* for `variant`, such as "keys=64,loops=lean" */
 } ak_plan_options;
 
 /* The strings belong to the plan. */

@@ -191,9 +191,12 @@ static void bad_tunables_are_named(void **state)
 {
     (void)state;
     const char *const rows[][2] = {
-        {"row_threads=3", "a power of two"},   {"row_threads=0", "from 1 to 64"},
-        {"rows=4", "has no tunable \"rows\""}, {"row_threads", "NAME=NUMBER"},
-        {"row_threads=4x", "NAME=NUMBER"},     {"row_threads=99999999999999999999", "NAME=NUMBER"},
+        {"row_threads=3", "a power of two"},
+        {"row_threads=0", "from 1 to 64"},
+        {"rows=4", "has no tunable \"rows\""},
+        {"row_threads", "NAME=VALUE"},
+        {"row_threads=4x", "row_threads is 4x"},
+        {"row_threads=99999999999999999999", "from 1 to 64"},
     };
     ak_tunable_values values = {{0}};
     for (size_t i = 0; i < AK_COUNT(rows); i++)
@@ -208,6 +211,29 @@ static void bad_tunables_are_named(void **state)
     assert_string_equal(text, "row_threads=4,thread_keys=2");
 }
 
+static void choices_have_words_and_keep_their_numbers(void **state)
+{
+    (void)state;
+    const ak_variant *matrix = &ak_attention_matrix_variant;
+    const char *const rows[][2] = {
+        {"orientation=plain,elements=in_place,loops=full", "orientation=1,elements=1,loops=1"},
+        {"orientation=transposed,elements=shared,loops=fast", "orientation=2,elements=2,loops=2"},
+        {"loops=lean, orientation=2", "orientation=2,loops=3"},
+    };
+    for (size_t i = 0; i < AK_COUNT(rows); i++) {
+        ak_tunable_values values = {{0}};
+        char text[128];
+        expect_ok(ak_tunables_parse(matrix, rows[i][0], &values));
+        ak_tunables_format(matrix, &values, text, sizeof text);
+        assert_string_equal(text, rows[i][1]);
+    }
+    ak_tunable_values values = {{0}};
+    expect_error(ak_tunables_parse(matrix, "loops=shared", &values), AK_ERROR_INVALID,
+                 "loops is shared; it must be full, fast, lean, or a whole number from 1 to 3");
+    expect_error(ak_tunables_parse(matrix, "keys=lean", &values), AK_ERROR_INVALID,
+                 "keys is lean; it must be a whole number");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +244,7 @@ int main(void)
         cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
         cmocka_unit_test(tunings_hold_for_their_phase),
         cmocka_unit_test(bad_tunables_are_named),
+        cmocka_unit_test(choices_have_words_and_keep_their_numbers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
