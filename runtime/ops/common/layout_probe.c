@@ -16,8 +16,7 @@ static ak_status emit_probe(const void *user, ak_buffer *buffer, const ak_launch
     return sink->take(sink->user, &launch);
 }
 
-ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,
-                                  ak_matrix_layout *layout)
+ak_status ak_plan_measure_layout(void *plan, const ak_matrix_shape *shape, ak_matrix_layout *layout)
 {
     ak_plan *owner = plan;
     ak_device *device = owner->device;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "device/offline.h"
-#include "ops/common/trial.h"
 #include "plan/candidates.h"
 #include "stream/stream.h"
 
@@ -40,7 +39,7 @@ ak_status ak_plan_design_variant(ak_plan *plan, const ak_plan_request *request,
     design->variant = variant;
     design->layouts = ak_device_is_offline(plan->device)
                           ? ak_offline_layouts(plan->device)
-                          : (ak_layout_source){ak_trial_measure_layout, plan};
+                          : (ak_layout_source){ak_plan_measure_layout, plan};
     design->values = *values;
     design->splits = splits;
     return ak_design_complete(design, request->complete);

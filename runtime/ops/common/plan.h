@@ -36,6 +36,10 @@ ak_status ak_plan_design_variant(ak_plan *plan, const ak_plan_request *request,
                                  const ak_variant *variant, const ak_tunable_values *values,
                                  uint32_t splits);
 
+/* An ak_layout_source's function; `plan` is the ak_plan being made. */
+ak_status ak_plan_measure_layout(void *plan, const ak_matrix_shape *shape,
+                                 ak_matrix_layout *layout);
+
 /* The tuning that would make this plan the choice for its class of problems. */
 ak_tuning ak_plan_tuning(const ak_plan *plan);
 

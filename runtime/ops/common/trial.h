@@ -32,8 +32,4 @@ void ak_trial_write_mask(void *destination, uint32_t mask_dtype);
 ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, double expected,
                           double limit);
 
-/* An ak_layout_source's function; `plan` is the ak_plan being made. */
-ak_status ak_trial_measure_layout(void *plan, const ak_matrix_shape *shape,
-                                  ak_matrix_layout *layout);
-
 #endif
