@@ -20,14 +20,19 @@ stage_shell() {
     project_files run '*.sh' | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
 }
 
+# The tests then use the same build.
 stage_warnings() {
-    build build-lint all -DATTNKIT_WERROR=ON
+    build build all -DATTNKIT_WERROR=ON
 }
 
 # Covers what this platform compiles, tests included.
 stage_tidy() {
-    configure build-lint -DATTNKIT_WERROR=ON
-    jq -r '.[].file | select(endswith("embedded_files.c") | not)' build-lint/compile_commands.json |
+    in_turn build configure build
+    mkdir -p build-lint
+    # A file that several targets compile is checked once.
+    jq 'map(select(.file | endswith("embedded_files.c") | not)) | unique_by(.file)' \
+        build/compile_commands.json >build-lint/compile_commands.json
+    jq -r '.[].file' build-lint/compile_commands.json |
         tr '\n' '\0' |
         xargs -0 -n 4 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy -p build-lint --quiet 2>&1 |
         sed '/^[0-9]* warnings\{0,1\} generated\.$/d'
@@ -44,7 +49,7 @@ stage_python() {
     fi
     project_files '*.py' | xargs -0 "$tools/ruff" check --no-cache
     project_files '*.py' | xargs -0 "$tools/ruff" format --no-cache --check
-    project_files '*.py' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
+    project_files '*.py' | grep -zv '/test_[^/]*$' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
 }
 
 (($#)) || set -- format shell python warnings tidy

@@ -13,17 +13,25 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 # The longest come first, so that stages which run side by side end together.
-full_stages=(python windows sanitize mutations faults system gfx1151 limits properties beyond wmma
-    validation radv fuzz vectors clblast matrix archive subproject races threads interface)
+full_stages=(python windows sanitize mutations matrix faults gfx1151 system limits properties beyond
+    wmma validation radv fuzz vectors clblast races threads subproject archive interface)
 
 # Reports, logs and caches.
 results=$root/build/test-results
 
+# For builds whose speed does not matter: it takes half as long to compile.
+light_build=(-DCMAKE_BUILD_TYPE=None "-DCMAKE_C_FLAGS=-O1 -g1")
+sanitized_build=("${light_build[@]}" -DATTNKIT_SANITIZE=ON)
+
+# The tests that depend on which Vulkan headers, compiler and layers there are.
+vulkan_tests='backend|buffer|stream|vulkan'
+
 # ---- Helpers ----
 
+# run_ctest DIRECTORY [OPTION...]
 run_ctest() {
     ctest --test-dir "$1" --output-on-failure --no-tests=error \
-        --parallel "$(getconf _NPROCESSORS_ONLN)"
+        --parallel "$(getconf _NPROCESSORS_ONLN)" "${@:2}"
 }
 
 # run_check DIRECTORY REPORT [OPTION...]
@@ -87,9 +95,10 @@ stage_check() {
 # ---- Heavier stages ----
 
 stage_sanitize() {
-    build build-sanitize all -DATTNKIT_SANITIZE=ON -DATTNKIT_WERROR=ON
+    build build-sanitize all "${sanitized_build[@]}"
     export UBSAN_OPTIONS=print_stacktrace=1
-    run_ctest build-sanitize
+    # That one's time goes into kernels, which the sanitizers do not see.
+    run_ctest build-sanitize --exclude-regex test_ranges
     run_check build-sanitize sanitize
     expect_software_drivers sanitize
 }
@@ -139,7 +148,7 @@ stage_validation() {
     enable_validation_layer validation
     local log=$results/validation.log
     ctest --test-dir build --verbose --no-tests=error \
-        --tests-regex 'backend|buffer|stream|vulkan' >"$log" 2>&1 ||
+        --tests-regex "$vulkan_tests" >"$log" 2>&1 ||
         fail "a test failed under the validation layer (see $log)"
     grep -q test_vulkan_recording "$log" || fail "the outside clients were not built"
     run_check build validation --device vulkan 2>&1 | tee -a "$log"
@@ -184,8 +193,8 @@ stage_vectors() {
 stage_system() {
     deps_prefix=OFF
     export VK_ADD_DRIVER_FILES=$users_driver_files
-    build build-system all -DATTNKIT_WERROR=ON
-    run_ctest build-system
+    build build-system all "${light_build[@]}" -DATTNKIT_WERROR=ON
+    run_ctest build-system --tests-regex "$vulkan_tests|context|offline|exports|test_command"
     run_check build-system system --device vulkan
     expect_lavapipes system
 }
@@ -200,14 +209,29 @@ stage_clblast() {
     expect_report clblast '.cases | all(.ceiling_fraction > 0)' "a ceiling was not measured"
 }
 
+# check_loops NUMBER LEAST_CASES [OPTION...]: lavapipe's own tuning takes neither of the loops that
+# GPUs do. Unlike --tunables, a tuning leaves the other operations alone.
+check_loops() {
+    jq -n --argjson loops "$1" '{schema: 1, entries: [{name: "gpu-loops", match: {kind: "software"},
+        tunings: [{operation: "attention", variant: "matrix", values: {$loops}}]}]}' \
+        >"$results/loops-$1-devices.json"
+    run_check build "loops-$1" --device vulkan --variant matrix \
+        --devices "$results/loops-$1-devices.json" "${@:3}"
+    expect_report "loops-$1" \
+        "[.cases[] | select(.status == \"pass\" and (.tunables // \"\" | test(\"loops=$1\")))] | length >= $2" \
+        "fewer than $2 cases ran with loops=$1"
+}
+
 # The ways through the matrix kernels that lavapipe's own layout and tuning do not take, and that
-# other hardware does: shuffles, shared memory, quick steps and Q in shared memory. Only through
+# other hardware does: quick steps, shuffles, shared memory and Q in shared memory. Only through
 # shared memory does lavapipe round an operand to f16, and so overflow as a GPU does.
 stage_matrix() {
     build build attnkit_command
+    check_loops 2 150
+    check_loops 3 30 --filter 'edges/needles-*'
     local row filter tunables
     for row in 'features/rising-* orientation=2,loops=2,keys=16' \
-        'features/rising-* loops=3' \
+        'features/rising-* loops=3' 'features/mask-bands loops=3' \
         'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
         'decode/queries-* elements=2,decode_subgroups=4' \
         'backward/ds-overflows-* elements=2' \
@@ -233,12 +257,16 @@ stage_beyond() {
     POCL_WORK_GROUP_SPECIALIZATION=1 run_check build specialised --device opencl --filter 'forward/*x64*'
 }
 
-# Every case on every driver and variant, and every model of transformers. It takes too long for CI.
+# Every case on every driver and variant, every mutation and every model of transformers. It takes
+# too long for CI.
 stage_everything() {
     build build attnkit_command
     POCL_WORK_GROUP_SPECIALIZATION=1 run_check build everything --full
     expect_software_drivers everything
     run_check build everything-wmma --device opencl --variant wmma-emulated --full
+    check_loops 2 150 --full
+    check_loops 3 150 --full
+    run_mutations
     test_every_architecture
 }
 

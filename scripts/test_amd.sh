@@ -66,11 +66,9 @@ stage_radv() {
     build build all
     local folder=$root/.deps/radv records library
     if [[ -z ${ATTNKIT_RADV_MANIFEST:-} ]]; then
-        if [[ ! -f $folder/radv.json ]] && ! unpack_radv "$folder"; then
-            echo "skipped: it needs RADV from Mesa 25, and Debian 12's backports are out of reach;" \
+        [[ -f $folder/radv.json ]] || unpack_radv "$folder" ||
+            fail "this needs RADV from Mesa 25, and Debian 12's backports are out of reach;" \
                 "ATTNKIT_RADV_MANIFEST may name another's radeon_icd.json"
-            return
-        fi
         library=$(jq -r .ICD.library_path "$folder/radv.json")
         export ATTNKIT_RADV_MANIFEST=$folder/radv.json LD_LIBRARY_PATH=${library%/*}
     fi

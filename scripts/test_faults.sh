@@ -62,7 +62,7 @@ survive() {
 
 stage_faults() {
     build build attnkit_command
-    build build-sanitize survival -DATTNKIT_SANITIZE=ON -DATTNKIT_WERROR=ON
+    build build-sanitize survival "${sanitized_build[@]}"
     use_one_driver_of_each_api
     export UBSAN_OPTIONS=print_stacktrace=1
     # Thousands of short runs would otherwise spend half their time in the sanitizer.

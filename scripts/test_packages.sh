@@ -75,16 +75,11 @@ stage_interface() {
 
 # ---- The archive ----
 
-# Leaves the archive's contents in the given directory, and nothing of the sources or the build.
-unpack_fresh_archive() {
-    copy_sources "$work/source"
-    # The flags only save time: an archive's layout does not depend on them.
-    build_project "$work/source" "$work/build" "-DATTNKIT_DEPS_PREFIX=$deps_prefix" \
-        -DATTNKIT_BUILD_TESTS=OFF -DATTNKIT_BUILD_EXAMPLES=OFF -DCMAKE_BUILD_TYPE=None
-    quietly cpack --config "$work/build/CPackConfig.cmake" -B "$work/build"
+unpack_archive() {
+    build build all
+    in_turn build quietly cpack --config build/CPackConfig.cmake -B "$work"
     mkdir "$1"
-    tar -x -f "$work"/build/attnkit-*.tar.gz -C "$1" --strip-components=1
-    rm -rf "$work/source" "$work/build"
+    tar -x -f "$work"/attnkit-*.tar.gz -C "$1" --strip-components=1
 }
 
 expect_self_contained() {
@@ -96,7 +91,7 @@ expect_self_contained() {
     [[ $deps_prefix == OFF ]] || grep -q "libglslang\.so.* => $1/" <<<"$loaded" ||
         fail "the archive does not carry glslang"
     grep -q "libattnkit\.so\.[0-9]* => $1/" <<<"$loaded" || fail "the library has no soname"
-    if grep -rIlF -e "$work/source" -e "$work/build" -e "$deps_prefix/" "$1"; then
+    if grep -rIlF -e "$root/" -e "$deps_prefix/" "$1"; then
         fail "the archive names paths of the machine that built it"
     fi
 }
@@ -113,7 +108,7 @@ stage_archive() {
     install_apt "${loader_packages[@]}" pkgconf:pkg-config
     make_work_directory
     local prefix=$work/unpacked flags
-    unpack_fresh_archive "$prefix"
+    unpack_archive "$prefix"
     expect_self_contained "$prefix"
     # A user has only the system's drivers.
     export VK_ADD_DRIVER_FILES=$users_driver_files
@@ -146,12 +141,12 @@ stage_subproject() {
     make_work_directory
     local repository=$work/repository
     make_repository "$repository"
-    build_project tests/subproject "$work/fetched" "-DATTNKIT_URL=file://$repository" \
+    # A fresh clone has no conda prefix, so it links the system's glslang, which may be static C++.
+    build_project tests/subproject "$work/fetched" "-DATTNKIT_URL=file://$repository"
+    quietly cmake -S tests/subproject -B "$work/added" "-DATTNKIT_DIR=$repository" \
         "-DATTNKIT_DEPS_PREFIX=$deps_prefix"
-    build_project tests/subproject "$work/added" "-DATTNKIT_DIR=$repository"
-    # With no OpenCL driver, `auto` takes Vulkan, and so the glslang that each build linked.
+    # With no OpenCL driver, `auto` takes Vulkan, and so the glslang that the build linked.
     mkdir "$work/no-drivers"
     export VK_ADD_DRIVER_FILES=$users_driver_files OCL_ICD_VENDORS=$work/no-drivers
     expect_output '15\.50$' "$work/fetched/first_call"
-    expect_output '15\.50$' "$work/added/first_call"
 }

@@ -48,6 +48,8 @@ def read_row(name: str, table: str, fields: dict) -> Mutation:
         raise TableError(f"update [{name}] in {table}: {error}") from None
     if row.driver not in DRIVERS:
         raise TableError(f"update [{name}] in {table}: the drivers are {', '.join(DRIVERS)}")
+    if row.driver == "lavapipe-matrix" and not row.in_ci:
+        raise TableError(f"update [{name}] in {table}: CI runs every row of the matrix kernels")
     return row
 
 
