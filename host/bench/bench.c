@@ -7,6 +7,7 @@
 #include "timing/product.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct session {
     device_bench *bench;
@@ -34,10 +35,7 @@ static task task_of_baseline(const session *state, const bench_row *row)
 
 static ak_plan_options options_for(const session *state, const bench_row *row)
 {
-    return (ak_plan_options){.struct_size = sizeof(ak_plan_options),
-                             .splits = row->sized.splits,
-                             .variant = state->settings->variant,
-                             .tunables = state->settings->run.tunables};
+    return plan_options_for(&row->sized, state->settings->variant, &state->settings->run);
 }
 
 static void show_progress(const session *state, const char *stage, size_t index)
@@ -199,7 +197,7 @@ static void time_row(session *state, bench_row *row, const prepared_case *prepar
     rotation inputs;
     rotating_plan run = {0};
     ak_status status = rotation_open(&inputs, &prepared->subject, state->bench->on, &options);
-    status = status == AK_OK ? rotating_plan_open(&run, &inputs, &options) : status;
+    THEN(status, rotating_plan_open(&run, &inputs, &options));
     if (status == AK_OK) {
         row->input_copies = inputs.count;
         race_row(state, row, prepared, &run);
@@ -316,8 +314,8 @@ device_bench bench_device(ak_context *context, fleet_device *on, const selection
 
 double bench_ceiling_share(const device_bench *bench, const bench_row *row, ak_ceiling_kind *bound)
 {
-    ak_ceiling_kind units =
-        variant_uses_matrix_units(row->variant) ? AK_CEILING_MATRIX : AK_CEILING_F32;
+    bool has_units = strcmp(row->variant, "matrix") == 0 || strcmp(row->variant, "wmma") == 0;
+    ak_ceiling_kind units = has_units ? AK_CEILING_MATRIX : AK_CEILING_F32;
     double moving = (double)row->moved_bytes / bench->ceilings[AK_CEILING_BANDWIDTH].per_second;
     double computing =
         row->operation_count > 0 ? row->operation_count / bench->ceilings[units].per_second : 0;

@@ -28,7 +28,7 @@ ak_status rotation_open(rotation *inputs, const problem *subject, const fleet_de
     while (inputs->count < wanted && status == AK_OK) {
         trial *copy = &inputs->copies[inputs->count++];
         status = trial_open(copy, subject, on->device, options);
-        status = status == AK_OK ? trial_upload(copy) : status;
+        THEN(status, trial_upload(copy));
         if (status == AK_OK && subject->operation->forward) {
             status = trial_execute(copy, on->stream); /* leaves what the backward pass reads */
         }
@@ -53,7 +53,7 @@ ak_status rotating_plan_open(rotating_plan *run, const rotation *inputs,
     ak_plan_info info = {.struct_size = sizeof info};
     ak_status status =
         first->subject->operation->plan(first->subject, first->device, options, &run->plan);
-    status = status == AK_OK ? ak_plan_get_info(run->plan, &info) : status;
+    THEN(status, ak_plan_get_info(run->plan, &info));
     if (status == AK_OK && info.workspace_bytes > 0) {
         ak_buffer_params params = {.struct_size = sizeof params,
                                    .size_bytes = info.workspace_bytes};

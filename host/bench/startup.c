@@ -59,10 +59,10 @@ static ak_status time_first_result(startup_run *times, const problem *subject, f
     ak_status status =
         noting_failure(subject->operation->plan(subject, on->device, options, &plan));
     times->plan_ms = lap_ms(&start);
-    status = status == AK_OK ? trial_open(&run, subject, on->device, options) : status;
-    status = status == AK_OK ? trial_upload(&run) : status;
+    THEN(status, trial_open(&run, subject, on->device, options));
+    THEN(status, trial_upload(&run));
     (void)lap_ms(&start);
-    status = status == AK_OK ? trial_execute(&run, on->stream) : status;
+    THEN(status, trial_execute(&run, on->stream));
     times->first_call_ms = lap_ms(&start);
     trial_close(&run);
     ak_plan_destroy(plan);
@@ -77,10 +77,10 @@ static bool start_once(startup_run *times, const problem *subject, const ak_devi
     ak_cache_info cache = {.struct_size = sizeof cache};
     double start = system_seconds();
     ak_status status = noting_failure(ak_context_create(params, &context));
-    status = status == AK_OK ? fleet_open_device(context, &on) : status;
+    THEN(status, fleet_open_device(context, &on));
     times->open_ms = lap_ms(&start);
-    status = status == AK_OK ? time_first_result(times, subject, &on, options) : status;
-    status = status == AK_OK ? noting_failure(ak_cache_get_info(context, &cache)) : status;
+    THEN(status, time_first_result(times, subject, &on, options));
+    THEN(status, noting_failure(ak_cache_get_info(context, &cache)));
     times->compiled_count = cache.compiled;
     fleet_close_device(&on);
     ak_context_destroy(context);

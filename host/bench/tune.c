@@ -130,8 +130,7 @@ static void classify(const session *job, tuned_class *tuned)
     ak_plan_info chosen = {.struct_size = sizeof chosen};
     ak_candidate_list_info listed = {.struct_size = sizeof listed};
     ak_status status = plan_case(&tuned->group.cases[0], job->on->device, NULL, &plan);
-    status =
-        status == AK_OK ? noting_failure(ak_candidate_list_create(plan, &tuned->list)) : status;
+    THEN(status, noting_failure(ak_candidate_list_create(plan, &tuned->list)));
     if (status == AK_OK) {
         (void)ak_plan_get_info(plan, &chosen);
         (void)ak_candidate_list_get_info(tuned->list, &listed);
@@ -245,7 +244,7 @@ static void save_pick(tuned_class *tuned, ak_device *device, const char *path)
 {
     ak_plan *plan = NULL;
     ak_status status = plan_case(&tuned->group.cases[0], device, &tuned->pick->options, &plan);
-    status = status == AK_OK ? noting_failure(ak_tuning_save(plan, path)) : status;
+    THEN(status, noting_failure(ak_tuning_save(plan, path)));
     tuned->is_saved = status == AK_OK;
     if (status != AK_OK) {
         give_up(tuned, exit_status_of(status));

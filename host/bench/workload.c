@@ -1,7 +1,5 @@
 #include "bench/workload.h"
 
-#include <string.h>
-
 uint64_t workload_bytes(const problem *subject)
 {
     uint64_t total = 0;
@@ -31,11 +29,6 @@ uint64_t workload_essential_bytes(const problem *subject)
 
 bool case_can_be_timed(const test_case *row)
 {
-    return !row->spoil && !row->placement.row_stride &&
+    return !case_breaks_a_rule(row) && !row->placement.row_stride &&
            !(row->flags & (CASE_GROWING | CASE_DECIMAL_COMMA | CASE_TRAINING));
-}
-
-bool variant_uses_matrix_units(const char *variant)
-{
-    return strcmp(variant, "matrix") == 0 || strcmp(variant, "wmma") == 0;
 }

@@ -16,6 +16,4 @@ uint64_t workload_essential_bytes(const problem *subject);
 /* Whether the case is one valid call, which can be repeated. */
 bool case_can_be_timed(const test_case *row);
 
-bool variant_uses_matrix_units(const char *variant);
-
 #endif

@@ -73,6 +73,13 @@ typedef struct junk_rows {
     int64_t first, end;
 } junk_rows;
 
+/* A change to one axis of one tensor. */
+typedef struct misshaping {
+    int slot, axis;
+    int64_t growth;
+    bool doubles_stride;
+} misshaping;
+
 /* Zero is the default throughout. */
 struct test_case {
     const char *name;
@@ -105,9 +112,10 @@ struct test_case {
     double max_relative_error; /* asks for that measure too, and bounds it */
     double max_difference;     /* caps the derived limit of `out` */
 
-    /* Breaks a rule in the finished problem. The library must refuse it with a message that has
-     * every word of `refusal`, in which '|' separates alternatives. With `out_of_range`
+    /* Either breaks a rule in the finished problem. The library must refuse it with a message that
+     * has every word of `refusal`, in which '|' separates alternatives. With `out_of_range`
      * instead, the fault is on the device: the stream must report it so, and stay in bounds. */
+    misshaping misshape;
     void (*spoil)(problem *subject);
     const char *refusal, *out_of_range;
 };
@@ -121,6 +129,11 @@ typedef struct case_suite {
 
 /* Defines, checks and completes a case's problem. Call problem_free in any event. */
 bool case_define(const test_case *row, problem *subject);
+
+static inline bool case_breaks_a_rule(const test_case *row)
+{
+    return row->refusal || row->spoil;
+}
 
 /* Whether the case has a known answer for a slot. */
 bool case_knows(const test_case *row, int slot);

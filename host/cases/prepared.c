@@ -91,8 +91,13 @@ bool prepared_create(prepared_case *prepared, const test_case *row, uint64_t see
         !row->builder->fill(row, prepared->key, 0, &prepared->subject)) {
         return false;
     }
-    if (row->spoil) {
-        row->spoil(&prepared->subject);
+    if (case_breaks_a_rule(row)) {
+        array *tensor = &prepared->subject.tensors[row->misshape.slot];
+        tensor->sizes[row->misshape.axis] += row->misshape.growth;
+        tensor->strides[row->misshape.axis] *= row->misshape.doubles_stride ? 2 : 1;
+        if (row->spoil) {
+            row->spoil(&prepared->subject);
+        }
         prepared->expected.out_of_range = row->out_of_range;
         return true;
     }

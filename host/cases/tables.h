@@ -21,6 +21,8 @@
 #define BSHD .options.layout = LAYOUT_BSHD
 #define SCALE(value) .options.scale = {true, .real = value}
 #define LENGTHS(...) {(const int32_t[]){__VA_ARGS__}, COUNT_OF(((const int32_t[]){__VA_ARGS__}))}
+#define RESIZE(slot, axis, by) .misshape = {slot, axis, .growth = (by)}
+#define STRETCH(slot, axis) .misshape = {slot, axis, .doubles_stride = true}
 
 #define NORMAL(mean, deviation) {.kind = PATTERN_NORMAL, .a = (mean), .b = (deviation)}
 #define ALL(value) {.kind = PATTERN_CONSTANT, .a = (value)}

@@ -1,5 +1,5 @@
 #include "report/bench.h"
-#include "cli/timed.h"
+#include "cli/commands.h"
 
 #include <stdlib.h>
 
@@ -55,8 +55,8 @@ static exit_status run_benches(const invocation *call, const selection *chosen, 
 exit_status command_bench(const invocation *call)
 {
     if (call->line->min_speedup > 0 && (call->line->skips & SKIP_BASELINE)) {
-        failure_set("--min-speedup needs the baseline, which --skip leaves out");
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT,
+                        "--min-speedup needs the baseline, which --skip leaves out");
     }
     return run_timed_command(call, &(timed_command){"bench", NULL, run_benches, bench_print});
 }

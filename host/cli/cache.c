@@ -1,7 +1,4 @@
 #include "cli/commands.h"
-#include "fleet/fleet.h"
-#include "operation/trial.h"
-#include "report/json.h"
 
 #include <string.h>
 
@@ -10,14 +7,11 @@ exit_status command_cache(const invocation *call)
     const char *action = call->line->operand_count ? call->line->operands[0] : "info";
     bool clears = strcmp(action, "clear") == 0;
     if (!clears && strcmp(action, "info") != 0) {
-        failure_set("cache takes info or clear, not \"%s\"", action);
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "cache takes info or clear, not \"%s\"", action);
     }
     ak_cache_info cache = {.struct_size = sizeof cache};
     ak_status status = clears ? ak_cache_clear(call->context) : AK_OK;
-    if (status == AK_OK) {
-        status = ak_cache_get_info(call->context, &cache);
-    }
+    THEN(status, ak_cache_get_info(call->context, &cache));
     if (noting_failure(status) != AK_OK) {
         return complain(exit_status_of(status));
     }

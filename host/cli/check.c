@@ -1,7 +1,6 @@
 #include "report/check.h"
 #include "cli/commands.h"
 #include "isolation/worker.h"
-#include "support/system.h"
 
 #include <stdlib.h>
 
@@ -79,9 +78,9 @@ static exit_status check_selection(const invocation *call, const selection *chos
 {
     const command_line *line = call->line;
     if (chosen->count == 0) {
-        failure_set("no case matches \"%s\"; `attnkit check --full --list` names them all",
-                    line->filter);
-        return complain(EXIT_NOTHING_RAN);
+        return COMPLAIN(EXIT_NOTHING_RAN,
+                        "no case matches \"%s\"; `attnkit check --full --list` names them all",
+                        line->filter);
     }
     if (line->list) {
         return list_cases(line, chosen);

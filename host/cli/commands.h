@@ -37,6 +37,7 @@ bool write_plain_report(const invocation *call, cJSON *report);
 
 /* Prints failure_message() on standard error and passes `status` on. */
 exit_status complain(exit_status status);
+#define COMPLAIN(status, ...) (failure_set(__VA_ARGS__), complain(status))
 
 /* Keeps one line up to date on standard error when that is a terminal. */
 void progress_show(const char *stage, size_t done, size_t total, const char *name);
@@ -74,5 +75,18 @@ exit_status export_selection(const command_line *line, const selection *chosen);
 
 /* What --list does. */
 exit_status list_cases(const command_line *line, const selection *chosen);
+
+typedef struct timed_command {
+    const char *name;
+    /* Refuses bad input before any work is done. May be NULL. */
+    bool (*vet)(const invocation *call, const selection *chosen);
+    /* Fills the report, and gives the exit status, with any complaint in failure_message(). */
+    exit_status (*work)(const invocation *call, const selection *chosen, fleet *group,
+                        cJSON *report);
+    void (*print)(const cJSON *report, FILE *stream);
+} timed_command;
+
+/* Selects the cases and the devices, does the work, then prints and writes the report. */
+exit_status run_timed_command(const invocation *call, const timed_command *command);
 
 #endif

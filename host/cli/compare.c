@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "report/changes.h"
-#include "support/system.h"
 
 static exit_status report_changes(const invocation *call, const cJSON *before, const cJSON *after)
 {
@@ -24,13 +23,12 @@ exit_status command_compare(const invocation *call)
 {
     const command_line *line = call->line;
     if (line->operand_count != 2) {
-        failure_set("compare needs two reports of `attnkit bench --json`: OLD.json NEW.json");
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT,
+                        "compare needs two reports of `attnkit bench --json`: OLD.json NEW.json");
     }
     if (line->json && (system_same_file(line->json, line->operands[0]) ||
                        system_same_file(line->json, line->operands[1]))) {
-        failure_set("--json would replace the report %s", line->json);
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "--json would replace the report %s", line->json);
     }
     cJSON *before = changes_read_report(line->operands[0]);
     cJSON *after = before ? changes_read_report(line->operands[1]) : NULL;

@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "fleet/fleet.h"
 #include "report/manifest.h"
 
 #include <string.h>
@@ -21,7 +20,7 @@ static ak_status add_variant(compile_job *job, const char *name, const test_case
                                .tunables = job->line->tunables};
     problem subject;
     ak_status status = case_define(row, &subject) ? AK_OK : AK_ERROR_INVALID;
-    status = status == AK_OK ? manifest_add(&job->out, name, &subject, &options) : status;
+    THEN(status, manifest_add(&job->out, name, &subject, &options));
     problem_free(&subject);
     if (status == AK_OK) {
         text_add(&job->prose, "%-14s %s\n", manifest_last_variant(&job->out), name);
@@ -56,7 +55,7 @@ static ak_status add_cases(compile_job *job, const selection *chosen)
         const char *name = job->is_default_set ? row->name : chosen->cases[index].name;
         if (job->line->list) {
             text_add(&job->prose, "%s\n", name);
-        } else if (!row->spoil) {
+        } else if (!case_breaks_a_rule(row)) {
             status = add_case(job, name, row);
         }
     }
@@ -75,7 +74,7 @@ static ak_status add_cases(compile_job *job, const selection *chosen)
 static exit_status write_programs(compile_job *job, ak_context *context, const selection *chosen)
 {
     const command_line *line = job->line;
-    if (!line->profile || !line->out_dir || !line->out_dir[0]) {
+    if (!line->profile || !line->out_dir) {
         failure_set("compile needs --out DIR and --profile, which is one of:");
         for (uint32_t index = 0; ak_offline_record_name(index); index++) {
             failure_set("%s %s", failure_message(), ak_offline_record_name(index));
@@ -83,7 +82,7 @@ static exit_status write_programs(compile_job *job, ak_context *context, const s
         return EXIT_BAD_INPUT;
     }
     ak_status status = manifest_open(&job->out, context, line->profile, line->out_dir);
-    status = status == AK_OK ? add_cases(job, chosen) : status;
+    THEN(status, add_cases(job, chosen));
     if (status != AK_OK) {
         return exit_status_of(status);
     }

@@ -1,10 +1,5 @@
 #include "cli/commands.h"
 #include "files/problem_file.h"
-#include "fleet/fleet.h"
-#include "operation/trial.h"
-#include "reference/reference.h"
-#include "report/json.h"
-#include "support/system.h"
 
 #include <string.h>
 
@@ -48,9 +43,7 @@ static ak_status run_trial(trial *run, computation *done)
         text_add(&done->variant, "%s", run->plan_info.variant);
         status = noting_failure(ak_stream_create(run->device, NULL, &stream));
     }
-    if (status == AK_OK) {
-        status = trial_upload(run);
-    }
+    THEN(status, trial_upload(run));
     if (status == AK_OK) {
         double start = system_seconds();
         status = trial_execute(run, stream);
@@ -69,12 +62,8 @@ static ak_status compute_on_device(const invocation *call, const problem *subjec
     ak_device *device = NULL;
     trial run = {0};
     ak_status status = noting_failure(ak_device_open(call->context, call->line->device, &device));
-    if (status == AK_OK) {
-        status = trial_open(&run, subject, device, &options);
-    }
-    if (status == AK_OK) {
-        status = run_trial(&run, done);
-    }
+    THEN(status, trial_open(&run, subject, device, &options));
+    THEN(status, run_trial(&run, done));
     trial_close(&run);
     ak_device_close(device);
     return status;

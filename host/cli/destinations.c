@@ -1,6 +1,5 @@
 /* The files that a command is told to write. */
 #include "cli/commands.h"
-#include "support/system.h"
 
 #include <string.h>
 

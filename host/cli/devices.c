@@ -1,7 +1,4 @@
 #include "cli/commands.h"
-#include "fleet/fleet.h"
-#include "operation/trial.h"
-#include "report/json.h"
 
 #include <stdlib.h>
 
@@ -89,9 +86,7 @@ static ak_status add_devices(listing *out, const char *selector)
     uint32_t count = 0;
     ak_status status = ak_context_count_devices(out->context, &count);
     ak_device_info *infos = allocate(count, sizeof *infos);
-    if (status == AK_OK) {
-        status = gather(out->context, selector, count, infos);
-    }
+    THEN(status, gather(out->context, selector, count, infos));
     for (uint32_t first = 0; first < count && status == AK_OK; first++) {
         if (!infos[first].id) {
             continue;
@@ -114,9 +109,7 @@ static ak_status add_choice(listing *out, const char *selector)
     ak_device *device = NULL;
     ak_device_info info = {.struct_size = sizeof info};
     ak_status status = noting_failure(ak_device_open(out->context, selector, &device));
-    if (status == AK_OK) {
-        status = noting_failure(ak_device_get_info(device, &info));
-    }
+    THEN(status, noting_failure(ak_device_get_info(device, &info)));
     cJSON *choice = cJSON_AddObjectToObject(out->report, "choice");
     json_add_text(choice, "id", info.id);
     json_add_text(choice, "reason", status == AK_OK ? info.choice_reason : failure_message());
@@ -133,9 +126,7 @@ exit_status command_devices(const invocation *call)
     listing out = {.context = call->context, .report = json_create_report("devices")};
     out.devices = cJSON_AddArrayToObject(out.report, "devices");
     ak_status status = add_devices(&out, line->device);
-    if (status == AK_OK) {
-        status = add_choice(&out, line->device);
-    }
+    THEN(status, add_choice(&out, line->device));
     text_print(&out.prose, call->prose);
     exit_status result = status == AK_OK ? EXIT_PASSED : complain(exit_status_of(status));
     if (!line->json) {

@@ -5,11 +5,8 @@ exit_status export_selection(const command_line *line, const selection *chosen)
 {
     const char *stray = command_line_find(line, GROUP_DEVICE | GROUP_VARIANT | GROUP_JSON |
                                                     GROUP_JUNIT | GROUP_HTML | GROUP_ISOLATION);
-    if (stray || !line->export_dir[0]) {
-        failure_set(stray ? "--export runs nothing, so it cannot go with %s"
-                          : "--export needs a folder%s",
-                    stray ? stray : "");
-        return complain(EXIT_BAD_INPUT);
+    if (stray) {
+        return COMPLAIN(EXIT_BAD_INPUT, "--export runs nothing, so it cannot go with %s", stray);
     }
     export_request request = {line->export_dir, line->seed, line->full_size, progress_show};
     size_t count = 0;

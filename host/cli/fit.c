@@ -1,8 +1,5 @@
 #include "report/fit.h"
 #include "cli/commands.h"
-#include "fleet/fleet.h"
-#include "operation/trial.h"
-#include "support/system.h"
 
 #include <attnkit/tuning.h>
 

@@ -1,4 +1,4 @@
-#include "cli/fit_options.h"
+/* The parsers of the options that only `fit` takes. */
 
 #include "cli/values.h"
 #include "support/failure.h"

@@ -1,13 +1,10 @@
 #include "cli/commands.h"
 #include "cli/devices_copy.h"
-#include "fleet/fleet.h"
 #include "isolation/worker.h"
-#include "operation/trial.h"
 #include "support/crash.h"
 #include "support/interrupt.h"
 #include "support/leftovers.h"
 #include "support/process.h"
-#include "support/system.h"
 
 #include <string.h>
 
@@ -168,9 +165,8 @@ static exit_status run_command(const command *row, const command_line *line)
         return EXIT_PASSED;
     }
     if (line->operand_count > row->max_operands) {
-        failure_set("%s does not take the argument \"%s\"", row->name,
-                    line->operands[row->max_operands]);
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "%s does not take the argument \"%s\"", row->name,
+                        line->operands[row->max_operands]);
     }
     invocation call = {.line = line, .prose = stderr};
     if (!worker_is_this_process() && !check_destinations(line, row->groups, &call.prose)) {
@@ -207,8 +203,7 @@ static exit_status dispatch(int count, char **arguments)
             return status;
         }
     }
-    failure_set("there is no command \"%s\"; see `attnkit --help`", name);
-    return complain(EXIT_BAD_INPUT);
+    return COMPLAIN(EXIT_BAD_INPUT, "there is no command \"%s\"; see `attnkit --help`", name);
 }
 
 int main(int count, char **arguments)

@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include "cli/values.h"
 #include "ops/table.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef HOST_CLI_OPTIONS_H
 #define HOST_CLI_OPTIONS_H
 
-#include "cli/fit_options.h"
+#include "cli/values.h"
 #include "operation/problem.h"
 #include "support/text.h"
 

@@ -79,8 +79,7 @@ void case_request_free(case_request *request)
 exit_status list_cases(const command_line *line, const selection *chosen)
 {
     if (line->json || line->junit || line->html) {
-        failure_set("--list runs nothing, so there is no report to write");
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "--list runs nothing, so there is no report to write");
     }
     for (size_t index = 0; index < chosen->count; index++) {
         (void)puts(chosen->cases[index].name);

@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "support/system.h"
 
 exit_status complain(exit_status status)
 {

@@ -1,9 +1,8 @@
-#include "cli/timed.h"
+#include "cli/commands.h"
 
 #include "bench/workload.h"
 #include "isolation/worker.h"
 #include "report/page.h"
-#include "support/system.h"
 
 /* The benchmark's own cases, or with --full any that can be repeated. */
 static bool select_cases(case_request *request, const command_line *line)
@@ -95,10 +94,11 @@ static exit_status run_selection(const invocation *call, const selection *chosen
                                  const timed_command *command)
 {
     if (chosen->count == 0) {
-        failure_set("no case to time matches; `attnkit %s --list` names them, and --full adds the "
-                    "other cases of `check`",
-                    command->name);
-        return complain(EXIT_NOTHING_RAN);
+        return COMPLAIN(
+            EXIT_NOTHING_RAN,
+            "no case to time matches; `attnkit %s --list` names them, and --full adds the "
+            "other cases of `check`",
+            command->name);
     }
     if (call->line->list) {
         return list_cases(call->line, chosen);

@@ -1,8 +1,7 @@
 #include "bench/workload.h"
-#include "cli/timed.h"
+#include "cli/commands.h"
 #include "report/bench.h"
 #include "support/leftovers.h"
-#include "support/system.h"
 
 #include <string.h>
 
@@ -136,8 +135,7 @@ static exit_status run_tunings(const invocation *call, const selection *chosen, 
 exit_status command_tune(const invocation *call)
 {
     if (call->line->dry_run && call->line->out) {
-        failure_set("--dry-run saves nothing, so it cannot go with --out");
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "--dry-run saves nothing, so it cannot go with --out");
     }
     return run_timed_command(call, &(timed_command){"tune", vet, run_tunings, tuning_print});
 }

@@ -1,7 +1,6 @@
 #include "report/verify.h"
 #include "cli/commands.h"
 #include "files/problem_file.h"
-#include "support/system.h"
 #include "verify/working_type.h"
 
 static bool judge_with(const tensor_set *set, const problem_options *options, verify_report *report)
@@ -52,8 +51,7 @@ static exit_status conclude(const invocation *call, verify_report *report)
         compared_count += report->found.results[slot].compared_count;
     }
     if (compared_count == 0) {
-        failure_set("the results are empty, so nothing was judged");
-        return complain(EXIT_NOTHING_RAN);
+        return COMPLAIN(EXIT_NOTHING_RAN, "the results are empty, so nothing was judged");
     }
     problem_add_notes(report->given.set, &report->given.subject, &report->notes);
     verify_print_results(report, call->prose);
@@ -69,8 +67,7 @@ exit_status command_verify(const invocation *call)
 {
     const command_line *line = call->line;
     if (line->operand_count < 2) {
-        failure_set("verify needs an operation and the files with its tensors");
-        return complain(EXIT_BAD_INPUT);
+        return COMPLAIN(EXIT_BAD_INPUT, "verify needs an operation and the files with its tensors");
     }
     problem_options options;
     const operation *kind = operation_request(line, "verify", &options);

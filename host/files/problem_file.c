@@ -82,7 +82,7 @@ static bool try_assemble(const tensor_set *set, problem *subject)
            (!subject->operation->check_contents || subject->operation->check_contents(subject));
 }
 
-bool problem_fits_layout(const tensor_set *set, const problem_options *options, axis_layout layout)
+static bool fits_layout(const tensor_set *set, const problem_options *options, axis_layout layout)
 {
     problem other = {.options = *options};
     other.options.layout = layout;
@@ -108,7 +108,7 @@ bool problem_assemble(const tensor_set *set, problem *subject)
     text_add(&cause, "%s: %s", text_string(&set->origin), failure_message());
     int fitting = 0;
     for (axis_layout layout = LAYOUT_BHSD; layout <= LAYOUT_THD; layout++) {
-        if (problem_fits_layout(set, &subject->options, layout)) {
+        if (fits_layout(set, &subject->options, layout)) {
             text_add(&cause, "%s --layout %s", fitting++ ? " and" : "; the shapes fit",
                      layout_name(layout));
         }
@@ -116,7 +116,7 @@ bool problem_assemble(const tensor_set *set, problem *subject)
     problem_options swapped = subject->options;
     swapped.out_layout =
         (option_value){true, .whole = swapped.layout == LAYOUT_BHSD ? LAYOUT_BSHD : LAYOUT_BHSD};
-    if (!fitting && problem_fits_layout(set, &swapped, swapped.layout)) {
+    if (!fitting && fits_layout(set, &swapped, swapped.layout)) {
         text_add(&cause, "; the shapes fit --out-layout %s",
                  layout_name((axis_layout)swapped.out_layout.whole));
     }
@@ -147,7 +147,7 @@ void problem_add_notes(const tensor_set *set, const problem *subject, text *out)
     }
     const int64_t *sizes = subject->tensors[0].sizes;
     if (!subject->options.layout_given && !subject->implied_axes && sizes[1] * sizes[2] > 1 &&
-        problem_fits_layout(set, &subject->options, LAYOUT_BSHD)) {
+        fits_layout(set, &subject->options, LAYOUT_BSHD)) {
         text_add(out,
                  "note: the layout is ambiguous: q is read as (B, H, S, D) with H = %" PRId64
                  " and S = %" PRId64 "; for (B, S, H, D) pass --layout bshd\n",

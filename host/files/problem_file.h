@@ -8,9 +8,6 @@
  * it is never given to problem_free. Messages name the files, and any layout that would fit. */
 bool problem_assemble(const tensor_set *set, problem *subject);
 
-/* Whether the inputs would make a problem in another layout. */
-bool problem_fits_layout(const tensor_set *set, const problem_options *options, axis_layout layout);
-
 /* Adds lines about the tensors passed over, and about a layout that was only assumed. */
 void problem_add_notes(const tensor_set *set, const problem *subject, text *out);
 

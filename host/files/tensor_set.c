@@ -75,7 +75,7 @@ static bool take(gathering *work, const stored_tensor *stored, int slot)
         return false;
     }
     if (slot < 0 && !work->sources->with_results) {
-        (void)operation_find_input(kind, name);
+        (void)operation_refuse_input(kind, name);
         return FAIL("%s: %s", path, failure_message());
     }
     if (slot < 0 || ((kind->slots[slot].flags & SLOT_OUTPUT) && !work->sources->with_results)) {

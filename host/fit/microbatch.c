@@ -134,16 +134,10 @@ static ak_status plan_kind(rehearsal *work, bool windowed)
                               .softcap = model->softcap,
                               .max_query_count = (uint64_t)(shape.batch * shape.length)};
     ak_status status = ak_attention_plan(work->device, &desc, &options, &work->forward[windowed]);
-    if (status == AK_OK) {
-        status = note_plan(work, work->forward[windowed], work->result->variant);
-    }
-    if (status == AK_OK) {
-        status =
-            ak_attention_backward_plan(work->device, &desc, &options, &work->backward[windowed]);
-    }
-    if (status == AK_OK) {
-        status = note_plan(work, work->backward[windowed], work->result->backward_variant);
-    }
+    THEN(status, note_plan(work, work->forward[windowed], work->result->variant));
+    THEN(status,
+         ak_attention_backward_plan(work->device, &desc, &options, &work->backward[windowed]));
+    THEN(status, note_plan(work, work->backward[windowed], work->result->backward_variant));
     return noting_failure(status);
 }
 
@@ -304,7 +298,7 @@ static ak_status run_layers(rehearsal *work)
             status = scan_layer(work, layer);
         }
     }
-    status = status == AK_OK ? noting_failure(ak_stream_finish(work->stream)) : status;
+    THEN(status, noting_failure(ak_stream_finish(work->stream)));
     work->result->seconds += system_seconds() - start;
     return status;
 }
@@ -314,7 +308,7 @@ static ak_status read_counters(rehearsal *work)
     ak_device_stats memory = {.struct_size = sizeof memory};
     ak_stream_stats time = {.struct_size = sizeof time};
     ak_status status = ak_device_get_stats(work->device, &memory);
-    status = status == AK_OK ? ak_stream_get_stats(work->stream, &time) : status;
+    THEN(status, ak_stream_get_stats(work->stream, &time));
     work->result->peak_bytes = memory.peak_allocated_bytes;
     work->result->longest_submission_ms =
         time.has_device_time ? (double)time.longest_submission_ns * 1e-6 : NAN;

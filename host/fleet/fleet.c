@@ -74,12 +74,8 @@ ak_status fleet_open_device(ak_context *context, fleet_device *member)
     if (!member->device) {
         status = noting_failure(ak_device_open(context, member->info.id, &member->device));
     }
-    if (status == AK_OK) {
-        status = check_identity(member);
-    }
-    if (status == AK_OK) {
-        status = noting_failure(ak_stream_create(member->device, NULL, &member->stream));
-    }
+    THEN(status, check_identity(member));
+    THEN(status, noting_failure(ak_stream_create(member->device, NULL, &member->stream)));
     task_leave();
     return status;
 }

@@ -1,7 +1,9 @@
 #include "operation/problem.h"
 
+#include "support/failure.h"
 #include "support/text.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 int operation_find_slot(const operation *kind, const char *name)
@@ -14,13 +16,8 @@ int operation_find_slot(const operation *kind, const char *name)
     return -1;
 }
 
-int operation_find_input(const operation *kind, const char *name)
+bool operation_refuse_input(const operation *kind, const char *name)
 {
-    for (int slot = 0; slot < kind->slot_count; slot++) {
-        if (!(kind->slots[slot].flags & SLOT_OUTPUT) && strcmp(kind->slots[slot].name, name) == 0) {
-            return slot;
-        }
-    }
     text inputs = {0};
     for (const slot_spec *spec = kind->slots; spec < kind->slots + kind->slot_count; spec++) {
         if (!(spec->flags & SLOT_OUTPUT)) {
@@ -30,7 +27,7 @@ int operation_find_input(const operation *kind, const char *name)
     failure_set("%s does not support a tensor named \"%.80s\"; its inputs are %s", kind->name, name,
                 text_string(&inputs));
     text_free(&inputs);
-    return -1;
+    return false;
 }
 
 bool problem_has(const problem *subject, int slot)
@@ -78,7 +75,7 @@ bool problem_complete(problem *subject)
             return false;
         }
     }
-    return kind->complete(subject);
+    return !kind->complete || kind->complete(subject);
 }
 
 bool problem_check_mask(const array *mask, int rank, const int64_t *sizes)
@@ -125,4 +122,45 @@ void problem_free(problem *subject)
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
         array_free(&subject->tensors[slot]);
     }
+}
+
+bool problem_expect_rank(const problem *subject, int slot, int rank, const char *axes)
+{
+    const array *tensor = &subject->tensors[slot];
+    return !tensor->dtype || tensor->rank == rank ||
+           FAIL("%s has the shape %s, but needs the axes %s", subject->operation->slots[slot].name,
+                format_tuple(tensor->rank, tensor->sizes).string, axes);
+}
+
+bool problem_expect_like(const problem *subject, int slot, const array *model)
+{
+    const array *tensor = &subject->tensors[slot];
+    const slot_spec *spec = &subject->operation->slots[slot];
+    if (!tensor->dtype) {
+        return true;
+    }
+    if (tensor->rank != model->rank ||
+        memcmp(tensor->sizes, model->sizes, (size_t)model->rank * sizeof *model->sizes) != 0) {
+        return FAIL("%s has the shape %s, but the other tensors need %s", spec->name,
+                    format_tuple(tensor->rank, tensor->sizes).string,
+                    format_tuple(model->rank, model->sizes).string);
+    }
+    return tensor->dtype == model->dtype || (spec->flags & SLOT_WIDENED) ||
+           FAIL("%s has the type %s, but the other tensors need %s", spec->name,
+                element_type_of(tensor->dtype)->name, element_type_of(model->dtype)->name);
+}
+
+void problem_define_like(problem *subject, int slot, const array *model)
+{
+    if (!problem_has(subject, slot)) {
+        subject->tensors[slot] = *model;
+        subject->tensors[slot].data = NULL;
+    }
+}
+
+bool check_within(const char *what, int64_t value, int64_t lowest, int64_t highest)
+{
+    return (value >= lowest && value <= highest) ||
+           FAIL("%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what, value, lowest,
+                highest);
 }

@@ -81,7 +81,8 @@ struct operation {
     /* A backward pass has its forward operation's slots, and "dout" and the gradients after them.
      * Each points to the other. */
     const operation *forward, *backward;
-    /* Checks how the inputs fit together, and defines the outputs that are not yet defined. */
+    /* Checks how the inputs fit together, and defines the outputs that are not yet defined.
+     * May be NULL if it is `only_in_cases`. */
     bool (*complete)(problem *subject);
     /* Refuses values that a device would clamp, as a mistake in a user's file. May be NULL. */
     bool (*check_contents)(const problem *subject);
@@ -97,8 +98,8 @@ struct operation {
 /* -1 when the operation has no such tensor. */
 int operation_find_slot(const operation *kind, const char *name);
 
-/* The same among the inputs, with a failure message that lists them. */
-int operation_find_input(const operation *kind, const char *name);
+/* Fails, with a message that lists the inputs that it does have. */
+bool operation_refuse_input(const operation *kind, const char *name);
 
 /* Checks the inputs, whose lengths must have their contents, and defines the outputs. */
 bool problem_complete(problem *subject);
@@ -121,5 +122,15 @@ ak_status problem_plan(const problem *subject, ak_device *device, const ak_plan_
                        ak_plan **plan, ak_plan **forward_plan);
 
 void problem_free(problem *subject);
+
+/* An absent tensor is accepted. `axes` is for the message, such as "(N, V)". */
+bool problem_expect_rank(const problem *subject, int slot, int rank, const char *axes);
+bool problem_expect_like(const problem *subject, int slot, const array *model);
+
+/* Defines an output with the type and layout of `model`, unless it is defined. */
+void problem_define_like(problem *subject, int slot, const array *model);
+
+/* Fails with "`what` is N, but must be...". */
+bool check_within(const char *what, int64_t value, int64_t lowest, int64_t highest);
 
 #endif

@@ -148,9 +148,7 @@ ak_status trial_open(trial *run, const problem *subject, ak_device *device,
     run->plan_info.struct_size = sizeof run->plan_info;
     ak_status status =
         noting_failure(problem_plan(subject, device, options, &run->plan, &run->forward_plan));
-    if (status == AK_OK) {
-        status = noting_failure(ak_plan_get_info(run->plan, &run->plan_info));
-    }
+    THEN(status, noting_failure(ak_plan_get_info(run->plan, &run->plan_info)));
     ak_plan_info forward = {.struct_size = sizeof forward};
     if (status == AK_OK && run->forward_plan) {
         status = noting_failure(ak_plan_get_info(run->forward_plan, &forward));
@@ -158,9 +156,7 @@ ak_status trial_open(trial *run, const problem *subject, ak_device *device,
     uint64_t own_bytes = run->plan_info.workspace_bytes;
     run->workspace_bytes =
         own_bytes > forward.workspace_bytes ? own_bytes : forward.workspace_bytes;
-    if (status == AK_OK) {
-        status = create_regions(run);
-    }
+    THEN(status, create_regions(run));
     if (status == AK_OK) {
         describe_call(run);
     }
@@ -207,10 +203,8 @@ static ak_status upload_region(const trial *run, int slot)
                       place->guard_before_bytes + place->size_bytes + place->guard_after_bytes);
     }
     ak_status status = poison(place->buffer, start_bytes, place->guard_before_bytes);
-    if (status == AK_OK) {
-        status = poison(place->buffer, place->offset_bytes + place->size_bytes,
-                        place->guard_after_bytes);
-    }
+    THEN(status,
+         poison(place->buffer, place->offset_bytes + place->size_bytes, place->guard_after_bytes));
     return status == AK_OK ? transfer(run, slot, &run->subject->tensors[slot], true) : status;
 }
 
@@ -237,9 +231,7 @@ ak_status trial_execute(const trial *run, ak_stream *stream)
         status =
             noting_failure(forward->record(run->subject, &run->call, run->forward_plan, stream));
     }
-    if (status == AK_OK) {
-        status = trial_record(run, stream);
-    }
+    THEN(status, trial_record(run, stream));
     return status == AK_OK ? noting_failure(ak_stream_finish(stream)) : status;
 }
 
@@ -258,23 +250,14 @@ ak_status trial_download(const trial *run, array *outputs)
     return status;
 }
 
-void outputs_free(array *outputs)
-{
-    for (int slot = 0; slot < MAX_SLOTS; slot++) {
-        array_free(&outputs[slot]);
-    }
-}
-
 static ak_status check_region(const region *place, bool *intact)
 {
     uint8_t guards[2 * MAX_GUARD_BYTES];
     size_t before = (size_t)place->guard_before_bytes;
     size_t after = (size_t)place->guard_after_bytes;
     ak_status status = ak_buffer_read(place->buffer, place->offset_bytes - before, guards, before);
-    if (status == AK_OK) {
-        status = ak_buffer_read(place->buffer, place->offset_bytes + place->size_bytes,
-                                guards + before, after);
-    }
+    THEN(status, ak_buffer_read(place->buffer, place->offset_bytes + place->size_bytes,
+                                guards + before, after));
     *intact = status != AK_OK || is_poison(guards, before + after);
     return noting_failure(status);
 }
@@ -304,4 +287,11 @@ void trial_close(trial *run)
     ak_plan_destroy(run->plan);
     ak_plan_destroy(run->forward_plan);
     *run = (trial){0};
+}
+
+void outputs_free(array *outputs)
+{
+    for (int slot = 0; slot < MAX_SLOTS; slot++) {
+        array_free(&outputs[slot]);
+    }
 }

@@ -30,11 +30,20 @@ struct expectation {
     const char *out_of_range;
 };
 
+typedef bool reference_function(const problem *subject, const reference_params *params,
+                                expectation *expected);
+
 bool expected_rows_allocate(expected_rows *rows, int64_t count, int64_t width);
 
 /* Rounds an unsampled expectation into `outputs`, by slot, for the caller to free. */
 bool expectation_to_arrays(const expectation *expected, const problem *subject, array *outputs);
 
 void expectation_free(expectation *expected);
+
+/* How many of `total` parts fit in the work budget: all, or at least two. */
+int64_t sampled_count(const reference_params *params, double part_work, int64_t total);
+
+/* The part at `place` of `count`: the first, the last, and one from each stretch between. */
+int64_t sampled_index(uint64_t seed, int64_t place, int64_t count, int64_t total);
 
 #endif

@@ -10,7 +10,7 @@
 
 static const char *why_row_stays(const test_case *row, const export_request *request)
 {
-    if (row->spoil || (row->flags & CASE_WILD_PAGES)) {
+    if (case_breaks_a_rule(row) || (row->flags & CASE_WILD_PAGES)) {
         return "it breaks a rule on purpose";
     }
     if (row->spare_rows) {

@@ -87,8 +87,8 @@ ak_status manifest_open(manifest *out, ak_context *context, const char *record,
                                 .user = out};
     ak_device_info info = {.struct_size = sizeof info};
     ak_status status = ak_device_open_offline(context, &params, &out->device);
-    status = status == AK_OK ? ak_device_get_info(out->device, &info) : status;
-    status = status == AK_OK ? ak_stream_create(out->device, NULL, &out->stream) : status;
+    THEN(status, ak_device_get_info(out->device, &info));
+    THEN(status, ak_stream_create(out->device, NULL, &out->stream));
     if (status == AK_OK) {
         json_add_text(out->report, "profile", record);
         json_append_device(cJSON_AddArrayToObject(out->report, "devices"), &info);
@@ -106,7 +106,7 @@ ak_status manifest_add(manifest *out, const char *name, const problem *subject,
     out->launches = cJSON_CreateArray();
     trial run;
     ak_status status = trial_open(&run, subject, out->device, options);
-    status = status == AK_OK ? trial_record(&run, out->stream) : status;
+    THEN(status, trial_record(&run, out->stream));
     status = out->write_failed ? AK_ERROR_IO : status;
     if (status == AK_OK) {
         cJSON *entry = json_append_object(out->cases);

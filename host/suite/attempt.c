@@ -1,6 +1,5 @@
 #include "suite/attempt.h"
 
-#include "reference/compare.h"
 #include "support/failure.h"
 #include "support/system.h"
 
@@ -83,9 +82,7 @@ static ak_status judge_refusal(attempt *state, const test_case *row, ak_status s
     if (opened) {
         status = trial_upload(&state->run);
     }
-    if (status == AK_OK) {
-        status = trial_record(&state->run, state->stream);
-    }
+    THEN(status, trial_record(&state->run, state->stream));
     if (status != AK_OK &&
         status != (row->flags & CASE_UNSUPPORTED ? AK_ERROR_UNSUPPORTED : AK_ERROR_INVALID)) {
         return status;
@@ -164,17 +161,13 @@ static ak_status execute_watched(attempt *state, side_effects *seen)
     ak_device_stats after = before;
     ak_status status = noting_failure(ak_device_get_stats(state->run.device, &before));
     double start = system_seconds();
-    if (status == AK_OK) {
-        status = trial_execute(&state->run, state->stream);
-    }
+    THEN(status, trial_execute(&state->run, state->stream));
     state->result.ms = (system_seconds() - start) * 1e3;
     if (status == AK_ERROR_OUT_OF_RANGE) {
         (void)snprintf(seen->out_of_range, sizeof seen->out_of_range, "%s", failure_message());
         status = AK_OK;
     }
-    if (status == AK_OK) {
-        status = noting_failure(ak_device_get_stats(state->run.device, &after));
-    }
+    THEN(status, noting_failure(ak_device_get_stats(state->run.device, &after)));
     seen->did_setup_work = after.program_count != before.program_count ||
                            after.allocation_count != before.allocation_count;
     return status;
@@ -185,15 +178,9 @@ static ak_status judge_round(attempt *state, const prepared_case *prepared, arra
     side_effects seen = {0};
     const char *damaged = NULL;
     ak_status status = trial_upload(&state->run);
-    if (status == AK_OK) {
-        status = execute_watched(state, &seen);
-    }
-    if (status == AK_OK) {
-        status = trial_download(&state->run, outputs);
-    }
-    if (status == AK_OK) {
-        status = trial_check_guards(&state->run, &damaged);
-    }
+    THEN(status, execute_watched(state, &seen));
+    THEN(status, trial_download(&state->run, outputs));
+    THEN(status, trial_check_guards(&state->run, &damaged));
     if (status != AK_OK) {
         return status;
     }

@@ -5,7 +5,7 @@
 #include "cases/prepared.h"
 #include "isolation/worker.h"
 #include "operation/trial.h"
-#include "reference/relative_error.h"
+#include "reference/compare.h"
 
 typedef enum case_status {
     STATUS_PASS,

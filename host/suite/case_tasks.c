@@ -27,11 +27,11 @@ task task_of_reference(const selected_case *which, bool software)
                       which->name, case_is_reduced(which->row, software) ? ", reduced" : "");
 }
 
-ak_plan_options plan_options_for(const test_case *row, const target *where,
+ak_plan_options plan_options_for(const test_case *row, const char *variant,
                                  const run_settings *settings)
 {
     return (ak_plan_options){.struct_size = sizeof(ak_plan_options),
                              .splits = row->splits,
-                             .variant = where->variant,
+                             .variant = variant,
                              .tunables = settings->tunables};
 }

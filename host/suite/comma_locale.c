@@ -22,7 +22,7 @@ static void cache_in_c_locale(const prepared_case *prepared, const target *where
                               const run_settings *settings)
 {
     const problem *subject = &prepared->subject;
-    ak_plan_options options = plan_options_for(prepared->row, where, settings);
+    ak_plan_options options = plan_options_for(prepared->row, where->variant, settings);
     ak_plan *plan = NULL;
     if (subject->operation->plan(subject, where->on->device, &options, &plan) == AK_OK) {
         ak_plan_destroy(plan);
@@ -35,7 +35,7 @@ static outcome run_in_new_context(const prepared_case *prepared, const target *w
 {
     ak_context_params params = *settings->context_params;
     params.flags |= more_flags;
-    ak_plan_options options = plan_options_for(prepared->row, where, settings);
+    ak_plan_options options = plan_options_for(prepared->row, where->variant, settings);
     ak_cache_info cache = {.struct_size = sizeof cache};
     ak_context *context = NULL;
     fleet_device member = {.info = where->on->info};

@@ -153,9 +153,7 @@ static exit_status list_fleet(fleet *group, const fleet_request *request, bool b
         fleet_device *member = &group->devices[group->device_count++];
         member->info.struct_size = sizeof member->info;
         status = noting_failure(ak_context_get_device_info(group->context, index, &member->info));
-        if (status == AK_OK) {
-            status = noting_failure(add_targets(group, member, index, request->variant));
-        }
+        THEN(status, noting_failure(add_targets(group, member, index, request->variant)));
     }
     if (status != AK_OK) {
         return exit_status_of(status);

@@ -28,7 +28,7 @@ typedef struct case_result {
 exit_status fleet_create(fleet *group, ak_context *context, const char *selector,
                          const char *variant);
 
-ak_plan_options plan_options_for(const test_case *row, const target *where,
+ak_plan_options plan_options_for(const test_case *row, const char *variant,
                                  const run_settings *settings);
 
 /* The tasks of a case on a target: building its programs ahead, and running it. */

@@ -60,7 +60,7 @@ static void plan_pair(planning_job *job, size_t pair)
         job->settings->progress("planning", done, job->count, which->name);
     }
     test_case sized = case_sized_for(which->row, software);
-    ak_plan_options options = plan_options_for(&sized, where, job->settings);
+    ak_plan_options options = plan_options_for(&sized, where->variant, job->settings);
     task planning = task_of_planning(which, where);
     plan_case_ahead(&planning, &sized, where->on->device, &options);
 }

@@ -61,7 +61,7 @@ static void start_entry(const heat *work, size_t index, const prepared_case *pre
     if (prepared->row->flags & CASE_DECIMAL_COMMA) {
         state->result = run_in_comma_locale(prepared, where, work->settings);
     } else {
-        ak_plan_options options = plan_options_for(prepared->row, where, work->settings);
+        ak_plan_options options = plan_options_for(prepared->row, where->variant, work->settings);
         attempt_start(state, prepared, where->on->device, where->on->stream, &options);
     }
 }

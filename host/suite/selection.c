@@ -1,7 +1,6 @@
 #include "suite/selection.h"
 
 #include "ops/table.h"
-#include "support/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -15,15 +15,9 @@ static bool run_on_device(void *user, const problem *subject, array *outputs)
     bool is_tested = subject->operation == on->tested;
     trial run;
     on->status = trial_open(&run, subject, on->member->device, is_tested ? &on->options : NULL);
-    if (on->status == AK_OK) {
-        on->status = trial_upload(&run);
-    }
-    if (on->status == AK_OK) {
-        on->status = trial_execute(&run, on->member->stream);
-    }
-    if (on->status == AK_OK) {
-        on->status = trial_download(&run, outputs);
-    }
+    THEN(on->status, trial_upload(&run));
+    THEN(on->status, trial_execute(&run, on->member->stream));
+    THEN(on->status, trial_download(&run, outputs));
     trial_close(&run);
     return on->status == AK_OK;
 }
@@ -48,7 +42,7 @@ static void train_on(const test_case *row, const run_settings *settings,
 {
     outcome *result = &entry->result;
     device_engine on = {entry->where->on, row->builder->operation,
-                        plan_options_for(row, entry->where, settings), AK_OK};
+                        plan_options_for(row, entry->where->variant, settings), AK_OK};
     training_record actual;
     double start = system_seconds();
     if (training_run(&(engine){run_on_device, &on}, settings->tokens, row->shape.q_len,

@@ -32,6 +32,9 @@ const char *failure_message(void);
 /* For `return FAIL("...")`. */
 #define FAIL(...) (failure_set(__VA_ARGS__), false)
 
+/* Makes a call that gives an ak_status, unless an earlier one has failed. */
+#define THEN(status, call) ((status) = (status) == AK_OK ? (call) : (status))
+
 /* Zeroed memory for bookkeeping; never NULL, because running out ends the program with a message.
  * Tensors, whose sizes the user chooses, go through array_allocate, which can fail. */
 void *allocate(size_t count, size_t item_bytes);

@@ -113,9 +113,7 @@ static ak_status enqueue_clblast(const product *one, ak_stream *stream)
         }
         pitch[index] = (size_t)sizes[2];
         stride[index] = (size_t)(sizes[1] * sizes[2]);
-        status = status == AK_OK
-                     ? ak_opencl_buffer_get_memory(tensors[index]->buffer, &memory[index])
-                     : status;
+        THEN(status, ak_opencl_buffer_get_memory(tensors[index]->buffer, &memory[index]));
     }
     status = noting_failure(status == AK_OK ? ak_stream_submit(stream) : status);
     if (status != AK_OK) {
@@ -169,7 +167,7 @@ ak_status product_time_with_clblast(ak_stream *stream,
     for (size_t call = 0; call < call_count && status == AK_OK; call++) {
         status = record(user, stream, call);
     }
-    status = status == AK_OK ? noting_failure(ak_stream_submit(stream)) : status;
+    THEN(status, noting_failure(ak_stream_submit(stream)));
     (void)clblast.mark(queue, 0, NULL, &markers[1]);
     cl_int finished = clblast.finish(queue);
     double wall = system_seconds() - start;
@@ -179,7 +177,7 @@ ak_status product_time_with_clblast(ak_stream *stream,
     /* Some drivers stamp a marker when it is enqueued, not when the device reaches it. */
     double marked = first_ns && last_ns > first_ns ? (double)(last_ns - first_ns) * 1e-9 : 0;
     *seconds = marked > 0.8 * wall && marked < wall ? marked : wall;
-    status = status == AK_OK ? check_code(finished, "OpenCL") : status;
+    THEN(status, check_code(finished, "OpenCL"));
     return status == AK_OK ? noting_failure(drained) : status;
 }
 

@@ -1,25 +1,23 @@
-/* Attention through the library. */
+/* Attention and its gradients through the library. */
 #include "ops/attention/attention.h"
 
+#include "support/failure.h"
+
+/* clang-format off */
 const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
     [ATTENTION_Q] = {"q", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, FLOATING_TYPES, Q_ALIASES},
     [ATTENTION_K] = {"k", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES, K_ALIASES},
     [ATTENTION_V] = {"v", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT, CACHE_TYPES, V_ALIASES},
     [ATTENTION_MASK] = {"mask", SLOT_OFTEN_IGNORED, MASK_TYPES, MASK_ALIASES},
-    [ATTENTION_KV_LENS] = {"kv_lens", SLOT_OFTEN_IGNORED, TYPE_BIT(AK_I32),
-                           "kv_len kv_lengths seq_lens seqlens seqlens_k seqused_k cache_seqlens "},
-    [ATTENTION_CU_SEQLENS_Q] = {"cu_seqlens_q", 0, TYPE_BIT(AK_I32),
-                                "cu_seqlens cu_seq_q cum_seq_q "},
-    [ATTENTION_CU_SEQLENS_K] = {"cu_seqlens_k", 0, TYPE_BIT(AK_I32),
-                                "cu_seqlens_kv cu_seq_k cum_seq_k "},
+    [ATTENTION_KV_LENS] = {"kv_lens", SLOT_OFTEN_IGNORED, TYPE_BIT(AK_I32), "kv_len kv_lengths seq_lens seqlens seqlens_k seqused_k cache_seqlens "},
+    [ATTENTION_CU_SEQLENS_Q] = {"cu_seqlens_q", 0, TYPE_BIT(AK_I32), "cu_seqlens cu_seq_q cum_seq_q "},
+    [ATTENTION_CU_SEQLENS_K] = {"cu_seqlens_k", 0, TYPE_BIT(AK_I32), "cu_seqlens_kv cu_seq_k cum_seq_k "},
     [ATTENTION_SINKS] = {"sinks", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "sink s_aux "},
-    [ATTENTION_ALIBI_SLOPES] = {"alibi_slopes", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES,
-                                "alibi slopes "},
+    [ATTENTION_ALIBI_SLOPES] = {"alibi_slopes", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "alibi slopes "},
     [ATTENTION_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32), "block_table block_tables "},
     [ATTENTION_OUT] = {"out", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT, 0, OUT_ALIASES},
     [ATTENTION_LSE] = {"lse", SLOT_OUTPUT | SLOT_LSE, 0, "softmax_lse logsumexp log_sumexp "},
-    [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT,
-                        FLOATING_TYPES, NULL},
+    [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT, FLOATING_TYPES, NULL},
     [ATTENTION_STATS] = {"stats", SLOT_OUTPUT | SLOT_OPAQUE, 0, NULL},
     [ATTENTION_DQ] = {"dq", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0, NULL},
     [ATTENTION_DK] = {"dk", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT, 0, NULL},
@@ -28,7 +26,6 @@ const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
     [ATTENTION_DMASK] = {"dmask", SLOT_OUTPUT, 0, NULL},
 };
 
-/* clang-format off */
 const option_spec attention_options[] = {
     {"--layout", "L", OPTION_LAYOUT, 0, OPTION_IN_SCHEMA_1, "bhsd (default), bshd, or thd for packed sequences"},
     {"--out-layout", "L", OPTION_OUT_LAYOUT, offsetof(problem_options, out_layout), OPTION_OF_FILES,
@@ -82,7 +79,7 @@ static void set_lengths(const problem *subject, const attention_sizes *sizes,
     }
 }
 
-ak_attention_desc attention_desc_of(const problem *subject)
+static ak_attention_desc attention_desc_of(const problem *subject)
 {
     const option_value *own = subject->options.own;
     attention_sizes sizes = attention_sizes_of(subject);
@@ -124,7 +121,7 @@ static ak_status plan_attention(const problem *subject, ak_device *device,
     return ak_attention_plan(device, &desc, options, plan);
 }
 
-ak_attention_args attention_args_of(const problem *subject, const device_call *call)
+static ak_attention_args attention_args_of(const problem *subject, const device_call *call)
 {
     const option_value *own = subject->options.own;
     ak_attention_args args = {
@@ -173,4 +170,80 @@ const operation attention_operation = {
     .plan = plan_attention,
     .record = record_attention,
     .reference = reference_attention,
+};
+
+static bool complete_backward(problem *subject)
+{
+    array *tensors = subject->tensors;
+    if (!attention_complete(subject) ||
+        !problem_check_dout(&tensors[ATTENTION_DOUT], &tensors[ATTENTION_OUT])) {
+        return false;
+    }
+    problem_define_like(subject, ATTENTION_DQ, &tensors[ATTENTION_Q]);
+    problem_define_like(subject, ATTENTION_DK, &tensors[ATTENTION_K]);
+    problem_define_like(subject, ATTENTION_DV, &tensors[ATTENTION_V]);
+    const array *q = &tensors[ATTENTION_Q];
+    const int64_t dense[] = {q->sizes[0], q->sizes[1], q->sizes[2], AK_STATS_SIZE};
+    const int64_t packed[] = {q->sizes[1], q->sizes[0], AK_STATS_SIZE};
+    return array_define(&tensors[ATTENTION_STATS], AK_F32, q->rank, q->rank == 3 ? packed : dense,
+                        0) &&
+           (!problem_has(subject, ATTENTION_SINKS) ||
+            array_define(&tensors[ATTENTION_DSINKS], AK_F32, 1, &q->sizes[1], 0));
+}
+
+static bool check_backward_contents(const problem *subject)
+{
+    const array *tensors = subject->tensors;
+    if (problem_has(subject, ATTENTION_PAGE_TABLE)) {
+        return FAIL("dout cannot go with page_table: a paged cache's gradients are unsupported");
+    }
+    if (tensors[ATTENTION_K].dtype != tensors[ATTENTION_Q].dtype ||
+        tensors[ATTENTION_V].dtype != tensors[ATTENTION_Q].dtype) {
+        return FAIL("with dout, k and v of another type than q are unsupported");
+    }
+    return attention_check_contents(subject);
+}
+
+static ak_status plan_backward(const problem *subject, ak_device *device,
+                               const ak_plan_options *options, ak_plan **plan)
+{
+    const array *q = &subject->tensors[ATTENTION_Q];
+    ak_attention_desc desc = attention_desc_of(subject);
+    desc.max_query_count = (uint64_t)(q->sizes[0] * (q->rank == 3 ? 1 : q->sizes[2]));
+    return ak_attention_backward_plan(device, &desc, options, plan);
+}
+
+static ak_status record_backward(const problem *subject, const device_call *call,
+                                 const ak_plan *plan, ak_stream *stream)
+{
+    ak_attention_args forward = attention_args_of(subject, call);
+    ak_attention_backward_args args = {
+        .struct_size = sizeof args,
+        .forward = &forward,
+        .dout = call->tensors[ATTENTION_DOUT],
+        .dq = call->tensors[ATTENTION_DQ],
+        .dk = call->tensors[ATTENTION_DK],
+        .dv = call->tensors[ATTENTION_DV],
+        .dsinks = call->tensors[ATTENTION_DSINKS],
+        .dmask = call->tensors[ATTENTION_DMASK],
+        .workspace = call->workspace,
+        .workspace_offset_bytes = call->workspace_offset_bytes,
+    };
+    return ak_attention_backward_run(stream, plan, &args);
+}
+
+const operation attention_backward_operation = {
+    .name = "attention",
+    .id = AK_OP_ATTENTION_BACKWARD,
+    .slots = attention_slots,
+    .slot_count = ATTENTION_BACKWARD_SLOT_COUNT,
+    .options = attention_options,
+    .causes = attention_causes,
+    .name_axis = attention_name_axis,
+    .forward = &attention_operation,
+    .complete = complete_backward,
+    .check_contents = check_backward_contents,
+    .plan = plan_backward,
+    .record = record_backward,
+    .reference = reference_attention_backward,
 };

@@ -1,4 +1,5 @@
-/* Attention as a host operation, and where its sequences lie in its tensors. */
+/* Attention, its gradients and appending as host operations, and where its sequences lie in its
+ * tensors. */
 #ifndef HOST_OPS_ATTENTION_ATTENTION_H
 #define HOST_OPS_ATTENTION_ATTENTION_H
 
@@ -50,9 +51,6 @@ extern const cause attention_causes[];
 extern const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT];
 extern const operation attention_operation, attention_backward_operation;
 
-ak_attention_desc attention_desc_of(const problem *subject);
-ak_attention_args attention_args_of(const problem *subject, const device_call *call);
-
 typedef struct attention_sizes {
     int64_t batch;
     int64_t head_count, kv_head_count;
@@ -103,12 +101,25 @@ int64_t attention_key_offset(const problem *subject, int slot, const sequence *w
                              int64_t kv_head, int64_t key);
 
 /* The parts of the two operations. */
-bool reference_attention(const problem *subject, const reference_params *params,
-                         expectation *expected);
-bool reference_attention_backward(const problem *subject, const reference_params *params,
-                                  expectation *expected);
+reference_function reference_attention, reference_attention_backward;
 const char *attention_name_axis(const problem *subject, int slot, int axis);
 bool attention_complete(problem *subject);
 bool attention_check_contents(const problem *subject);
+
+/* Appending to a KV cache. The caches are outputs that start poisoned, so the problem must define
+ * them. ATTENTION_OFFSET is the position. */
+enum kv_append_slot {
+    KV_APPEND_K,
+    KV_APPEND_V,
+    KV_APPEND_POSITIONS,
+    KV_APPEND_PAGE_TABLE,
+    KV_APPEND_K_CACHE,
+    KV_APPEND_V_CACHE,
+    KV_APPEND_SLOT_COUNT
+};
+
+extern const operation kv_append_operation;
+
+reference_function reference_kv_append;
 
 #endif

@@ -116,7 +116,7 @@ static ak_status plan_steps(materialised *state, baseline_outcome *outcome)
                    ak_dtype_name(dtype));
     ak_status status =
         product_open(&state->scoring, state->on, outcome->name, sizeof outcome->name);
-    status = status == AK_OK ? product_open(&state->summing, state->on, NULL, 0) : status;
+    THEN(status, product_open(&state->summing, state->on, NULL, 0));
     if (status != AK_OK) {
         outcome->name[0] = '\0';
         return status;
@@ -127,7 +127,7 @@ static ak_status plan_steps(materialised *state, baseline_outcome *outcome)
                             .max_width = (uint32_t)state->first.kv_len};
     ak_plan_info info = {.struct_size = sizeof info};
     status = ak_softmax_plan(state->on->device, &desc, NULL, &state->softmax);
-    status = status == AK_OK ? ak_plan_get_info(state->softmax, &info) : status;
+    THEN(status, ak_plan_get_info(state->softmax, &info));
     ak_buffer_params params = {.struct_size = sizeof params, .size_bytes = info.workspace_bytes};
     return noting_failure(
         status == AK_OK ? ak_buffer_create(state->on->device, &params, &state->workspace) : status);
@@ -218,8 +218,7 @@ static ak_status record_call(void *user, ak_stream *stream, size_t call)
                                 state->dense[DENSE_MASK].dtype ? &state->views[DENSE_MASK] : NULL,
                             .workspace = state->workspace};
     ak_status status = product_record(&state->scoring, stream);
-    status =
-        status == AK_OK ? noting_failure(ak_softmax_run(stream, state->softmax, &args)) : status;
+    THEN(status, noting_failure(ak_softmax_run(stream, state->softmax, &args)));
     return status == AK_OK ? product_record(&state->summing, stream) : status;
 }
 
@@ -275,11 +274,9 @@ static ak_status run_and_check(materialised *state, const expectation *expected)
     ak_status status =
         state->scoring.plan ? record_call(state, stream, 0) : measure_calls(state, 1, &seconds);
     ak_status finished = ak_stream_finish(stream);
-    status = status == AK_OK ? noting_failure(finished) : status;
-    if (status == AK_OK) {
-        status = noting_failure(
-            ak_buffer_read(state->views[DENSE_OUT].buffer, 0, out->data, out->size_bytes));
-    }
+    THEN(status, noting_failure(finished));
+    THEN(status, noting_failure(ak_buffer_read(state->views[DENSE_OUT].buffer, 0, out->data,
+                                               out->size_bytes)));
     return status != AK_OK || check_output(state, &expected->outputs[ATTENTION_OUT])
                ? status
                : AK_ERROR_COMPILE;
@@ -315,10 +312,10 @@ void attention_open_baseline(baseline *plain, const prepared_case *prepared, con
 
     ak_dtype dtype = product_dtype(on, subject->tensors[ATTENTION_Q].dtype);
     ak_status status = check_expressible(state) ? AK_OK : AK_ERROR_UNSUPPORTED;
-    status = status == AK_OK ? define_tensors(state, dtype, &outcome->peak_bytes) : status;
-    status = status == AK_OK ? check_fit(state, outcome->peak_bytes) : status;
-    status = status == AK_OK ? plan_steps(state, outcome) : status;
-    status = status == AK_OK ? place_tensors(state) : status;
-    status = status == AK_OK ? run_and_check(state, &prepared->expected) : status;
+    THEN(status, define_tensors(state, dtype, &outcome->peak_bytes));
+    THEN(status, check_fit(state, outcome->peak_bytes));
+    THEN(status, plan_steps(state, outcome));
+    THEN(status, place_tensors(state));
+    THEN(status, run_and_check(state, &prepared->expected));
     outcome->status = baseline_status_of(status);
 }

@@ -19,8 +19,7 @@ static int64_t total_length(length_list lengths)
     return total;
 }
 
-/* Stores the lengths themselves, or where each sequence starts followed by where the last ends. */
-static bool store_lengths(length_list lengths, bool as_starts, int64_t first_start, array *out)
+bool attention_store_lengths(length_list lengths, bool as_starts, int64_t first_start, array *out)
 {
     int64_t count = lengths.count + as_starts;
     if (lengths.count == 0) {
@@ -82,9 +81,10 @@ static bool define_attention(const test_case *row, problem *subject)
             row->kv_lens.count ? total_length(row->kv_lens) + 2 * row->spare_rows : shape.q_len;
     }
     return define_heads(row, &shape, subject) &&
-           store_lengths(row->q_lens, true, row->spare_rows, &tensors[ATTENTION_CU_SEQLENS_Q]) &&
-           store_lengths(row->kv_lens, packed, row->spare_rows,
-                         &tensors[packed ? ATTENTION_CU_SEQLENS_K : ATTENTION_KV_LENS]) &&
+           attention_store_lengths(row->q_lens, true, row->spare_rows,
+                                   &tensors[ATTENTION_CU_SEQLENS_Q]) &&
+           attention_store_lengths(row->kv_lens, packed, row->spare_rows,
+                                   &tensors[packed ? ATTENTION_CU_SEQLENS_K : ATTENTION_KV_LENS]) &&
            case_define_mask(row, &shape, &tensors[ATTENTION_MASK]) &&
            (!(row->flags & CASE_SINKS) ||
             array_define(&tensors[ATTENTION_SINKS], AK_F32, 1, &shape.head_count, 0)) &&
@@ -247,6 +247,10 @@ static bool fill_attention(const test_case *row, uint64_t key, int round, proble
                             fill_head, &job);
         spread_junk(row, round, slot, subject);
     }
+    if (!case_fill(row, key, ATTENTION_DOUT, subject)) {
+        return false;
+    }
+    spread_junk(row, round, ATTENTION_DOUT, subject);
     return true;
 }
 
@@ -289,16 +293,6 @@ static bool define_attention_backward(const test_case *row, problem *subject)
     return true;
 }
 
-static bool fill_attention_backward(const test_case *row, uint64_t key, int round, problem *subject)
-{
-    if (!fill_attention(row, key, round, subject) ||
-        !case_fill(row, key, ATTENTION_DOUT, subject)) {
-        return false;
-    }
-    spread_junk(row, round, ATTENTION_DOUT, subject);
-    return true;
-}
-
 /* Five products for the forward pass's two, as FlashAttention counts them. */
 static double count_backward(const problem *subject)
 {
@@ -316,7 +310,7 @@ const case_builder attention_builder = {.operation = &attention_operation,
 
 const case_builder attention_backward_builder = {.operation = &attention_backward_operation,
                                                  .define = define_attention_backward,
-                                                 .fill = fill_attention_backward,
+                                                 .fill = fill_attention,
                                                  .prepare_export = store_kv_len,
                                                  .count_operations = count_backward,
                                                  .count_unseen_bytes = attention_count_unseen_bytes,

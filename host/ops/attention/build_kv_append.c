@@ -24,17 +24,6 @@ static bool define_page_table(const test_case *row, array *table)
     return true;
 }
 
-static bool define_positions(length_list list, array *positions)
-{
-    if (!array_define(positions, AK_I32, 1, &list.count, 0) || !array_allocate(positions)) {
-        return false;
-    }
-    for (int64_t index = 0; index < list.count; index++) {
-        array_set(positions, index, list.values[index]);
-    }
-    return true;
-}
-
 static bool define_append(const test_case *row, problem *subject)
 {
     const case_shape *shape = &row->shape;
@@ -50,7 +39,7 @@ static bool define_append(const test_case *row, problem *subject)
            define_heads(row, row->v_dtype, outer, length, value_size,
                         &tensors[KV_APPEND_V_CACHE]) &&
            (!row->page_size || define_page_table(row, &tensors[KV_APPEND_PAGE_TABLE])) &&
-           (!row->kv_lens.count || define_positions(row->kv_lens, &tensors[KV_APPEND_POSITIONS]));
+           attention_store_lengths(row->kv_lens, false, 0, &tensors[KV_APPEND_POSITIONS]);
 }
 
 static bool fill_append(const test_case *row, uint64_t key, int round, problem *subject)

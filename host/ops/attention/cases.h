@@ -7,13 +7,15 @@
 #define HOST_OPS_ATTENTION_CASES_H
 
 #include "cases/tables.h"
-#include "ops/attention/kv_append.h"
+#include "ops/attention/attention.h"
 
 extern const case_builder attention_builder, attention_backward_builder, kv_append_builder;
 extern const case_suite forward_suite, features_suite, edges_suite, decode_suite, prefill_suite,
     guards_suite, backward_suite, tiny_backward_suite, packed_suite, window_suite, variations_suite;
 
 /* The parts of the builders. */
+/* Stores the lengths themselves, or where each sequence starts followed by where the last ends. */
+bool attention_store_lengths(length_list lengths, bool as_starts, int64_t first_start, array *out);
 double attention_count_operations(const problem *subject);
 uint64_t attention_count_unseen_bytes(const problem *subject);
 void attention_sharpen(test_case *row);

@@ -25,21 +25,6 @@ static void drop_stats(problem *subject)
     subject->tensors[ATTENTION_STATS] = (array){0};
 }
 
-static void shorten_dout(problem *subject)
-{
-    subject->tensors[ATTENTION_DOUT].sizes[2]--;
-}
-
-static void shorten_dk(problem *subject)
-{
-    subject->tensors[ATTENTION_DK].sizes[2]--;
-}
-
-static void stretch_dv(problem *subject)
-{
-    subject->tensors[ATTENTION_DV].strides[1] *= 2;
-}
-
 static void drop_sinks(problem *subject)
 {
     array_free(&subject->tensors[ATTENTION_SINKS]);
@@ -63,7 +48,7 @@ static void drop_sinks(problem *subject)
     BACKWARD("f16-" #b "x" #h "x" #s "x" #d, SHAPE(b, h, h, s, s, d), CAUSAL, ON_GPUS(CASE_TIMED), \
              ON_SOFTWARE(b, 1, 1, (s) / 16, (s) / 16, d))
 #define GUARD(label, how, words, its_flags) \
-    BACKWARD(label, SHAPE(1, 4, 4, 40, 50, 64), .spoil = (how), .refusal = (words), .flags = (its_flags))
+    BACKWARD(label, SHAPE(1, 4, 4, 40, 50, 64), how, .refusal = (words), .flags = (its_flags))
 
 static const test_case cases[] = {
     BACKWARD("plain", SHAPE(1, 2, 2, 128, 128, 64)),
@@ -167,14 +152,14 @@ static const test_case cases[] = {
     HEADS("f16", AK_F16, 7, 129), HEADS("bf16", AK_BF16, 64, 64), HEADS("bf16", AK_BF16, 80, 80),
     LONG(1, 32, 4096, 128), LONG(2, 24, 4096, 64), LONG(1, 16, 8192, 64),
 
-    GUARD("refuses-dmask", ask_for_dmask, "mask", CASE_UNSUPPORTED),
-    GUARD("refuses-mixed-types", retype_k, "type|bf16", CASE_UNSUPPORTED),
-    GUARD("refuses-pages", page_the_keys, "page", CASE_UNSUPPORTED),
-    GUARD("refuses-no-stats", drop_stats, "stats", 0),
-    GUARD("refuses-short-dout", shorten_dout, "dout 39 40", 0),
-    GUARD("refuses-short-dk", shorten_dk, "dk 49 50", 0),
-    GUARD("refuses-dv-past-its-buffer", stretch_dv, "dv buffer", 0),
-    GUARD("refuses-dsinks-without-sinks", drop_sinks, "sinks", CASE_SINKS),
+    GUARD("refuses-dmask", .spoil = ask_for_dmask, "mask", CASE_UNSUPPORTED),
+    GUARD("refuses-mixed-types", .spoil = retype_k, "type|bf16", CASE_UNSUPPORTED),
+    GUARD("refuses-pages", .spoil = page_the_keys, "page", CASE_UNSUPPORTED),
+    GUARD("refuses-no-stats", .spoil = drop_stats, "stats", 0),
+    GUARD("refuses-short-dout", RESIZE(ATTENTION_DOUT, 2, -1), "dout 39 40", 0),
+    GUARD("refuses-short-dk", RESIZE(ATTENTION_DK, 2, -1), "dk 49 50", 0),
+    GUARD("refuses-dv-past-its-buffer", STRETCH(ATTENTION_DV, 1), "dv buffer", 0),
+    GUARD("refuses-dsinks-without-sinks", .spoil = drop_sinks, "sinks", CASE_SINKS),
 };
 
 static const test_case tiny_cases[] = {

@@ -1,6 +1,4 @@
-#include "ops/attention/kv_append.h"
-
-#include "support/failure.h"
+#include "ops/attention/attention.h"
 
 static const slot_spec slots[KV_APPEND_SLOT_COUNT] = {
     [KV_APPEND_K] = {"k", SLOT_REQUIRED, FLOATING_TYPES, NULL},
@@ -10,12 +8,6 @@ static const slot_spec slots[KV_APPEND_SLOT_COUNT] = {
     [KV_APPEND_K_CACHE] = {"k_cache", SLOT_OUTPUT, 0, NULL},
     [KV_APPEND_V_CACHE] = {"v_cache", SLOT_OUTPUT, 0, NULL},
 };
-
-static bool complete_append(problem *subject)
-{
-    return (problem_has(subject, KV_APPEND_K_CACHE) && problem_has(subject, KV_APPEND_V_CACHE)) ||
-           FAIL("the caches are not defined");
-}
 
 static ak_status plan_append(const problem *subject, ak_device *device,
                              const ak_plan_options *options, ak_plan **plan)
@@ -52,7 +44,6 @@ const operation kv_append_operation = {
     .slot_count = KV_APPEND_SLOT_COUNT,
     .options = attention_options,
     .only_in_cases = true,
-    .complete = complete_append,
     .plan = plan_append,
     .record = record_append,
     .reference = reference_kv_append,

@@ -1,5 +1,5 @@
 /* Appending is exact: every limit is 0. */
-#include "ops/attention/kv_append.h"
+#include "ops/attention/attention.h"
 
 enum {
     BAD_POSITION = 1,

@@ -80,13 +80,6 @@ static bool check_pages(const problem *subject)
     return true;
 }
 
-static bool check_within(const char *what, int64_t value, int64_t lowest, int64_t highest)
-{
-    return (value >= lowest && value <= highest) ||
-           FAIL("%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what, value, lowest,
-                highest);
-}
-
 static bool check_sizes(const problem *subject, const attention_sizes *sizes)
 {
     int64_t q_len =

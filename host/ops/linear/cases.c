@@ -2,21 +2,6 @@
  * one for each range of head sizes. The quick selection keeps to f32 with heads of 49 to 64. */
 #include "ops/linear/cases.h"
 
-static void shorten_v(problem *subject)
-{
-    subject->tensors[LINEAR_V].sizes[2]--;
-}
-
-static void narrow_the_state(problem *subject)
-{
-    subject->tensors[LINEAR_STATE].sizes[3]--;
-}
-
-static void stretch_dk(problem *subject)
-{
-    subject->tensors[LINEAR_DK].strides[1] *= 2;
-}
-
 /* clang-format off */
 #define F32 .dtype = AK_F32
 #define BOTH_WAYS .traits[LINEAR_WITH_GRADIENTS] = true
@@ -27,7 +12,7 @@ static void stretch_dk(problem *subject)
     LINEAR_ATTENTION("length-" #length, TOKENS(1, 2, length, 64), F32), \
     LINEAR_ATTENTION("length-" #length "-gradients", TOKENS(1, 2, length, 64), F32, BOTH_WAYS, CARRIED, SHIFT(0.5F))
 #define GUARD(label, how, words) \
-    LINEAR_ATTENTION(label, TOKENS(1, 2, 50, 64), F32, BOTH_WAYS, CARRIED, .spoil = (how), .refusal = (words))
+    LINEAR_ATTENTION(label, TOKENS(1, 2, 50, 64), F32, BOTH_WAYS, CARRIED, how, .refusal = (words))
 #define LARGE(length) TOKENS(4, 16, length, 64), ON_SOFTWARE(1, 2, 2, (length) / 16, (length) / 16, 64), ON_REQUEST(0)
 
 static const test_case cases[] = {
@@ -46,9 +31,9 @@ static const test_case cases[] = {
     LINEAR_ATTENTION("bshd-with-gaps", TOKENS(2, 3, 70, 64), F32, BOTH_WAYS, CARRIED, BSHD, .row_gap = 4),
     LINEAR_ATTENTION("unaligned-61-by-7", TOKENS(2, 1, 70, 61), .value_head_size = 7, F32, BOTH_WAYS, CARRIED, .placement.misaligned = true),
     LINEAR_ATTENTION("same-bits", TOKENS(1, 2, 130, 64), F32, BOTH_WAYS, .rounds = 4, .flags = CASE_SAME_BITS),
-    GUARD("guard-lengths-differ", shorten_v, "length 49 50"),
-    GUARD("guard-narrow-state", narrow_the_state, "state 63 64"),
-    GUARD("guard-gradient-past-its-buffer", stretch_dk, "dk buffer"),
+    GUARD("guard-lengths-differ", RESIZE(LINEAR_V, 2, -1), "length 49 50"),
+    GUARD("guard-narrow-state", RESIZE(LINEAR_STATE, 3, -1), "state 63 64"),
+    GUARD("guard-gradient-past-its-buffer", STRETCH(LINEAR_DK, 1), "dk buffer"),
 
     LINEAR_ATTENTION("f16-sums-pass-65504", TOKENS(1, 1, 300, 64), .values[LINEAR_K] = ALL(40), .values[LINEAR_V] = ALL(1024), .values[LINEAR_OUT] = ALL(1024), SLOW),
     LINEAR_ATTENTION("bf16-100-by-130", TOKENS(1, 2, 130, 100), .value_head_size = 130, .dtype = AK_BF16, BOTH_WAYS, CARRIED, SLOW),

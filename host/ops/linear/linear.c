@@ -1,6 +1,5 @@
 #include "ops/linear/linear.h"
 
-#include "operation/shapes.h"
 #include "support/failure.h"
 #include "verify/cause.h"
 

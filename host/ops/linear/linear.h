@@ -34,7 +34,6 @@ enum linear_option {
 
 extern const operation linear_attention_operation;
 
-bool reference_linear_attention(const problem *subject, const reference_params *params,
-                                expectation *expected);
+reference_function reference_linear_attention;
 
 #endif

@@ -3,7 +3,6 @@
  *
  * V has a last column of ones here, so that the norm is the state's last column. */
 #include "ops/linear/linear.h"
-#include "reference/sampled.h"
 #include "reference/weights.h"
 #include "support/failure.h"
 #include "support/system.h"

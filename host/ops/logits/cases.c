@@ -2,16 +2,6 @@
  * for hidden states. The quick selection keeps to f32. */
 #include "ops/logits/cases.h"
 
-static void drop_a_target(problem *subject)
-{
-    subject->tensors[LOGITS_TOKENS].sizes[0]--;
-}
-
-static void narrow_the_weight(problem *subject)
-{
-    subject->tensors[LOGITS_WEIGHT].sizes[1]--;
-}
-
 static void cool_below_zero(problem *subject)
 {
     subject->options.own[SAMPLE_TEMPERATURE] = (option_value){true, .real = -1};
@@ -43,8 +33,8 @@ static const test_case loss_cases[] = {
     CROSS_ENTROPY("hidden-in-chunks", HIDDEN(130, 300, 72), F32, CHUNK(65, 132), .traits[LOGITS_COUNTS_EVERY] = 3, .row_gap = 4),
     CROSS_ENTROPY("hidden-unaligned", HIDDEN(67, 131, 67), F32, CHUNK(30, 50), .placement.misaligned = true),
     CROSS_ENTROPY("same-bits", HIDDEN(70, 200, 16), F32, CHUNK(32, 128), .rounds = 4, .flags = CASE_SAME_BITS),
-    CROSS_ENTROPY("guard-too-few-targets", MATRIX(9, 100), F32, .spoil = drop_a_target, .refusal = "targets 8 9"),
-    CROSS_ENTROPY("guard-narrow-weight", HIDDEN(9, 100, 16), F32, .spoil = narrow_the_weight, .refusal = "weight 15 16"),
+    CROSS_ENTROPY("guard-too-few-targets", MATRIX(9, 100), F32, RESIZE(LOGITS_TOKENS, 0, -1), .refusal = "targets 8 9"),
+    CROSS_ENTROPY("guard-narrow-weight", HIDDEN(9, 100, 16), F32, RESIZE(LOGITS_WEIGHT, 1, -1), .refusal = "weight 15 16"),
 
     CROSS_ENTROPY("logits-16400-rows", MATRIX(16400, 3), F32, .traits[LOGITS_COUNTS_EVERY] = 2, SLOW),
     CROSS_ENTROPY("hidden-size-4100", HIDDEN(3, 20, 4100), F32, SLOW),

@@ -1,6 +1,5 @@
 #include "ops/logits/logits.h"
 
-#include "operation/shapes.h"
 #include "support/failure.h"
 #include "verify/cause.h"
 
@@ -56,12 +55,6 @@ logits_sizes logits_sizes_of(const problem *subject)
                           hidden->sizes[1]};
 }
 
-static bool check_range(const char *what, int64_t size, int least, int most)
-{
-    return (size >= least && size <= most) ||
-           FAIL("the %s is %" PRId64 ", but must be from %d to %d", what, size, least, most);
-}
-
 static bool check_sources(const problem *subject)
 {
     bool projects = !problem_has(subject, LOGITS_GIVEN);
@@ -75,9 +68,9 @@ static bool check_sources(const problem *subject)
     return problem_expect_rank(subject, LOGITS_GIVEN, 2, "(N, V)") &&
            problem_expect_rank(subject, LOGITS_HIDDEN, 2, "(N, D)") &&
            problem_expect_like(subject, LOGITS_WEIGHT, &weight) &&
-           check_range("row count", sizes.row_count, 0, AK_MAX_LENGTH) &&
-           check_range("vocabulary size", sizes.vocabulary_size, 1, AK_MAX_LENGTH) &&
-           check_range("hidden size", sizes.hidden_size, projects, AK_MAX_HIDDEN_SIZE);
+           check_within("the row count", sizes.row_count, 0, AK_MAX_LENGTH) &&
+           check_within("the vocabulary size", sizes.vocabulary_size, 1, AK_MAX_LENGTH) &&
+           check_within("the hidden size", sizes.hidden_size, projects, AK_MAX_HIDDEN_SIZE);
 }
 
 static bool define_tokens(const problem *subject, array *tokens)
@@ -196,6 +189,7 @@ static ak_status record_cross_entropy(const problem *subject, const device_call 
 static ak_status record_sample(const problem *subject, const device_call *call, const ak_plan *plan,
                                ak_stream *stream)
 {
+    const option_value *own = subject->options.own;
     ak_sample_args args = {
         .struct_size = sizeof args,
         .flags = AK_SAMPLE_TEMPERATURE_SET,
@@ -205,11 +199,9 @@ static ak_status record_sample(const problem *subject, const device_call *call, 
         .tokens = call->tensors[LOGITS_TOKENS],
         .workspace = call->workspace,
         .workspace_offset_bytes = call->workspace_offset_bytes,
-        .seed = subject->options.own[SAMPLE_SEED].wide,
-        .row_offset = subject->options.own[SAMPLE_ROW_OFFSET].wide,
-        .temperature = subject->options.own[SAMPLE_TEMPERATURE].set
-                           ? subject->options.own[SAMPLE_TEMPERATURE].real
-                           : 1,
+        .seed = own[SAMPLE_SEED].wide,
+        .row_offset = own[SAMPLE_ROW_OFFSET].wide,
+        .temperature = own[SAMPLE_TEMPERATURE].set ? own[SAMPLE_TEMPERATURE].real : 1,
     };
     return ak_sample_run(stream, plan, &args);
 }

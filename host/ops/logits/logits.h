@@ -6,6 +6,7 @@
 #include <attnkit/logits.h>
 
 #include "reference/reference.h"
+#include "reference/weights.h"
 
 enum logits_slot {
     LOGITS_GIVEN,
@@ -37,9 +38,12 @@ extern const operation cross_entropy_operation, sample_operation;
 
 logits_sizes logits_sizes_of(const problem *subject);
 
-bool reference_cross_entropy(const problem *subject, const reference_params *params,
-                             expectation *expected);
-bool reference_sample(const problem *subject, const reference_params *params,
-                      expectation *expected);
+reference_function reference_cross_entropy, reference_sample;
+
+/* One row, with the error of a kernel's product. The caller frees it. */
+score *logits_of_row(const problem *subject, int64_t row);
+
+/* Philox4x32-10: replaces the counter by its four random words. */
+void philox(uint64_t key, uint32_t counter[4]);
 
 #endif

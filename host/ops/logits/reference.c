@@ -1,4 +1,4 @@
-#include "ops/logits/reference.h"
+#include "ops/logits/logits.h"
 
 #include "support/failure.h"
 

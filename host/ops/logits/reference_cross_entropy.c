@@ -1,7 +1,6 @@
 /* Cross-entropy and its gradients. The loss needs every row that counts; a large gradient is
  * computed on a sample of its rows. docs/accuracy.md derives the limits. */
-#include "ops/logits/reference.h"
-#include "reference/sampled.h"
+#include "ops/logits/logits.h"
 #include "support/failure.h"
 #include "support/system.h"
 

@@ -1,7 +1,5 @@
 /* Sampling by the Gumbel maximum. A token must be exact, unless rounding could reorder the best. */
-#include "ops/logits/reference.h"
-#include "reference/sampled.h"
-#include "support/failure.h"
+#include "ops/logits/logits.h"
 #include "support/system.h"
 
 #include <math.h>
@@ -19,10 +17,9 @@ typedef struct sample_job {
 /* Turns each logit into `logit - maximum + T * noise`. False when no token can be drawn. */
 static bool add_noise(const problem *subject, int64_t row, score *logits, int64_t count)
 {
-    double temperature = subject->options.own[SAMPLE_TEMPERATURE].set
-                             ? subject->options.own[SAMPLE_TEMPERATURE].real
-                             : 1;
-    uint64_t position = subject->options.own[SAMPLE_ROW_OFFSET].wide + (uint64_t)row;
+    const option_value *own = subject->options.own;
+    double temperature = own[SAMPLE_TEMPERATURE].set ? own[SAMPLE_TEMPERATURE].real : 1;
+    uint64_t position = own[SAMPLE_ROW_OFFSET].wide + (uint64_t)row;
     double maximum = -INFINITY;
     for (int64_t token = 0; token < count; token++) {
         maximum = logits[token].value > maximum || isnan(logits[token].value) ? logits[token].value
@@ -31,7 +28,7 @@ static bool add_noise(const problem *subject, int64_t row, score *logits, int64_
     for (int64_t first = 0; first < count; first += 4) {
         uint32_t words[4] = {(uint32_t)(first / 4), (uint32_t)position, (uint32_t)(position >> 32),
                              0};
-        philox(subject->options.own[SAMPLE_SEED].wide, words);
+        philox(own[SAMPLE_SEED].wide, words);
         for (int64_t token = first; token < first + 4 && token < count; token++) {
             score *key = &logits[token];
             double noise = -log(-log1p(-(words[token - first] + 0.5) * 0x1p-32));

@@ -1,16 +1,6 @@
 /* Matrix products. The quick selection has one, since each orientation is another program. */
 #include "ops/matmul/cases.h"
 
-static void shorten_b(problem *subject)
-{
-    subject->tensors[MATMUL_SLOT_B].sizes[2]--;
-}
-
-static void narrow_output(problem *subject)
-{
-    subject->tensors[MATMUL_SLOT_OUT].sizes[3]--;
-}
-
 /* clang-format off */
 #define PRODUCT(its_name, batch, heads, m, n, k, ...) \
     {.name = (its_name), .builder = &matmul_builder, SHAPE(batch, heads, heads, m, n, k), __VA_ARGS__}
@@ -33,8 +23,8 @@ static const test_case cases[] = {
     PRODUCT("a-transposed-ragged", 1, 1, 67, 19, 81, A_TURNED, .v_dtype = AK_F32, SLOW),
     PRODUCT("bf16-both-transposed", 1, 1, 72, 133, 88, A_TURNED, B_TURNED, .dtype = AK_BF16, SLOW),
     PRODUCT("f32-by-f16", 1, 2, 65, 132, 52, .dtype = AK_F32, .k_dtype = AK_F16, SLOW),
-    PRODUCT("refuses-other-depth", 1, 1, 8, 8, 8, .spoil = shorten_b, .refusal = "b K 7 8", SLOW),
-    PRODUCT("refuses-other-width", 1, 1, 8, 8, 8, .spoil = narrow_output, .refusal = "out N 7 8", SLOW),
+    PRODUCT("refuses-other-depth", 1, 1, 8, 8, 8, RESIZE(MATMUL_SLOT_B, 2, -1), .refusal = "b K 7 8", SLOW),
+    PRODUCT("refuses-other-width", 1, 1, 8, 8, 8, RESIZE(MATMUL_SLOT_OUT, 3, -1), .refusal = "out N 7 8", SLOW),
     PRODUCT("tiny-ragged", 1, 1, 5, 6, 19, B_TURNED, TINY(0)),
 };
 /* clang-format on */

@@ -1,7 +1,5 @@
 #include "ops/matmul/matmul.h"
 
-#include "support/failure.h"
-
 #include <attnkit/matmul.h>
 
 static const slot_spec slots[MATMUL_SLOT_COUNT] = {
@@ -9,11 +7,6 @@ static const slot_spec slots[MATMUL_SLOT_COUNT] = {
     [MATMUL_SLOT_B] = {"b", SLOT_REQUIRED, FLOATING_TYPES, NULL},
     [MATMUL_SLOT_OUT] = {"out", SLOT_OUTPUT, 0, NULL},
 };
-
-static bool complete_matmul(problem *subject)
-{
-    return problem_has(subject, MATMUL_SLOT_OUT) || FAIL("the output of a product is not defined");
-}
 
 static ak_status plan_matmul(const problem *subject, ak_device *device,
                              const ak_plan_options *options, ak_plan **plan)
@@ -50,7 +43,6 @@ const operation matmul_operation = {
     .slot_count = MATMUL_SLOT_COUNT,
     .options = (const option_spec[]){SCALE_OPTION, {0}},
     .only_in_cases = true,
-    .complete = complete_matmul,
     .plan = plan_matmul,
     .record = record_matmul,
     .reference = reference_matmul,

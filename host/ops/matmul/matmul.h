@@ -19,7 +19,6 @@ enum matmul_option {
 
 extern const operation matmul_operation;
 
-bool reference_matmul(const problem *subject, const reference_params *params,
-                      expectation *expected);
+reference_function reference_matmul;
 
 #endif

@@ -12,8 +12,9 @@ static bool define_softmax(const test_case *row, problem *subject)
 
 static bool fill_softmax(const test_case *row, uint64_t key, int round, problem *subject)
 {
-    return round > 0 || (case_fill(row, key, SOFTMAX_X, subject) &&
-                         case_fill_mask(row, key, SOFTMAX_MASK, subject));
+    return (round > 0 || (case_fill(row, key, SOFTMAX_X, subject) &&
+                          case_fill_mask(row, key, SOFTMAX_MASK, subject))) &&
+           case_fill(row, key, SOFTMAX_DOUT, subject);
 }
 
 static bool define_softmax_backward(const test_case *row, problem *subject)
@@ -21,11 +22,6 @@ static bool define_softmax_backward(const test_case *row, problem *subject)
     const array *x = &subject->tensors[SOFTMAX_X];
     return define_softmax(row, subject) && array_define(&subject->tensors[SOFTMAX_DOUT], x->dtype,
                                                         x->rank, x->sizes, row->row_gap / 4);
-}
-
-static bool fill_softmax_backward(const test_case *row, uint64_t key, int round, problem *subject)
-{
-    return fill_softmax(row, key, round, subject) && case_fill(row, key, SOFTMAX_DOUT, subject);
 }
 
 static void sharpen_softmax(test_case *row)
@@ -44,7 +40,7 @@ const case_builder log_softmax_builder = {.operation = &log_softmax_operation,
                                           .sharpen = sharpen_softmax};
 const case_builder softmax_backward_builder = {.operation = &softmax_backward_operation,
                                                .define = define_softmax_backward,
-                                               .fill = fill_softmax_backward};
+                                               .fill = fill_softmax};
 const case_builder log_softmax_backward_builder = {.operation = &log_softmax_backward_operation,
                                                    .define = define_softmax_backward,
-                                                   .fill = fill_softmax_backward};
+                                                   .fill = fill_softmax};

@@ -2,16 +2,6 @@
  * keeps to four: plain f32 to 128 and to 524,288, masked f16 to 1,024, and bf16 logarithms to 8. */
 #include "ops/softmax/cases.h"
 
-static void narrow_dx(problem *subject)
-{
-    subject->tensors[SOFTMAX_DX].sizes[1]--;
-}
-
-static void narrow_softmax_out(problem *subject)
-{
-    subject->tensors[SOFTMAX_OUT].sizes[1]--;
-}
-
 /* clang-format off */
 #define OF_SOFTMAX(label, ...) {.name = "softmax-" label, .builder = &softmax_backward_builder, __VA_ARGS__}
 #define OF_LOG(label, ...) {.name = "log-softmax-" label, .builder = &log_softmax_backward_builder, __VA_ARGS__}
@@ -79,7 +69,7 @@ static const test_case backward_cases[] = {
     OF_SOFTMAX("no-rows", MATRIX(0, 100), F32),
     OF_SOFTMAX("row-of-minus-infinity", MATRIX(3, 100), .values[SOFTMAX_X] = AT_ROW(1, -INFINITY, 5), F32, .values[SOFTMAX_DX] = ROWS_ARE(1, 0)),
     OF_SOFTMAX("known", MATRIX(3, 100), .values[SOFTMAX_X] = ALL(0), .values[SOFTMAX_DOUT] = AT_COLUMN(99, 100, 0), F32, .values[SOFTMAX_DX] = AT_COLUMN(99, 0.99, -0.01)),
-    OF_SOFTMAX("refuses-narrow-dx", MATRIX(3, 100), F32, .spoil = narrow_dx, .refusal = "dx 99"),
+    OF_SOFTMAX("refuses-narrow-dx", MATRIX(3, 100), F32, RESIZE(SOFTMAX_DX, 1, -1), .refusal = "dx 99"),
     OF_LOG("mask-additive", MATRIX(300, 7), .dtype = AK_BF16, .mask_dtype = AK_F32, SCALE(3)),
     OF_SOFTMAX("very-wide", MATRIX(2, 300001), F32, .values[SOFTMAX_X] = NORMAL(0, 4), .rounds = 2, .flags = CASE_SAME_BITS | CASE_SLOW),
     OF_SOFTMAX("very-wide-last-counts", MATRIX(1, 262145), F32, .values[SOFTMAX_X] = ALL(0), .values[SOFTMAX_DOUT] = AT_COLUMN(262144, 262145, 0),
@@ -95,7 +85,7 @@ static const test_case backward_cases[] = {
 };
 
 static const test_case guard_cases[] = {
-    SOFTMAX("softmax-sizes-differ", MATRIX(3, 100), .dtype = AK_F32, .spoil = narrow_softmax_out, .refusal = "out 99"),
+    SOFTMAX("softmax-sizes-differ", MATRIX(3, 100), .dtype = AK_F32, RESIZE(SOFTMAX_OUT, 1, -1), .refusal = "out 99"),
 };
 /* clang-format on */
 

@@ -1,5 +1,4 @@
 #include "ops/softmax/softmax.h"
-#include "reference/sampled.h"
 #include "reference/weights.h"
 #include "support/failure.h"
 #include "support/system.h"

@@ -2,7 +2,6 @@
  * limit is the error of its input here. */
 #include "ops/softmax/softmax.h"
 #include "reference/weights.h"
-#include "support/failure.h"
 #include "support/system.h"
 
 #include <float.h>

@@ -16,23 +16,18 @@ static const option_spec options_taken[] = {SCALE_OPTION, WORKING_TYPE_OPTION, {
 static bool complete_softmax(problem *subject)
 {
     const array *x = &subject->tensors[SOFTMAX_X];
-    array *out = &subject->tensors[SOFTMAX_OUT];
     if (x->rank < 1 || array_width(x) > AK_MAX_LENGTH) {
         return FAIL("x has the shape %s, but needs a last axis, of at most %d elements",
                     format_tuple(x->rank, x->sizes).string, AK_MAX_LENGTH);
     }
-    if (!out->dtype) {
-        *out = *x;
-        out->data = NULL;
-    }
+    problem_define_like(subject, SOFTMAX_OUT, x);
     return problem_check_mask(&subject->tensors[SOFTMAX_MASK], x->rank, x->sizes);
 }
 
 static bool complete_backward(problem *subject)
 {
     array *tensors = subject->tensors;
-    tensors[SOFTMAX_DX] = tensors[SOFTMAX_X];
-    tensors[SOFTMAX_DX].data = NULL;
+    problem_define_like(subject, SOFTMAX_DX, &tensors[SOFTMAX_X]);
     return complete_softmax(subject) &&
            problem_check_dout(&tensors[SOFTMAX_DOUT], &tensors[SOFTMAX_OUT]);
 }

@@ -19,9 +19,6 @@ extern const operation log_softmax_operation, log_softmax_backward_operation;
 
 bool softmax_is_logarithmic(const problem *subject);
 
-bool reference_softmax(const problem *subject, const reference_params *params,
-                       expectation *expected);
-bool reference_softmax_backward(const problem *subject, const reference_params *params,
-                                expectation *expected);
+reference_function reference_softmax, reference_softmax_backward;
 
 #endif

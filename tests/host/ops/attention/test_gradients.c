@@ -2,7 +2,6 @@
 #include "cases/prepared.h"
 #include "operation/trial.h"
 #include "reference/compare.h"
-#include "reference/relative_error.h"
 #include "support/cases.h"
 #include "support/expect.h"
 

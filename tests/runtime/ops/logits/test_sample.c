@@ -1,5 +1,5 @@
 /* Sampling's distribution, its generator, and its independence of the chunk. */
-#include "ops/logits/reference.h"
+#include "ops/logits/logits.h"
 #include "support/cases.h"
 #include "support/expect.h"
 #include "support/targets.h"
