@@ -29,7 +29,7 @@ static void end_by_status(outcome *result, ak_status cause, bool is_skip)
 {
     result->cause = cause;
     /* The program built and ran, and the library found its numbers wrong before we could. */
-    if (cause == AK_ERROR_COMPILE && strstr(failure_message(), "it failed its self-test")) {
+    if (cause == AK_ERROR_SELF_TEST) {
         outcome_end(result, STATUS_FAIL);
         return;
     }

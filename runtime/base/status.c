@@ -25,6 +25,7 @@ const char *ak_status_name(ak_status status)
         [AK_ERROR_DEVICE_LOST] = "device lost",
         [AK_ERROR_IO] = "file error",
         [AK_ERROR_OUT_OF_RANGE] = "out of range",
+        [AK_ERROR_SELF_TEST] = "self-test failed",
     };
     return (size_t)status < AK_COUNT(names) ? names[status] : "unknown status";
 }

@@ -21,6 +21,7 @@ _ERRORS: dict[int, type[errors.Error]] = {
     _abi.AK_ERROR_UNSUPPORTED: errors.UnsupportedError,
     _abi.AK_ERROR_OUT_OF_MEMORY: errors.OutOfMemoryError,
     _abi.AK_ERROR_COMPILE: errors.CompileError,
+    _abi.AK_ERROR_SELF_TEST: errors.CompileError,
     _abi.AK_ERROR_NO_DEVICE: errors.NoDeviceError,
     _abi.AK_ERROR_TIMEOUT: errors.DeviceTimeoutError,
     _abi.AK_ERROR_DEVICE_LOST: errors.DeviceLostError,

@@ -66,13 +66,14 @@ typedef enum ak_status {
     AK_ERROR_INVALID = 1,     /* an argument or a file breaks a rule */
     AK_ERROR_UNSUPPORTED = 2, /* a valid request that this device or variant cannot serve */
     AK_ERROR_OUT_OF_MEMORY = 3,
-    AK_ERROR_COMPILE = 4, /* a kernel failed to build, or failed its self-test */
+    AK_ERROR_COMPILE = 4, /* a kernel failed to build */
     AK_ERROR_NO_DEVICE = 5,
     AK_ERROR_TIMEOUT = 6,
     AK_ERROR_CANCELLED = 7,
     AK_ERROR_DEVICE_LOST = 8,   /* the driver failed; destroy the device and open it again */
     AK_ERROR_IO = 9,            /* a file operation that the caller asked for failed */
     AK_ERROR_OUT_OF_RANGE = 10, /* a number on the device was; see ak_stream_check_ranges */
+    AK_ERROR_SELF_TEST = 11,    /* a kernel built and ran, and got a known answer wrong */
     AK_STATUS_WIDTH = AK_ENUM_WIDTH
 } ak_status;
 

@@ -72,7 +72,7 @@ static ak_status run(const trial *made)
     AK_TRY(ak_buffer_read(made->buffer, out.offset_bytes, result, sizeof result));
     for (int index = 0; index < HEAD_SIZE; index++)
         if (!(fabsf(result[index] - answer[index]) < 1e-3f))
-            return ak_fail(AK_ERROR_COMPILE, "the answer is wrong");
+            return ak_fail(AK_ERROR_SELF_TEST, "the answer is wrong");
     return AK_OK;
 }
 

@@ -55,7 +55,7 @@ static ak_status prove(ak_stream *stream, const ak_ceiling *ceiling, ak_ceiling_
     AK_TRY(ak_stream_finish(stream));
     AK_TRY(ak_buffer_read(ceiling->result, last_bytes, &word, sizeof word));
     if (word != design->last_word)
-        return ak_fail(AK_ERROR_COMPILE, "%s failed its self-test: it gave 0x%08x, not 0x%08x",
+        return ak_fail(AK_ERROR_SELF_TEST, "%s failed its self-test: it gave 0x%08x, not 0x%08x",
                        design->program.name, word, design->last_word);
     return AK_OK;
 }

@@ -37,7 +37,7 @@ static bool is_legal(lister *state, const ak_variant *variant, const ak_tunable_
         return false;
     const ak_status status =
         ak_plan_design_variant(&state->draft, &state->draft.request, variant, values, 0);
-    if (status != AK_ERROR_UNSUPPORTED && status != AK_ERROR_COMPILE && status != AK_ERROR_INVALID)
+    if (!ak_status_rules_out_variant(status) && status != AK_ERROR_INVALID)
         state->fault = status;
     return status != AK_ERROR_UNSUPPORTED && state->fault == AK_OK;
 }

@@ -18,14 +18,14 @@ static ak_status prove_program(const ak_plan *plan, const ak_plan_request *reque
     verdict note = {""};
     if (!ak_program_load_note(store, plan->programs[index], &note, sizeof note)) {
         const ak_status status = request->self_test(plan, index);
-        if (status != AK_OK && status != AK_ERROR_COMPILE)
+        if (status != AK_OK && status != AK_ERROR_SELF_TEST)
             return status; /* a timeout or lack of memory says nothing about the program */
         if (status != AK_OK)
             ak_append(note.failure, sizeof note.failure, "%s", ak_last_error());
         ak_program_save_note(store, plan->programs[index], &note, sizeof note);
     }
     if (note.failure[0])
-        return ak_fail(AK_ERROR_COMPILE, "%.*s", (int)sizeof note.failure, note.failure);
+        return ak_fail(AK_ERROR_SELF_TEST, "%.*s", (int)sizeof note.failure, note.failure);
     return AK_OK;
 }
 
@@ -105,7 +105,7 @@ static ak_status build_forced(ak_plan *plan, const ak_plan_request *request,
     if (!variant)
         return ak_fail(AK_ERROR_UNSUPPORTED, "%s has no variant %s", operation, options->variant);
     const ak_status status = build_variant(plan, request, variant, options);
-    if (status == AK_ERROR_UNSUPPORTED || status == AK_ERROR_COMPILE)
+    if (ak_status_rules_out_variant(status))
         return ak_fail(status, "variant %s cannot serve this %s: %s", variant->name, operation,
                        ak_last_error());
     return status;
@@ -125,9 +125,9 @@ static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
     ak_status status = AK_ERROR_UNSUPPORTED;
     for (uint32_t i = 0; i < count; i++) {
         status = build_variant(plan, request, order[i], options);
-        if (status != AK_ERROR_UNSUPPORTED && status != AK_ERROR_COMPILE)
+        if (!ak_status_rules_out_variant(status))
             return status;
-        ak_log(plan->device->logger, status == AK_ERROR_COMPILE ? AK_LOG_WARNING : AK_LOG_INFO,
+        ak_log(plan->device->logger, status == AK_ERROR_UNSUPPORTED ? AK_LOG_INFO : AK_LOG_WARNING,
                "passed over %s variant %s: %s", ak_operation_name(request->operation),
                order[i]->name, ak_last_error());
         ak_append(plan->passed_over, sizeof plan->passed_over, "%s%s: %.600s",

@@ -14,7 +14,7 @@ typedef struct ak_plan_request {
     ak_tuning_phase phase;
     uint32_t max_splits; /* the most that ak_plan_options.splits may be */
     ak_status (*complete)(ak_design *design);
-    /* Runs one program on a known answer. AK_ERROR_COMPILE means that it got it wrong. */
+    /* Runs one program on a known answer. AK_ERROR_SELF_TEST means that it got it wrong. */
     ak_status (*self_test)(const ak_plan *plan, uint32_t program_index);
 } ak_plan_request;
 
@@ -56,5 +56,12 @@ ak_status ak_recorder_take(void *user, const ak_launch *launch);
 /* A sink that records launches on a stream. It lasts until the end of the block. */
 #define AK_RECORDER(stream, programs) \
     (&(ak_launch_sink){ak_recorder_take, &(ak_recorder){stream, programs}})
+
+/* Whether a failure is the variant's own, so that another may yet serve. */
+static inline bool ak_status_rules_out_variant(ak_status status)
+{
+    return status == AK_ERROR_UNSUPPORTED || status == AK_ERROR_COMPILE ||
+           status == AK_ERROR_SELF_TEST;
+}
 
 #endif

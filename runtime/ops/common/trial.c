@@ -114,6 +114,6 @@ ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, doub
         read_element((const uint8_t *)tensor + ak_dtype_bytes(dtype, index), dtype);
     if (fabs(actual - expected) <= limit)
         return AK_OK;
-    return ak_fail(AK_ERROR_COMPILE, "it failed its self-test: output %zu is %g, not %g", index,
+    return ak_fail(AK_ERROR_SELF_TEST, "it failed its self-test: output %zu is %g, not %g", index,
                    actual, expected);
 }

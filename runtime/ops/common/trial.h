@@ -27,7 +27,8 @@ void ak_trial_write_row(void *destination, uint32_t dtype, uint32_t seed, uint32
 /* Writes a one-element mask that changes nothing into zeroed memory. */
 void ak_trial_write_mask(void *destination, uint32_t mask_dtype);
 
-/* AK_ERROR_COMPILE when element `index` of a float tensor is further than `limit` from `expected`.
+/* AK_ERROR_SELF_TEST when element `index` of a float tensor is further than `limit` from
+ * `expected`.
  */
 ak_status ak_trial_expect(const void *tensor, uint32_t dtype, size_t index, double expected,
                           double limit);

@@ -24,6 +24,7 @@ static const fault faults[] = {
     {"bits that the first call gave", .drifts = true, .verdict = STATUS_FAIL},
     {"", .returned = AK_ERROR_UNSUPPORTED, .verdict = STATUS_SKIP},
     {"", .returned = AK_ERROR_COMPILE, .verdict = STATUS_ERROR},
+    {"", .returned = AK_ERROR_SELF_TEST, .verdict = STATUS_FAIL},
     {"accepted", .must_refuse = true, .verdict = STATUS_FAIL},
     {"does not mention", .must_refuse = true, .returned = AK_ERROR_INVALID, .verdict = STATUS_FAIL},
 };
