@@ -31,8 +31,11 @@ ak_status ak_struct_read(const char *name, const void *given, size_t first_size,
 ak_status ak_struct_write(const char *name, void *given, size_t first_size, const void *own,
                           size_t own_size);
 
-/* A `first_size`: the size of a struct up to and including a field. */
-#define AK_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(((type *)NULL)->field))
+/* The same, by the field that was the `last` in the first release. */
+#define AK_SIZES(own, last) \
+    (size_t)((const char *)(&(own)->last + 1) - (const char *)(own)), own, sizeof *(own)
+#define AK_STRUCT_READ(name, given, own, last) ak_struct_read(name, given, AK_SIZES(own, last))
+#define AK_STRUCT_WRITE(name, given, own, last) ak_struct_write(name, given, AK_SIZES(own, last))
 
 /* Returns AK_ERROR_INVALID from the calling function when an argument is NULL. */
 #define AK_REQUIRE(argument)                                           \

@@ -61,8 +61,7 @@ ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params, ak
     *buffer = NULL;
     AK_REQUIRE(device);
     ak_buffer_params own;
-    AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_buffer_params, data), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("params", params, &own, data));
     AK_TRY(check_params(device, &own));
 
     ak_buffer *created = NULL;
@@ -167,8 +166,7 @@ ak_status ak_device_get_stats(ak_device *device, ak_device_stats *stats)
         .allocated_bytes = atomic_load(&device->allocated_bytes),
         .peak_allocated_bytes = atomic_load(&device->peak_allocated_bytes),
     };
-    return ak_struct_write("stats", stats, AK_SIZE_THROUGH(ak_device_stats, peak_allocated_bytes),
-                           &own, sizeof own);
+    return AK_STRUCT_WRITE("stats", stats, &own, peak_allocated_bytes);
 }
 
 ak_status ak_device_reset_peak(ak_device *device)

@@ -14,8 +14,7 @@ static ak_status read_params(const ak_context_params *given, ak_context_params *
 {
     *params = (ak_context_params){0};
     if (given)
-        AK_TRY(ak_struct_read("params", given, AK_SIZE_THROUGH(ak_context_params, log_user), params,
-                              sizeof *params));
+        AK_TRY(AK_STRUCT_READ("params", given, params, log_user));
     if (params->flags & ~(uint32_t)KNOWN_FLAGS)
         return ak_fail(AK_ERROR_INVALID, "params.flags is 0x%" PRIx32 ", which has unknown bits",
                        params->flags);
@@ -129,8 +128,7 @@ ak_status ak_cache_get_info(ak_context *context, ak_cache_info *info)
     AK_REQUIRE(context);
     ak_cache_info own;
     AK_TRY(ak_cache_describe(context->cache, &own));
-    return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_cache_info, directory), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("info", info, &own, directory);
 }
 
 ak_status ak_cache_clear(ak_context *context)

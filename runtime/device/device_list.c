@@ -175,8 +175,7 @@ ak_status ak_target_describe(const ak_target *target, const ak_device_info *know
         .unusable_reason = facts->unusable_reason[0] ? facts->unusable_reason : NULL,
         .choice_reason = known->choice_reason,
     };
-    return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_device_info, choice_reason), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("info", info, &own, choice_reason);
 }
 
 ak_status ak_context_describe_device(const ak_context *context, uint32_t index,

@@ -108,8 +108,7 @@ ak_status ak_device_open_offline(ak_context *context, const ak_offline_params *p
     *device = NULL;
     AK_REQUIRE(context);
     offline own;
-    AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_offline_params, user), &own.params,
-                          sizeof own.params));
+    AK_TRY(AK_STRUCT_READ("params", params, &own.params, user));
     AK_TRY(ak_field_check_flags("params.flags", own.params.flags, 0));
     AK_REQUIRE(params->record);
     AK_TRY(ak_record_find(own.params.record, &own.record));

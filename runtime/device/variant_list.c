@@ -50,6 +50,5 @@ ak_status ak_context_get_variant_info(ak_context *context, uint32_t device_index
     };
     if (!own.unavailable_reason)
         own.dtypes = variant->find_dtypes ? variant->find_dtypes(facts) : AK_FLOAT_DTYPES;
-    return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_variant_info, unavailable_reason), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("info", info, &own, unavailable_reason);
 }

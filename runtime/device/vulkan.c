@@ -8,8 +8,7 @@
 static ak_status read_params(const ak_vulkan_device_params *given, ak_vulkan_device_params *own)
 {
     ak_vulkan_device_params params;
-    AK_TRY(ak_struct_read("params", given, AK_SIZE_THROUGH(ak_vulkan_device_params, user), &params,
-                          sizeof params));
+    AK_TRY(AK_STRUCT_READ("params", given, &params, user));
     AK_REQUIRE(params.instance);
     AK_REQUIRE(params.physical_device);
     if (params.api_version < VK_API_VERSION_1_2)
@@ -93,8 +92,7 @@ ak_status ak_vulkan_buffer_wrap(ak_device *device, const ak_vulkan_buffer_params
     AK_REQUIRE(device);
     AK_TRY(ak_device_check_api("device", device, &ak_vulkan_backend));
     ak_vulkan_buffer_params own;
-    AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_vulkan_buffer_params, size_bytes),
-                          &own, sizeof own));
+    AK_TRY(AK_STRUCT_READ("params", params, &own, size_bytes));
     AK_TRY(check_range(&own));
     ak_backend_buffer *handle = NULL;
     AK_TRY(ak_vulkan_wrap(device->handle, &own, &handle));
@@ -109,6 +107,5 @@ ak_status ak_vulkan_buffer_get_params(const ak_buffer *buffer, ak_vulkan_buffer_
                                          .buffer = buffer->handle->memory.buffer,
                                          .offset_bytes = buffer->handle->offset_bytes,
                                          .size_bytes = ak_round_up(buffer->size_bytes, 4)};
-    return ak_struct_write("params", params, AK_SIZE_THROUGH(ak_vulkan_buffer_params, size_bytes),
-                           &own, sizeof own);
+    return AK_STRUCT_WRITE("params", params, &own, size_bytes);
 }

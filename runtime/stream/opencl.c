@@ -138,8 +138,7 @@ ak_status ak_opencl_stream_import(ak_device *device, const ak_opencl_stream_para
     AK_REQUIRE(device);
     AK_TRY(ak_device_check_api("device", device, &ak_opencl_backend));
     ak_opencl_stream_params own;
-    AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_opencl_stream_params, user), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("params", params, &own, user));
     if (!own.queue)
         return ak_fail(AK_ERROR_INVALID, "params.queue is NULL");
     cl_command_queue_properties properties = 0;

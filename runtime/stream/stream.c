@@ -182,8 +182,7 @@ ak_status ak_stream_create(ak_device *device, const ak_stream_params *params, ak
     AK_REQUIRE(device);
     ak_stream_params own = {0};
     if (params)
-        AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_stream_params, slice_us), &own,
-                              sizeof own));
+        AK_TRY(AK_STRUCT_READ("params", params, &own, slice_us));
 
     ak_stream *created = ak_allocate(1, sizeof *created);
     if (!created)
@@ -266,6 +265,5 @@ ak_status ak_stream_cancel(ak_stream *stream)
 ak_status ak_stream_get_stats(const ak_stream *stream, ak_stream_stats *stats)
 {
     AK_REQUIRE(stream);
-    return ak_struct_write("stats", stats, AK_SIZE_THROUGH(ak_stream_stats, longest_submission_ns),
-                           &stream->stats, sizeof stream->stats);
+    return AK_STRUCT_WRITE("stats", stats, &stream->stats, longest_submission_ns);
 }

@@ -115,8 +115,7 @@ ak_status ak_vulkan_stream_create(ak_device *device, const ak_vulkan_stream_para
         return ak_fail(AK_ERROR_INVALID, "device must come from ak_vulkan_device_import");
     ak_vulkan_stream_params own = {0};
     if (params)
-        AK_TRY(ak_struct_read("params", params, AK_SIZE_THROUGH(ak_vulkan_stream_params, user),
-                              &own, sizeof own));
+        AK_TRY(AK_STRUCT_READ("params", params, &own, user));
     AK_TRY(ak_field_check_range("params.max_dispatches", own.max_dispatches, 0, MAX_DISPATCHES));
     if (own.max_dispatches == 0)
         own.max_dispatches = DEFAULT_DISPATCHES;

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "backend/vulkan/features.h"
 #include "base/memory.h"
 
 static const struct {

@@ -1,4 +1,6 @@
-#include "backend/vulkan/features.h"
+/* Reads and writes capabilities in the struct chains that Vulkan takes. An application's chain may
+ * hold a feature in a struct of its own, or in the one of the version that adopted it. */
+#include "backend/vulkan/capabilities.h"
 
 #include <string.h>
 

@@ -1,5 +1,4 @@
 /* Describes an application's device, and tells it what to enable. */
-#include "backend/vulkan/features.h"
 #include "backend/vulkan/objects.h"
 #include "base/arithmetic.h"
 

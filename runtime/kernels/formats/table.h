@@ -41,9 +41,11 @@
 /* `dtype` is K's or V's, and `arguments` have parentheses of their own. */
 #define FORMAT_CONSTANT(dtype, member) \
     ((dtype) == K_FORMAT ? MEMBER_OF(K_FORMAT, member) : MEMBER_OF(V_FORMAT, member))
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define FORMAT_CALL(dtype, member, arguments)                    \
     ((dtype) == K_FORMAT ? MEMBER_OF(K_FORMAT, member) arguments \
                          : MEMBER_OF(V_FORMAT, member) arguments)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define BLOCK_ELEMENTS(dtype) FORMAT_CONSTANT(dtype, elements)
 #define BLOCK_BYTES(dtype) FORMAT_CONSTANT(dtype, bytes)

@@ -8,8 +8,7 @@
 
 static ak_status read_desc(const ak_kv_append_desc *given, ak_kv_append_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_kv_append_desc, v_dtype), desc,
-                          sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, v_dtype));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, 0));
     AK_TRY(ak_field_check_dtype("dtype", desc->dtype, AK_FLOAT_DTYPES));
     desc->k_dtype = desc->k_dtype ? desc->k_dtype : desc->dtype;
@@ -113,8 +112,7 @@ ak_status ak_kv_append_run(ak_stream *stream, const ak_plan *plan, const ak_kv_a
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_KV_APPEND));
     const ak_kv_append_design *design = (const ak_kv_append_design *)plan->design;
     ak_kv_append_args own;
-    AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_kv_append_args, position), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, position));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     ak_checked_tensor at[APPEND_VIEW_COUNT];
     AK_TRY(check_tensors(plan, &design->desc, &own, at));

@@ -53,9 +53,7 @@ ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_ATTENTION_BACKWARD));
     const ak_backward_design *design = (const ak_backward_design *)plan->design;
     ak_attention_backward_args own;
-    AK_TRY(ak_struct_read("args", args,
-                          AK_SIZE_THROUGH(ak_attention_backward_args, workspace_offset_bytes), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, workspace_offset_bytes));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     if (own.dmask)
         return ak_fail(AK_ERROR_UNSUPPORTED, "dmask is given; there is no gradient for the mask");

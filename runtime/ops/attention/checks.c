@@ -189,8 +189,7 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
     checked_call checked = {
         .desc = desc, .is_backward = backward != NULL, .packed = desc->flags & AK_ATTENTION_PACKED};
     ak_attention_args *args = &checked.args;
-    AK_TRY(ak_struct_read(backward ? "args.forward" : "args", given,
-                          offsetof(ak_attention_args, stats) + sizeof(void *), args, sizeof *args));
+    AK_TRY(AK_STRUCT_READ(backward ? "args.forward" : "args", given, args, stats));
     if (backward) {
         checked.gradients = *backward;
         args->workspace = backward->workspace;

@@ -89,8 +89,7 @@ static ak_status settle_scores(ak_attention_desc *desc)
 
 ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_attention_desc, max_query_count), desc,
-                          sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, max_query_count));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, KNOWN_FLAGS));
     AK_TRY(settle_heads(desc));
     AK_TRY(settle_scores(desc));

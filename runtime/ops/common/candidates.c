@@ -141,8 +141,7 @@ ak_status ak_candidate_list_get_info(const ak_candidate_list *list, ak_candidate
 {
     AK_REQUIRE(list);
     const ak_candidate_list_info own = {.count = list->count, .class_name = list->class_name};
-    return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_candidate_list_info, class_name), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("info", info, &own, class_name);
 }
 
 ak_status ak_candidate_list_get_options(const ak_candidate_list *list, uint32_t index,
@@ -154,6 +153,5 @@ ak_status ak_candidate_list_get_options(const ak_candidate_list *list, uint32_t 
                        list->count);
     const ak_plan_options own = {.variant = list->at[index].variant->name,
                                  .tunables = list->at[index].tunables};
-    return ak_struct_write("options", options, AK_SIZE_THROUGH(ak_plan_options, tunables), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("options", options, &own, tunables);
 }

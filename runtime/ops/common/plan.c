@@ -143,8 +143,7 @@ static ak_status read_options(const ak_plan_options *given, uint32_t max_splits,
 {
     *options = (ak_plan_options){0};
     if (given)
-        AK_TRY(ak_struct_read("options", given, AK_SIZE_THROUGH(ak_plan_options, tunables), options,
-                              sizeof *options));
+        AK_TRY(AK_STRUCT_READ("options", given, options, tunables));
     if (options->tunables && !options->variant)
         return ak_fail(AK_ERROR_INVALID,
                        "options.tunables is set without options.variant, which they belong to");
@@ -193,8 +192,7 @@ ak_status ak_plan_get_info(const ak_plan *plan, ak_plan_info *info)
         .tunables = plan->tunables,
         .passed_over = plan->passed_over,
     };
-    return ak_struct_write("info", info, AK_SIZE_THROUGH(ak_plan_info, passed_over), &own,
-                           sizeof own);
+    return AK_STRUCT_WRITE("info", info, &own, passed_over);
 }
 
 ak_tuning ak_plan_tuning(const ak_plan *plan)

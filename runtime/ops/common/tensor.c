@@ -122,8 +122,7 @@ ak_status ak_tensor_check(const ak_device *device, const ak_tensor_row *row, uin
 {
     ak_tensor *tensor = &checked->tensor;
     checked->name = row->name;
-    AK_TRY(ak_struct_read(row->name, row->given, AK_SIZE_THROUGH(ak_tensor, strides), tensor,
-                          sizeof *tensor));
+    AK_TRY(AK_STRUCT_READ(row->name, row->given, tensor, strides));
     AK_TRY(check_buffer(device, row->name, tensor->buffer, row->use & AK_OUTPUT));
     AK_TRY(check_type_and_rank(row, least_rank, most_rank, tensor));
     AK_TRY(settle_strides(row, tensor));

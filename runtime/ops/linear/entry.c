@@ -5,8 +5,7 @@
 
 static ak_status read_desc(const ak_linear_attention_desc *given, ak_linear_attention_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_linear_attention_desc, shift), desc,
-                          sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, shift));
     desc->value_head_size = desc->value_head_size ? desc->value_head_size : desc->head_size;
     desc->max_batch = AK_MAX(desc->max_batch, 1);
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, AK_LINEAR_ATTENTION_GRADIENTS));
@@ -84,9 +83,7 @@ ak_status ak_linear_attention_run(ak_stream *stream, const ak_plan *plan,
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_LINEAR_ATTENTION));
     const ak_linear_design *design = (const ak_linear_design *)plan->design;
     ak_linear_attention_args own;
-    AK_TRY(ak_struct_read("args", args,
-                          AK_SIZE_THROUGH(ak_linear_attention_args, workspace_offset_bytes), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, workspace_offset_bytes));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     ak_checked_tensor at[AK_LINEAR_TENSOR_COUNT];
     AK_TRY(check_tensors(plan, &design->desc, &own, at));

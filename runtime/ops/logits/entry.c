@@ -12,8 +12,7 @@ static const char *const from_hidden = "the plan is for hidden states: it has a 
 static ak_status read_desc(const ak_logits_desc *given, ak_operation operation,
                            ak_logits_desc *desc)
 {
-    AK_TRY(ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_logits_desc, chunk_columns), desc,
-                          sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, chunk_columns));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags,
                                 operation == AK_OP_CROSS_ENTROPY ? AK_LOGITS_GRADIENTS : 0));
     AK_TRY(ak_field_check_dtype("dtype", desc->dtype, AK_FLOAT_DTYPES));
@@ -89,8 +88,7 @@ ak_status ak_cross_entropy_run(ak_stream *stream, const ak_plan *plan,
 {
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_CROSS_ENTROPY));
     ak_cross_entropy_args own;
-    AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_cross_entropy_args, reserved), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, reserved));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, AK_CROSS_ENTROPY_SCALE_SET));
     AK_TRY(ak_field_check_range("args.reserved", own.reserved, 0, 0));
     AK_TRY(ak_field_check_finite("gradient_scale", own.gradient_scale));
@@ -121,8 +119,7 @@ ak_status ak_sample_run(ak_stream *stream, const ak_plan *plan, const ak_sample_
 {
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_SAMPLE));
     ak_sample_args own;
-    AK_TRY(
-        ak_struct_read("args", args, AK_SIZE_THROUGH(ak_sample_args, reserved), &own, sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, reserved));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, AK_SAMPLE_TEMPERATURE_SET));
     AK_TRY(ak_field_check_range("args.reserved", own.reserved, 0, 0));
     AK_TRY(ak_field_check_finite("temperature", own.temperature));

@@ -5,8 +5,7 @@
 
 static ak_status read_desc(const ak_matmul_desc *given, ak_matmul_desc *desc)
 {
-    AK_TRY(
-        ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_matmul_desc, scale), desc, sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, scale));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags,
                                 AK_MATMUL_A_TRANSPOSED | AK_MATMUL_B_TRANSPOSED |
                                     AK_MATMUL_SCALE_SET));
@@ -75,8 +74,7 @@ ak_status ak_matmul_run(ak_stream *stream, const ak_plan *plan, const ak_matmul_
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_MATMUL));
     const ak_matmul_design *design = (const ak_matmul_design *)plan->design;
     ak_matmul_args own;
-    const size_t first_size = offsetof(ak_matmul_args, out) + sizeof(void *);
-    AK_TRY(ak_struct_read("args", args, first_size, &own, sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, out));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     ak_matmul_call call;
     AK_TRY(check_tensors(plan, &design->desc, &own, &call));

@@ -9,8 +9,7 @@
 
 static ak_status read_desc(const ak_softmax_desc *given, ak_softmax_desc *desc)
 {
-    AK_TRY(
-        ak_struct_read("desc", given, AK_SIZE_THROUGH(ak_softmax_desc, scale), desc, sizeof *desc));
+    AK_TRY(AK_STRUCT_READ("desc", given, desc, scale));
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, AK_SOFTMAX_LOG | AK_SOFTMAX_SCALE_SET));
     AK_TRY(ak_field_check_dtype("dtype", desc->dtype, AK_FLOAT_DTYPES));
     if (desc->mask_dtype)
@@ -29,8 +28,7 @@ static ak_status create_plan(ak_operation operation, ak_device *device, const ak
     AK_REQUIRE(device);
     ak_softmax_design blank = {0};
     AK_TRY(read_desc(desc, &blank.desc));
-    const bool backward = operation == AK_OP_SOFTMAX_BACKWARD;
-    if (backward)
+    if (operation == AK_OP_SOFTMAX_BACKWARD)
         blank.desc.mask_dtype = 0;
     const ak_plan_request request = {
         .operation = operation,
@@ -39,7 +37,7 @@ static ak_status create_plan(ak_operation operation, ak_device *device, const ak
         .dtype = blank.desc.dtype,
         .size = blank.desc.max_width,
         .complete = ak_softmax_design_complete,
-        .self_test = backward ? ak_softmax_backward_self_test : ak_softmax_self_test,
+        .self_test = ak_softmax_self_test,
     };
     return ak_plan_create(device, &request, options, plan);
 }
@@ -87,8 +85,7 @@ ak_status ak_softmax_run(ak_stream *stream, const ak_plan *plan, const ak_softma
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_SOFTMAX));
     const ak_softmax_desc *desc = &((const ak_softmax_design *)plan->design)->desc;
     ak_softmax_args own;
-    AK_TRY(ak_struct_read("args", args, AK_SIZE_THROUGH(ak_softmax_args, workspace_offset_bytes),
-                          &own, sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, workspace_offset_bytes));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     const ak_tensor_row rows[] = {
         [SOFTMAX_X] = {"x", own.x, "(..., W)", desc->dtype, .use = AK_INPUT},
@@ -107,9 +104,7 @@ ak_status ak_softmax_backward_run(ak_stream *stream, const ak_plan *plan,
     AK_TRY(ak_plan_check_call(stream, plan, AK_OP_SOFTMAX_BACKWARD));
     const ak_softmax_desc *desc = &((const ak_softmax_design *)plan->design)->desc;
     ak_softmax_backward_args own;
-    AK_TRY(ak_struct_read("args", args,
-                          AK_SIZE_THROUGH(ak_softmax_backward_args, workspace_offset_bytes), &own,
-                          sizeof own));
+    AK_TRY(AK_STRUCT_READ("args", args, &own, workspace_offset_bytes));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
     const ak_tensor_row rows[] = {
         [SOFTMAX_Y] = {"out", own.out, "(..., W)", desc->dtype, .use = AK_INPUT},

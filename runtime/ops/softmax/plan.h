@@ -28,7 +28,6 @@ ak_status ak_softmax_schedule(const ak_softmax_design *design, const ak_softmax_
                               const ak_launch_sink *sink);
 
 ak_status ak_softmax_self_test(const ak_plan *plan, uint32_t program_index);
-ak_status ak_softmax_backward_self_test(const ak_plan *plan, uint32_t program_index);
 
 extern const ak_variant ak_softmax_subgroup_variant, ak_softmax_portable_variant,
     ak_softmax_backward_subgroup_variant, ak_softmax_backward_portable_variant;
