@@ -21,6 +21,19 @@ stage_shell() {
 }
 
 # The tests then use the same build.
+# Prints "FILE HEADER" for each include in the library and the host. Kernels give a path from the
+# project's root, and other files one from runtime/ or host/.
+list_includes() {
+    grep -r --include='*.[ch]' --exclude-dir=examples '^#include "' runtime host |
+        sed -E 's|^([a-z]+)(.*):#include "(.*)".*|\1\2 \1/\3|; s# [a-z]+/(\.\./)*(runtime|shaders|cl)/# \2/#'
+}
+
+# A source and its header count as one file. tsort names what is in a circle.
+stage_circles() {
+    list_includes | sed -E 's/\.[ch]( |$)/\1/g' | tsort >/dev/null || fail "files include each other"
+    list_includes | sed -E 's#/[^/ ]*( |$)#\1#g' | tsort >/dev/null || fail "folders include each other"
+}
+
 stage_warnings() {
     build build all -DATTNKIT_WERROR=ON
 }
@@ -52,7 +65,7 @@ stage_python() {
     project_files '*.py' | grep -zv '/test_[^/]*$' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
 }
 
-(($#)) || set -- format shell python warnings tidy
+(($#)) || set -- format shell circles python warnings tidy
 check_stage_names "$@"
 set_up "${build_packages[@]}" "${loader_packages[@]}" libcmocka-dev jq:jq \
     clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
