@@ -13,6 +13,9 @@ static const char *why_row_stays(const test_case *row, const export_request *req
     if (case_breaks_a_rule(row) || (row->flags & CASE_WILD_PAGES)) {
         return "it breaks a rule on purpose";
     }
+    if (row->junk.slots && !(row->flags & CASE_SAME_BITS)) {
+        return "NaN in its inputs reaches some results, which then have no right value";
+    }
     if (row->spare_rows) {
         return "other libraries do not write the rows outside its sequences";
     }
