@@ -20,7 +20,11 @@ stage_shell() {
     project_files run '*.sh' | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
 }
 
-# The tests then use the same build.
+stage_docs() {
+    install_apt python3:python3
+    python3 tests/docs/check_docs.py
+}
+
 # Prints "FILE HEADER" for each include in the library and the host. Kernels give a path from the
 # project's root, and other files one from runtime/ or host/.
 list_includes() {
@@ -34,6 +38,7 @@ stage_circles() {
     list_includes | sed -E 's#/[^/ ]*( |$)#\1#g' | tsort >/dev/null || fail "folders include each other"
 }
 
+# The tests then use the same build.
 stage_warnings() {
     build build all -DATTNKIT_WERROR=ON
 }
@@ -65,7 +70,7 @@ stage_python() {
     project_files '*.py' | grep -zv '/test_[^/]*$' | xargs -0 "$tools/mypy" --cache-dir build-lint/mypy
 }
 
-(($#)) || set -- format shell circles python warnings tidy
+(($#)) || set -- format shell circles docs python warnings tidy
 check_stage_names "$@"
 set_up "${build_packages[@]}" "${loader_packages[@]}" libcmocka-dev jq:jq \
     clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
