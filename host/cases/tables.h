@@ -19,7 +19,7 @@
 /* For a memory checker, which is slow and must see the true end of each input. */
 #define TINY(more_flags) .flags = CASE_SLOW | (more_flags), .placement.unguarded_inputs = true
 #define BSHD .options.layout = LAYOUT_BSHD
-#define SCALE(value) .options.scale = {true, .real = value}
+#define SCALE(value) .options.scale = {true, .real = (value)}
 #define LENGTHS(...) {(const int32_t[]){__VA_ARGS__}, COUNT_OF(((const int32_t[]){__VA_ARGS__}))}
 #define RESIZE(slot, axis, by) .misshape = {slot, axis, .growth = (by)}
 #define STRETCH(slot, axis) .misshape = {slot, axis, .doubles_stride = true}

@@ -30,10 +30,10 @@ void attention_open_baseline(struct baseline *plain, const struct prepared_case 
 #define ONE_HEAD(queries, keys) SHAPE(1, 1, 1, queries, keys, 64)
 #define PACKED(heads, kv_heads, size) SHAPE(0, heads, kv_heads, 0, 0, size), .options.layout = LAYOUT_THD
 #define CAUSAL .options.own[ATTENTION_CAUSAL].set = true
-#define OFFSET(value) .options.own[ATTENTION_OFFSET] = {true, .whole = value}
-#define WINDOW(left, right) .options.own[ATTENTION_WINDOW_LEFT] = {true, .whole = left}, .options.own[ATTENTION_WINDOW_RIGHT] = {true, .whole = right}
+#define OFFSET(value) .options.own[ATTENTION_OFFSET] = {true, .whole = (value)}
+#define WINDOW(left, right) .options.own[ATTENTION_WINDOW_LEFT] = {true, .whole = (left)}, .options.own[ATTENTION_WINDOW_RIGHT] = {true, .whole = (right)}
 #define SOFTCAP(value) .options.own[ATTENTION_SOFTCAP].real = (value)
-#define KV_LEN(value) .options.own[ATTENTION_KV_LEN] = {true, .whole = value}
+#define KV_LEN(value) .options.own[ATTENTION_KV_LEN] = {true, .whole = (value)}
 
 /* As in THE(Q) = ALL(0), or for a known answer THE(OUT) = ALL(1). */
 #define THE(tensor) .values[ATTENTION_##tensor]

@@ -6,7 +6,7 @@
 #define F32 .dtype = AK_F32
 #define BOTH_WAYS .traits[LINEAR_WITH_GRADIENTS] = true
 #define CARRIED .traits[LINEAR_WITH_STATE] = true
-#define SHIFT(value) .options.own[LINEAR_SHIFT] = {true, .real = value}
+#define SHIFT(value) .options.own[LINEAR_SHIFT] = {true, .real = (value)}
 #define TOKENS(batch, heads, length, size) SHAPE(batch, heads, heads, length, length, size)
 #define LENGTH(length) \
     LINEAR_ATTENTION("length-" #length, TOKENS(1, 2, length, 64), F32), \

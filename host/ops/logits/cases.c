@@ -11,8 +11,8 @@ static void cool_below_zero(problem *subject)
 #define F32 .dtype = AK_F32
 #define SPREAD .values[LOGITS_GIVEN] = NORMAL(0, 4)
 #define HIDDEN(rows, vocabulary, size) SHAPE(1, 1, 1, rows, vocabulary, size)
-#define CHUNK(rows, columns) .options.own[LOGITS_CHUNK_ROWS] = {true, .whole = rows}, .options.own[LOGITS_CHUNK_COLUMNS] = {true, .whole = columns}
-#define TEMPERATURE(value) .options.own[SAMPLE_TEMPERATURE] = {true, .real = value}
+#define CHUNK(rows, columns) .options.own[LOGITS_CHUNK_ROWS] = {true, .whole = (rows)}, .options.own[LOGITS_CHUNK_COLUMNS] = {true, .whole = (columns)}
+#define TEMPERATURE(value) .options.own[SAMPLE_TEMPERATURE] = {true, .real = (value)}
 #define REDUCED(rows, vocabulary, size) ON_SOFTWARE(1, 1, 1, rows, vocabulary, size), ON_REQUEST(0)
 
 static const test_case loss_cases[] = {
