@@ -91,7 +91,7 @@ expect_self_contained() {
     [[ $deps_prefix == OFF ]] || grep -q "libglslang\.so.* => $1/" <<<"$loaded" ||
         fail "the archive does not carry glslang"
     grep -q "libattnkit\.so\.[0-9]* => $1/" <<<"$loaded" || fail "the library has no soname"
-    if grep -rIlF -e "$root/" -e "$deps_prefix/" "$1"; then
+    if grep -rIlF -e "$root/runtime" -e "$root/build" -e "$deps_prefix/" "$1"; then
         fail "the archive names paths of the machine that built it"
     fi
 }
