@@ -20,7 +20,15 @@ elseif(WIN32)
     enable_language(RC)
     target_sources(attnkit_host_headers INTERFACE support/utf8.rc)
 endif()
-add_library(attnkit_host STATIC ${sources} ../runtime/profile/json_text.c)
+file(CONFIGURE OUTPUT embedded.txt CONTENT "python/attnkit/_serve.py\n")
+add_custom_command(
+    OUTPUT embedded_files.c
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_SOURCE_DIR}" -DMANIFEST=embedded.txt
+            -DHEADER=foreign/script.h -DTYPE=foreign_script -DOUTPUT=embedded_files.c
+            -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+    DEPENDS python/attnkit/_serve.py "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+    VERBATIM)
+add_library(attnkit_host STATIC ${sources} embedded_files.c ../runtime/profile/json_text.c)
 target_link_libraries(attnkit_host PUBLIC attnkit_host_headers)
 
 attnkit_glob_sources(command_sources cli)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 RUNTIME = Path(__file__).resolve().parent.parent / "runtime"
 PYTHON_MODULE = RUNTIME.parent / "host/python/attnkit/_abi.py"
-NOT_FOR_PYTHON = ("offline.h", "opencl.h", "tuning.h", "vulkan.h")
+NOT_FOR_PYTHON = ("kernel.h", "offline.h", "opencl.h", "tuning.h", "vulkan.h")
 
 Record = dict[str, str]
 

@@ -273,7 +273,7 @@ static void settle_row(session *state, size_t index)
     task_record(&timing_it, row, sizeof *row);
 }
 
-static device_bench list_rows(const fleet_device *on, const selection *chosen)
+device_bench bench_list_rows(const fleet_device *on, const selection *chosen)
 {
     device_bench bench = {
         .on = on, .rows = allocate(chosen->count, sizeof(bench_row)), .row_count = chosen->count};
@@ -295,7 +295,7 @@ static device_bench list_rows(const fleet_device *on, const selection *chosen)
 device_bench bench_device(ak_context *context, fleet_device *on, const selection *chosen,
                           const bench_settings *settings)
 {
-    device_bench bench = list_rows(on, chosen);
+    device_bench bench = bench_list_rows(on, chosen);
     session state = {.bench = &bench, .settings = settings, .context = context, .on = on};
     if (!(settings->skips & SKIP_STARTUP)) {
         measure_startup(&state);

@@ -33,6 +33,7 @@ typedef struct bench_row {
     host_timing host;
     bool clocks_were_steady;
     baseline_outcome plain;
+    baseline_outcome peers[2]; /* the other rivals of somebody else's kernel */
 } bench_row;
 
 typedef struct device_bench {
@@ -44,6 +45,9 @@ typedef struct device_bench {
     bench_row *rows; /* one for each case; the caller frees them */
     size_t row_count;
 } device_bench;
+
+/* With nothing measured yet. */
+device_bench bench_list_rows(const fleet_device *on, const selection *chosen);
 
 /* Opens and closes the device. A device that does not open gives an error in every row. */
 device_bench bench_device(ak_context *context, fleet_device *on, const selection *chosen,

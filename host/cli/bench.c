@@ -27,6 +27,22 @@ static exit_status judge(const device_bench *benches, size_t count, const comman
     return line->min_speedup > 0 ? bench_gate(benches, count, line->min_speedup) : EXIT_PASSED;
 }
 
+static exit_status bench_kernel(const invocation *call, const selection *chosen,
+                                const bench_settings *settings, cJSON *report)
+{
+    const command_line *line = call->line;
+    foreign opened;
+    exit_status status = open_kernel(call, &opened);
+    if (status == EXIT_PASSED) {
+        device_bench bench = foreign_bench(&opened, call->context, line->device, chosen, settings);
+        bench_add_to_report(report, &bench, line->program, text_string(&line->rerun));
+        status = judge(&bench, 1, line);
+        free(bench.rows);
+    }
+    foreign_close(&opened);
+    return status;
+}
+
 static exit_status run_benches(const invocation *call, const selection *chosen, fleet *group,
                                cJSON *report)
 {
@@ -35,6 +51,9 @@ static exit_status run_benches(const invocation *call, const selection *chosen, 
                                .variant = line->variant,
                                .repeats = line->repeats,
                                .skips = line->skips};
+    if (line->kernel.spec) {
+        return bench_kernel(call, chosen, &settings, report);
+    }
     device_bench *benches = allocate(group->device_count, sizeof *benches);
     size_t count = 0;
     for (fleet_device *on = group->devices; on < group->devices + group->device_count; on++) {

@@ -47,18 +47,22 @@ static exit_status run_and_report(const invocation *call, const selection *chose
     if (!isolate(call, work)) {
         return complain(EXIT_BROKE_DOWN);
     }
-    fleet group;
-    check_report report = {.group = &group,
+    fleet group = {0};
+    foreign judge = {0};
+    check_report report = {.group = line->kernel.spec ? &judge.group : &group,
                            .incidents = supervision_incidents(work),
                            .seed = line->seed,
                            .program = line->program,
                            .rerun_arguments = text_string(&line->rerun)};
-    exit_status status =
-        fleet_create(&group, call->context, line->device ? line->device : "all", line->variant);
+    exit_status status = line->kernel.spec
+                             ? open_kernel(call, &judge)
+                             : fleet_create(&group, call->context,
+                                            line->device ? line->device : "all", line->variant);
     if (status == EXIT_PASSED) {
         run_settings settings = run_settings_of(call);
         settings.tokens = tokens;
-        report.results = run_cases(chosen, &group, &settings);
+        report.results = line->kernel.spec ? foreign_check(&judge, chosen, &settings)
+                                           : run_cases(chosen, &group, &settings);
     } else if (!worker_is_this_process()) {
         (void)complain(status);
     }
@@ -70,6 +74,7 @@ static exit_status run_and_report(const invocation *call, const selection *chose
         status = deliver(call, &report);
     }
     free(report.results.items);
+    foreign_close(&judge);
     fleet_free(&group);
     return status;
 }
@@ -81,6 +86,11 @@ static exit_status check_selection(const invocation *call, const selection *chos
         return COMPLAIN(EXIT_NOTHING_RAN,
                         "no case matches \"%s\"; `attnkit check --full --list` names them all",
                         line->filter);
+    }
+    if (line->kernel.spec && line->device) {
+        return COMPLAIN(
+            EXIT_BAD_INPUT,
+            "--device cannot go with --kernel, which chooses its own; for Python, see --tensors");
     }
     if (line->list) {
         return list_cases(line, chosen);

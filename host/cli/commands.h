@@ -39,7 +39,7 @@ bool write_plain_report(const invocation *call, cJSON *report);
 exit_status complain(exit_status status);
 #define COMPLAIN(status, ...) (failure_set(__VA_ARGS__), complain(status))
 
-/* Keeps one line up to date on standard error when that is a terminal. */
+/* Keeps one line up to date on standard error, or in a log adds one now and then. */
 void progress_show(const char *stage, size_t done, size_t total, const char *name);
 void progress_clear(void);
 
@@ -47,6 +47,9 @@ void progress_clear(void);
  * workers do them, and returns once they can be recalled. A worker, or --in-process, returns at
  * once. Call supervision_free last, in any event. */
 bool isolate(const invocation *call, supervision *work);
+
+/* As foreign_open, for --kernel. Call foreign_close in any event. */
+exit_status open_kernel(const invocation *call, foreign *judge);
 
 run_settings run_settings_of(const invocation *call);
 

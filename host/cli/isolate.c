@@ -9,8 +9,19 @@ bool isolate(const invocation *call, supervision *work)
         return true;
     }
     devices_copy_share(&work->book, call->context_params.devices_file);
+    double usual_seconds = line->kernel.spec ? FOREIGN_TIMEOUT_SECONDS : DEFAULT_TIMEOUT_SECONDS;
     return supervise(work, line->arguments,
-                     line->timeout_seconds > 0 ? line->timeout_seconds : DEFAULT_TIMEOUT_SECONDS);
+                     line->timeout_seconds > 0 ? line->timeout_seconds : usual_seconds);
+}
+
+exit_status open_kernel(const invocation *call, foreign *judge)
+{
+    exit_status status = foreign_open(judge, &call->line->kernel);
+    if (status == EXIT_PASSED && call->line->require_gpu && !judge->facts.on_gpu) {
+        failure_set("the kernel does not run on a GPU (--require-gpu)");
+        return EXIT_NOTHING_RAN;
+    }
+    return status;
 }
 
 run_settings run_settings_of(const invocation *call)

@@ -27,9 +27,10 @@ static const command commands[] = {
      "List the devices, their variants and the automatic choice"},
     {"check", "", 0,
      GROUP_SHARD | GROUP_DEVICE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE |
-         GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT | GROUP_ISOLATION,
+         GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_EXPORT | GROUP_ISOLATION | GROUP_KERNEL |
+         GROUP_SAVE,
      command_check, "Compare the kernels with the CPU reference, on every device and variant"},
-    {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML, command_bench,
+    {"bench", "", 0, TIMED_GROUPS | GROUP_BENCH | GROUP_HTML | GROUP_KERNEL, command_bench,
      "Time the kernels against plain attention and the device's limits"},
     {"tune", "", 0, TIMED_GROUPS | GROUP_TUNE, command_tune,
      "Find the fastest variant and tiles for this device, and save them"},
@@ -40,7 +41,8 @@ static const command commands[] = {
     {"compute", " FILE... --out OUT.safetensors", MAX_OPERANDS,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_COMPUTE | GROUP_OUT | GROUP_JSON, command_compute,
      "Run one operation on your tensors; --device cpu is the reference"},
-    {"verify", " FILE|FOLDER|NAME=FILE...", MAX_OPERANDS, GROUP_VERIFY | GROUP_JSON, command_verify,
+    {"verify", " FILE|FOLDER|NAME=FILE...", MAX_OPERANDS, GROUP_VERIFY | GROUP_JSON | GROUP_JUNIT,
+     command_verify,
      "Judge your own outputs and gradients, and name the likely cause of a mismatch"},
     {"compile", " --profile NAME --out DIR", 0,
      GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE, command_compile,

@@ -31,6 +31,14 @@ static const option commands_options[] = {
      "a devices.json laid over the built-in one"},
     {"--disable", "VARIANT", GROUP_DEVICE | GROUP_OFFLINE, true, parse_list, FIELD(disabled),
      "never use this variant; may be repeated"},
+    {"--kernel", "K", GROUP_KERNEL, true, parse_string, FIELD(kernel.spec),
+     "yours instead: FILE.py:NAME, LIBRARY:SYMBOL or ggml:BACKEND_LIBRARY"},
+    {"--tensors", "T", GROUP_KERNEL, true, parse_string, FIELD(kernel.tensors),
+     "what a Python kernel is given: numpy, or a PyTorch device such as cuda"},
+    {"--rounded-scores", NULL, GROUP_KERNEL, true, parse_flag, FIELD(kernel.rounded_scores),
+     "allow for a kernel that keeps its scores in 16 bits"},
+    {"--save", "DIR", GROUP_SAVE, true, parse_string, FIELD(kernel.save_dir),
+     "where a kernel's shrunk failures go (default attnkit-failures)"},
     {"--variant", "V", GROUP_VARIANT, false, parse_string, FIELD(variant), "use only this variant"},
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
      "with --variant: NAME=VALUE, separated by commas"},
@@ -95,7 +103,7 @@ static const option commands_options[] = {
     {"--max-slowdown", "X", GROUP_COMPARE, false, parse_slowdown, FIELD(max_slowdown),
      "exit with 5 when a case takes over X times as long, beyond noise"},
     {"--timeout", "SECONDS", GROUP_ISOLATION, true, parse_budget, FIELD(timeout_seconds),
-     "a driver that makes no progress for this long has hung (default 600)"},
+     "a driver that makes no progress for this long has hung (default 600; --kernel: 60)"},
     {"--in-process", NULL, GROUP_ISOLATION, false, parse_flag, FIELD(in_process),
      "use no child process, for a debugger; a crash then ends the run"},
     {"--cache-dir", "DIR", GROUP_GENERAL, true, parse_string, FIELD(cache_dir),
@@ -203,6 +211,18 @@ static bool apply(command_line *line, const option *row, const char *value)
     return true;
 }
 
+static bool check_kernel_options(const command_line *line)
+{
+    const char *own = command_line_find(line, GROUP_KERNEL | GROUP_SAVE);
+    const char *other = command_line_find(line, GROUP_VARIANT | GROUP_EXPORT | GROUP_SHARD);
+    if (!line->kernel.spec) {
+        return !own || FAIL("%s needs --kernel", own);
+    }
+    return (!other || FAIL("%s cannot go with --kernel", other)) &&
+           (!line->kernel.tensors || kernel_is_python(line->kernel.spec) ||
+            FAIL("--tensors needs a kernel in Python"));
+}
+
 bool command_line_parse(command_line *line, const char *command, unsigned groups, int count,
                         char **arguments)
 {
@@ -236,7 +256,8 @@ bool command_line_parse(command_line *line, const char *command, unsigned groups
     if (line->in_process && line->timeout_seconds > 0) {
         return FAIL("--timeout cannot go with --in-process, where nothing watches the driver");
     }
-    return !line->tunables || line->variant || FAIL("--tunables needs --variant");
+    return check_kernel_options(line) &&
+           (!line->tunables || line->variant || FAIL("--tunables needs --variant"));
 }
 
 void command_line_free(command_line *line)

@@ -3,6 +3,7 @@
 #define HOST_CLI_OPTIONS_H
 
 #include "cli/values.h"
+#include "foreign/foreign.h"
 #include "operation/problem.h"
 #include "support/text.h"
 
@@ -29,7 +30,10 @@ enum {
     /* The options that operations declare. */
     GROUP_OWN_CASE = 1 << 18,
     GROUP_COMPUTE = 1 << 19,
-    GROUP_VERIFY = 1 << 20
+    GROUP_VERIFY = 1 << 20,
+    /* Somebody else's kernel. */
+    GROUP_KERNEL = 1 << 28,
+    GROUP_SAVE = 1 << 29
 };
 
 enum {
@@ -64,6 +68,7 @@ typedef struct command_line {
     const char *shard;
     problem_options scratch; /* only for checking values; see command_line_read_options */
     fit_options fit;
+    foreign_request kernel;
 } command_line;
 
 /* `arguments` are what follows the command's name. Call command_line_free in any event. */

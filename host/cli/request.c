@@ -67,7 +67,11 @@ bool case_request_create(case_request *request, const command_line *line)
     } else if (shape_option) {
         return FAIL("%s describes your own problem, so it needs --shape", shape_option);
     }
-    return selection_create(&request->chosen, &rules);
+    bool created = selection_create(&request->chosen, &rules);
+    if (created && line->kernel.spec) {
+        foreign_select(&request->chosen, &line->kernel, &rules);
+    }
+    return created;
 }
 
 void case_request_free(case_request *request)

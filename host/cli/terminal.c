@@ -1,5 +1,11 @@
 #include "cli/commands.h"
 
+#include <stdatomic.h>
+
+enum {
+    LOG_INTERVAL_SECONDS = 15
+};
+
 exit_status complain(exit_status status)
 {
     text out = {0};
@@ -13,6 +19,15 @@ void progress_show(const char *stage, size_t done, size_t total, const char *nam
 {
     if (system_is_terminal(stderr)) {
         (void)fprintf(stderr, "\r%s %zu/%zu %.56s\033[K", stage, done + 1, total, name);
+        return;
+    }
+    static atomic_llong due; /* 0 until the first call */
+    long long now = (long long)system_seconds();
+    long long expected = due;
+    if (now >= expected &&
+        atomic_compare_exchange_strong(&due, &expected, now + LOG_INTERVAL_SECONDS) &&
+        expected > 0) {
+        (void)fprintf(stderr, "%s %zu/%zu %.56s\n", stage, done + 1, total, name);
     }
 }
 

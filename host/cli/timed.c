@@ -69,15 +69,18 @@ static exit_status run_and_report(const invocation *call, const selection *chose
     if (!isolate(call, work)) {
         return complain(EXIT_BROKE_DOWN);
     }
-    fleet group;
+    fleet group = {0};
     cJSON *report = json_create_report(command->name);
-    exit_status status =
-        fleet_create(&group, call->context, line->device ? line->device : "auto", line->variant);
+    exit_status status = line->kernel.spec
+                             ? EXIT_PASSED
+                             : fleet_create(&group, call->context,
+                                            line->device ? line->device : "auto", line->variant);
     bool has_report = status == EXIT_PASSED || supervision_incidents(work).count > 0;
     cJSON_AddArrayToObject(report, "devices");
     cJSON_AddArrayToObject(report, "cases");
     if (status == EXIT_PASSED) {
         status = command->work(call, chosen, &group, report);
+        has_report &= !line->kernel.spec || status != EXIT_BAD_INPUT;
     }
     json_add_real(report, "seconds", system_seconds() - start);
     if (worker_finish()) {

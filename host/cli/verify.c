@@ -1,5 +1,4 @@
-#include "report/verify.h"
-#include "cli/commands.h"
+#include "cli/verify.h"
 #include "files/problem_file.h"
 #include "verify/working_type.h"
 
@@ -9,7 +8,7 @@ static bool judge_with(const tensor_set *set, const problem_options *options, ve
            judge_submission(&report->given, UINT32_MAX, 0, &report->found);
 }
 
-static void report_free(verify_report *report)
+void verify_report_free(verify_report *report)
 {
     diagnosis_free(&report->causes);
     verdict_free(&report->found);
@@ -36,10 +35,10 @@ static bool judge_in_likely_type(const tensor_set *set, const problem_options *o
                    : "the output's type, with the inputs rounded to it");
     verify_report wide = {0};
     if (!exact && report->found.wrong && judge_with(set, options, &wide) && !wide.found.wrong) {
-        report_free(report);
+        verify_report_free(report);
         *report = wide;
     } else {
-        report_free(&wide);
+        verify_report_free(&wide);
     }
     return true;
 }
@@ -57,36 +56,46 @@ static exit_status conclude(const invocation *call, verify_report *report)
     verify_print_results(report, call->prose);
     report->causes = diagnose(&report->given, &report->found);
     verify_print_causes(report, call->prose);
-    if (call->line->json && !verify_write_json(report, call->line->json)) {
+    if ((call->line->json && !verify_write_json(report, call->line->json)) ||
+        (call->line->junit && !verify_write_junit(call, report))) {
         return complain(report->found.wrong ? EXIT_WRONG_NUMBERS : EXIT_BAD_INPUT);
     }
     return report->found.wrong ? EXIT_WRONG_NUMBERS : EXIT_PASSED;
 }
 
-exit_status command_verify(const invocation *call)
+bool verify_files(const command_line *line, tensor_set *set, verify_report *report)
 {
-    const command_line *line = call->line;
-    if (line->operand_count < 2) {
-        return COMPLAIN(EXIT_BAD_INPUT, "verify needs an operation and the files with its tensors");
-    }
     problem_options options;
     const operation *kind = operation_request(line, "verify", &options);
     if (kind && kind->why_not_judged) {
-        failure_set("%s cannot be judged: %s", kind->name, kind->why_not_judged);
-        kind = NULL;
+        return FAIL("%s cannot be judged: %s", kind->name, kind->why_not_judged);
     }
     tensor_sources sources = {.operands = line->operands + 1,
                               .count = line->operand_count - 1,
                               .with_results = true,
-                              .destinations = {line->json}};
+                              .destinations = {line->json, line->junit}};
+    double start = system_seconds();
+    bool judged =
+        kind && tensor_set_read(set, kind, &sources) && judge_in_likely_type(set, &options, report);
+    report->ms = (system_seconds() - start) * 1e3;
+    return judged;
+}
+
+exit_status command_verify(const invocation *call)
+{
+    const command_line *line = call->line;
+    if (names_an_export(line)) {
+        return verify_export(call);
+    }
+    if (line->operand_count < 2) {
+        return COMPLAIN(EXIT_BAD_INPUT, "verify needs an operation and the files with its tensors, "
+                                        "or a folder from `check --export`");
+    }
     tensor_set set = {0};
     verify_report report = {0};
-    double start = system_seconds();
-    bool judged = kind && tensor_set_read(&set, kind, &sources) &&
-                  judge_in_likely_type(&set, &options, &report);
-    report.ms = (system_seconds() - start) * 1e3;
-    exit_status status = judged ? conclude(call, &report) : complain(EXIT_BAD_INPUT);
-    report_free(&report);
+    exit_status status =
+        verify_files(line, &set, &report) ? conclude(call, &report) : complain(EXIT_BAD_INPUT);
+    verify_report_free(&report);
     tensor_set_free(&set);
     return status;
 }

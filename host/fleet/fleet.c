@@ -29,7 +29,15 @@ bool device_is_software(const ak_device_info *info)
 
 const char *device_backend(const ak_device_info *info)
 {
+    if (device_is_foreign(info)) {
+        return info->id;
+    }
     return info->api == AK_API_VULKAN ? "vulkan" : "opencl";
+}
+
+bool device_is_foreign(const ak_device_info *info)
+{
+    return info->api != AK_API_VULKAN && info->api != AK_API_OPENCL;
 }
 
 bool target_runs(const target *where, ak_operation id)

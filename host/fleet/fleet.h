@@ -41,7 +41,10 @@ bool fleet_device_has_target(const fleet *group, const fleet_device *member);
 bool target_runs(const target *where, ak_operation id);
 bool device_is_software(const ak_device_info *info);
 
-/* "vulkan" or "opencl". */
+/* It stands for somebody else's kernel or files, and has only its strings and its kind. */
+bool device_is_foreign(const ak_device_info *info);
+
+/* "vulkan" or "opencl", or the id of a foreign one. */
 const char *device_backend(const ak_device_info *info);
 
 exit_status exit_status_of(ak_status status);

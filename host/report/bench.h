@@ -26,6 +26,8 @@ const char *report_doubt_of(const cJSON *timed);
 void bench_list_facts(const cJSON *device, text *lines);
 table bench_speed_table(const cJSON *report, const cJSON *device);
 table bench_cost_table(const cJSON *report, const cJSON *device);
+table bench_rival_table(const cJSON *report,
+                        const cJSON *device); /* for --kernel, in place of the costs */
 void bench_list_notes(const cJSON *report, const cJSON *device, text *lines);
 void report_list_incidents(const cJSON *report, text *lines);
 

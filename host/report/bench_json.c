@@ -154,20 +154,30 @@ static void add_problem(cJSON *object, const test_case *row)
     }
 }
 
+static void describe_rival(cJSON *about, const baseline_outcome *rival)
+{
+    add_optional_text(about, "name", rival->name);
+    json_add_text(about, "status", baseline_status_name(rival->status));
+    add_optional_text(about, "reason", rival->reason);
+    add_timing(about, &rival->time);
+    json_add_real(about, "peak_bytes", rival->peak_bytes ? (double)rival->peak_bytes : NAN);
+}
+
 static void add_baseline(cJSON *object, const bench_row *row)
 {
     const baseline_outcome *plain = &row->plain;
     json_add_real(object, "speedup", plain->time.ms / row->time.ms);
+    for (const baseline_outcome *peer = row->peers; peer < row->peers + COUNT_OF(row->peers);
+         peer++) {
+        if (peer->status != BASELINE_NONE) {
+            describe_rival(json_append_object(list_of(object, "peers")), peer);
+        }
+    }
     if (plain->status == BASELINE_NONE) {
         cJSON_AddNullToObject(object, "baseline");
         return;
     }
-    cJSON *about = cJSON_AddObjectToObject(object, "baseline");
-    add_optional_text(about, "name", plain->name);
-    json_add_text(about, "status", baseline_status_name(plain->status));
-    add_optional_text(about, "reason", plain->reason);
-    add_timing(about, &plain->time);
-    json_add_real(about, "peak_bytes", plain->peak_bytes ? (double)plain->peak_bytes : NAN);
+    describe_rival(cJSON_AddObjectToObject(object, "baseline"), plain);
 }
 
 static void add_figures(cJSON *object, const device_bench *bench, const bench_row *row)
@@ -184,7 +194,7 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     json_add_real(object, "ceiling_fraction", share);
     cJSON_AddBoolToObject(object, "above_ceiling", share > 1);
     json_add_count(object, "essential_bytes", row->essential_bytes);
-    json_add_count(object, "peak_bytes", row->peak_bytes);
+    json_add_real(object, "peak_bytes", row->peak_bytes ? (double)row->peak_bytes : NAN);
     json_add_real(object, "record_us", row->host.record_us);
     json_add_real(object, "latency_ms", row->host.latency_ms);
     json_add_count(object, "input_copies", row->input_copies);
@@ -192,7 +202,7 @@ static void add_figures(cJSON *object, const device_bench *bench, const bench_ro
     add_baseline(object, row);
 }
 
-static void add_command(cJSON *object, const bench_row *row, const char *program,
+static void add_command(cJSON *object, const bench_row *row, bool is_foreign, const char *program,
                         const char *rerun_arguments)
 {
     const char *variant = json_text_at(object, "variant");
@@ -200,9 +210,14 @@ static void add_command(cJSON *object, const bench_row *row, const char *program
     text_add_shell_word(&command, program);
     bool needs_full = row->was_lost && !(row->sized.flags & CASE_TIMED) &&
                       !glob_matches("own/*", row->which->name);
-    text_add(&command, " %s%s --device %s%s%s --filter", row->was_lost ? "bench" : "check",
-             needs_full ? " --full" : "", json_text_at(object, "selector"),
-             *variant ? " --variant " : "", variant);
+    if (is_foreign) {
+        text_add(&command, " bench%s --filter",
+                 glob_matches("own/*", row->which->name) ? "" : " --full");
+    } else {
+        text_add(&command, " %s%s --device %s%s%s --filter", row->was_lost ? "bench" : "check",
+                 needs_full ? " --full" : "", json_text_at(object, "selector"),
+                 *variant ? " --variant " : "", variant);
+    }
     text_add_shell_word(&command, json_text_at(object, "name"));
     text_add(&command, "%s", rerun_arguments);
     json_add_text(object, "reproduce", text_string(&command) + 1);
@@ -214,6 +229,9 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
 {
     const ak_device_info *info = &bench->on->info;
     cJSON *device = json_append_device(list_of(report, "devices"), info);
+    if (device_is_foreign(info)) {
+        cJSON_AddTrueToObject(device, "foreign");
+    }
     add_ceilings(device, bench);
     add_startup(device, bench);
     for (const bench_row *row = bench->rows; row < bench->rows + bench->row_count; row++) {
@@ -227,12 +245,15 @@ void bench_add_to_report(cJSON *report, const device_bench *bench, const char *p
         cJSON_AddBoolToObject(object, "reduced",
                               case_is_reduced(row->which->row, device_is_software(info)));
         cJSON_AddItemToObject(object, "reduced_to", create_reduced_sizes(row->which->row, info));
+        if (row->checked.note[0]) {
+            json_add_text(object, "note", row->checked.note);
+        }
         add_problem(object, &row->sized);
         add_timing(object, &row->time);
         if (status == STATUS_PASS) {
             add_figures(object, bench, row);
         } else if (status != STATUS_SKIP) {
-            add_command(object, row, program, rerun_arguments);
+            add_command(object, row, device_is_foreign(info), program, rerun_arguments);
         }
     }
 }

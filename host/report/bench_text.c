@@ -175,6 +175,9 @@ static void add_overhead(table *grid, double peak_bytes, double essential_bytes)
 
 table bench_cost_table(const cJSON *report, const cJSON *device)
 {
+    if (json_at(device, "foreign")) {
+        return bench_rival_table(report, device);
+    }
     table grid = table_create("lrrrrrl",
                               "case|peak MiB|overhead|baseline MiB|record us|latency ms|tunables");
     const cJSON *item = NULL;
@@ -191,6 +194,43 @@ table bench_cost_table(const cJSON *report, const cJSON *device)
         table_add_figure(&grid, json_real_at(item, "record_us"), "");
         table_add_figure(&grid, json_real_at(item, "latency_ms"), "");
         add_tunables(table_next_cell(&grid), item);
+    }
+    return grid;
+}
+
+static void add_rival(table *grid, const cJSON *item, const cJSON *rival)
+{
+    if (!*json_text_at(rival, "name")) {
+        return;
+    }
+    if (rival == item) {
+        report_add_case_name(table_next_cell(grid), item, "name");
+    } else {
+        table_add_text(grid, "");
+    }
+    table_add_text(grid, json_text_at(rival, rival == item ? "variant" : "name"));
+    add_time(grid, rival);
+    table_add_figure(grid, json_real_at(rival, "ms") / json_real_at(item, "ms"), "x");
+    table_add_figure(grid, json_real_at(rival, "peak_bytes") / 0x1p20, "");
+    table_add_text(grid, json_text_at(rival, rival == item ? "note" : "reason"));
+}
+
+table bench_rival_table(const cJSON *report, const cJSON *device)
+{
+    table grid = table_create("llrrrl", "case|by|ms|time over the kernel's|peak MiB|remarks");
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, json_at(report, "cases"))
+    {
+        const cJSON *peer = NULL;
+        if (!passed_on(item, device)) {
+            continue;
+        }
+        add_rival(&grid, item, item);
+        add_rival(&grid, item, json_at(item, "baseline"));
+        cJSON_ArrayForEach(peer, json_at(item, "peers"))
+        {
+            add_rival(&grid, item, peer);
+        }
     }
     return grid;
 }
@@ -263,6 +303,10 @@ void report_list_incidents(const cJSON *report, text *lines)
 
 static void add_device_heading(text *out, const cJSON *device)
 {
+    if (json_at(device, "foreign")) {
+        text_add(out, "%s, %s\n", json_text_at(device, "name"), json_text_at(device, "driver"));
+        return;
+    }
     text_add(out, "%s %s%s\n%s; profile %s\n", json_text_at(device, "id"),
              json_text_at(device, "name"),
              cJSON_IsTrue(json_at(device, "software")) ? " (software)" : "",

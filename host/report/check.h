@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 typedef struct check_report {
+    const char *command; /* NULL for "check" */
     const fleet *group;
     result_list results;
     incident_list incidents;
@@ -31,6 +32,11 @@ case_status check_verdict(const check_report *report);
 
 /* Adds the command that runs this one result again. */
 void check_add_command(text *out, const check_report *report, const case_result *item);
+
+/* Adds whole lines about the cause of a failure and its saved case, where those are known. */
+void check_add_explanation(text *out, const check_report *report, const case_result *item);
+
+bool check_is_reduced(const case_result *item);
 
 /* Adds how the case fell short of the whole, if it did: reduced sizes, sampled rows. */
 void check_add_note(text *out, const case_result *item);

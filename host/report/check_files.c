@@ -49,13 +49,18 @@ static void append_case(cJSON *list, const check_report *report, const case_resu
     json_add_text(object, "note", or_null(text_string(&note)));
     json_add_text(object, "reason", or_null(result->message));
     json_add_text(object, "reproduce", or_null(text_string(&command)));
+    if (item->explained && result->status == STATUS_FAIL) {
+        json_add_text(object, "cause_kind", or_null(item->explained->kind));
+        json_add_text(object, "cause", or_null(item->explained->cause));
+        json_add_text(object, "saved", or_null(item->explained->saved));
+    }
     text_free(&note);
     text_free(&command);
 }
 
 static cJSON *describe_report(const check_report *report)
 {
-    cJSON *root = json_create_report("check");
+    cJSON *root = json_create_report(report->command ? report->command : "check");
     json_add_text(root, "verdict", case_status_name(check_verdict(report)));
     json_add_count(root, "seed", report->seed);
     json_add_count(root, "left_to_other_devices", report->results.shared_count);
@@ -117,6 +122,7 @@ static void add_test_case(text *xml, const check_report *report, const case_resu
     text_add(xml, " time=\"%.6f\">", item->result.ms / 1e3);
     if (tag) {
         text command = {0};
+        check_add_explanation(&command, report, item);
         check_add_command(&command, report, item);
         text_add(xml, "<%s", tag);
         add_attribute(xml, "message", item->result.message);
@@ -170,7 +176,8 @@ bool check_write_junit(const check_report *report, const char *path)
 {
     text xml = {0};
     text_add(&xml, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-    text_add(&xml, "<testsuites name=\"attnkit check\" time=\"%.3f\"", report->seconds);
+    text_add(&xml, "<testsuites name=\"attnkit %s\" time=\"%.3f\"",
+             report->command ? report->command : "check", report->seconds);
     tally total = check_tally(report, NULL);
     total.counts[STATUS_ERROR] += report->incidents.count;
     add_counts(&xml, total);

@@ -3,6 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    MAX_FOREIGN_FAILURES = 8 /* one fault of a kernel fails cases by the hundred */
+};
+
 static void add_relative_errors(text *out, const relative_errors *errors)
 {
     bool finite = true;
@@ -34,13 +38,24 @@ static void add_case(text *out, const check_report *report, const case_result *i
         text_add(out, "      %s\n      ", result->message);
         check_add_command(out, report, item);
         text_add(out, "\n");
+        check_add_explanation(out, report, item);
     }
 }
 
 static bool skipped_alike(const case_result *first, const case_result *second)
 {
-    return first->where == second->where && second->result.status == STATUS_SKIP &&
-           strcmp(first->result.message, second->result.message) == 0;
+    const char *one = first->result.message;
+    const char *other = second->result.message;
+    /* A kernel's own words often hold the shape that it declines. */
+    const char *ignored = device_is_foreign(&first->where->on->info) ? "0123456789" : "";
+    for (;; one++, other++) {
+        one += strspn(one, ignored);
+        other += strspn(other, ignored);
+        if (!*one || *one != *other) {
+            break;
+        }
+    }
+    return first->where == second->where && second->result.status == STATUS_SKIP && *one == *other;
 }
 
 /* One line for each different reason. */
@@ -94,7 +109,7 @@ static void add_table(text *out, const check_report *report)
         const ak_device_info *info = &where->on->info;
         if (where->on != previous) {
             text_add(out, "%s  %s, %s%s\n", info->id, info->name, info->driver,
-                     device_is_software(info) ? " [software]" : "");
+                     device_is_software(info) && !device_is_foreign(info) ? " [software]" : "");
         }
         previous = where->on;
         add_target(out, report, where);
@@ -106,14 +121,16 @@ static void add_verdict(text *out, const check_report *report)
     static const char *const words[STATUS_COUNT] = {"PASS", "FAIL", "NOTHING RAN", "ERROR"};
     size_t reduced = 0;
     size_t sampled = 0;
+    size_t fitted = 0;
     bool any_gpu = false;
     for (size_t index = 0; index < report->results.count; index++) {
         const case_result *item = &report->results.items[index];
         bool software = device_is_software(&item->where->on->info);
-        reduced +=
-            item->result.status != STATUS_SKIP && case_is_reduced(item->which->row, software);
+        reduced += item->result.status != STATUS_SKIP && check_is_reduced(item);
+        fitted += glob_matches("fitted*", item->result.note);
         sampled += item->result.checked_rows < item->result.total_rows;
-        any_gpu |= !software && item->result.status == STATUS_PASS;
+        any_gpu |= device_is_foreign(&item->where->on->info) ||
+                   (!software && item->result.status == STATUS_PASS);
     }
     text_add(out, "\n");
     if (report->results.shared_count > 0) {
@@ -121,6 +138,9 @@ static void add_verdict(text *out, const check_report *report)
     }
     if (reduced > 0) {
         text_add(out, "%zu large cases ran at a reduced size on software devices.\n", reduced);
+    }
+    if (fitted > 0) {
+        text_add(out, "%zu cases ran in another shape or type, which the kernel takes.\n", fitted);
     }
     if (sampled > 0) {
         text_add(out, "%zu large cases were compared on a sample of their rows.\n", sampled);
@@ -136,16 +156,43 @@ static void add_verdict(text *out, const check_report *report)
              report->seconds, report->seed, report->cache.compiled, report->cache.hits);
 }
 
+static bool is_explained(const case_result *item)
+{
+    return item->explained && (item->explained->cause[0] || item->explained->shrunk[0]);
+}
+
+/* Those with a cause come last, where they are seen. */
+static void add_cases(text *out, const check_report *report, bool every_case)
+{
+    const case_result *end = report->results.items + report->results.count;
+    size_t bad_counts[STATUS_COUNT] = {0};
+    size_t spare_count = 0;
+    for (const case_result *item = report->results.items; item < end; item++) {
+        bool is_bad = item->result.status == STATUS_FAIL || item->result.status == STATUS_ERROR;
+        if (is_explained(item) || !(every_case || is_bad || item->result.relative.count > 0)) {
+            continue;
+        }
+        if (!every_case && device_is_foreign(&item->where->on->info) &&
+            ++bad_counts[item->result.status] > MAX_FOREIGN_FAILURES) {
+            spare_count++;
+        } else {
+            add_case(out, report, item);
+        }
+    }
+    if (spare_count > 0) {
+        text_add(out, "... and %zu more, which --verbose and the reports show\n", spare_count);
+    }
+    for (const case_result *item = report->results.items; item < end; item++) {
+        if (is_explained(item)) {
+            add_case(out, report, item);
+        }
+    }
+}
+
 void check_print(const check_report *report, bool every_case, FILE *stream)
 {
     text out = {0};
-    for (size_t index = 0; index < report->results.count; index++) {
-        const case_result *item = &report->results.items[index];
-        if (every_case || item->result.relative.count > 0 || item->result.status == STATUS_FAIL ||
-            item->result.status == STATUS_ERROR) {
-            add_case(&out, report, item);
-        }
-    }
+    add_cases(&out, report, every_case);
     for (size_t index = 0; index < report->incidents.count; index++) {
         text_add(&out, "error outside the cases: %s\n", report->incidents.reasons[index]);
     }

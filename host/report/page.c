@@ -53,6 +53,11 @@ static void add_device_record(text *page, const cJSON *device)
     text_add_markup(page, text_string(&lines));
     text_add(page, "</h2>\n");
     text_free(&lines);
+    if (!(json_real_at(device, "max_group_threads") > 0)) { /* somebody else's kernel */
+        text_add(&lines, "%s\n", json_text_at(device, "driver"));
+        add_list(page, &lines);
+        return;
+    }
     text_add(&lines, "Kind: %s%s\nDriver: %s\nProfile: %s (%s)\n", json_text_at(device, "kind"),
              cJSON_IsTrue(json_at(device, "software"))
                  ? "; it runs on the CPU, and says nothing of a GPU"
@@ -86,7 +91,8 @@ static void add_bench(text *page, const cJSON *report, const cJSON *device)
     table_finish_html(&speeds, page);
     chart_add_speedups(page, report, device);
     chart_add_roofline(page, report, device);
-    text_add(page, "<h3>Memory, host time and tiles</h3>\n");
+    text_add(page, "<h3>%s</h3>\n",
+             json_at(device, "foreign") ? "Beside its rivals" : "Memory, host time and tiles");
     table_finish_html(&costs, page);
     bench_list_notes(report, device, &notes);
     text_add(page, "%s", notes.length ? "<h3>Notes</h3>\n" : "");
@@ -128,7 +134,7 @@ static void add_variant_counts(table *grid, const cJSON *cases, const cJSON *dev
 
 static void add_case_row(table *grid, const cJSON *item)
 {
-    static const char *const remarks[] = {"reason", "note", "reproduce"};
+    static const char *const remarks[] = {"reason", "cause", "note", "saved", "reproduce"};
     table_add_text(grid, json_text_at(item, "name"));
     table_add_text(grid, json_text_at(item, "variant"));
     table_add_text(grid, json_text_at(item, "status"));

@@ -28,6 +28,7 @@ typedef struct outcome {
     relative_errors relative; /* when the case asks for them */
     char worst[224];          /* the element nearest to its limit, or furthest beyond it */
     char tunables[160];       /* those in use */
+    char note[128];           /* how somebody else's kernel was given it */
     char message[1024];       /* why it did not pass */
 } outcome;
 

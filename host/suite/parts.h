@@ -4,7 +4,7 @@
 
 #include "files/shard.h"
 #include "fleet/fleet.h"
-#include "suite/attempt.h"
+#include "suite/explanation.h"
 #include "suite/selection.h"
 
 typedef struct run_settings {
@@ -20,6 +20,7 @@ typedef struct case_result {
     const selected_case *which;
     const target *where;
     outcome result;
+    const explanation *explained; /* of somebody else's result; may be NULL */
 } case_result;
 
 /* Lists without opening, and leaves out an API whose driver took a worker down. `variant` is NULL

@@ -29,6 +29,9 @@ typedef struct process {
  * to standard error, and it does not outlive this process. */
 bool process_start(process *child, char **arguments);
 
+/* The same for the program that the first argument names. No argument may hold a double quote. */
+bool process_start_program(process *child, const char *const *arguments);
+
 bool process_has_ended(process *child);
 void process_kill(process *child);
 

@@ -68,9 +68,8 @@ static const char *find_executable(char *path, size_t capacity, const char *call
 }
 
 /* Gives an error number. */
-static int spawn(pid_t *id, char **arguments, int child_end)
+static int spawn(pid_t *id, const char *program, char *const *arguments, int child_end)
 {
-    char path[4096];
     char number[16];
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
@@ -82,14 +81,13 @@ static int spawn(pid_t *id, char **arguments, int child_end)
                 ? posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO)
                 : errno;
     if (!error) {
-        error = posix_spawnp(id, find_executable(path, sizeof path, arguments[0]), &actions, NULL,
-                             arguments, environ);
+        error = posix_spawnp(id, program, &actions, NULL, arguments, environ);
     }
     (void)posix_spawn_file_actions_destroy(&actions);
     return error;
 }
 
-bool process_start(process *child, char **arguments)
+static bool start(process *child, const char *program, char *const *arguments)
 {
     int ends[2];
     pid_t id = 0;
@@ -99,7 +97,7 @@ bool process_start(process *child, char **arguments)
         return FAIL("%s", strerror(errno));
     }
     (void)fcntl(ends[0], F_SETFD, FD_CLOEXEC);
-    int error = spawn(&id, arguments, ends[1]);
+    int error = spawn(&id, program, arguments, ends[1]);
     (void)close(ends[1]);
     if (error) {
         (void)close(ends[0]);
@@ -107,6 +105,17 @@ bool process_start(process *child, char **arguments)
     }
     *child = (process){.link = {ends[0], ends[0]}, .id = (uint32_t)id};
     return true;
+}
+
+bool process_start(process *child, char **arguments)
+{
+    char path[4096];
+    return start(child, find_executable(path, sizeof path, arguments[0]), arguments);
+}
+
+bool process_start_program(process *child, const char *const *arguments)
+{
+    return start(child, arguments[0], (char *const *)arguments);
 }
 
 bool process_has_ended(process *child)

@@ -1,6 +1,6 @@
 #include "support/process.h"
 
-#include "support/failure.h"
+#include "support/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -53,7 +53,9 @@ static HANDLE create_job(void)
     return job;
 }
 
-static bool spawn(PROCESS_INFORMATION *started, HANDLE child_in, HANDLE child_out)
+/* Without a command, this executable's own line is passed on as it came. */
+static bool spawn(PROCESS_INFORMATION *started, const char *command, HANDLE child_in,
+                  HANDLE child_out)
 {
     char handles[48];
     (void)snprintf(handles, sizeof handles, "%" PRIdPTR ",%" PRIdPTR, (intptr_t)child_in,
@@ -65,12 +67,13 @@ static bool spawn(PROCESS_INFORMATION *started, HANDLE child_in, HANDLE child_ou
                           .hStdError = GetStdHandle(STD_ERROR_HANDLE)};
     static WCHAR path[LONGEST_PATH], line[LONGEST_PATH];
     (void)lstrcpynW(line, GetCommandLineW(), LONGEST_PATH);
-    return GetModuleFileNameW(NULL, path, LONGEST_PATH) &&
+    return (command ? MultiByteToWideChar(CP_UTF8, 0, command, -1, line, LONGEST_PATH) != 0
+                    : GetModuleFileNameW(NULL, path, LONGEST_PATH) != 0) &&
            SetHandleInformation(child_in, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) &&
            SetHandleInformation(child_out, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT) &&
            SetEnvironmentVariableA(CHANNEL_VARIABLE, handles) &&
-           CreateProcessW(path, line, NULL, NULL, TRUE, CREATE_SUSPENDED, NULL, NULL, &start,
-                          started);
+           CreateProcessW(command ? NULL : path, line, NULL, NULL, TRUE, CREATE_SUSPENDED, NULL,
+                          NULL, &start, started);
 }
 
 static void close_handle(HANDLE handle)
@@ -80,16 +83,14 @@ static void close_handle(HANDLE handle)
     }
 }
 
-/* The command line is passed on as it came, which needs no quoting. */
-bool process_start(process *child, char **arguments)
+static bool start_child(process *child, const char *command)
 {
-    (void)arguments;
     HANDLE in = NULL, out = NULL, child_in = NULL, child_out = NULL;
     PROCESS_INFORMATION started = {0};
-    bool runs =
-        (CreatePipe(&in, &child_out, NULL, PIPE_BYTES) &&
-         CreatePipe(&child_in, &out, NULL, PIPE_BYTES) && spawn(&started, child_in, child_out)) ||
-        FAIL("Windows error %lu", GetLastError());
+    bool runs = (CreatePipe(&in, &child_out, NULL, PIPE_BYTES) &&
+                 CreatePipe(&child_in, &out, NULL, PIPE_BYTES) &&
+                 spawn(&started, command, child_in, child_out)) ||
+                FAIL("Windows error %lu", GetLastError());
     close_handle(child_in);
     close_handle(child_out);
     *child = (process){.link = {(intptr_t)in, (intptr_t)out},
@@ -104,6 +105,23 @@ bool process_start(process *child, char **arguments)
     (void)ResumeThread(started.hThread);
     CloseHandle(started.hThread);
     return true;
+}
+
+bool process_start(process *child, char **arguments)
+{
+    (void)arguments;
+    return start_child(child, NULL);
+}
+
+bool process_start_program(process *child, const char *const *arguments)
+{
+    text command = {0};
+    for (; *arguments; arguments++) {
+        text_add(&command, "\"%s\" ", *arguments);
+    }
+    bool started = start_child(child, text_string(&command));
+    text_free(&command);
+    return started;
 }
 
 bool process_has_ended(process *child)

@@ -16,6 +16,7 @@ typedef struct suspicion {
 typedef enum cause_kind {
     CAUSE_COMMON, /* also tried in pairs */
     CAUSE_RARE,
+    CAUSE_IMITATED, /* costly, so only when no other fits */
     CAUSE_FACTOR,   /* the result is a multiple of the right one */
     CAUSE_PRECISION /* widens the limits, so it comes last */
 } cause_kind;

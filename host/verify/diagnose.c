@@ -166,6 +166,7 @@ static bool find_mistake(const stage *from, finding *named, suspicion *idea, ver
                   found) ||
            (is_output &&
             (search(from, list_pairs(from), named, idea, found) ||
+             search(from, list_singles(from, 1U << CAUSE_IMITATED), named, idea, found) ||
              search(from, list_singles(from, 1U << CAUSE_FACTOR), named, idea, found))) ||
            search(from, list_singles(from, 1U << CAUSE_PRECISION), named, idea, found);
 }

@@ -43,7 +43,8 @@ enum attention_option {
     ATTENTION_ANY_Q_LEN, /* plan for every query length, as an engine does, instead of exactly */
     /* A fault that `verify` imitates: a loop over tiles of this many keys that stops one short. */
     ATTENTION_LOST_TILE,
-    ATTENTION_LOSES_ONLY_PARTIAL
+    ATTENTION_LOSES_ONLY_PARTIAL,
+    ATTENTION_IMITATED /* the faults of causes_online.c */
 };
 
 extern const option_spec attention_options[];
@@ -105,6 +106,18 @@ reference_function reference_attention, reference_attention_backward;
 const char *attention_name_axis(const problem *subject, int slot, int axis);
 bool attention_complete(problem *subject);
 bool attention_check_contents(const problem *subject);
+
+/* The causes in a tiled softmax, and how many variants each has. */
+enum {
+    RESCALE_MISTAKES = 21,
+    ACCUMULATOR_MISTAKES = 60,
+    PADDED_TILES = 6
+};
+
+bool attention_skip_rescale(suspicion *idea, int variant);
+bool attention_lose_maximum(suspicion *idea, int variant);
+bool attention_narrow_accumulator(suspicion *idea, int variant);
+bool attention_unmask_tail(suspicion *idea, int variant);
 
 /* Appending to a KV cache. The caches are outputs that start poisoned, so the problem must define
  * them. ATTENTION_OFFSET is the position. */

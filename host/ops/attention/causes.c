@@ -170,7 +170,9 @@ static bool lower_precision(suspicion *idea, int variant)
         return suspect_precision(idea, variant / 2);
     }
     return variant % 2 &&
-           SUSPECT(idea, "the scores are rounded to %s before the softmax, as in unfused attention",
+           SUSPECT(idea,
+                   "the scores are rounded to %s before the softmax, as in unfused attention (rule "
+                   "out a 16-bit accumulator before you allow for it)",
                    element_type_of(dtype)->name);
 }
 
@@ -370,6 +372,10 @@ const cause attention_causes[] = {
     {"layout", CAUSE_RARE, 3, misplace_heads},
     {"layout", CAUSE_RARE, 1, transpose_lse},
     {"last-tile", CAUSE_RARE, 2 * TILE_SIZES, drop_last_tile},
+    {"unmasked-tile", CAUSE_RARE, PADDED_TILES, attention_unmask_tail},
+    {"maximum", CAUSE_IMITATED, 2, attention_lose_maximum},
+    {"rescale", CAUSE_IMITATED, RESCALE_MISTAKES, attention_skip_rescale},
+    {"accumulator", CAUSE_IMITATED, ACCUMULATOR_MISTAKES, attention_narrow_accumulator},
     {"lse-base", CAUSE_FACTOR, 1, change_lse_base},
     {"factor", CAUSE_FACTOR, 1, divide_by_factor},
     {0},

@@ -13,6 +13,7 @@ from attnkit._attention import (
     attention_backward,
     attention_forward,
 )
+from attnkit._check_kernel import check_kernel
 from attnkit._device import (
     Device,
     DeviceInfo,
@@ -71,6 +72,7 @@ __all__ = [
     "attention",
     "attention_backward",
     "attention_forward",
+    "check_kernel",
     "cross_entropy",
     "default_device",
     "devices",

@@ -9,6 +9,7 @@ from attnkit._library import find_native
 
 
 def main() -> None:
+    os.environ.setdefault("ATTNKIT_PYTHON", sys.executable)  # for --kernel
     if sys.platform == "win32":
         # The command hears Ctrl-C too, and must not be killed while it tidies up.
         signal.signal(signal.SIGINT, lambda _number, _frame: None)

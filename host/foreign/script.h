@@ -1,0 +1,12 @@
+/* The text of host/python/attnkit/_serve.py, which the build copies into the command. */
+#ifndef HOST_FOREIGN_SCRIPT_H
+#define HOST_FOREIGN_SCRIPT_H
+
+typedef struct foreign_script {
+    const char *path;
+    const char *text;
+} foreign_script;
+
+extern const foreign_script foreign_scripts[];
+
+#endif
