@@ -8,9 +8,9 @@ find_test_python() {
     [[ -z ${ATTNKIT_PYTHON:-} && ! -f $root/build-python/ready ]] || return 0
     install_conda "$root/build-python" python=3.12 'pytorch=2.*=cpu_generic*' numpy pip ||
         fail "PyTorch needs micromamba, mamba or conda; or set ATTNKIT_PYTHON to a Python that" \
-            "has torch, numpy, safetensors, transformers and pytest"
+            "has torch, numpy, safetensors, transformers, gguf and pytest"
     "$python" -m pip install --quiet --no-compile --root-user-action=ignore \
-        safetensors 'transformers==5.*' pytest
+        safetensors 'transformers==5.*' gguf pytest
     touch "$root/build-python/ready"
 }
 
@@ -77,6 +77,7 @@ test_every_architecture() {
     find_test_python
     ATTNKIT_ALL_ARCHITECTURES=1 ATTNKIT_LIBRARY=$root/build/libattnkit.so \
         PYTHONPATH=$root/host/python run_pytest -rs tests/host/python/test_package_architectures.py
+    ATTNKIT_ALL_ARCHITECTURES=1 run_pytest tests/host/model -k the_model_that_a_class_builds
 }
 
 stage_python() {

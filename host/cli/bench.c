@@ -3,8 +3,7 @@
 
 #include <stdlib.h>
 
-/* An error outranks a failure, and when nothing passed the whole is a skip. */
-static exit_status judge(const device_bench *benches, size_t count, const command_line *line)
+exit_status judge_benches(const device_bench *benches, size_t count, const command_line *line)
 {
     const bench_row *examples[STATUS_COUNT] = {0};
     for (const device_bench *bench = benches; bench < benches + count; bench++) {
@@ -36,7 +35,7 @@ static exit_status bench_kernel(const invocation *call, const selection *chosen,
     if (status == EXIT_PASSED) {
         device_bench bench = foreign_bench(&opened, call->context, line->device, chosen, settings);
         bench_add_to_report(report, &bench, line->program, text_string(&line->rerun));
-        status = judge(&bench, 1, line);
+        status = judge_benches(&bench, 1, line);
         free(bench.rows);
     }
     foreign_close(&opened);
@@ -63,7 +62,7 @@ static exit_status run_benches(const invocation *call, const selection *chosen, 
                                 text_string(&line->rerun));
         }
     }
-    exit_status status = judge(benches, count, line);
+    exit_status status = judge_benches(benches, count, line);
     for (size_t index = 0; index < count; index++) {
         free(benches[index].rows);
     }

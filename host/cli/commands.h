@@ -2,8 +2,10 @@
 #ifndef HOST_CLI_COMMANDS_H
 #define HOST_CLI_COMMANDS_H
 
+#include "bench/bench.h"
 #include "cli/options.h"
 #include "isolation/supervisor.h"
+#include "model/calls.h"
 #include "ops/table.h"
 #include "report/json.h"
 #include "suite/runner.h"
@@ -13,7 +15,8 @@ typedef struct invocation {
     const command_line *line;
     ak_context *context;
     ak_context_params context_params;
-    FILE *prose; /* standard output, unless a report goes there */
+    FILE *prose;         /* standard output, unless a report goes there */
+    const void *subject; /* a timed command's own, for its `work` */
 } invocation;
 
 exit_status command_devices(const invocation *call);
@@ -22,6 +25,7 @@ exit_status command_bench(const invocation *call);
 exit_status command_tune(const invocation *call);
 exit_status command_compare(const invocation *call);
 exit_status command_compute(const invocation *call);
+exit_status command_model(const invocation *call);
 exit_status command_fit(const invocation *call);
 exit_status command_verify(const invocation *call);
 exit_status command_cache(const invocation *call);
@@ -62,11 +66,15 @@ typedef struct case_request {
     test_case own;
     char own_name[64];
     int32_t *own_lengths;
+    model_calls calls;
 } case_request;
 
 /* Call case_request_free in any event. */
 bool case_request_create(case_request *request, const command_line *line);
 void case_request_free(case_request *request);
+
+/* What the command line says of a model's calls. */
+call_settings call_settings_of(const command_line *line);
 
 /* The operation that the first operand names, and its options. NULL when there is none, or when an
  * option is not its own. */
@@ -79,6 +87,9 @@ exit_status export_selection(const command_line *line, const selection *chosen);
 /* What --list does. */
 exit_status list_cases(const command_line *line, const selection *chosen);
 
+/* An error outranks a failure, and when nothing passed the whole is a skip. */
+exit_status judge_benches(const device_bench *benches, size_t count, const command_line *line);
+
 typedef struct timed_command {
     const char *name;
     /* Refuses bad input before any work is done. May be NULL. */
@@ -89,7 +100,11 @@ typedef struct timed_command {
     void (*print)(const cJSON *report, FILE *stream);
 } timed_command;
 
-/* Selects the cases and the devices, does the work, then prints and writes the report. */
+/* Selects the devices, does the work, then prints and writes the report. */
+exit_status run_timed_work(const invocation *call, const selection *chosen,
+                           const timed_command *command);
+
+/* The same for the cases that the command line selects. */
 exit_status run_timed_command(const invocation *call, const timed_command *command);
 
 #endif

@@ -24,7 +24,9 @@ static bool spares_inputs(const command_line *line, const char *path)
             return FAIL("writing %s would replace the file of %s", path, inputs[index][0]);
         }
     }
-    return true;
+    const char *config = line->fit.model.config;
+    return !config || !model_is_read_from(config, path) ||
+           FAIL("writing %s would replace the model's file", path);
 }
 
 bool check_destinations(const command_line *line, unsigned groups, FILE **prose)

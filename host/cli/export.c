@@ -3,8 +3,9 @@
 
 exit_status export_selection(const command_line *line, const selection *chosen)
 {
-    const char *stray = command_line_find(line, GROUP_DEVICE | GROUP_VARIANT | GROUP_JSON |
-                                                    GROUP_JUNIT | GROUP_HTML | GROUP_ISOLATION);
+    const char *stray = command_line_find(
+        line,
+        GROUP_DEVICE | GROUP_VARIANT | GROUP_JSON | GROUP_JUNIT | GROUP_HTML | GROUP_ISOLATION, "");
     if (stray) {
         return COMPLAIN(EXIT_BAD_INPUT, "--export runs nothing, so it cannot go with %s", stray);
     }

@@ -7,15 +7,6 @@
 #include <string.h>
 #include <zlib.h>
 
-static bool replaces_config(const char *config, const char *json)
-{
-    text inside = {0};
-    text_add(&inside, "%s/config.json", config);
-    bool same = system_same_file(config, json) || system_same_file(text_string(&inside), json);
-    text_free(&inside);
-    return same;
-}
-
 /* Leaves `digits` alone when there is no such file. `path` may be NULL. */
 static void take_checksum(const char *path, char *digits, size_t capacity)
 {
@@ -51,12 +42,9 @@ static bool read_question(const invocation *call, fit_report *report)
 {
     const command_line *line = call->line;
     const fit_settings *settings = &line->fit.settings;
-    model_options model = line->fit.model;
+    model_options options = line->fit.model;
     if (line->fit.resume && (!line->json || strcmp(line->json, "-") == 0)) {
         return FAIL("--resume needs --json FILE, the report to look at");
-    }
-    if (model.config && line->json && replaces_config(model.config, line->json)) {
-        return FAIL("the report would replace the model's %s", line->json);
     }
     if (line->tunables) {
         return FAIL("fit takes no option --tunables: its two passes have different ones");
@@ -67,8 +55,8 @@ static bool read_question(const invocation *call, fit_report *report)
     }
     report->settings = *settings;
     note_choice_of_kernels(call, &report->settings);
-    model.kv_heads = line->kv_heads;
-    return take_shape_heads(&line->fit, &model) && model_create(&report->model, &model);
+    options.kv_heads = line->kv_heads;
+    return take_shape_heads(&line->fit, &options) && fit_model_create(&report->model, &options);
 }
 
 static bool resume(const invocation *call, const fit_report *report, exit_status *status)
@@ -79,7 +67,7 @@ static bool resume(const invocation *call, const fit_report *report, exit_status
     if (answered) {
         text_add(&out, "%s is complete for this device and model, so nothing was run.\n%s",
                  call->line->json, answer.finite ? "" : "FAIL: a result held NaN or infinity.\n");
-        fit_add_advice(&out, answer.checkpoint_tokens);
+        fit_add_advice(&out, answer.checkpoint_tokens, answer.shortfall);
         *status = answer.finite ? EXIT_PASSED : EXIT_WRONG_NUMBERS;
     } else {
         text_add(&out, "Not resuming from %s: %s.\n", call->line->json, failure_message());

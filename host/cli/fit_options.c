@@ -64,11 +64,11 @@ static bool take_size(const char *option, int32_t of_shape, option_value *size)
     return true;
 }
 
-bool take_shape_heads(const fit_options *options, model_options *model)
+bool take_shape_heads(const fit_options *options, model_options *wanted)
 {
     return !options->shape_heads ||
-           (take_size("--heads", options->shape_heads, &model->heads) &&
-            take_size("--head-size", options->shape_head_size, &model->head_size));
+           (take_size("--heads", options->shape_heads, &wanted->heads) &&
+            take_size("--head-size", options->shape_head_size, &wanted->head_size));
 }
 
 bool parse_microbatch(const char *value, void *field)

@@ -43,18 +43,31 @@ static const option commands_options[] = {
     {"--tunables", "TEXT", GROUP_VARIANT, true, parse_string, FIELD(tunables),
      "with --variant: NAME=VALUE, separated by commas"},
     {"--full", NULL, GROUP_CASES, false, parse_flag, FIELD(full), "every case, not the quick selection"},
-    {"--full-size", NULL, GROUP_CASES | GROUP_FIT, true, parse_flag, FIELD(full_size),
+    {"--full-size", NULL, GROUP_CASES | GROUP_FIT | GROUP_MODEL, true, parse_flag, FIELD(full_size),
      "software devices run what GPUs do, at the same sizes"},
     {"--suite", "S", GROUP_CASES, false, parse_list, FIELD(suites),
      "every case of this suite; may be repeated"},
     {"--filter", "GLOB", GROUP_CASES, false, parse_string, FIELD(filter),
      "every case whose suite/name matches, with * and ?"},
-    {"--seed", "N", GROUP_CASES, true, parse_seed, FIELD(seed), "for the random inputs (default 0)"},
+    {"--seed", "N", GROUP_CASES | GROUP_MODEL, true, parse_seed, FIELD(seed), "for the random inputs (default 0)"},
     {"--list", NULL, GROUP_CASES, false, parse_flag, FIELD(list), "print the cases' names and stop"},
+    {"--list", NULL, GROUP_MODEL, false, parse_flag, FIELD(list),
+     "show the layers and the cache's sizes, and load no driver"},
+    {"--model", "PATH", GROUP_TUNE, false, parse_string, FIELD(fit.model.config),
+     "the calls of this config.json, folder or GGUF file, in place of the suites"},
+    {"--context", "N", GROUP_MODEL_CALLS, true, parse_count, FIELD(context),
+     "the tokens that you want the model to hold (default: its own limit)"},
+    {"--cache-type", "T", GROUP_MODEL, true, parse_cache_types, FIELD(cache_types),
+     "check and time this one; may be repeated (default f16, q8_0 and q4_0)"},
+    {"--dtype", "T", GROUP_MODEL, true, parse_dtype, FIELD(dtype), "of the queries: f32, f16 (default) or bf16"},
+    {"--weights", "SIZE", GROUP_MODEL, false, parse_bytes, FIELD(weights),
+     "what the weights take on the device (default: by the files)"},
     {"--shape", "B,H,S,D", GROUP_SHAPE, true, parse_shape, FIELD(shape),
      "your own attention problem, in place of the suites"},
     {"--dtype", "T", GROUP_SHAPE, true, parse_dtype, FIELD(dtype), "f32, f16 (default) or bf16"},
-    {"--kv-heads", "N", GROUP_SHAPE | GROUP_FIT, true, parse_count, FIELD(kv_heads), "heads of K and V (default H)"},
+    {"--cache-type", "T", GROUP_SHAPE, true, parse_cache_types, FIELD(cache_types),
+     "of K and V, such as q8_0 (default: --dtype)"},
+    {"--kv-heads", "N", GROUP_SHAPE | GROUP_FIT | GROUP_MODEL, true, parse_count, FIELD(kv_heads), "heads of K and V (default H)"},
     {"--kv-len", "N", GROUP_SHAPE, true, parse_count, FIELD(kv_len), "keys (default S)"},
     {0}, /* the options that operations declare */
     {"--shard", "FILE", GROUP_SHARD, true, parse_string, FIELD(shard),
@@ -62,16 +75,18 @@ static const option commands_options[] = {
     {"--export", "DIR", GROUP_EXPORT, false, parse_string, FIELD(export_dir),
      "run nothing: write the cases with their options and answers"},
     {"--out", "FILE", GROUP_OUT, false, parse_string, FIELD(out), "where the results go"},
-    {"--causal", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.model.causal), "a query sees no key after its position"},
-    {"--window", "L,R", GROUP_FIT, false, parse_window, FIELD(fit.model.window),
+    {"--causal", NULL, GROUP_FIT | GROUP_MODEL, false, parse_flag, FIELD(fit.model.causal), "a query sees no key after its position"},
+    {"--window", "L,R", GROUP_FIT | GROUP_MODEL, false, parse_window, FIELD(fit.model.window),
      "keys visible before and after the position; -1 is all"},
-    {"--bidirectional", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.model.bidirectional), "the opposite of --causal"},
+    {"--bidirectional", NULL, GROUP_FIT | GROUP_MODEL, false, parse_flag, FIELD(fit.model.bidirectional), "the opposite of --causal"},
     {"--config", "FILE", GROUP_FIT, false, parse_string, FIELD(fit.model.config),
-     "a Hugging Face config.json or its folder (default: ModernBERT-large)"},
-    {"--layers", "N", GROUP_FIT, false, parse_count, FIELD(fit.model.layers), "the model's layers"},
-    {"--heads", "N", GROUP_FIT, false, parse_count, FIELD(fit.model.heads), "its query heads"},
-    {"--head-size", "N", GROUP_FIT, false, parse_count, FIELD(fit.model.head_size), "the size of a head"},
-    {"--global-every", "N", GROUP_FIT, false, parse_whole, FIELD(fit.model.global_every),
+     "a config.json, its folder or a GGUF file (default: ModernBERT-large)"},
+    {"--layers", "N", GROUP_FIT | GROUP_MODEL, false, parse_count, FIELD(fit.model.layers), "the model's layers"},
+    {"--heads", "N", GROUP_FIT | GROUP_MODEL, false, parse_count, FIELD(fit.model.heads), "its query heads"},
+    {"--head-size", "N", GROUP_FIT | GROUP_MODEL, false, parse_count, FIELD(fit.model.head_size), "the size of a head"},
+    {"--value-head-size", "N", GROUP_FIT | GROUP_MODEL, false, parse_count, FIELD(fit.model.value_head_size),
+     "that of V, if it differs"},
+    {"--global-every", "N", GROUP_FIT | GROUP_MODEL, false, parse_whole, FIELD(fit.model.global_every),
      "layers 0, N, 2N... have no window; 0: all have one"},
     {"--hidden-size", "N", GROUP_FIT, false, parse_count, FIELD(fit.model.hidden_size), "for the estimate"},
     {"--mlp-size", "N", GROUP_FIT, false, parse_count, FIELD(fit.model.intermediate_size), "likewise"},
@@ -79,9 +94,9 @@ static const option commands_options[] = {
     {"--dtype", "T", GROUP_FIT, false, parse_dtype, FIELD(fit.model.dtype), "f32, f16 or bf16 (default)"},
     {"--shape", "B,S", GROUP_FIT, false, parse_microbatch, FIELD(fit),
      "a microbatch; may be repeated (default 128,512 1,65536 4,16384)"},
-    {"--memory-limit", "SIZE", GROUP_FIT, false, parse_bytes, FIELD(fit.settings.memory_limit),
+    {"--memory-limit", "SIZE", GROUP_FIT | GROUP_MODEL, false, parse_bytes, FIELD(fit.settings.memory_limit),
      "such as 24GiB (default: the device's memory)"},
-    {"--reserve", "SIZE", GROUP_FIT, false, parse_bytes, FIELD(fit.settings.reserve),
+    {"--reserve", "SIZE", GROUP_FIT | GROUP_MODEL, false, parse_bytes, FIELD(fit.settings.reserve),
      "room to leave within the limit (default 5% of it)"},
     {"--resume", NULL, GROUP_FIT, false, parse_flag, FIELD(fit.resume),
      "run nothing if the --json file already has the answer"},
@@ -194,7 +209,7 @@ static bool apply(command_line *line, const option *row, const char *value)
     }
     bool *given = &line->given[row - options];
     if (*given && row->value_name && row->parse != parse_list && row->parse != parse_microbatch &&
-        row->parse != parse_skips) {
+        row->parse != parse_skips && row->parse != parse_cache_types) {
         return FAIL("%s is given twice", row->name);
     }
     *given = true;
@@ -213,8 +228,8 @@ static bool apply(command_line *line, const option *row, const char *value)
 
 static bool check_kernel_options(const command_line *line)
 {
-    const char *own = command_line_find(line, GROUP_KERNEL | GROUP_SAVE);
-    const char *other = command_line_find(line, GROUP_VARIANT | GROUP_EXPORT | GROUP_SHARD);
+    const char *own = command_line_find(line, GROUP_KERNEL | GROUP_SAVE, "");
+    const char *other = command_line_find(line, GROUP_VARIANT | GROUP_EXPORT | GROUP_SHARD, "");
     if (!line->kernel.spec) {
         return !own || FAIL("%s needs --kernel", own);
     }
@@ -267,10 +282,11 @@ void command_line_free(command_line *line)
     text_free(&line->disabled);
 }
 
-const char *command_line_find(const command_line *line, unsigned groups)
+const char *command_line_find(const command_line *line, unsigned groups, const char *allowed)
 {
     for (size_t index = 0; index < option_count; index++) {
-        if (line->given[index] && (options[index].group & groups)) {
+        if (line->given[index] && (options[index].group & groups) &&
+            !words_have(allowed, options[index].name)) {
             return options[index].name;
         }
     }

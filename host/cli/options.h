@@ -33,7 +33,9 @@ enum {
     GROUP_VERIFY = 1 << 20,
     /* Somebody else's kernel. */
     GROUP_KERNEL = 1 << 28,
-    GROUP_SAVE = 1 << 29
+    GROUP_SAVE = 1 << 29,
+    GROUP_MODEL = 1 << 24,      /* those of `model` alone */
+    GROUP_MODEL_CALLS = 1 << 25 /* which of a model's calls are made */
 };
 
 enum {
@@ -67,8 +69,11 @@ typedef struct command_line {
     option_value kv_heads, kv_len;
     const char *shard;
     problem_options scratch; /* only for checking values; see command_line_read_options */
-    fit_options fit;
     foreign_request kernel;
+    fit_options fit; /* also the model of `model` and `tune` */
+    option_value context;
+    optional_bytes weights;
+    unsigned cache_types; /* TYPE_BIT of each */
 } command_line;
 
 /* `arguments` are what follows the command's name. Call command_line_free in any event. */
@@ -76,8 +81,8 @@ bool command_line_parse(command_line *line, const char *command, unsigned groups
                         char **arguments);
 void command_line_free(command_line *line);
 
-/* The name of an option of these groups that was given, or NULL. */
-const char *command_line_find(const command_line *line, unsigned groups);
+/* The name of an option of these groups that was given and is not among `allowed`, or NULL. */
+const char *command_line_find(const command_line *line, unsigned groups, const char *allowed);
 
 /* Gives the options of an operation. Fails when one that was given is another's. */
 bool command_line_read_options(const command_line *line, const operation *kind,

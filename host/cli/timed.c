@@ -7,7 +7,7 @@
 /* The benchmark's own cases, or with --full any that can be repeated. */
 static bool select_cases(case_request *request, const command_line *line)
 {
-    bool has_own_case = line->shape[0] > 0;
+    bool has_own_case = line->shape[0] > 0 || line->fit.model.config;
     command_line widened = *line;
     widened.full = line->full || !has_own_case;
     if (!case_request_create(request, &widened)) {
@@ -93,6 +93,15 @@ static exit_status run_and_report(const invocation *call, const selection *chose
     return status;
 }
 
+exit_status run_timed_work(const invocation *call, const selection *chosen,
+                           const timed_command *command)
+{
+    supervision work = {0};
+    exit_status status = run_and_report(call, chosen, command, &work);
+    supervision_free(&work);
+    return status;
+}
+
 static exit_status run_selection(const invocation *call, const selection *chosen,
                                  const timed_command *command)
 {
@@ -109,10 +118,7 @@ static exit_status run_selection(const invocation *call, const selection *chosen
     if (command->vet && !worker_is_this_process() && !command->vet(call, chosen)) {
         return complain(EXIT_BAD_INPUT);
     }
-    supervision work = {0};
-    exit_status status = run_and_report(call, chosen, command, &work);
-    supervision_free(&work);
-    return status;
+    return run_timed_work(call, chosen, command);
 }
 
 exit_status run_timed_command(const invocation *call, const timed_command *command)

@@ -1,6 +1,7 @@
 #include "cli/values.h"
 
 #include "bench/bench.h"
+#include "operation/problem.h"
 #include "support/text.h"
 
 #include <math.h>
@@ -76,4 +77,22 @@ bool parse_skips(const char *value, void *field)
 bool parse_shape(const char *value, void *field)
 {
     return parse_integers(value, 4, 1, AK_MAX_LENGTH, field);
+}
+
+bool parse_cache_types(const char *value, void *field)
+{
+    ak_dtype named = element_type_named(value);
+    if (named && (CACHE_TYPES & TYPE_BIT(named))) {
+        *(unsigned *)field |= TYPE_BIT(named);
+        return true;
+    }
+    text names = {0};
+    for (ak_dtype dtype = AK_F32; element_type_of(dtype); dtype++) {
+        if (CACHE_TYPES & TYPE_BIT(dtype)) {
+            text_add(&names, "%s%s", names.length ? ", " : "", element_type_of(dtype)->name);
+        }
+    }
+    failure_set("one of %s", text_string(&names));
+    text_free(&names);
+    return false;
 }

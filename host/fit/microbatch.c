@@ -23,7 +23,6 @@ typedef enum role {
 } role;
 
 enum {
-    LAYER_KINDS = 2, /* global and windowed */
     /* Tensors go to and from the device in pieces, so that the host holds little. */
     PIECE_WIDTH = 1021,
     PIECE_ROWS = 4093
@@ -34,10 +33,11 @@ typedef struct rehearsal {
     microbatch_result *result;
     ak_device *device;
     ak_stream *stream;
-    ak_plan *forward[LAYER_KINDS], *backward[LAYER_KINDS];
-    ak_tensor shapes[ROLE_COUNT];
-    int64_t set_count;
-    ak_buffer *buffers[MAX_LAYERS][ROLE_COUNT]; /* by set; the first has the shared ones */
+    ak_plan *forward[MAX_KINDS], *backward[MAX_KINDS];
+    ak_tensor shapes[MAX_KINDS][ROLE_COUNT];
+    uint8_t kinds[MAX_MIXERS]; /* of the attention layers */
+    int64_t layer_count, set_count;
+    ak_buffer *buffers[MAX_MIXERS][ROLE_COUNT]; /* by set; the first has the shared ones */
     ak_buffer *workspace;
 } rehearsal;
 
@@ -56,29 +56,59 @@ static int64_t count_copies(const rehearsal *work, role which)
     return which < SAVED_ROLE_COUNT ? work->set_count : 1;
 }
 
+/* The tensor that decides the size of a buffer, of those that the layers keep in it. */
+static const ak_tensor *largest_in(const rehearsal *work, int64_t set, role which)
+{
+    const ak_tensor *largest = &work->shapes[work->kinds[set]][which];
+    for (int64_t layer = set; layer < work->layer_count; layer += count_copies(work, which)) {
+        const ak_tensor *tensor = &work->shapes[work->kinds[layer]][which];
+        largest = count_bytes(tensor) > count_bytes(largest) ? tensor : largest;
+    }
+    return largest;
+}
+
+/* Chunks do not see each other, so they are sequences of their own, here of equal lengths. */
+static microbatch shape_for(const mixer *is, microbatch shape)
+{
+    int64_t chunks = is->chunk ? (shape.length + is->chunk - 1) / is->chunk : 1;
+    return (microbatch){shape.batch * chunks, (shape.length + chunks - 1) / chunks};
+}
+
+static ak_tensor define_tensor(const microbatch_request *request, size_t kind, role which)
+{
+    mixer is = mixer_as_trained(&request->model->is.kinds[kind].is);
+    microbatch shape = shape_for(&is, request->shape);
+    bool of_keys = which == ROLE_K || which == ROLE_DK;
+    bool of_values = which == ROLE_V || which == ROLE_DV;
+    bool scores = of_keys || which == ROLE_Q || which == ROLE_DQ;
+    int64_t width = scores ? is.head_size : is.value_head_size;
+    return (ak_tensor){.struct_size = sizeof(ak_tensor),
+                       .dtype = which == ROLE_STATS ? AK_F32 : request->model->dtype,
+                       .rank = 4,
+                       .sizes = {shape.batch, of_keys || of_values ? is.kv_heads : is.heads,
+                                 shape.length, which == ROLE_STATS ? AK_STATS_SIZE : width}};
+}
+
 static void define_tensors(rehearsal *work)
 {
-    const fit_model *model = work->request->model;
-    microbatch shape = work->request->shape;
+    const model *subject = &work->request->model->is;
     microbatch_result *result = work->result;
-    for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
-        bool of_keys = which == ROLE_K || which == ROLE_DK;
-        bool of_values = which == ROLE_V || which == ROLE_DV;
-        bool scores = of_keys || which == ROLE_Q || which == ROLE_DQ;
-        ak_tensor *tensor = &work->shapes[which];
-        *tensor = (ak_tensor){
-            .struct_size = sizeof *tensor,
-            .dtype = model->dtype,
-            .rank = 4,
-            .sizes = {shape.batch, of_keys || of_values ? model->kv_head_count : model->head_count,
-                      shape.length, scores ? model->head_size : model->value_head_size}};
-        if (which == ROLE_STATS) {
-            tensor->dtype = AK_F32;
-            tensor->sizes[3] = AK_STATS_SIZE;
+    for (size_t index = 0; index < subject->layer_count; index++) {
+        if (subject->layers[index].is.type != MIXER_RECURRENT) {
+            work->kinds[work->layer_count++] = subject->layers[index].kind;
         }
-        result->needed_bytes += count_bytes(tensor) * (uint64_t)count_copies(work, which);
-        if (count_bytes(tensor) > result->largest_tensor_bytes) {
-            result->largest_tensor_bytes = count_bytes(tensor);
+    }
+    work->set_count = work->request->recomputes ? 1 : work->layer_count;
+    for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
+        for (size_t kind = 0; kind < subject->kind_count; kind++) {
+            work->shapes[kind][which] = define_tensor(work->request, kind, which);
+        }
+        for (int64_t set = 0; set < count_copies(work, which); set++) {
+            uint64_t size_bytes = count_bytes(largest_in(work, set, which));
+            result->needed_bytes += size_bytes;
+            if (size_bytes > result->largest_tensor_bytes) {
+                result->largest_tensor_bytes = size_bytes;
+            }
         }
     }
 }
@@ -113,40 +143,40 @@ static ak_status note_plan(const rehearsal *work, const ak_plan *plan, char *var
     return status;
 }
 
-static ak_status plan_kind(rehearsal *work, bool windowed)
+static ak_status plan_kind(rehearsal *work, size_t kind)
 {
-    const fit_model *model = work->request->model;
-    microbatch shape = work->request->shape;
+    mixer is = mixer_as_trained(&work->request->model->is.kinds[kind].is);
+    microbatch shape = shape_for(&is, work->request->shape);
     ak_plan_options options = {.struct_size = sizeof options, .variant = work->request->variant};
     ak_attention_desc desc = {.struct_size = sizeof desc,
-                              .flags = (model->causal ? AK_ATTENTION_CAUSAL : 0U) |
+                              .flags = (is.causal ? AK_ATTENTION_CAUSAL : 0U) |
                                        AK_ATTENTION_WINDOW_LEFT_SET | AK_ATTENTION_WINDOW_RIGHT_SET,
-                              .dtype = model->dtype,
-                              .head_count = (uint32_t)model->head_count,
-                              .kv_head_count = (uint32_t)model->kv_head_count,
-                              .head_size = (uint32_t)model->head_size,
-                              .value_head_size = (uint32_t)model->value_head_size,
+                              .dtype = work->request->model->dtype,
+                              .head_count = (uint32_t)is.heads,
+                              .kv_head_count = (uint32_t)is.kv_heads,
+                              .head_size = (uint32_t)is.head_size,
+                              .value_head_size = (uint32_t)is.value_head_size,
                               .max_q_len = (uint32_t)shape.length,
                               .max_kv_len = (uint32_t)shape.length,
                               .min_q_len = (uint32_t)shape.length,
-                              .window_left = windowed ? model->window_left : -1,
-                              .window_right = windowed ? model->window_right : -1,
-                              .softcap = model->softcap,
+                              .window_left = is.window_left,
+                              .window_right = is.window_right,
+                              .softcap = is.softcap,
                               .max_query_count = (uint64_t)(shape.batch * shape.length)};
-    ak_status status = ak_attention_plan(work->device, &desc, &options, &work->forward[windowed]);
-    THEN(status, note_plan(work, work->forward[windowed], work->result->variant));
-    THEN(status,
-         ak_attention_backward_plan(work->device, &desc, &options, &work->backward[windowed]));
-    THEN(status, note_plan(work, work->backward[windowed], work->result->backward_variant));
+    ak_status status = ak_attention_plan(work->device, &desc, &options, &work->forward[kind]);
+    THEN(status, note_plan(work, work->forward[kind], work->result->variant));
+    THEN(status, ak_attention_backward_plan(work->device, &desc, &options, &work->backward[kind]));
+    THEN(status, note_plan(work, work->backward[kind], work->result->backward_variant));
     return noting_failure(status);
 }
 
 static ak_status plan_layers(rehearsal *work)
 {
-    const fit_model *model = work->request->model;
-    int64_t windowed = model_count_windowed_layers(model);
-    ak_status status = windowed < model->layer_count ? plan_kind(work, false) : AK_OK;
-    return status == AK_OK && windowed > 0 ? plan_kind(work, true) : status;
+    ak_status status = AK_OK;
+    for (int64_t layer = 0; layer < work->layer_count && status == AK_OK; layer++) {
+        status = work->forward[work->kinds[layer]] ? AK_OK : plan_kind(work, work->kinds[layer]);
+    }
+    return status;
 }
 
 static ak_status create_buffer(const rehearsal *work, uint64_t size_bytes, ak_buffer **buffer)
@@ -165,8 +195,8 @@ static ak_status create_buffers(rehearsal *work)
     ak_status status = noting_failure(ak_device_reset_peak(work->device));
     for (role which = ROLE_Q; which < ROLE_COUNT; which++) {
         for (int64_t set = 0; set < count_copies(work, which) && status == AK_OK; set++) {
-            status =
-                create_buffer(work, count_bytes(&work->shapes[which]), &work->buffers[set][which]);
+            status = create_buffer(work, count_bytes(largest_in(work, set, which)),
+                                   &work->buffers[set][which]);
         }
     }
     if (status == AK_OK && work->result->workspace_bytes > 0) {
@@ -192,11 +222,12 @@ static uint64_t bytes_left(const ak_tensor *tensor, uint64_t offset_bytes, const
 /* Every layer gets the same standard normal values. */
 static ak_status fill_role(const rehearsal *work, role which)
 {
-    const ak_tensor *tensor = &work->shapes[which];
     array piece = {0};
-    bool ready = define_piece(tensor, &piece) && pattern_fill(&(pattern){0}, which, &piece);
+    bool ready = define_piece(largest_in(work, 0, which), &piece) &&
+                 pattern_fill(&(pattern){0}, which, &piece);
     ak_status status = ready ? AK_OK : AK_ERROR_OUT_OF_MEMORY;
     for (int64_t set = 0; set < count_copies(work, which); set++) {
+        const ak_tensor *tensor = largest_in(work, set, which);
         for (uint64_t at = 0; at < count_bytes(tensor) && status == AK_OK; at += piece.size_bytes) {
             status = noting_failure(ak_buffer_write(work->buffers[set][which], at, piece.data,
                                                     bytes_left(tensor, at, &piece)));
@@ -218,7 +249,7 @@ static ak_status fill_inputs(rehearsal *work)
 
 static ak_tensor tensor_of(const rehearsal *work, int64_t layer, role which)
 {
-    ak_tensor tensor = work->shapes[which];
+    ak_tensor tensor = work->shapes[work->kinds[layer]][which];
     tensor.buffer = work->buffers[layer % count_copies(work, which)][which];
     return tensor;
 }
@@ -270,11 +301,10 @@ static ak_status record_layer(const rehearsal *work, int64_t layer, bool forward
                                             .dk = &at[ROLE_DK],
                                             .dv = &at[ROLE_DV],
                                             .workspace = work->workspace};
-    bool windowed = model_layer_has_window(work->request->model, layer);
-    ak_status status =
-        forward ? ak_attention_run(work->stream, work->forward[windowed], &args) : AK_OK;
+    size_t kind = work->kinds[layer];
+    ak_status status = forward ? ak_attention_run(work->stream, work->forward[kind], &args) : AK_OK;
     if (status == AK_OK && backward) {
-        status = ak_attention_backward_run(work->stream, work->backward[windowed], &gradients);
+        status = ak_attention_backward_run(work->stream, work->backward[kind], &gradients);
     }
     return noting_failure(status);
 }
@@ -282,19 +312,17 @@ static ak_status record_layer(const rehearsal *work, int64_t layer, bool forward
 /* Layers of one kind have the same inputs and so give the same bits: one of each is scanned. */
 static ak_status run_layers(rehearsal *work)
 {
-    const fit_model *model = work->request->model;
-    bool scanned[LAYER_KINDS] = {false};
+    bool scanned[MAX_KINDS] = {false};
     ak_status status = AK_OK;
     work->result->finite = true;
     double start = system_seconds();
-    for (int64_t layer = 0; layer < model->layer_count && status == AK_OK; layer++) {
+    for (int64_t layer = 0; layer < work->layer_count && status == AK_OK; layer++) {
         status = record_layer(work, layer, true, false);
     }
-    for (int64_t layer = model->layer_count - 1; layer >= 0 && status == AK_OK; layer--) {
+    for (int64_t layer = work->layer_count - 1; layer >= 0 && status == AK_OK; layer--) {
         status = record_layer(work, layer, work->request->recomputes, true);
-        bool windowed = model_layer_has_window(model, layer);
-        if (status == AK_OK && !scanned[windowed]) {
-            scanned[windowed] = true;
+        if (status == AK_OK && !scanned[work->kinds[layer]]) {
+            scanned[work->kinds[layer]] = true;
             status = scan_layer(work, layer);
         }
     }
@@ -324,7 +352,7 @@ static void release(rehearsal *work)
         }
     }
     ak_buffer_destroy(work->workspace);
-    for (int kind = 0; kind < LAYER_KINDS; kind++) {
+    for (int kind = 0; kind < MAX_KINDS; kind++) {
         ak_plan_destroy(work->forward[kind]);
         ak_plan_destroy(work->backward[kind]);
     }
@@ -342,7 +370,6 @@ ak_status microbatch_run(ak_device *device, const microbatch_request *request,
     work->request = request;
     work->result = result;
     work->device = device;
-    work->set_count = request->recomputes ? 1 : request->model->layer_count;
     *result = (microbatch_result){.room_bytes = request->budget_bytes};
     define_tensors(work);
     ak_status status = AK_OK;

@@ -281,6 +281,7 @@ static void add_class(cJSON *report, const tuned_class *tuned, const ak_device_i
         json_add_text(item, "status", case_status_name(entry->verdict.status));
         json_add_real(item, "ms", entry->time.ms);
         add_spread(item, entry->time.spread);
+        cJSON_AddBoolToObject(item, "present", entry->is_present_choice);
         cJSON_AddBoolToObject(item, "picked", entry == tuned->pick);
         add_optional_text(item, "reason", entry->verdict.message);
     }

@@ -338,6 +338,17 @@ void bench_print(const cJSON *report, FILE *stream)
     text_print(&out, stream);
 }
 
+static void add_gain(text *out, const cJSON *present, const cJSON *pick)
+{
+    double gain = json_real_at(present, "ms") / json_real_at(pick, "ms");
+    if (pick && pick == present) {
+        text_add(out, "  Gain: none; the present default stays.\n");
+    } else if (gain > 0) {
+        text_add(out, "  Gain: the pick runs at %.2f times the speed of the present default.\n",
+                 gain);
+    }
+}
+
 static void add_class(text *out, const cJSON *report, const cJSON *device, const cJSON *group)
 {
     table grid = table_create("lrrll", "|ms|spread|variant|tunables");
@@ -345,6 +356,8 @@ static void add_class(text *out, const cJSON *report, const cJSON *device, const
     text_add(out, "\n%s", json_text_at(group, "name"));
     int index = 0;
     bool has_doubt = false;
+    const cJSON *present = NULL;
+    const cJSON *pick = NULL;
     cJSON_ArrayForEach(item, json_at(group, "timed_on"))
     {
         text_add(out, "%s%s", item->prev->next ? ", " : ", timed on ", item->valuestring);
@@ -359,7 +372,11 @@ static void add_class(text *out, const cJSON *report, const cJSON *device, const
         }
         const char *reason = json_text_at(item, "reason");
         const char *status = *reason ? json_text_at(item, "status") : "";
-        table_add_text(&grid, cJSON_IsTrue(json_at(item, "picked")) ? "pick" : status);
+        present = cJSON_IsTrue(json_at(item, "present")) ? item : present;
+        pick = cJSON_IsTrue(json_at(item, "picked")) ? item : pick;
+        status = item == pick ? "pick" : status;
+        text_add(table_next_cell(&grid), "%s%s%s", status, *status && item == present ? ", " : "",
+                 item == present ? "default" : "");
         add_time(&grid, item);
         table_add_percent(&grid, json_real_at(item, "spread"));
         table_add_text(&grid, json_text_at(item, "variant"));
@@ -371,6 +388,7 @@ static void add_class(text *out, const cJSON *report, const cJSON *device, const
     if (has_doubt) {
         text_add(out, "  ?: %s\n", doubt_meaning);
     }
+    add_gain(out, present, pick);
     if (*json_text_at(group, "reason")) {
         text_add(out, "  Not tuned: %s\n", json_text_at(group, "reason"));
     }

@@ -14,6 +14,8 @@ enum {
     PLOT_TOP = 14,
     PLOT_WIDTH = 610,
     PLOT_HEIGHT = 340,
+    CURVE_HEIGHT = 240,
+    CURVE_COLOURS = 5,
     KEY_HEIGHT = 34 /* room for two lines */
 };
 
@@ -227,6 +229,116 @@ void chart_add_roofline(text *page, const cJSON *report, const cJSON *device)
                       y_of(&plot, 1e3 * json_real_at(item, "tflops")), number, item);
             add_point(page, PLOT_LEFT + PLOT_WIDTH + 30, key_y, number, item);
             add_case_label(page, PLOT_LEFT + PLOT_WIDTH + 44, key_y, "start", item);
+        }
+    }
+    text_add(page, "</svg></div>\n");
+}
+
+typedef struct depth_plot {
+    const cJSON *times;
+    const char *phase;
+    double most_depth, most_ms, step_ms;
+} depth_plot;
+
+static bool is_in(const depth_plot *plot, const cJSON *item, const char *type)
+{
+    return json_text_is(item, "phase", plot->phase) && json_real_at(item, "ms_per_token") > 0 &&
+           (!type || json_text_is(item, "cache_type", type));
+}
+
+static double x_at_depth(const depth_plot *plot, const cJSON *item)
+{
+    return PLOT_LEFT + PLOT_WIDTH * json_real_at(item, "depth") / plot->most_depth;
+}
+
+static double y_at_ms(const depth_plot *plot, double ms)
+{
+    return PLOT_TOP + CURVE_HEIGHT * (1 - ms / plot->most_ms);
+}
+
+/* Returns whether it has any point. */
+static bool add_curve(text *page, const depth_plot *plot, const char *type, int number,
+                      bool is_ceiling)
+{
+    text points = {0};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, plot->times)
+    {
+        double ms = json_real_at(item, is_ceiling ? "ceiling_ms_per_token" : "ms_per_token");
+        if (is_in(plot, item, type) && ms > 0) {
+            text_add(&points, "%.1f,%.1f ", x_at_depth(plot, item), y_at_ms(plot, ms));
+        }
+        if (is_in(plot, item, type) && !is_ceiling) {
+            text_add(page, "<circle class=\"c%d dot\" cx=\"%.1f\" cy=\"%.1f\" r=\"4\"/>\n", number,
+                     x_at_depth(plot, item), y_at_ms(plot, ms));
+        }
+    }
+    bool has_points = points.length > 0;
+    if (has_points) {
+        text_add(page, "<polyline class=\"c%d curve%s\" points=\"%s\"/>\n", number,
+                 is_ceiling ? " limit" : "", text_string(&points));
+    }
+    text_free(&points);
+    return has_points;
+}
+
+static void add_depth_grid(text *page, const depth_plot *plot)
+{
+    char number[32];
+    const cJSON *item = NULL;
+    for (int line = 0; line <= (int)round(plot->most_ms / plot->step_ms); line++) {
+        double y = y_at_ms(plot, line * plot->step_ms);
+        (void)snprintf(number, sizeof number, "%.6g", line * plot->step_ms);
+        text_add(page, "<path class=\"grid\" d=\"M%d %.1fh%d\"/>\n", PLOT_LEFT, y, PLOT_WIDTH);
+        add_label(page, PLOT_LEFT - 8, y + 4, "end", number);
+    }
+    double labelled = 0;
+    cJSON_ArrayForEach(item, plot->times)
+    {
+        if (is_in(plot, item, NULL) && json_real_at(item, "depth") > labelled) {
+            labelled = json_real_at(item, "depth");
+            (void)snprintf(number, sizeof number, "%.0f", labelled);
+            add_label(page, x_at_depth(plot, item), PLOT_TOP + CURVE_HEIGHT + 18, "middle", number);
+        }
+    }
+    add_label(page, PLOT_LEFT + PLOT_WIDTH / 2.0, PLOT_TOP + CURVE_HEIGHT + 38, "middle",
+              "depth, in tokens");
+}
+
+void chart_add_depths(text *page, const cJSON *device, const char *phase, const char *heading)
+{
+    depth_plot plot = {.times = json_at(device, "times"), .phase = phase};
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach(item, plot.times)
+    {
+        if (is_in(&plot, item, NULL)) {
+            plot.most_depth = fmax(plot.most_depth, json_real_at(item, "depth"));
+            plot.most_ms = fmax(plot.most_ms, fmax(json_real_at(item, "ms_per_token"),
+                                                   json_real_at(item, "ceiling_ms_per_token")));
+        }
+    }
+    if (plot.most_ms == 0) {
+        return;
+    }
+    plot.step_ms = pow(10, floor(log10(plot.most_ms)));
+    plot.step_ms /= plot.most_ms < 3 * plot.step_ms ? 2 : 1;
+    plot.most_ms = plot.step_ms * ceil(plot.most_ms / plot.step_ms);
+    open_figure(page, heading,
+                "Attention's milliseconds for each token; lower is better. A dashed line is the "
+                "least that the device's ceilings allow.",
+                PLOT_TOP + CURVE_HEIGHT + 48);
+    add_depth_grid(page, &plot);
+    int number = 0;
+    cJSON_ArrayForEach(item, json_at(device, "cache_types"))
+    {
+        const char *type = json_text_at(item, "type");
+        int colour = number % CURVE_COLOURS;
+        if (add_curve(page, &plot, type, colour, false)) {
+            int y = PLOT_TOP + 8 + 22 * number++;
+            (void)add_curve(page, &plot, type, colour, true);
+            text_add(page, "<path class=\"c%d curve\" d=\"M%d %dh24\"/>\n", colour,
+                     PLOT_LEFT + PLOT_WIDTH + 30, y);
+            add_label(page, PLOT_LEFT + PLOT_WIDTH + 62, y + 4, "start", type);
         }
     }
     text_add(page, "</svg></div>\n");

@@ -13,4 +13,7 @@ void chart_add_speedups(text *page, const cJSON *report, const cJSON *device);
 /* A device's ceilings, and its cases by operations a byte and operations a second. */
 void chart_add_roofline(text *page, const cJSON *report, const cJSON *device);
 
+/* The time for each token of one phase of a model, against depth, for each cache type. */
+void chart_add_depths(text *page, const cJSON *device, const char *phase, const char *heading);
+
 #endif

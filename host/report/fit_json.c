@@ -1,44 +1,49 @@
 #include "files/json_file.h"
 #include "fleet/fleet.h"
 #include "report/fit.h"
-#include "report/json.h"
+#include "report/model.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-static void add_model(cJSON *root, const fit_model *model)
+static void add_model(cJSON *root, const fit_model *trained)
 {
+    const model *is = &trained->is;
+    mixer summary = fit_model_summary(trained);
     const struct {
         const char *key;
         int64_t value;
-    } numbers[] = {{"layers", model->layer_count},
-                   {"heads", model->head_count},
-                   {"kv_heads", model->kv_head_count},
-                   {"head_size", model->head_size},
-                   {"value_head_size", model->value_head_size},
-                   {"hidden_size", model->hidden_size},
-                   {"intermediate_size", model->intermediate_size},
-                   {"vocab_size", model->vocab_size},
-                   {"experts", model->expert_count},
-                   {"active_experts", model->active_expert_count},
-                   {"window_left", model->window_left},
-                   {"window_right", model->window_right}};
+    } numbers[] = {{"layers", is->block_count},
+                   {"heads", summary.heads},
+                   {"kv_heads", summary.kv_heads},
+                   {"head_size", summary.head_size},
+                   {"value_head_size", summary.value_head_size},
+                   {"hidden_size", is->hidden_size},
+                   {"intermediate_size", is->intermediate_size},
+                   {"vocab_size", is->vocab_size},
+                   {"experts", is->expert_count},
+                   {"active_experts", is->active_expert_count},
+                   {"window_left", summary.window_left},
+                   {"window_right", summary.window_right}};
     cJSON *object = cJSON_AddObjectToObject(root, "model");
-    json_add_text(object, "name", model->name);
+    json_add_text(object, "name", is->name);
     for (size_t index = 0; index < COUNT_OF(numbers); index++) {
         json_add_real(object, numbers[index].key, (double)numbers[index].value);
     }
-    json_add_text(object, "dtype", element_type_of(model->dtype)->name);
-    cJSON_AddBoolToObject(object, "causal", model->causal);
-    cJSON_AddBoolToObject(object, "gated_mlp", model->gated_mlp);
-    cJSON_AddBoolToObject(object, "tied_embeddings", model->tied_embeddings);
-    json_add_real(object, "softcap", model->softcap);
-    json_add_real(object, "parameters", model_count_parameters(model));
+    json_add_text(object, "dtype", element_type_of(trained->dtype)->name);
+    cJSON_AddBoolToObject(object, "causal", summary.causal);
+    cJSON_AddBoolToObject(object, "gated_mlp", is->gated_mlp);
+    cJSON_AddBoolToObject(object, "tied_embeddings", is->tied_embeddings);
+    json_add_real(object, "softcap", summary.softcap);
+    json_add_real(object, "parameters", is->parameters);
     cJSON *windowed = cJSON_AddArrayToObject(object, "windowed_layers");
-    for (int64_t layer = 0; layer < model->layer_count; layer++) {
-        if (model_layer_has_window(model, layer)) {
-            cJSON_AddItemToArray(windowed, cJSON_CreateNumber((double)layer));
+    for (size_t index = 0; index < is->layer_count; index++) {
+        if (mixer_has_window(&is->layers[index].is)) {
+            cJSON_AddItemToArray(windowed, cJSON_CreateNumber(is->layers[index].block));
         }
+    }
+    if (!fit_model_is_uniform(trained)) {
+        cJSON_AddItemToObject(object, "kinds", model_create_kinds(is));
     }
 }
 
@@ -138,6 +143,10 @@ bool fit_write_json(const fit_report *report, const ak_cache_info *cache, const 
     cJSON_AddBoolToObject(root, "reduced", report->reduced);
     json_add_real(root, "checkpoint_tokens",
                   complete ? (double)fit_checkpoint_tokens(report) : NAN);
+    text shortfall = {0};
+    fit_add_shortfall(&shortfall, report);
+    json_add_text(root, "shortfall", complete ? shortfall.bytes : NULL);
+    text_free(&shortfall);
     cJSON *budget = cJSON_AddObjectToObject(root, "budget");
     json_add_count(budget, "bytes", report->budget.bytes);
     json_add_count(budget, "limit_bytes", report->budget.limit_bytes);
@@ -208,7 +217,9 @@ bool fit_read_answer(const fit_report *report, const char *path, fit_answer *ans
                         2 * report->settings.shape_count;
     bool usable = asks_the_same(report, stored) && (complete || FAIL("it is not complete"));
     if (usable) {
-        *answer = (fit_answer){(int64_t)tokens, cJSON_IsTrue(field_of(stored, "finite", NULL))};
+        *answer = (fit_answer){(int64_t)tokens, cJSON_IsTrue(field_of(stored, "finite", NULL)), ""};
+        (void)snprintf(answer->shortfall, sizeof answer->shortfall, "%s",
+                       json_text_at(stored, "shortfall"));
     }
     cJSON_Delete(stored);
     return usable;

@@ -1,45 +1,36 @@
 #include "fleet/fleet.h"
 #include "report/fit.h"
+#include "report/table.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-typedef struct size_text {
-    char string[32];
-} size_text;
-
-static size_text format_size(double bytes)
+static void add_model(text *out, const fit_model *trained)
 {
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
-    size_t unit = 0;
-    double amount = bytes / 1024;
-    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++) {
-        amount /= 1024;
-    }
-    size_text out;
-    (void)snprintf(out.string, sizeof out.string, "%.1f %s", amount, units[unit]);
-    return out;
-}
-
-static void add_model(text *out, const fit_model *model)
-{
-    text_add(out,
-             "Model:  %s, %" PRId64 " layers, %" PRId64 "/%" PRId64 " heads of %" PRId64
-             ", %s%s, %s\n",
-             model->name, model->layer_count, model->head_count, model->kv_head_count,
-             model->head_size, element_type_of(model->dtype)->name,
-             model->stored_as_f32 ? " (stored as f32; see --dtype)" : "",
-             model->causal ? "causal" : "bidirectional");
-    int64_t windowed = model_count_windowed_layers(model);
-    if (windowed > 0) {
-        text_add(out, "        %" PRId64 " layers have the window %d,%d\n", windowed,
-                 (int)model->window_left, (int)model->window_right);
+    const model *is = &trained->is;
+    text_add(out, "Model:  %s, %" PRId64 " layers, %s%s\n", is->name, is->block_count,
+             element_type_of(trained->dtype)->name,
+             trained->stored_as_f32 ? " (stored as f32; see --dtype)" : "");
+    for (const layer_kind *kind = is->kinds; kind < is->kinds + is->kind_count; kind++) {
+        mixer summary = mixer_as_trained(&kind->is);
+        text_add(out, "        %" PRId64 " ", kind->count);
+        if (summary.type == MIXER_RECURRENT) {
+            text_add(out, "recurrent, which are not run, and whose saved tensors are left out\n");
+            continue;
+        }
+        text_add(out, "with %d/%d heads of %d, %s", (int)summary.heads, (int)summary.kv_heads,
+                 (int)summary.head_size, summary.causal ? "causal" : "bidirectional");
+        if (mixer_has_window(&summary)) {
+            text_add(out, ", window %d,%d", (int)summary.window_left, (int)summary.window_right);
+        } else if (summary.chunk) {
+            text_add(out, ", in chunks of %d", (int)summary.chunk);
+        }
+        text_add(out, "%s\n", summary.cross ? ", across to a source of the same length" : "");
     }
     text_add(out,
              "        hidden %" PRId64 ", MLP %" PRId64 ", vocabulary %" PRId64
              ": about %.1f million parameters\n",
-             model->hidden_size, model->intermediate_size, model->vocab_size,
-             model_count_parameters(model) / 1e6);
+             is->hidden_size, is->intermediate_size, is->vocab_size, is->parameters / 1e6);
 }
 
 static void add_setting(text *out, const fit_report *report)
@@ -77,10 +68,45 @@ static void add_run(text *out, const fit_run *run)
     text_add(out, "%s%s\n", result->out_of_memory ? ": " : "", result->reason);
 }
 
-void fit_add_advice(text *out, int64_t checkpoint_tokens)
+void fit_add_shortfall(text *out, const fit_report *report)
 {
-    text_add(out, "Checkpoint activations above %" PRId64 " tokens a microbatch.%s\n",
-             checkpoint_tokens, checkpoint_tokens == 0 ? " Not one token fits without." : "");
+    const fit_run *least = NULL;
+    for (const fit_run *run = report->runs; run < report->runs + report->run_count; run++) {
+        if (fit_run_fits(run)) {
+            return;
+        }
+        least = !least || fit_run_tokens(run) <= fit_run_tokens(least) ? run : least;
+    }
+    if (!least) {
+        return;
+    }
+    memory_estimate estimate = fit_run_estimate(least);
+    double room = (double)least->result.room_bytes;
+    if (estimate.state_bytes > room) {
+        text_add(out,
+                 "Nothing fits, even with checkpointing: the weights, their gradients and the "
+                 "optimiser's moments alone take %s, and there is room for %s.",
+                 format_size(estimate.state_bytes).string, format_size(room).string);
+        return;
+    }
+    text_add(out,
+             "None of these microbatches fits, even with checkpointing. With %" PRId64
+             " tokens, attention takes %s, other activations %s, the logits %s, and the weights "
+             "with their gradients and moments %s; there is room for %s%s%s.",
+             fit_run_tokens(least), format_size((double)least->result.needed_bytes).string,
+             format_size(estimate.activation_bytes).string,
+             format_size(estimate.logit_bytes).string, format_size(estimate.state_bytes).string,
+             format_size(room).string, least->result.out_of_memory ? ", and " : "",
+             least->result.reason);
+}
+
+void fit_add_advice(text *out, int64_t checkpoint_tokens, const char *shortfall)
+{
+    text_add(out, "%s%s", shortfall, *shortfall ? "\n" : "");
+    if (checkpoint_tokens > 0 || !*shortfall) {
+        text_add(out, "Checkpoint activations above %" PRId64 " tokens a microbatch.%s\n",
+                 checkpoint_tokens, checkpoint_tokens == 0 ? " Not one token fits without." : "");
+    }
 }
 
 void fit_print(const fit_report *report, FILE *stream)
@@ -95,7 +121,10 @@ void fit_print(const fit_report *report, FILE *stream)
     }
     text_add(&out, "\n%s", fit_is_finite(report) ? "" : "FAIL: a result held NaN or infinity.\n");
     if (fit_is_complete(report)) {
-        fit_add_advice(&out, fit_checkpoint_tokens(report));
+        text shortfall = {0};
+        fit_add_shortfall(&shortfall, report);
+        fit_add_advice(&out, fit_checkpoint_tokens(report), text_string(&shortfall));
+        text_free(&shortfall);
     }
     text_print(&out, stream);
 }

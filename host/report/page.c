@@ -2,6 +2,7 @@
 
 #include "report/bench.h"
 #include "report/chart.h"
+#include "report/model.h"
 #include "support/system.h"
 
 #include <math.h>
@@ -26,6 +27,10 @@ static const char style[] =
     ".ours{fill:var(--ours);stroke:var(--paper)}.plain{fill:var(--plain)}.grid{stroke:var(--rule)}"
     "\n"
     ".roof{fill:none;stroke:var(--quiet);stroke-width:2}\n"
+    ".c0{color:var(--ours)}.c1{color:#d9730d}.c2{color:#2a9d6a}.c3{color:#a05fd1}"
+    ".c4{color:var(--quiet)}\n"
+    ".dot{fill:currentColor}.curve{fill:none;stroke:currentColor;stroke-width:2}"
+    ".limit{stroke-dasharray:5 4;stroke-width:1.2}\n"
     "svg .on-point{fill:var(--paper);font-size:11px;font-weight:700}\n";
 
 /* Frees the lines. */
@@ -176,22 +181,59 @@ static void add_check(text *page, const cJSON *report, const cJSON *device)
     text_add(page, "</details>\n");
 }
 
+static void add_table(text *page, const char *heading, table grid)
+{
+    text rows = {0};
+    table_finish_html(&grid, &rows);
+    if (rows.length > 0) {
+        text_add(page, "<h3>%s</h3>\n%s", heading, text_string(&rows));
+    }
+    text_free(&rows);
+}
+
+static void add_model(text *page, const cJSON *report)
+{
+    text lines = {0};
+    model_list_facts(report, &lines);
+    add_list(page, &lines);
+    add_table(page, "Layers", model_layer_table(report));
+    add_table(page, "The cache's size", model_size_table(report));
+}
+
+static void add_model_answer(text *page, const cJSON *report, const cJSON *device)
+{
+    text lines = {0};
+    model_list_answer(report, device, &lines);
+    text_add(page, "<h3>The answer</h3>\n");
+    add_list(page, &lines);
+    add_table(page, "What fits, and what is right", model_verdict_table(device));
+    add_table(page, "Attention's time", model_time_table(device));
+    text_add(page, "<p class=\"quiet\">%s</p>\n", model_times_caption);
+    chart_add_depths(page, device, "encoder", "Encoding");
+    chart_add_depths(page, device, "prompt", "A prompt");
+    chart_add_depths(page, device, "generation", "Generation");
+    add_check(page, report, device);
+}
+
 void page_render(const cJSON *report, text *page)
 {
     bool is_bench = json_text_is(report, "command", "bench");
-    const char *command = is_bench ? "bench" : "check";
+    bool is_model = json_text_is(report, "command", "model");
+    const char *command = is_bench ? "bench" : is_model ? "model" : "check";
     text_add(page,
              "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
              "<meta name=\"viewport\" content=\"width=device-width,initial-scale=1\">\n"
              "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none';style-src "
              "'unsafe-inline'\">\n"
              "<title>attnkit %s</title>\n<style>\n%s</style>\n</head>\n<body>\n"
-             "<h1>attnkit %s: <span class=\"%s\">",
-             command, style, command, json_text_is(report, "verdict", "pass") ? "good" : "bad");
+             "<h1>attnkit %s%s<span class=\"%s\">",
+             command, style, command, json_at(report, "verdict") ? ": " : "",
+             json_text_is(report, "verdict", "pass") ? "good" : "bad");
     text_add_markup(page, json_text_at(report, "verdict"));
     text_add(page, "</span></h1>\n<p class=\"quiet\">Version ");
     text_add_markup(page, json_text_at(report, "version"));
-    text_add(page, ", %.1f s</p>\n", json_real_at(report, "seconds"));
+    text_add(page, json_at(report, "seconds") ? ", %.1f s</p>\n" : "</p>\n",
+             json_real_at(report, "seconds"));
     if (*json_text_at(report, "reason")) {
         text_add(page, "<p class=\"bad\">");
         text_add_markup(page, json_text_at(report, "reason"));
@@ -203,11 +245,14 @@ void page_render(const cJSON *report, text *page)
         text_add(page, "<h2 class=\"bad\">Outside the cases</h2>\n");
         add_list(page, &incidents);
     }
+    if (json_at(report, "model")) {
+        add_model(page, report);
+    }
     const cJSON *device = NULL;
     cJSON_ArrayForEach(device, json_at(report, "devices"))
     {
         add_device_record(page, device);
-        (is_bench ? add_bench : add_check)(page, report, device);
+        (is_bench ? add_bench : is_model ? add_model_answer : add_check)(page, report, device);
     }
     text_add(page, "</body>\n</html>\n");
 }

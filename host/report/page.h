@@ -1,4 +1,5 @@
-/* One self-contained HTML page, with no script, for the JSON report of `check` or `bench`. */
+/* One self-contained HTML page, with no script, for the JSON report of `check`, `bench` or `model`.
+ */
 #ifndef HOST_REPORT_PAGE_H
 #define HOST_REPORT_PAGE_H
 

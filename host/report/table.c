@@ -6,8 +6,9 @@
 
 table table_create(const char *alignments, const char *headings)
 {
-    table grid = {.alignments = alignments};
-    for (size_t column = 0; alignments[column]; column++) {
+    table grid = {0};
+    (void)snprintf(grid.alignments, sizeof grid.alignments, "%s", alignments);
+    for (size_t column = 0; grid.alignments[column]; column++) {
         size_t length = strcspn(headings, "|");
         text_add(table_next_cell(&grid), "%.*s", (int)length, headings);
         headings += length + (headings[length] != '\0');
@@ -98,4 +99,17 @@ void table_finish_html(table *grid, text *out)
         text_add(out, "</table></div>\n");
     }
     table_free(grid);
+}
+
+size_text format_size(double bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    double amount = bytes / 1024;
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(units); unit++) {
+        amount /= 1024;
+    }
+    size_text out;
+    (void)snprintf(out.string, sizeof out.string, "%.1f %s", amount, units[unit]);
+    return out;
 }

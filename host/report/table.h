@@ -5,8 +5,8 @@
 #include "support/text.h"
 
 typedef struct table {
-    const char *alignments; /* 'l' or 'r' for each column */
-    text *cells;            /* row by row; the first row holds the headings */
+    char alignments[32]; /* 'l' or 'r' for each column */
+    text *cells;         /* row by row; the first row holds the headings */
     size_t cell_count;
 } table;
 
@@ -27,5 +27,12 @@ void table_finish_html(table *grid, text *out);
 
 /* Three digits, or all of a larger whole number, and never an exponent. "-" when not finite. */
 void text_add_figure(text *out, double value);
+
+typedef struct size_text {
+    char string[32];
+} size_text;
+
+/* Such as "1.5 GiB". */
+size_text format_size(double bytes);
 
 #endif

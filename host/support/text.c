@@ -146,3 +146,16 @@ const char *path_split(const char *path, text *folder)
     text_add(folder, "%.*s%s", (int)(start - (start > 1)), path, start ? "" : ".");
     return path + start;
 }
+
+bool words_have(const char *words, const char *word)
+{
+    size_t length = strlen(word);
+    for (const char *at = words; *at; at += *at == ' ') {
+        size_t span = strcspn(at, " ");
+        if (span == length && memcmp(at, word, length) == 0) {
+            return true;
+        }
+        at += span;
+    }
+    return false;
+}

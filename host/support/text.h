@@ -37,4 +37,7 @@ const char *path_split(const char *path, text *folder);
 /* Matches the whole of `name`; `*` stands for any run of characters and `?` for one. */
 bool glob_matches(const char *glob, const char *name);
 
+/* Whether `word` is one of `words`, which have spaces between them. */
+bool words_have(const char *words, const char *word);
+
 #endif

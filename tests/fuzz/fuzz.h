@@ -23,7 +23,7 @@ typedef struct fuzz_target {
 } fuzz_target;
 
 extern const fuzz_target safetensors_target, npy_target, npz_target, shard_target;
-extern const fuzz_target config_target, compare_target, resume_target;
+extern const fuzz_target config_target, gguf_target, compare_target, resume_target;
 extern const fuzz_target devices_target, tuning_target, tunables_target, cache_target;
 
 /* Ends the program, so that libFuzzer saves the input, when a promise of the product is broken. */

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const fuzz_target *const targets[] = {&safetensors_target, &npy_target,     &npz_target,
-                                             &shard_target,       &config_target,  &compare_target,
-                                             &resume_target,      &devices_target, &tuning_target,
-                                             &tunables_target,    &cache_target};
+static const fuzz_target *const targets[] = {&safetensors_target, &npy_target,      &npz_target,
+                                             &shard_target,       &config_target,   &gguf_target,
+                                             &compare_target,     &resume_target,   &devices_target,
+                                             &tuning_target,      &tunables_target, &cache_target};
 
 static const fuzz_target *chosen;
 static const char *seed_folder;

@@ -2,7 +2,7 @@
 #include "files/catalog.h"
 #include "files/json_file.h"
 #include "files/shard.h"
-#include "fit/model.h"
+#include "model/model.h"
 #include "report/changes.h"
 #include "support/random.h"
 #include "support/repeated.h"
@@ -316,7 +316,10 @@ static void members_cannot_share_their_data(void **state)
 
 static bool reads_config(const char *path)
 {
-    return model_read_config(path, &(fit_model){0});
+    model *read = model_read(&(model_options){.config = path}, BASE_DECODER);
+    bool is_read = read != NULL;
+    free(read);
+    return is_read;
 }
 
 static bool reads_shard(const char *path)

@@ -10,39 +10,41 @@
 #include <string.h>
 
 #define GIB (UINT64_C(1) << 30)
-#define SMALL "\"num_hidden_layers\": 6, \"num_attention_heads\": 4, \"hidden_size\": 128"
+#define SMALL                                                                             \
+    "\"model_type\": \"mixtral\", \"num_hidden_layers\": 6, \"num_attention_heads\": 4, " \
+    "\"hidden_size\": 128, \"num_key_value_heads\": 4"
 
 static fit_model model_of(scratch *place, const char *config)
 {
-    fit_model model;
-    if (!model_create(&model,
-                      &(model_options){.config = scratch_write(place, "config.json", config)})) {
+    fit_model read;
+    if (!fit_model_create(
+            &read, &(model_options){.config = scratch_write(place, "config.json", config)})) {
         fail_msg("%s", failure_message());
     }
-    return model;
+    return read;
 }
 
 /* A letter for each layer: Global or Windowed. */
-static void expect_layers(const fit_model *model, const char *kinds, int left, int right)
+static void expect_layers(const fit_model *read, const char *kinds, int left, int right)
 {
-    assert_int_equal(model->layer_count, strlen(kinds));
-    for (int64_t layer = 0; layer < model->layer_count; layer++) {
-        assert_int_equal(model_layer_has_window(model, layer) ? 'W' : 'G', kinds[layer]);
+    assert_int_equal(read->is.layer_count, strlen(kinds));
+    for (size_t layer = 0; layer < read->is.layer_count; layer++) {
+        assert_int_equal(mixer_has_window(&read->is.layers[layer].is) ? 'W' : 'G', kinds[layer]);
     }
-    assert_int_equal(model->window_left, left);
-    assert_int_equal(model->window_right, right);
+    assert_int_equal(fit_model_summary(read).window_left, left);
+    assert_int_equal(fit_model_summary(read).window_right, right);
 }
 
 static void the_default_is_modernbert_large(void **state)
 {
-    fit_model model;
-    assert_true(model_create(&model, &(model_options){0}));
-    expect_layers(&model, "GWWGWWGWWGWWGWWGWWGWWGWWGWWG", 64, 64);
-    assert_true(fabs(model_count_parameters(&model) / 395e6 - 1) < 0.005);
-    memory_estimate kept = model_estimate(&model, 10, false);
+    fit_model usual;
+    assert_true(fit_model_create(&usual, &(model_options){0}));
+    expect_layers(&usual, "GWWGWWGWWGWWGWWGWWGWWGWWGWWG", 64, 64);
+    assert_true(fabs(usual.is.parameters / 395e6 - 1) < 0.005);
+    memory_estimate kept = model_estimate(&usual, 10, false);
     assert_true(kept.activation_bytes == 10.0 * 28 * 2 * (4 * 1024 + 4 * 2624));
     assert_true(kept.logit_bytes == 10.0 * 50368 * 6);
-    assert_true(model_estimate(&model, 10, true).activation_bytes ==
+    assert_true(model_estimate(&usual, 10, true).activation_bytes ==
                 10.0 * 2 * (32 * 1024 + 4 * 2624));
 
     fit_model read = model_of(
@@ -52,33 +54,8 @@ static void the_default_is_modernbert_large(void **state)
         "\"local_attention\": 128, \"global_attn_every_n_layers\": 3, \"torch_dtype\": "
         "\"float32\"}");
     expect_layers(&read, "GWWGWWGWWGWWGWWGWWGWWGWWGWWG", 64, 64);
-    assert_true(model_count_parameters(&read) == model_count_parameters(&model));
-    assert_true(!read.causal && read.dtype == AK_BF16 && read.stored_as_f32);
-}
-
-static void reads_the_windows_of_each_family(void **state)
-{
-    static const struct {
-        const char *config, *kinds;
-        int left;
-    } families[] = {
-        {"{" SMALL ", \"sliding_window\": null}", "GGGGGG", -1},
-        {"{" SMALL ", \"sliding_window\": 32}", "WWWWWW", 31},
-        {"{" SMALL ", \"sliding_window\": 32, \"use_sliding_window\": false}", "GGGGGG", -1},
-        {"{" SMALL ", \"sliding_window\": 32, \"max_window_layers\": 4}", "GGGGWW", 31},
-        {"{" SMALL ", \"sliding_window\": 32, \"model_type\": \"gemma2\"}", "WGWGWG", 31},
-        {"{\"hidden_size\": 9, \"text_config\": {" SMALL
-         ", \"sliding_window\": 8, \"sliding_window_pattern\": 3}}",
-         "WWGWWG", 7},
-        {"{" SMALL ", \"num_hidden_layers\": 2, \"sliding_window\": 8, \"layer_types\": "
-         "[\"sliding_attention\", \"full_attention\"]}",
-         "WG", 7},
-    };
-    for (size_t index = 0; index < COUNT_OF(families); index++) {
-        fit_model model = model_of(*state, families[index].config);
-        expect_layers(&model, families[index].kinds, families[index].left, -1);
-        assert_true(model.causal && model.head_size == 32 && model.kv_head_count == 4);
-    }
+    assert_true(read.is.parameters == usual.is.parameters);
+    assert_true(!fit_model_summary(&read).causal && read.dtype == AK_BF16 && read.stored_as_f32);
 }
 
 static void options_change_the_window_of_any_config(void **state)
@@ -103,40 +80,36 @@ static void options_change_the_window_of_any_config(void **state)
         {alternating, {.bidirectional = true}, "WGWGWG", 31, 31},
     };
     for (size_t index = 0; index < COUNT_OF(rows); index++) {
-        fit_model model;
+        fit_model read;
         model_options options = rows[index].options;
         options.config = scratch_write(*state, "config.json", rows[index].config);
-        assert_true(model_create(&model, &options));
-        expect_layers(&model, rows[index].kinds, rows[index].left, rows[index].right);
+        assert_true(fit_model_create(&read, &options));
+        expect_layers(&read, rows[index].kinds, rows[index].left, rows[index].right);
     }
 }
 
 static void reads_other_names_and_sizes(void **state)
 {
-    fit_model model =
-        model_of(*state, "{\"n_layer\": 3, \"n_head\": 2.0, \"n_embd\": \"80\", \"n_inner\": null, "
-                         "\"multi_query\": true, \"dtype\": \"float16\"}");
-    assert_true(model.layer_count == 3 && model.head_size == 40 && model.kv_head_count == 1);
-    assert_true(model.intermediate_size == 320 && !model.gated_mlp && model.dtype == AK_F16);
-    model = model_of(*state,
-                     "{" SMALL
-                     ", \"qk_nope_head_dim\": 128, \"qk_rope_head_dim\": 64, \"v_head_dim\": 128,"
-                     "\"n_routed_experts\": 8, \"num_experts_per_tok\": 2, \"hidden_act\": "
-                     "\"silu\", \"attn_logit_softcapping\": 50.0}");
-    assert_true(model.head_size == 192 && model.value_head_size == 128 && model.softcap == 50);
-    assert_true(model.expert_count == 8 && model.active_expert_count == 2 && model.gated_mlp);
+    fit_model read = model_of(*state, "{\"model_type\": \"gpt_bigcode\", \"n_layer\": 3, "
+                                      "\"n_head\": 2.0, \"n_embd\": \"80\", \"n_inner\": null, "
+                                      "\"dtype\": \"float16\"}");
+    mixer first = fit_model_summary(&read);
+    assert_true(read.is.layer_count == 3 && first.head_size == 40 && first.kv_heads == 1);
+    assert_true(read.is.intermediate_size == 320 && !read.is.gated_mlp && read.dtype == AK_F16);
+    read = model_of(*state, "{\"model_type\": \"deepseek_v3\"}");
+    first = fit_model_summary(&read);
+    assert_true(first.head_size == 192 && first.value_head_size == 128 && first.kv_heads == 128);
+    assert_true(read.is.expert_count == 256 && read.is.active_expert_count == 8);
+    assert_true(fabs(read.is.parameters / 671e9 - 1) < 0.005);
 }
 
 static void reads_a_file_however_it_was_saved(void **state)
 {
     scratch *place = *state;
     static const char config[] =
-        "{\r\n\"limit\": [-Infinity, NaN], \"model_type\": \"a \\\"NaN\",\r\n" SMALL "}\r\n";
-    assert_string_equal(model_of(place, config).name, "a \"NaN");
-    assert_true(model_of(place, "{" SMALL ", \"hidden_act\": \"SiLU\"}").gated_mlp);
-    assert_true(model_of(place, "{" SMALL ", \"model_type\": \"llama\"}").gated_mlp);
-    assert_false(model_of(place, "{" SMALL ", \"hidden_act\": \"gelu\"}").gated_mlp);
-    assert_int_equal(model_of(place, "\xef\xbb\xbf{" SMALL "}").layer_count, 6);
+        "{\r\n\"limit\": [-Infinity, NaN], \"note\": \"a \\\"NaN\",\r\n" SMALL "}\r\n";
+    assert_string_equal(model_of(place, config).is.name, "mixtral");
+    assert_int_equal(model_of(place, "\xef\xbb\xbf{" SMALL "}").is.layer_count, 6);
     for (size_t big_endian = 0; big_endian < 2; big_endian++) {
         uint8_t wide[2 * sizeof config] = {big_endian ? 0xfe : 0xff, big_endian ? 0xff : 0xfe};
         for (size_t at = 0; config[at]; at++) {
@@ -144,9 +117,9 @@ static void reads_a_file_however_it_was_saved(void **state)
         }
         assert_true(system_write_file(scratch_path(place, "config.json"),
                                       &(byte_span){wide, sizeof wide}, 1));
-        fit_model model;
-        assert_true(model_create(&model, &(model_options){.config = place->directory}));
-        assert_int_equal(model.hidden_size, 128);
+        fit_model read;
+        assert_true(fit_model_create(&read, &(model_options){.config = place->directory}));
+        assert_int_equal(read.is.hidden_size, 128);
     }
 }
 
@@ -156,20 +129,20 @@ static void names_what_is_wrong_with_a_config(void **state)
         {"", "it is empty"},
         {"{\n" SMALL ",\n}", "line 3"},
         {"[1]", "not a JSON object"},
-        {"{\"hidden_size\": 64}", "num_hidden_layers or --layers"},
+        {"{\"hidden_size\": 64}", "no model_type"},
         {"{" SMALL ", \"head_dim\": 2.5}", "head_dim has 2.5"},
         {"{" SMALL ", \"head_dim\": 577}", "577"},
         {"{" SMALL ", \"num_hidden_layers\": -1}", "num_hidden_layers has -1"},
         {"{" SMALL ", \"num_hidden_layers\": 513}", "513"},
         {"{" SMALL ", \"num_key_value_heads\": 3}", "not a multiple"},
-        {"{" SMALL ", \"is_encoder_decoder\": true}", "encoder-decoder"},
+        {"{\"model_type\": \"mamba2\"}", "all its layers are recurrent"},
         {"{" SMALL ", \"layer_types\": [\"full_attention\"]}", "each layer"},
         {"{" SMALL ", \"num_hidden_layers\": 1, \"layer_types\": [\"mamba\"]}", "mamba"},
     };
     for (size_t index = 0; index < COUNT_OF(faults); index++) {
-        fit_model model;
-        assert_false(model_create(
-            &model,
+        fit_model read;
+        assert_false(fit_model_create(
+            &read,
             &(model_options){.config = scratch_write(*state, "bad.json", faults[index][0])}));
         if (!strstr(failure_message(), faults[index][1]) ||
             !strstr(failure_message(), "bad.json")) {
@@ -215,7 +188,7 @@ static void the_answer_follows_the_tightest_bound(void **state)
 {
     (void)state;
     fit_report *report = allocate(1, sizeof *report);
-    assert_true(model_create(&report->model, &(model_options){0}));
+    assert_true(fit_model_create(&report->model, &(model_options){0}));
     report->device.max_allocation_bytes = UINT64_MAX;
     report->run_count = 1;
     memory_estimate one = model_estimate(&report->model, 1, false);
@@ -257,7 +230,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(the_default_is_modernbert_large),
-        scratch_test(reads_the_windows_of_each_family),
         scratch_test(options_change_the_window_of_any_config),
         scratch_test(reads_other_names_and_sizes),
         scratch_test(reads_a_file_however_it_was_saved),
