@@ -38,7 +38,7 @@ static const command commands[] = {
      "Show what changed beyond noise between two reports of bench"},
     {"model", " CONFIG.json|FOLDER|FILE.gguf", 1,
      GROUP_DEVICE | GROUP_VARIANT | GROUP_MODEL | GROUP_MODEL_CALLS | GROUP_TIMING | GROUP_JSON |
-         GROUP_HTML | GROUP_ISOLATION,
+         GROUP_HTML | GROUP_ISOLATION | GROUP_KERNEL,
      command_model,
      "Find whether a model's attention is right here, how fast, and what context fits"},
     {"fit", "", 0, GROUP_DEVICE | GROUP_VARIANT | GROUP_FIT | GROUP_JSON, command_fit,

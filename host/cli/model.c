@@ -2,7 +2,9 @@
 #include "cli/commands.h"
 #include "report/page.h"
 
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* There are many calls, and an answer is wanted within a minute. */
 static const int default_repeats = 7;
@@ -25,11 +27,56 @@ static void point_at_command(cJSON *report, const command_line *line)
     text_free(&command);
 }
 
-static exit_status run_on(const invocation *call, fleet_device *on, cJSON *report)
+/* A kernel that took only a nearby call has not served the model's. */
+static void discount_fitted(device_bench *bench)
+{
+    for (bench_row *row = bench->rows; row < bench->rows + bench->row_count; row++) {
+        if (row->checked.status == STATUS_PASS && glob_matches("fitted*", row->checked.note)) {
+            failure_set("the kernel does not take this call, only one %s", row->checked.note);
+            outcome_end(&row->checked, STATUS_SKIP);
+            row->time = timing_none();
+        }
+    }
+}
+
+/* `on` is the device that --device says the kernel runs on, or NULL. Which of its units the kernel
+ * uses is not known, so the faster set the ceiling. */
+static device_bench bench_kernel(const invocation *call, foreign *judge, fleet_device *on,
+                                 const selection *chosen, const bench_settings *settings)
+{
+    device_bench bench = foreign_bench(judge, call->context, NULL, chosen, settings);
+    discount_fitted(&bench);
+    if (on) {
+        device_bench host = bench_device(call->context, on, &(selection){0}, settings);
+        ceiling_outcome *ceilings = memcpy(bench.ceilings, host.ceilings, sizeof host.ceilings);
+        if (ceilings[AK_CEILING_MATRIX].per_second > ceilings[AK_CEILING_F32].per_second) {
+            ceilings[AK_CEILING_F32] = ceilings[AK_CEILING_MATRIX];
+        }
+        free(host.rows);
+    }
+    return bench;
+}
+
+/* NaN when nothing says how much memory a kernel has. */
+static double budget_of(const command_line *line, const fleet_device *on, const foreign *judge)
+{
+    const fit_settings *settings = &line->fit.settings;
+    ak_device_info info = (on ? on : &judge->device)->info;
+    if (!on) {
+        info.memory_bytes = UINT64_MAX;
+    }
+    return on || !judge->facts.on_gpu || settings->memory_limit.set
+               ? (double)fit_budget_of(&info, settings, system_available_memory_bytes()).bytes
+               : NAN;
+}
+
+/* `judge` is NULL for attnkit's own kernels, and only with one may `on` be. */
+static exit_status run_on(const invocation *call, fleet_device *on, foreign *judge, cJSON *report)
 {
     const command_line *line = call->line;
     call_settings wanted = call_settings_of(line);
-    wanted.is_reduced = device_is_software(&on->info) && !line->full_size;
+    wanted.is_reduced =
+        device_is_software(&(judge ? &judge->device : on)->info) && !line->full_size;
     model_calls calls;
     selection chosen;
     (void)model_calls_create(&calls, call->subject, &wanted); /* ask() has seen it succeed */
@@ -39,16 +86,18 @@ static exit_status run_on(const invocation *call, fleet_device *on, cJSON *repor
                                .repeats = line->repeats ? line->repeats : default_repeats,
                                .skips = SKIP_BASELINE | SKIP_STARTUP |
                                         (calls.count ? 0U : SKIP_CEILINGS)};
-    device_bench bench = bench_device(call->context, on, &chosen, &settings);
+    device_bench bench = judge ? bench_kernel(call, judge, on, &chosen, &settings)
+                               : bench_device(call->context, on, &chosen, &settings);
+    model_run run = {call->subject, &wanted, &calls, &bench, budget_of(line, on, judge)};
     bench_add_to_report(report, &bench, line->program, "");
     cJSON *devices = cJSON_GetObjectItemCaseSensitive(report, "devices");
-    fit_budget budget =
-        fit_budget_of(&on->info, &line->fit.settings, system_available_memory_bytes());
-    model_add_answer(cJSON_GetArrayItem(devices, cJSON_GetArraySize(devices) - 1),
-                     &(model_run){call->subject, &wanted, &calls, &bench, budget.bytes});
+    model_add_answer(cJSON_GetArrayItem(devices, cJSON_GetArraySize(devices) - 1), &run);
     exit_status status = judge_benches(&bench, 1, line);
     if (calls.count == 0) {
         failure_set("the model has no attention to check");
+    } else if (status == EXIT_PASSED && !model_is_served(&run)) {
+        failure_set("with every cache type, some of the model's calls were skipped");
+        status = EXIT_NOTHING_RAN;
     }
     free(bench.rows);
     selection_free(&chosen);
@@ -56,15 +105,33 @@ static exit_status run_on(const invocation *call, fleet_device *on, cJSON *repor
     return status;
 }
 
+static exit_status run_kernel(const invocation *call, cJSON *report)
+{
+    foreign judge;
+    fleet host = {0};
+    exit_status status = open_kernel(call, &judge);
+    if (status == EXIT_PASSED && call->line->device) {
+        status = fleet_create(&host, call->context, call->line->device, NULL);
+    }
+    if (status == EXIT_PASSED) {
+        status = run_on(call, host.devices, &judge, report);
+    }
+    fleet_free(&host);
+    foreign_close(&judge);
+    return status;
+}
+
 static exit_status run_everywhere(const invocation *call, const selection *unused, fleet *group,
                                   cJSON *report)
 {
     (void)unused;
-    exit_status status = EXIT_PASSED;
+    exit_status status = call->line->kernel.spec ? run_kernel(call, report) : EXIT_PASSED;
     text complaint = {0};
-    for (fleet_device *on = group->devices; on < group->devices + group->device_count; on++) {
+    text_add(&complaint, "%s", failure_message());
+    for (size_t index = 0; index < group->device_count; index++) {
+        fleet_device *on = &group->devices[index];
         exit_status own =
-            fleet_device_has_target(group, on) ? run_on(call, on, report) : EXIT_PASSED;
+            fleet_device_has_target(group, on) ? run_on(call, on, NULL, report) : EXIT_PASSED;
         if (own != EXIT_PASSED && (status == EXIT_PASSED || status == EXIT_NOTHING_RAN)) {
             status = own;
             text_free(&complaint);

@@ -16,11 +16,14 @@ typedef struct model_run {
     const call_settings *settings;
     const model_calls *calls;
     const device_bench *bench; /* with a row for each call */
-    uint64_t budget_bytes;
+    double budget_bytes;       /* NaN when it is not known */
 } model_run;
 
 /* Adds to the item of "devices" what fits there, what was right, the times, and the advice. */
 void model_add_answer(cJSON *device, const model_run *run);
+
+/* Whether, with some cache type, every call was right. */
+bool model_is_served(const model_run *run);
 
 /* The parts of the answer. A list has one sentence a line. */
 void model_list_facts(const cJSON *report, text *lines);

@@ -95,6 +95,19 @@ static case_status status_of(const model_run *run, ak_dtype dtype, call_phase ph
     return worst;
 }
 
+bool model_is_served(const model_run *run)
+{
+    unsigned tried = 0;
+    unsigned missed = 0;
+    for (size_t index = 0; index < run->calls->use_count; index++) {
+        const call_use *use = &run->calls->uses[index];
+        unsigned types = use->phase == PHASE_ENCODER ? ~0U : TYPE_BIT(use->cache_type);
+        tried |= use->phase == PHASE_ENCODER ? 0 : types;
+        missed |= run->bench->rows[use->call].checked.status == STATUS_PASS ? 0 : types;
+    }
+    return missed == 0 || (tried & ~missed) != 0;
+}
+
 static bool same_point(const call_use *one, const call_use *other)
 {
     return one->phase == other->phase && one->cache_type == other->cache_type &&
@@ -154,8 +167,11 @@ static int64_t longest_context(const model_run *run, ak_dtype dtype)
 {
     int64_t most = run->subject->context ? run->subject->context : AK_MAX_LENGTH;
     most = run->settings->context > most ? run->settings->context : most;
+    if (isnan(run->budget_bytes)) {
+        return most;
+    }
     return model_longest_context(run->subject, dtype,
-                                 (double)run->budget_bytes - run->subject->weight_bytes, most);
+                                 run->budget_bytes - run->subject->weight_bytes, most);
 }
 
 /* NaN when it was not timed. */
@@ -207,7 +223,8 @@ static void add_advice(cJSON *device, const model_run *run)
                  " tokens here, and this one holds %" PRId64,
                  wanted_context(run), longest_context(run, best));
     } else if (best) {
-        text_add(&why, "it is the most exact of the types that were right and hold the context");
+        text_add(&why, "it is the most exact of the types that were right%s",
+                 isnan(run->budget_bytes) ? "" : " and hold the context");
     }
     for (ak_dtype dtype = AK_F32; best && element_type_of(dtype); dtype++) {
         double gain = deepest_generation_ms(run, best) / deepest_generation_ms(run, dtype);
@@ -223,10 +240,12 @@ static void add_advice(cJSON *device, const model_run *run)
 
 void model_add_answer(cJSON *device, const model_run *run)
 {
-    json_add_count(device, "budget_bytes", run->budget_bytes);
-    cJSON_AddBoolToObject(device, "weights_fit",
-                          run->subject->weight_bytes + model_state_bytes(run->subject) <=
-                              (double)run->budget_bytes);
+    json_add_real(device, "budget_bytes", run->budget_bytes);
+    bool knows_memory = !isnan(run->budget_bytes);
+    double fixed_bytes = run->subject->weight_bytes + model_state_bytes(run->subject);
+    cJSON_AddItemToObject(device, "weights_fit",
+                          knows_memory ? cJSON_CreateBool(fixed_bytes <= run->budget_bytes)
+                                       : cJSON_CreateNull());
     cJSON_AddBoolToObject(device, "reduced", run->settings->is_reduced);
     cJSON *list = cJSON_AddArrayToObject(device, "cache_types");
     for (ak_dtype dtype = AK_F32; element_type_of(dtype); dtype++) {
@@ -237,7 +256,7 @@ void model_add_answer(cJSON *device, const model_run *run)
         cJSON *item = json_append_object(list);
         json_add_text(item, "type", element_type_of(dtype)->name);
         json_add_real(item, "longest_context",
-                      is_cached ? (double)longest_context(run, dtype) : NAN);
+                      is_cached && knows_memory ? (double)longest_context(run, dtype) : NAN);
         for (call_phase phase = PHASE_ENCODER; phase < PHASE_COUNT; phase++) {
             case_status status = status_of(run, dtype, phase);
             json_add_text(item, call_phase_name(phase),

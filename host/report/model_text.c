@@ -262,10 +262,14 @@ void model_list_answer(const cJSON *report, const cJSON *device, text *lines)
     double budget = json_real_at(device, "budget_bytes");
     double weights = json_real_at(json_at(report, "model"), "weight_bytes");
     list_calls(report, device, lines);
-    if (is_set(device, "reduced")) {
+    if (is_set(device, "reduced") && cJSON_GetArraySize(json_at(device, "times")) > 0) {
         text_add(lines, "The calls are shallow on a software device; --full-size runs a GPU's.\n");
     }
-    if (is_set(device, "weights_fit")) {
+    if (isnan(budget)) {
+        text_add(
+            lines,
+            "For what fits, name the kernel's device with --device, or give --memory-limit.\n");
+    } else if (is_set(device, "weights_fit")) {
         text_add(lines, "The weights fit, and leave %s of the %s that this device can give.\n",
                  format_size(budget - weights).string, format_size(budget).string);
     } else {
