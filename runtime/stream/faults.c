@@ -21,6 +21,8 @@ static const char *const fault_texts[FAULT_COUNT] = {
     [FAULT_POSITIONS] = "positions puts a token past the cache's end, so it was not stored",
     [FAULT_TARGETS] = "targets has a token that is neither in the vocabulary nor "
                       "AK_IGNORED_TARGET, so the loss is NaN",
+    [FAULT_LOGITS] = "a row of the logits has NaN or only -inf, so no token can be drawn, and its "
+                     "entry in tokens is -1",
 };
 
 ak_status ak_stream_create_faults(ak_stream *stream)

@@ -76,5 +76,10 @@ bool reference_sample(const problem *subject, const reference_params *params, ex
         return false;
     }
     system_run_parallel((size_t)expected->row_count, draw_row, &job);
+    for (int64_t place = 0; place < expected->row_count; place++) {
+        if (job.tokens->values[place] < 0) {
+            expected->out_of_range = "logits";
+        }
+    }
     return true;
 }

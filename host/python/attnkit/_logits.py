@@ -107,7 +107,7 @@ def sample(
     """Draws an i32 token for each row, from logits given as in `cross_entropy`.
 
     Each call draws afresh. With a `seed`, row i's draw depends only on it and on `row_offset` + i.
-    Temperature 0 takes the first maximum. A row with NaN, or with only -inf, gives -1.
+    Temperature 0 takes the first maximum. A row with NaN, or only -inf, raises OutOfRangeError.
     """
     call = Call(device, variant, x, weight)
     source = _take_source(call, x, weight)

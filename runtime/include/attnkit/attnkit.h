@@ -305,10 +305,10 @@ AK_API ak_status ak_stream_submit(ak_stream *stream);
  * may be called again. It ends with ak_stream_check_ranges. */
 AK_API ak_status ak_stream_finish(ak_stream *stream);
 
-/* A call cannot see lengths, page numbers, positions and targets that live on the device, so its
- * kernels check them. This returns AK_ERROR_OUT_OF_RANGE once for all that they have found, with a
- * message that names the tensors, and the stream stays usable. It takes any stream, and does not
- * wait for its work: ask when that has ended. */
+/* A call cannot see lengths, page numbers, positions, targets and logits to sample that live on the
+ * device, so its kernels check them. This returns AK_ERROR_OUT_OF_RANGE once for all that they have
+ * found, with a message that names the tensors, and the stream stays usable. It takes any stream,
+ * and does not wait for its work: ask when that has ended. */
 AK_API ak_status ak_stream_check_ranges(ak_stream *stream);
 
 /* May be called from any thread. The call in progress stops after its current slice. It and later

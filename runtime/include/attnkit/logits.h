@@ -65,14 +65,15 @@ enum {
 };
 
 /* Draws a token for each row from softmax(logits / temperature). The random numbers of row i depend
- * only on `seed` and `row_offset` + i, so advance one of them from call to call. */
+ * only on `seed` and `row_offset` + i, so advance one of them from call to call. A row with NaN, or
+ * with only -inf, gets the token -1, and the stream reports AK_ERROR_OUT_OF_RANGE. */
 typedef struct ak_sample_args {
     uint32_t struct_size;
     uint32_t flags;          /* AK_SAMPLE_* */
     const ak_tensor *logits; /* (N, V); or else both of the next */
     const ak_tensor *hidden; /* (N, D) */
     const ak_tensor *weight; /* (V, D) */
-    const ak_tensor *tokens; /* output, i32 (N); -1 for a row with NaN, or with only -inf */
+    const ak_tensor *tokens; /* output, i32 (N) */
     ak_buffer *workspace;
     uint64_t workspace_offset_bytes;
     uint64_t seed;

@@ -198,9 +198,11 @@ static ak_status run_pass(const schedule *work, uint32_t pass, span rows, span c
         [LOGITS_PASS_TALLY] = 1,
         [LOGITS_PASS_GRADIENT] = rows.count * args.segment_count,
     };
+    const uint32_t reporting_pass =
+        at[AK_LOGITS_LOSS].buffer ? LOGITS_PASS_TALLY : LOGITS_PASS_FINISH;
     ak_launch launch = {.program_index = work->design->row_program,
                         .group_count = group_counts[pass],
-                        .fault_view = pass == LOGITS_PASS_TALLY ? LOGITS_FAULTS : 0};
+                        .fault_view = pass == reporting_pass ? LOGITS_FAULTS : 0};
     ak_launch_set_args(&launch, &args, sizeof args, views, LOGITS_VIEW_COUNT);
     const double elements = AK_MIN(columns.count, SEGMENT_COLUMNS) + 4 * TILE_THREADS;
     return take(work, &launch, 64 * elements, 8 * elements);

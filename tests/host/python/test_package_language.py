@@ -62,6 +62,14 @@ def test_cross_entropy(is_fused: bool) -> None:
         attnkit.cross_entropy(x, abs(TARGETS) + 1, weight=weight)
 
 
+@pytest.mark.parametrize("row", [[0, np.nan, 1], [-np.inf] * 3])
+def test_a_row_with_no_token_to_draw_raises(row: list[float]) -> None:
+    logits = np.array([[0, 2, 1], row], np.float32)
+    with pytest.raises(attnkit.OutOfRangeError, match="no token can be drawn"):
+        attnkit.sample(logits)
+    assert attnkit.sample(logits[:1], temperature=0).tolist() == [1]
+
+
 def test_sampling() -> None:
     greedy = attnkit.sample(HIDDEN, weight=WEIGHT, temperature=0)
     assert greedy.dtype == np.int32 and greedy.tolist() == (HIDDEN @ WEIGHT.T).argmax(1).tolist()

@@ -77,6 +77,14 @@ FUNCTION uint4 summarise_vector(CONTEXT, float4 logits, uint row, uint column)
 
 #include "runtime/ops/logits/kernels/logits_scan.h"
 
+FUNCTION void store_token(CONTEXT, uint row)
+{
+    uint token = combine_slots(PASS, row).z;
+    store_u32(ROW_OF(LOGITS_TOKENS, row), token);
+    if (token == NO_TOKEN)
+        report_fault(LOGITS_FAULTS, FAULT_LOGITS);
+}
+
 FUNCTION void run_pass(CONTEXT, uint group)
 {
     bool summarises = args.pass == LOGITS_PASS_SUMMARISE;
@@ -86,7 +94,7 @@ FUNCTION void run_pass(CONTEXT, uint group)
     if (summarises)
         own = summarise_share(PASS, row, segment);
     else if (row < args.row_count)
-        store_u32(ROW_OF(LOGITS_TOKENS, row), combine_slots(PASS, row).z);
+        store_token(PASS, row);
     uint4 best = combine_group(PASS, own, summarises);
     if (thread_index() == 0u && summarises)
         add_to_slot(PASS, row, segment, best);
