@@ -73,11 +73,13 @@ static uint32_t local_bytes(const tiles *t)
 
 /* dK and dV together fill the registers at a head size of 128, or sooner when the scores have
  * features. Past that, NVIDIA's compiler (driver 580) has been seen to crash as well as to spill.
- */
-static uint32_t default_key_passes(const ak_attention_desc *desc)
+ * A tuning serves plans with and without features, so no value may ask for one pass there. */
+static uint32_t choose_key_passes(ak_design *base, const ak_attention_desc *desc)
 {
     const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype;
-    return AK_MAX(desc->head_size, desc->value_head_size) <= (is_plain ? 128 : 64) ? 1 : 2;
+    if (AK_MAX(desc->head_size, desc->value_head_size) > (is_plain ? 128 : 64))
+        base->values.at[KEY_PASSES] = 2;
+    return ak_design_value(base, KEY_PASSES, 1);
 }
 
 static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, tiles *t)
@@ -87,7 +89,7 @@ static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, 
     const ak_attention_desc *desc = &design->desc;
     const uint32_t size = AK_MAX(desc->head_size, desc->value_head_size);
     const uint32_t shift = gradient == AK_GRADIENT_Q ? 0 : KEY_SUBGROUPS - SUBGROUPS;
-    design->keys_give_values = ak_design_value(base, KEY_PASSES, default_key_passes(desc)) == 1;
+    design->keys_give_values = choose_key_passes(base, desc) == 1;
     t->subgroups = ak_design_value(base, SUBGROUPS + shift, ak_matrix_default_subgroups(facts));
     t->row_blocks = AK_MAX(
         ak_design_value(base, SUBGROUP_ROWS + shift, t->use.block_rows) / t->use.block_rows, 1);

@@ -198,6 +198,40 @@ static void an_operation_without_sizes_takes_its_saved_tuning(void **state)
     close_rig(on);
 }
 
+static void a_tuning_cannot_ask_for_more_than_the_registers_hold(void **state)
+{
+    const char *path = scratch_path(*state, "tuning.json");
+    const ak_attention_desc plain = {.struct_size = sizeof plain,
+                                     .dtype = AK_F16,
+                                     .head_count = 4,
+                                     .head_size = 128,
+                                     .max_q_len = 512,
+                                     .max_kv_len = 512,
+                                     .max_query_count = 512};
+    const ak_plan_options options = {
+        .struct_size = sizeof options, .variant = "matrix", .tunables = "key_passes=1"};
+    ak_plan *plan = NULL;
+    rig on = open_rig("gfx1151-vulkan", NULL, NULL);
+    expect_ok(ak_attention_backward_plan(on.device, &plain, &options, &plan));
+    expect_ok(ak_tuning_save(plan, path));
+    ak_plan_destroy(plan);
+    close_rig(on);
+
+    ak_attention_desc descs[] = {plain, plain, plain, plain};
+    descs[1].mask_dtype = AK_BOOL;
+    descs[2].softcap = 30;
+    descs[3].flags = AK_ATTENTION_ALIBI;
+    on = open_rig("gfx1151-vulkan", NULL, path);
+    for (size_t index = 0; index < AK_COUNT(descs); index++) {
+        ak_plan_info info = {.struct_size = sizeof info};
+        expect_ok(ak_attention_backward_plan(on.device, &descs[index], NULL, &plan));
+        expect_ok(ak_plan_get_info(plan, &info));
+        expect_text(info.tunables, index == 0 ? "key_passes=1" : "key_passes=2");
+        ak_plan_destroy(plan);
+    }
+    close_rig(on);
+}
+
 static size_t count_in_file(const char *path, const char *part)
 {
     ak_bytes contents;
@@ -306,6 +340,7 @@ int main(void)
         scratch_test(a_disabled_variant_is_never_listed_or_chosen),
         scratch_test(a_saved_tuning_holds_for_its_class_phase_and_device),
         scratch_test(an_operation_without_sizes_takes_its_saved_tuning),
+        scratch_test(a_tuning_cannot_ask_for_more_than_the_registers_hold),
         scratch_test(saving_keeps_the_rest_and_replaces_its_own),
         scratch_test(a_file_that_is_not_understood_is_left_alone),
         scratch_test(processes_that_save_at_once_lose_nothing),
