@@ -4,6 +4,7 @@
 #include "files/names.h"
 #include "support/system.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -21,6 +22,20 @@ static void pass_over(tensor_set *set, const char *name)
     if (set->unused.length < MAX_UNUSED_BYTES) {
         text_add(&set->unused, "%s%.80s", set->unused.length ? ", " : "", name);
         text_add(&set->unused, "%s", set->unused.length < MAX_UNUSED_BYTES ? "" : ", ...");
+    }
+}
+
+static void remember_unknown(tensor_set *set, const stored_tensor *stored)
+{
+    const npy_header *format = &stored->format;
+    unknown_tensor found = {0};
+    if ((format->kind == 'f' || format->kind == 'V') && format->element_count > 0 &&
+        format->rank <= AK_MAX_RANK &&
+        array_define(&found.shape, AK_F32, format->rank ? format->rank : 1,
+                     format->rank ? format->sizes : (const int64_t[]){1}, 0)) {
+        text_add(&found.name, "%.80s", text_string(&stored->name));
+        set->unknown = reallocate(set->unknown, set->unknown_count + 1, sizeof *set->unknown);
+        set->unknown[set->unknown_count++] = found;
     }
 }
 
@@ -77,6 +92,9 @@ static bool take(gathering *work, const stored_tensor *stored, int slot)
     if (slot < 0 && !work->sources->with_results) {
         (void)operation_refuse_input(kind, name);
         return FAIL("%s: %s", path, failure_message());
+    }
+    if (slot < 0) {
+        remember_unknown(work->set, stored);
     }
     if (slot < 0 || ((kind->slots[slot].flags & SLOT_OUTPUT) && !work->sources->with_results)) {
         pass_over(work->set, name);
@@ -226,6 +244,11 @@ void tensor_set_free(tensor_set *set)
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
         array_free(&set->tensors[slot]);
     }
+    while (set->unknown_count > 0) {
+        text_free(&set->unknown[--set->unknown_count].name);
+    }
+    free(set->unknown);
+    set->unknown = NULL;
     text_free(&set->origin);
     text_free(&set->unused);
 }

@@ -15,6 +15,12 @@ typedef struct tensor_sources {
     const char *destinations[2]; /* files about to be written, which no source may be */
 } tensor_sources;
 
+/* A floating tensor whose name means nothing to the operation. It may be a result. */
+typedef struct unknown_tensor {
+    text name;
+    array shape; /* with no data */
+} unknown_tensor;
+
 typedef struct tensor_set {
     const operation *operation; /* the backward one when there is a dout */
     array tensors[MAX_SLOTS];   /* by slot: dense, in the file's order of axes */
@@ -22,6 +28,8 @@ typedef struct tensor_set {
     bool with_results;
     text origin; /* the operands, for messages */
     text unused; /* the names passed over */
+    unknown_tensor *unknown;
+    size_t unknown_count;
 } tensor_set;
 
 /* Call tensor_set_free in any event. Messages name the file. */

@@ -103,6 +103,29 @@ static bool adopt_result(submission *made, int slot, const array *given)
            own_as(made, result, *model, given->dtype);
 }
 
+/* A result that is absent may be there under another name, and must not then pass unjudged. */
+static bool check_absent(const submission *made, int slot)
+{
+    const array *model = &made->subject.tensors[slot];
+    const slot_spec *spec = &made->subject.operation->slots[slot];
+    array swapped = *model;
+    if (spec->flags & SLOT_LSE) {
+        array_swap_axes(&swapped, model->rank - 2, model->rank - 1);
+    } else if (model->rank == 4) {
+        array_swap_axes(&swapped, 1, 2);
+    }
+    for (size_t index = 0; index < made->set->unknown_count; index++) {
+        const unknown_tensor *other = &made->set->unknown[index];
+        if (is_reshaped(&other->shape, model) || is_reshaped(&other->shape, &swapped)) {
+            return FAIL("\"%s\" has an unknown name and the shape of the result %s, which is not "
+                        "given; if it is a result, name it so, and otherwise leave it out, or "
+                        "choose each tensor with NAME=FILE:TENSOR",
+                        text_string(&other->name), spec->name);
+        }
+    }
+    return true;
+}
+
 static bool adopt_results(submission *made)
 {
     const operation *kind = made->subject.operation;
@@ -117,6 +140,7 @@ static bool adopt_results(submission *made)
         } else if (problem_has_output(&made->subject, slot) &&
                    !(kind->slots[slot].flags & SLOT_OPAQUE)) {
             text_add(&names, "%s%s", names.length ? ", " : "", kind->slots[slot].name);
+            adopted = check_absent(made, slot);
         }
     }
     adopted = adopted && (count > 0 ||

@@ -129,6 +129,22 @@ def test_names_of_gradients(tmp_path: Path, form: str) -> None:
     expect_refusal("without dout", save(path, {**inputs, **gradients}))
 
 
+@pytest.mark.parametrize("name", ["out", "lse", "dq", "dv"])
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_result_under_an_unknown_name_never_passes(
+    tmp_path: Path, name: str, is_swapped: bool
+) -> None:
+    inputs = random_inputs()
+    inputs["dout"] = torch.randn_like(inputs["q"])
+    tensors, path = {**inputs, **attend(inputs)}, tmp_path / "dump.safetensors"
+    wrong = torch.zeros_like(tensors[name].transpose(1, 2) if is_swapped else tensors[name])
+    assert "not used: mine" in expect_pass(save(path, {**tensors, "mine": wrong}))
+    del tensors[name]
+    cause = f'"mine" has an unknown name and the shape of the result {name}'
+    expect_refusal(cause, save(path, {**tensors, "mine": wrong}))
+    expect_pass(*(f"{known}={path}:{known}" for known in tensors))
+
+
 def test_named_operands(tmp_path: Path, arrays: Arrays) -> None:
     for index, array in enumerate(arrays.values()):
         np.save(tmp_path / f"tensor {index}.npy", array)
