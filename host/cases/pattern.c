@@ -69,6 +69,11 @@ static double element(const pattern *source, const row_place *place, int64_t col
         return in_band(source, place->row, column);
     case PATTERN_BANDS:
         return in_band(source, place->row + place->head * (source->index - 1), column);
+    case PATTERN_TRIANGLE:
+        return column <= place->row + source->index ? source->a : source->b;
+    case PATTERN_STRIPES:
+        return ((column + place->row % 7) / source->index + place->head) % 16 == 3 ? source->a
+                                                                                   : source->b;
     case PATTERN_MATRIX:
         return source->list[place->row * place->width + column];
     case PATTERN_LISTED:

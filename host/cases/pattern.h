@@ -19,10 +19,13 @@ typedef enum pattern_kind {
     PATTERN_COLUMN,        /* column `index` */
     PATTERN_CORNER,        /* the last column of the first row */
     PATTERN_DIAGONAL,
-    PATTERN_BAND,   /* the `index` columns that end at the diagonal */
-    PATTERN_BANDS,  /* the same, but `index - 1` columns further right in each later matrix */
-    PATTERN_MATRIX, /* `list` holds every element, row by row */
-    PATTERN_LISTED  /* `list` holds pairs of a row and its value; other rows are NaN */
+    PATTERN_BAND,     /* the `index` columns that end at the diagonal */
+    PATTERN_BANDS,    /* the same, but `index - 1` columns further right in each later matrix */
+    PATTERN_TRIANGLE, /* up to `index` columns right of the diagonal */
+    PATTERN_STRIPES, /* one in 16 stripes of `index` columns, a little further left in some rows and
+                        matrices */
+    PATTERN_MATRIX,  /* `list` holds every element, row by row */
+    PATTERN_LISTED   /* `list` holds pairs of a row and its value; other rows are NaN */
 } pattern_kind;
 
 typedef struct pattern {

@@ -39,6 +39,34 @@ static void discount_fitted(device_bench *bench)
     }
 }
 
+static void retry_with_masks(const invocation *call, foreign *judge, const bench_settings *settings,
+                             device_bench *bench)
+{
+    selection again = {.cases = allocate(bench->row_count, sizeof(selected_case)),
+                       .changed_rows = allocate(bench->row_count, sizeof(test_case))};
+    for (size_t index = 0; index < bench->row_count; index++) {
+        const selected_case *which = bench->rows[index].which;
+        test_case *masked = &again.changed_rows[index];
+        *masked = *which->row;
+        if (bench->rows[index].checked.status == STATUS_SKIP && call_use_mask(masked)) {
+            selected_case *next = &again.cases[again.count++];
+            next->row = masked;
+            (void)snprintf(next->name, sizeof next->name, "%.88s-masked", which->name);
+        }
+    }
+    device_bench second = foreign_bench(judge, call->context, NULL, &again, settings);
+    discount_fitted(&second);
+    for (bench_row *row = second.rows; row < second.rows + second.row_count; row++) {
+        bench_row *first = &bench->rows[row->which->row - again.changed_rows];
+        if (row->checked.status != STATUS_SKIP) {
+            row->which = first->which;
+            *first = *row;
+        }
+    }
+    free(second.rows);
+    selection_free(&again);
+}
+
 /* `on` is the device that --device says the kernel runs on, or NULL. Which of its units the kernel
  * uses is not known, so the faster set the ceiling. */
 static device_bench bench_kernel(const invocation *call, foreign *judge, fleet_device *on,
@@ -46,6 +74,7 @@ static device_bench bench_kernel(const invocation *call, foreign *judge, fleet_d
 {
     device_bench bench = foreign_bench(judge, call->context, NULL, chosen, settings);
     discount_fitted(&bench);
+    retry_with_masks(call, judge, settings, &bench);
     if (on) {
         device_bench host = bench_device(call->context, on, &(selection){0}, settings);
         ceiling_outcome *ceilings = memcpy(bench.ceilings, host.ceilings, sizeof host.ceilings);
@@ -58,14 +87,12 @@ static device_bench bench_kernel(const invocation *call, foreign *judge, fleet_d
 }
 
 /* NaN when nothing says how much memory a kernel has. */
-static double budget_of(const command_line *line, const fleet_device *on, const foreign *judge)
+static double budget_of(const command_line *line, const fleet_device *on, const device_bench *bench)
 {
     const fit_settings *settings = &line->fit.settings;
-    ak_device_info info = (on ? on : &judge->device)->info;
-    if (!on) {
-        info.memory_bytes = UINT64_MAX;
-    }
-    return on || !judge->facts.on_gpu || settings->memory_limit.set
+    ak_device_info info = on ? on->info : bench->on->info;
+    info.memory_bytes = on ? info.memory_bytes : UINT64_MAX;
+    return on || device_is_software(&info) || settings->memory_limit.set
                ? (double)fit_budget_of(&info, settings, system_available_memory_bytes()).bytes
                : NAN;
 }
@@ -88,7 +115,7 @@ static exit_status run_on(const invocation *call, fleet_device *on, foreign *jud
                                         (calls.count ? 0U : SKIP_CEILINGS)};
     device_bench bench = judge ? bench_kernel(call, judge, on, &chosen, &settings)
                                : bench_device(call->context, on, &chosen, &settings);
-    model_run run = {call->subject, &wanted, &calls, &bench, budget_of(line, on, judge)};
+    model_run run = {call->subject, &wanted, &calls, &bench, budget_of(line, on, &bench)};
     bench_add_to_report(report, &bench, line->program, "");
     cJSON *devices = cJSON_GetObjectItemCaseSensitive(report, "devices");
     model_add_answer(cJSON_GetArrayItem(devices, cJSON_GetArraySize(devices) - 1), &run);

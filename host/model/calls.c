@@ -207,6 +207,19 @@ bool model_calls_create(model_calls *calls, const model *subject, const call_set
     return true;
 }
 
+bool call_use_mask(test_case *row)
+{
+    option_value *own = row->options.own;
+    if (!own[ATTENTION_CAUSAL].set || own[ATTENTION_WINDOW_LEFT].set || row->mask_dtype) {
+        return false;
+    }
+    own[ATTENTION_CAUSAL].set = false;
+    row->mask_dtype = row->dtype;
+    row->values[ATTENTION_MASK] = (pattern){
+        .kind = PATTERN_TRIANGLE, .index = row->shape.kv_len - row->shape.q_len, .b = -INFINITY};
+    return true;
+}
+
 void model_calls_free(model_calls *calls)
 {
     free(calls->items);

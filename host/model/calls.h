@@ -50,6 +50,10 @@ const char *call_phase_name(call_phase phase);
 bool model_calls_create(model_calls *calls, const model *subject, const call_settings *settings);
 void model_calls_free(model_calls *calls);
 
+/* Gives a call its causality as a mask instead, as an engine does for a kernel whose causal flag
+ * means something else. False when that would not be the same call. */
+bool call_use_mask(test_case *row);
+
 /* Points into the calls, and without a filter is in their order. */
 void model_calls_select(const model_calls *calls, const char *filter, selection *chosen);
 

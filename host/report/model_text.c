@@ -273,9 +273,11 @@ void model_list_answer(const cJSON *report, const cJSON *device, text *lines)
         text_add(lines, "The weights fit, and leave %s of the %s that this device can give.\n",
                  format_size(budget - weights).string, format_size(budget).string);
     } else {
-        text_add(lines,
-                 "The model does NOT fit: its weights take %s, and this device can give %s.\n",
-                 format_size(weights).string, format_size(budget).string);
+        text_add(
+            lines,
+            "The model does NOT fit: its weights take %s, and this device can give %s.\n"
+            "No cache type can help. For smaller weights, or a part of them, give --weights.\n",
+            format_size(weights).string, format_size(budget).string);
     }
     if (*json_text_at(device, "cache_type")) {
         text_add(lines, "Choose a cache of %s: %s.\n", json_text_at(device, "cache_type"),

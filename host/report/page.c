@@ -215,6 +215,13 @@ static void add_model_answer(text *page, const cJSON *report, const cJSON *devic
     add_check(page, report, device);
 }
 
+static bool model_lacks_room(const cJSON *report)
+{
+    const cJSON *devices = json_at(report, "devices");
+    return cJSON_GetArraySize(devices) == 1 &&
+           cJSON_IsFalse(json_at(devices->child, "weights_fit"));
+}
+
 void page_render(const cJSON *report, text *page)
 {
     bool is_bench = json_text_is(report, "command", "bench");
@@ -230,7 +237,8 @@ void page_render(const cJSON *report, text *page)
              command, style, command, json_at(report, "verdict") ? ": " : "",
              json_text_is(report, "verdict", "pass") ? "good" : "bad");
     text_add_markup(page, json_text_at(report, "verdict"));
-    text_add(page, "</span></h1>\n<p class=\"quiet\">Version ");
+    text_add(page, "</span>%s</h1>\n<p class=\"quiet\">Version ",
+             model_lacks_room(report) ? "<span class=\"bad\">; the weights do not fit</span>" : "");
     text_add_markup(page, json_text_at(report, "version"));
     text_add(page, json_at(report, "seconds") ? ", %.1f s</p>\n" : "</p>\n",
              json_real_at(report, "seconds"));
