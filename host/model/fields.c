@@ -83,6 +83,8 @@ static const struct {
     [F_DENSE_LAYERS] = {"first_k_dense_replace moe_layer_start_index", "leading_dense_block_count", OF_FAMILY},
     [F_EXPERT_STEP] = {"interleave_moe_layer_step decoder_sparse_step moe_layer_interval", "interleave_moe_layer_step", 0},
     [F_LAYER_INPUT] = {"hidden_size_per_layer_input", "embedding_length_per_layer_input", 0},
+    [F_EMBEDDING] = {"embedding_size word_embed_proj_dim", "", ABOVE_ZERO},
+    [F_SHRINKS_MLP] = {"block_auto_adjust_ff_dim", "", IS_FLAG},
     /* clang-format on */
 };
 

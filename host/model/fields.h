@@ -21,7 +21,7 @@ typedef enum field {
     F_IS_DECODER, F_CAUSAL, F_BIDIRECTIONAL, F_ADDS_CROSS, F_DECODER_LAYERS, F_DECODER_HEADS,
     F_SOURCE, F_IMAGE, F_PATCH, F_DRAFT_LAYERS,
     F_EXPERTS, F_ACTIVE, F_EXPERT_MLP, F_SHARED_MLP, F_SHARED_EXPERTS, F_DENSE_MLP, F_DENSE_LAYERS,
-    F_EXPERT_STEP, F_LAYER_INPUT,
+    F_EXPERT_STEP, F_LAYER_INPUT, F_EMBEDDING, F_SHRINKS_MLP,
     FIELD_COUNT
 } field;
 /* clang-format on */
@@ -59,7 +59,8 @@ enum {
     PLAIN_MLP = 1 << 13,      /* two matrices, not three */
     OWN_MLP_LAYERS = 1 << 14, /* a layer has a mixer or an MLP, never both */
     MLP_BESIDE_EXPERTS = 1 << 15,
-    NO_MLP = 1 << 16
+    NO_MLP = 1 << 16,
+    PROJECTS_TWICE = 1 << 17 /* global tokens have their own Q, K and V */
 };
 
 typedef struct family {

@@ -13,7 +13,9 @@ static double mixer_parameters(const fields *from, const mixer *is, double hidde
                              : 4 * hidden);
     }
     if (is->type == MIXER_ATTENTION) {
-        return hidden * (heads + is->kv_heads) * ((double)is->head_size + is->value_head_size);
+        double again = from->of->traits & PROJECTS_TWICE ? 3 * heads * is->head_size : 0;
+        return hidden *
+               ((heads + is->kv_heads) * ((double)is->head_size + is->value_head_size) + again);
     }
     double q_rank = (double)field_of(from, F_Q_RANK);
     double queries = heads * is->expanded_head_size;
@@ -35,6 +37,7 @@ static mlp_widths widths_of(const fields *from, const model *subject, int64_t la
         return (mlp_widths){0, 0};
     }
     int64_t plain = or_else(field_at(from, F_MLP, layer), 4 * subject->hidden_size);
+    plain = field_of(from, F_SHRINKS_MLP) ? 2 * plain / 3 : plain;
     bool has_experts = mixes ? field_of(from, F_EXPERTS) > 0 &&
                                    layer >= field_of(from, F_DENSE_LAYERS) &&
                                    (layer + 1) % or_else(field_of(from, F_EXPERT_STEP), 1) == 0
@@ -68,8 +71,9 @@ void count_parameters(const fields *from, const char *blocks, model *out)
     out->gated_mlp = !(from->of->traits & PLAIN_MLP) || (feed && strncmp(feed, "gated", 5) == 0);
 
     double hidden = (double)out->hidden_size;
+    double embedding = (double)or_else(field_of(from, F_EMBEDDING), out->hidden_size);
     out->parameters =
-        (double)out->vocab_size * ((out->tied_embeddings ? 1 : 2) * hidden +
+        (double)out->vocab_size * ((out->tied_embeddings ? 1 : 2) * embedding +
                                    (double)(out->block_count * field_of(from, F_LAYER_INPUT)));
     for (size_t index = 0; index < out->layer_count; index++) {
         out->parameters += mixer_parameters(from, &out->layers[index].is, hidden);

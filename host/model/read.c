@@ -204,6 +204,9 @@ static double weigh_files(const char *config)
 
 static bool read_config(const char *path, const model_options *options, model *out)
 {
+    if (glob_matches("*.safetensors", path)) {
+        return FAIL("it holds only weights; name the folder, or the config.json beside it");
+    }
     cJSON *root = json_read_object(path);
     if (!root) {
         return false;

@@ -149,7 +149,7 @@ def test_the_model_that_a_class_builds_agrees(family, tmp_path):
         network = getattr(transformers, name)(config)
     sizes = {name: value.numel() for name, value in network.named_parameters()}
     head = config.hidden_size * getattr(config, "vocab_size", 0)
-    untied = 0 if getattr(config, "tie_word_embeddings", False) else head
+    untied = 0 if getattr(config, "tie_word_embeddings", family == "clip_text_model") else head
     assert report["model"]["parameters"] == pytest.approx(sum(sizes.values()) + untied, rel=0.1)
     attending = [kind for kind in report["layers"] if kind["kind"] != "recurrent"]
     sinks = sum(name.endswith("sinks") for name in sizes)
@@ -202,5 +202,6 @@ def test_weights_beside_a_config_are_weighed(tmp_path):
     assert listed(tmp_path)["model"]["weights_from"] == "estimate"
     (tmp_path / "model.safetensors").write_bytes(bytes(5000))
     assert listed(tmp_path)["model"]["weight_bytes"] == 5000
+    assert "name the folder" in refusal(tmp_path / "model.safetensors")
     (tmp_path / "model.safetensors.index.json").write_text('{"metadata": {"total_size": 7000}}')
     assert listed(tmp_path)["model"]["weight_bytes"] == 7000
