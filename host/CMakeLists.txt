@@ -20,13 +20,16 @@ elseif(WIN32)
     enable_language(RC)
     target_sources(attnkit_host_headers INTERFACE support/utf8.rc)
 endif()
-file(CONFIGURE OUTPUT embedded.txt CONTENT "python/attnkit/_serve.py\n")
+set(scripts __init__.py tensors.py kernel.py server.py) # each after those that it imports
+list(JOIN scripts "\n" lines)
+file(CONFIGURE OUTPUT embedded.txt CONTENT "${lines}\n")
+list(TRANSFORM scripts PREPEND python/attnkit/_judge/)
 add_custom_command(
     OUTPUT embedded_files.c
-    COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_SOURCE_DIR}" -DMANIFEST=embedded.txt
-            -DHEADER=foreign/script.h -DTYPE=foreign_script -DOUTPUT=embedded_files.c
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${CMAKE_CURRENT_SOURCE_DIR}/python/attnkit/_judge"
+            -DMANIFEST=embedded.txt -DHEADER=foreign/script.h -DTYPE=foreign_script -DOUTPUT=embedded_files.c
             -P "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
-    DEPENDS python/attnkit/_serve.py "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
+    DEPENDS ${scripts} "${PROJECT_SOURCE_DIR}/cmake/Embed.cmake"
     VERBATIM)
 add_library(attnkit_host STATIC ${sources} embedded_files.c ../runtime/profile/json_text.c)
 target_link_libraries(attnkit_host PUBLIC attnkit_host_headers)

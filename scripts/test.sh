@@ -268,6 +268,7 @@ stage_everything() {
     check_loops 3 150 --full
     run_mutations
     test_every_architecture
+    test_every_kernel
 }
 
 (($#)) || set -- "${quick_stages[@]}"

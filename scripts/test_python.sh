@@ -80,6 +80,12 @@ test_every_architecture() {
     ATTNKIT_ALL_ARCHITECTURES=1 run_pytest tests/host/model -k the_model_that_a_class_builds
 }
 
+# The python stage gives each planted bug only the case that shows it.
+test_every_kernel() {
+    find_test_python
+    ATTNKIT_ALL_KERNELS=1 run_pytest tests/host/foreign
+}
+
 stage_python() {
     install_apt git:git python3:python3 "${compiler_packages[@]}"
     build build attnkit_command

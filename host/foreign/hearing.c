@@ -122,6 +122,12 @@ static bool change_type(test_case *row, const taste *takes)
 {
     bool applies = case_dtype(row, 0) != takes->dtype && (!row->dtype || has_patterns(row));
     row->mask_dtype = row->mask_dtype == case_dtype(row, 0) ? takes->dtype : row->mask_dtype;
+    /* ggml's wide queries beside a 16-bit cache become queries of the cache's type. */
+    if (row->dtype == AK_F32 && row->k_dtype == row->v_dtype && row->k_dtype &&
+        element_is_floating(row->k_dtype)) {
+        row->dtype = row->k_dtype;
+        return true;
+    }
     row->dtype = takes->dtype;
     return applies;
 }

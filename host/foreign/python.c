@@ -1,4 +1,4 @@
-/* A Python function, in an interpreter of its own that runs host/python/attnkit/_serve.py.
+/* A Python function, in an interpreter of its own that runs host/python/attnkit/_judge.
  *
  * Each message is a count of 8 bytes and that much JSON. The tensors' bytes follow it. */
 #include "foreign/kernel.h"
@@ -21,17 +21,23 @@ enum {
 
 #ifdef _WIN32
 #define USUAL_PYTHON "python"
-#define OPEN_CHANNEL "import msvcrt;c=[msvcrt.open_osfhandle(n,0) for n in c];"
+#define OPEN_CHANNEL "import msvcrt;c=[msvcrt.open_osfhandle(n,0) for n in c]\n"
 #else
 #define USUAL_PYTHON "python3"
 #define OPEN_CHANNEL ""
 #endif
 
-/* Reads the script from the channel, and runs it. */
+/* Reads the files from the channel, each after its name, and imports them as the package _judge. */
 static const char bootstrap[] =
-    "import os;c=[int(n) for n in os.environ.pop('" CHANNEL_VARIABLE "').split(',')];" OPEN_CHANNEL
-    "i=open(c[0],'rb');o=open(c[-1],'wb',closefd=False);"
-    "exec(compile(i.read(int.from_bytes(i.read(8),'little')),'attnkit','exec'));main(i,o)";
+    "import os,sys\n"
+    "c=[int(n) for n in os.environ.pop('" CHANNEL_VARIABLE "').split(',')]\n" OPEN_CHANNEL
+    "i=open(c[0],'rb');o=open(c[-1],'wb',closefd=False)\n"
+    "read=lambda:i.read(int.from_bytes(i.read(8),'little')).decode()\n"
+    "for path in iter(read,''):\n"
+    " name=('_judge.'+path[:-3]).replace('.__init__','')\n"
+    " m=sys.modules[name]=type(os)(name);m.__package__='_judge'\n"
+    " exec(compile(read(),name,'exec'),vars(m))\n"
+    "m.main(i,o)";
 
 static bool is_our_child(const kernel *theirs)
 {
@@ -141,7 +147,12 @@ static bool start(kernel *theirs)
         return FAIL("cannot start %s: %s; ATTNKIT_PYTHON names another Python", arguments[0],
                     failure_message());
     }
-    (void)send_block(theirs, foreign_scripts[0].text); /* the next write fails too */
+    /* If one of these fails, so does the request that follows. */
+    for (const foreign_script *file = foreign_scripts; file->path; file++) {
+        (void)send_block(theirs, file->path);
+        (void)send_block(theirs, file->text);
+    }
+    (void)send_block(theirs, "");
     return true;
 }
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from attnkit import _serve
+from attnkit._judge.server import Server
 from attnkit._library import find_native
 
 
@@ -44,7 +44,7 @@ def _run(kernel: str | Callable[..., Any], arguments: list[str], log: Any) -> in
         arguments = [*arguments, "--kernel", "-", "--in-process"]
         command = subprocess.Popen(arguments, stdin=theirs, stdout=log, stderr=log)
     with command, ours, ours.makefile("rb") as reader, ours.makefile("wb") as writer:
-        _serve.Server(reader, writer, kernel).serve()
+        Server(reader, writer, kernel).serve()
     return command.returncode
 
 

@@ -32,6 +32,8 @@ BUGS = {
     "drops_last_queries": "last-tile",
     "first_batch_only": None,
     "finite_causal_mask": None,
+    "maximum_of_all_rows": None,
+    "maximum_before_mask": None,
     "changes_q": None,
     "ignores_strides": None,
     "no_shape_check": None,
@@ -68,10 +70,13 @@ def attend(q: Any, k: Any, v: Any, is_causal: bool = False, *, bug: str = "") ->
         scores = q @ k[:, :, keys].swapaxes(2, 3) * np.float32(scale)
         if bug == "f16_scores":
             scores = scores.astype(np.float16).astype(np.float32)
+        unmasked = scores
         if is_causal:
-            hidden = scores - 20 if bug == "finite_causal_mask" else -np.inf
+            hidden = -1e4 if bug == "finite_causal_mask" else -np.inf
             scores = np.where(keys > reach, hidden, scores)
-        new_top = top if bug == "no_maximum" else np.maximum(top, scores.max(-1, keepdims=True))
+        axes = (2, 3) if bug == "maximum_of_all_rows" else 3
+        highest = (unmasked if bug == "maximum_before_mask" else scores).max(axes, keepdims=True)
+        new_top = top if bug == "no_maximum" else np.maximum(top, highest)
         weights, rescale = exp(scores - new_top), exp(top - new_top)
         total = total * (1 if bug == "stale_sum" else rescale) + weights.sum(-1, keepdims=True)
         out = out * (1 if bug == "stale_out" else rescale) + weights @ v[:, :, keys]

@@ -22,7 +22,9 @@ SHOWN_BY = {
     "edges/kernel-negative-scores": "maximum_from_zero",
     "edges/kernel-long-sums": "f16_accumulator",
     "edges/kernel-needles-batch": "first_batch_only",
-    "edges/kernel-needles-1100": "finite_causal_mask",
+    "edges/kernel-scores-below*": "finite_causal_mask",
+    "edges/kernel-rows-far-apart": "maximum_of_all_rows",
+    "edges/kernel-higher-scores-ahead": "maximum_before_mask",
     "edges/kernel-needles-bf16": "f16_scores",
     "guards/transposed-views": "ignores_strides",
     "guards/*-differ": "no_shape_check",
@@ -52,7 +54,7 @@ def test_a_square_kernel_passes_and_gets_needles_and_closed_forms():
     for name in ("needles-129x255", "needles-17x7-causal", "very-negative-scores", "sum-stalls"):
         assert cases[f"edges/{name}"]["status"] == "pass"
         assert cases[f"edges/{name}"]["note"].startswith("fitted to")
-    assert "ValueError: q, k and v must be alike" in cases["features/more-keys"]["reason"]
+    assert "ValueError: q, k and v must be alike" in cases["edges/kernel-head-32"]["reason"]
     assert cases["backward/plain"]["status"] == "skip"
     assert cases["guards/three-axes"]["note"] == "refused"
     assert not Path("attnkit-failures").exists()
@@ -67,7 +69,9 @@ def test_type_head_size_and_length_are_fitted_together():
 def test_a_planted_bug_is_caught_and_named(bug):
     shown_by = [name for name, bugs in SHOWN_BY.items() if bug in bugs.split()]
     options = [] if EVERYTHING else ["--filter", (shown_by or ["edges/kernel-plain"])[0]]
-    kinds = [case.get("cause_kind") for case in judge(f"{PLANTED}:{bug}", *options, status=1).values()]
+    kinds = [
+        case.get("cause_kind") for case in judge(f"{PLANTED}:{bug}", *options, status=1).values()
+    ]
     assert not BUGS[bug] or BUGS[bug] in kinds
 
 
@@ -120,10 +124,17 @@ def test_bad_input_names_its_cause(arguments, words):
 
 @pytest.mark.parametrize("backend", ["flash", "heads_last", *(["math", "sdpa"] * EVERYTHING)])
 def test_pytorchs_kernels_pass_with_their_gradients(backend):
-    whole = EVERYTHING or backend == "flash"
-    cases = judge(f"{BACKENDS}:{backend}", "--tensors", "cpu", *([] if whole else ["--filter", "*/more-*"]))
+    whole = EVERYTHING
+    cases = judge(
+        f"{BACKENDS}:{backend}", "--tensors", "cpu", *([] if whole else ["--filter", "*/more-*"])
+    )
     assert cases["backward/more-keys"]["status"] == "pass"
     assert (cases["features/more-keys"]["note"] is None) == (backend == "heads_last")
+
+
+def test_sdpa_itself_passes_the_guards():
+    cases = judge(f"{BACKENDS}:sdpa", "--suite", "guards", "--tensors", "cpu")
+    assert {case["status"] for case in cases.values()} == {"pass"}
 
 
 def test_a_wrong_gradient_is_named():

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import runpy
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,13 +12,33 @@ from plain_attention import Tensors, attend, attnkit, random_inputs, save, verif
 NARROW = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=["f16", "bf16"])
 
 
-def test_pytorchs_kernels_pass(monkeypatch: pytest.MonkeyPatch) -> None:
-    script = Path(__file__).parents[3] / "scripts" / "verify_pytorch.py"
-    arguments = [os.environ["ATTNKIT"], "--device", "cpu", "--require", "math", "flash"]
-    monkeypatch.setattr(sys, "argv", [str(script), *arguments])
-    with pytest.raises(SystemExit) as ending:
-        runpy.run_path(str(script), run_name="__main__")
-    assert ending.value.code == 0
+@NARROW
+def test_the_lse_of_pytorchs_kernel_passes(tmp_path: Path, dtype: torch.dtype) -> None:
+    inputs = random_inputs((1, 2, 2, 192, 192, 64), dtype)
+    out, lse = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(*inputs.values())
+    found = verify(save(tmp_path / "dump.safetensors", {**inputs, "out": out, "lse": lse}))
+    assert found.status == 0, found.text
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_narrow_accumulator_gets_no_advice_that_hides_it(
+    tmp_path: Path, dtype: torch.dtype
+) -> None:
+    inputs = random_inputs((1, 1, 1, 20, 4096, 64), dtype)
+    inputs["v"] += 1
+    q, k, v = (tensor.float() for tensor in inputs.values())
+    top, total, out = torch.tensor(-1e30), 0, torch.zeros_like(q)
+    for keys, values in zip(k.split(32, 2), v.split(32, 2), strict=True):
+        scores = q @ keys.mT / 8
+        old, top = top, scores.amax(-1, keepdim=True).maximum(top)
+        weights, rescale = (scores - top).exp(), (old - top).exp()
+        total = total * rescale + weights.sum(-1, keepdim=True)
+        out = (out * rescale + weights @ values).half().float()
+    found = verify(save(tmp_path / "dump.safetensors", {**inputs, "out": (out / total).to(dtype)}))
+    assert (found.report["causes"][0]["kinds"], found.report["causes"][0]["with"]) == (
+        ["accumulator"],
+        None,
+    )
 
 
 def fused_kernel(inputs: Tensors) -> Tensors:
