@@ -9,7 +9,9 @@ bool isolate(const invocation *call, supervision *work)
         return true;
     }
     devices_copy_share(&work->book, call->context_params.devices_file);
-    double usual_seconds = line->kernel.spec ? FOREIGN_TIMEOUT_SECONDS : DEFAULT_TIMEOUT_SECONDS;
+    /* ggml may compile a shader for minutes on a software driver. */
+    bool is_quick = line->kernel.spec && !glob_matches("ggml:*", line->kernel.spec);
+    double usual_seconds = is_quick ? FOREIGN_TIMEOUT_SECONDS : DEFAULT_TIMEOUT_SECONDS;
     return supervise(work, line->arguments,
                      line->timeout_seconds > 0 ? line->timeout_seconds : usual_seconds);
 }

@@ -118,7 +118,7 @@ static const option commands_options[] = {
     {"--max-slowdown", "X", GROUP_COMPARE, false, parse_slowdown, FIELD(max_slowdown),
      "exit with 5 when a case takes over X times as long, beyond noise"},
     {"--timeout", "SECONDS", GROUP_ISOLATION, true, parse_budget, FIELD(timeout_seconds),
-     "a driver that makes no progress for this long has hung (default 600; --kernel: 60)"},
+     "a driver that makes no progress for this long has hung (default 600; your function: 60)"},
     {"--in-process", NULL, GROUP_ISOLATION, false, parse_flag, FIELD(in_process),
      "use no child process, for a debugger; a crash then ends the run"},
     {"--cache-dir", "DIR", GROUP_GENERAL, true, parse_string, FIELD(cache_dir),

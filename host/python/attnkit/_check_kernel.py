@@ -42,7 +42,7 @@ def _run(kernel: str | Callable[..., Any], arguments: list[str], log: Any) -> in
     ours, theirs = socket.socketpair()
     with theirs:
         arguments = [*arguments, "--kernel", "-", "--in-process"]
-        command = subprocess.Popen(arguments, stdin=theirs, stdout=log, stderr=log)
+        command = subprocess.Popen(arguments, stdin=theirs.fileno(), stdout=log, stderr=log)
     with command, ours, ours.makefile("rb") as reader, ours.makefile("wb") as writer:
         Server(reader, writer, kernel).serve()
     return command.returncode

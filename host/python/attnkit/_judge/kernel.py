@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import inspect
 import sys
@@ -38,8 +37,16 @@ NAMES = {
 
 
 def sdpa_signature(
-    q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False
-):  # type: ignore[no-untyped-def]
+    q: Any,
+    k: Any,
+    v: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> None:
     """That of PyTorch's own function, which Python cannot inspect."""
 
 
@@ -180,9 +187,9 @@ def import_function(path: Path, name: str) -> Any:
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    function = functools.reduce(
-        lambda owner, part: getattr(owner, part, None), name.split("."), module
-    )  # type: ignore[arg-type]
+    function: Any = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
     if not callable(function):
         known = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         raise Verdict(ERROR, f"it has no function {name}; it has {', '.join(known[:20]) or 'none'}")
