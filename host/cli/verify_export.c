@@ -128,7 +128,8 @@ static void judge_case(docket *cases, size_t index, case_words *words, const com
     command_line line = {0};
     tensor_set set = {0};
     verify_report judged = {0};
-    bool parsed = command_line_parse(&line, "verify", GROUP_VERIFY, words->count, words->pointers);
+    bool parsed = command_line_parse(&line, "verify", GROUP_VERIFY | GROUP_GENERAL, words->count,
+                                     words->pointers);
     line.json = outer->json;
     line.junit = outer->junit;
     if (parsed && verify_files(&line, &set, &judged)) {

@@ -109,9 +109,10 @@ static void run_row(foreign *judge, kernel *python, bench_row *row, const bench_
 static void settle_row(foreign *judge, kernel *python, bench_row *row,
                        const bench_settings *settings)
 {
-    task timing_it = foreign_task(judge, "timing", row->which);
+    task timing_it =
+        task_named(TASK_OF_CASE, NULL, NULL, "timing the kernel on %s", row->which->name);
     bench_row recalled;
-    task_state state = task_recall(&timing_it, &recalled, sizeof recalled);
+    task_state state = foreign_recall(judge, &timing_it, &recalled, sizeof recalled);
     outcome_end_by_task(&row->checked, state);
     row->was_lost = state == TASK_LOST;
     if (state == TASK_DONE) {

@@ -142,6 +142,11 @@ test_case foreign_adopt(const foreign *judge, const test_case *row)
     test_case adopted = case_sized_for(row, !judge->facts.on_gpu);
     problem_options *options = &adopted.options;
     adopted.software_shape = (case_shape){0};
+    /* ggml is always given f32 queries, and may round them to 16 bits. */
+    if (strcmp(judge->facts.kind, "ggml") == 0 && row->dtype == AK_F32 && row->k_dtype &&
+        !(row->flags & CASE_TIMED)) {
+        adopted.dtype = AK_F16;
+    }
     options->foreign = true;
     options->layout_given = true;
     options->own[ATTENTION_WITHOUT_LSE].set = true;

@@ -6,7 +6,8 @@
 #include <string.h>
 
 enum {
-    MAX_EXPLANATIONS = 4
+    MAX_EXPLANATIONS = 4,
+    MAX_HANGS = 3
 };
 
 typedef struct introduction {
@@ -105,16 +106,22 @@ void foreign_close(foreign *judge)
     free(judge->explanations);
 }
 
-task foreign_task(const foreign *judge, const char *action, const selected_case *which)
+/* A crash is cheap, so the ledger gives up no kernel for it. Hangs are not. */
+task_state foreign_recall(foreign *judge, const task *which, void *result, size_t size_bytes)
 {
-    const char *kind = which->row->builder->operation->forward ? "the gradient" : "the kernel";
-    return task_named(TASK_OF_CASE, judge->facts.kind, kind, "%s %s", action, which->name);
+    task_state state = task_recall(which, result, size_bytes);
+    judge->hang_count += state == TASK_LOST && strstr(failure_message(), "--timeout");
+    if (state != TASK_LOST && state != TASK_DONE && judge->hang_count >= MAX_HANGS) {
+        failure_set("the kernel was given up after %d hangs", MAX_HANGS);
+        return TASK_GIVEN_UP;
+    }
+    return state;
 }
 
 static void settle(foreign *judge, case_result *item, uint64_t seed)
 {
-    task running = foreign_task(judge, "running", item->which);
-    task_state state = task_recall(&running, &item->result, sizeof item->result);
+    task running = task_named(TASK_OF_CASE, NULL, NULL, "running %s", item->which->name);
+    task_state state = foreign_recall(judge, &running, &item->result, sizeof item->result);
     outcome_end_by_task(&item->result, state);
     if (state != TASK_DUE) {
         return;

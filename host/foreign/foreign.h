@@ -34,6 +34,7 @@ typedef struct foreign {
     target where;
     fleet group; /* of those two, for reports; never given to fleet_free */
     explanation *explanations;
+    int hang_count;
 } foreign;
 
 /* Keeps the cases that a kernel can be given. With `rules`, adds those made for such kernels. */
@@ -82,6 +83,7 @@ void foreign_describe(const test_case *row, char *out, size_t capacity);
 /* Of a case that fails: names the cause, shrinks it and saves it. */
 void foreign_explain(foreign *judge, const selected_case *which, uint64_t seed, explanation *out);
 
-task foreign_task(const foreign *judge, const char *action, const selected_case *which);
+/* As task_recall, for the tasks of cases, in their order. */
+task_state foreign_recall(foreign *judge, const task *which, void *result, size_t size_bytes);
 
 #endif

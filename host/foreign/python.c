@@ -15,7 +15,7 @@
 
 enum {
     MAX_REPLY_BYTES = 1 << 20,
-    MAX_CRASHES_IN_A_ROW = 5,
+    MAX_CRASHES_IN_A_ROW = 40,
     EXIT_PATIENCE_MS = 3000
 };
 

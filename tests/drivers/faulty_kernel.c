@@ -32,7 +32,8 @@ static void attend_row(const ak_kernel_call *call, int64_t row)
         }
     }
     for (int64_t column = 0; column < size; column++) {
-        ((float *)call->out.data)[row * size + column] = (float)(sums[column] / total);
+        ((float *)call->out.data)[row * size + column] =
+            total > 0 ? (float)(sums[column] / total) : 0;
     }
 }
 
@@ -69,7 +70,7 @@ ak_status scribbles(ak_kernel_call *call)
 
 ak_status crashes(ak_kernel_call *call)
 {
-    if (call->q_len == 200 && !call->features) {
+    if (call->q_len % 2 == 1) {
         abort();
     }
     return right(call);

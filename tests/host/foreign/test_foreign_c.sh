@@ -14,7 +14,7 @@ expect 1 "the scale is missing" verify attention attnkit-failures/*.safetensors 
 grep -q '<failure.*Likely cause: the scale is missing' one.xml
 expect 1 "wrote outside out" check --kernel "$mine:overruns" "${one[@]}"
 expect 1 "changed its input k" check --kernel "$mine:scribbles" "${one[@]}"
-expect 4 "1 passed, 0 failed, 0 skipped, 1 errors" check --kernel "$mine:crashes" --filter 'edges/kernel-f32*'
+expect 4 "6 passed, 0 failed, 0 skipped, 16 errors" check --kernel "$mine:crashes" --filter 'edges/needles-??x*'
 expect 3 "declined: only plain f32" check --kernel "$mine:right" --filter backward/plain
 expect 3 "does not run on a GPU" check --kernel "$mine:right" --require-gpu
 expect 2 "absent" check --kernel "$mine:absent"

@@ -163,6 +163,8 @@ class Server:
         declines = isinstance(error, (ValueError, AssertionError, NotImplementedError))
         if declines or is_unusual or REFUSAL.search(words):
             return {"answer": DECLINED, "message": f"declined: {message}"}
+        if isinstance(error, (AttributeError, TypeError)):
+            message += f"; it was given tensors of {self.kind.name}, and --tensors chooses others"
         return {"answer": ERROR, "message": f"the kernel raised {message}"}
 
     def serve(self) -> None:
