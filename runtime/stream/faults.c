@@ -18,7 +18,9 @@ static const char *const fault_texts[FAULT_COUNT] = {
                        "longer than the plan's max_kv_len, so those rows are NaN",
     [FAULT_PAGE_TABLE] = "page_table has a page number past the pool's last, so rows that see it "
                          "are NaN, and tokens for it were not stored",
-    [FAULT_POSITIONS] = "positions puts a token past the cache's end, so it was not stored",
+    [FAULT_POSITIONS] =
+        "positions puts tokens past the cache's end, or some of a sequence's before "
+        "its start, so those were not stored",
     [FAULT_TARGETS] = "targets has a token that is neither in the vocabulary nor "
                       "AK_IGNORED_TARGET, so the loss is NaN",
     [FAULT_LOGITS] = "a row of the logits has NaN or only -inf, so no token can be drawn, and its "

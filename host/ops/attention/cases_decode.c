@@ -51,8 +51,9 @@ static const test_case cases[] = {
 
     APPEND("one-token", 2, 8, 1, 40, 128, OFFSET(39)),
     APPEND("prompt", 2, 3, 77, 100, 37, OFFSET(5), .value_head_size = 5, BSHD, .row_gap = 3, .placement.misaligned = true),
-    APPEND("bad-positions", 7, 2, 4, 20, 8, POSITIONS(3, 18, -2, 20, INT32_MAX, INT32_MIN, -1)),
-    APPEND("at-the-lengths", 3, 2, 4, 20, 8, POSITIONS(20, 2, 0), OFFSET(-4)),
+    APPEND("bad-positions", 7, 2, 4, 20, 8, POSITIONS(3, 18, -4, 20, INT32_MAX, INT32_MIN, -5)),
+    APPEND("partly-before-the-start", 3, 2, 4, 20, 8, POSITIONS(2, 3, 1), OFFSET(-4)),
+    APPEND("at-the-lengths", 3, 2, 4, 20, 8, POSITIONS(20, 4, 0), OFFSET(-4)),
     APPEND("paged", 3, 2, 30, 48, 16, .page_size = 12, POSITIONS(0, 11, 30), BSHD),
     APPEND("wild-pages", 2, 2, 24, 24, 64, BLOCKS, .page_size = 6, .flags = CASE_WILD_PAGES),
     APPEND("quantised", 2, 4, 200, 210, 128, BLOCKS, POSITIONS(10, 1), .value_head_size = 96, .placement.misaligned = true),

@@ -19,12 +19,15 @@ static bool find_place(const problem *subject, const array *cache, int64_t *indi
         *faults |= position < 0 ? 0 : BAD_POSITION;
         return false;
     }
+    bool follows_lost_tokens = position == 0 && indices[2] > 0;
     if (table->dtype) {
         indices[0] = (int64_t)array_get(table, indices[0] * table->strides[0] + position / rows);
     }
     indices[2] = position % rows;
     *faults |= indices[0] < cache->sizes[0] ? 0 : BAD_PAGE;
-    return indices[0] >= 0 && indices[0] < cache->sizes[0];
+    bool is_stored = indices[0] >= 0 && indices[0] < cache->sizes[0];
+    *faults |= is_stored && follows_lost_tokens ? BAD_POSITION : 0;
+    return is_stored;
 }
 
 static bool expect_cache(const problem *subject, int source_slot, int cache_slot,

@@ -27,8 +27,8 @@ def kv_append(
     """Writes k and v (B, Hkv, T, D) into the caches, rounded or quantised to their types.
 
     Token t of sequence b goes to `positions[b] + position + t`. With `page_table` the caches are
-    pools of pages, as in `attention`. `v_cache` and `v` may both be None. A token whose position
-    is negative is skipped, and so is a sequence whose pages all are.
+    pools of pages, as in `attention`. `v_cache` and `v` may both be None. A sequence is skipped
+    when all its tokens' positions are negative, or all its pages.
     """
     if layout not in _AXES:
         raise InvalidError(f"layout is {layout!r}; it must be one of {', '.join(_AXES)}")

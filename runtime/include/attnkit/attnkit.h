@@ -368,7 +368,7 @@ typedef struct ak_plan_options {
     uint32_t struct_size;
     uint32_t splits;      /* attention: cut the keys into this many parts; default: by length */
     const char *variant;  /* this variant or an error, never a fallback */
-    const char *tunables; /* for `variant`, such as "keys=64,loops=lean" */
+    const char *tunables; /* for `variant`, such as "keys=64,loops=full" */
 } ak_plan_options;
 
 /* The strings belong to the plan. */
@@ -400,7 +400,10 @@ enum {
     AK_ATTENTION_PACKED = 1 << 2, /* sequences lie end to end; calls bring `cu_seqlens_*` */
     AK_ATTENTION_SCALE_SET = 1 << 3,
     AK_ATTENTION_WINDOW_LEFT_SET = 1 << 4,
-    AK_ATTENTION_WINDOW_RIGHT_SET = 1 << 5
+    AK_ATTENTION_WINDOW_RIGHT_SET = 1 << 5,
+    /* An f32 Q, and the weights, may be rounded to 16 bits, so that matrix units can serve it with
+     * a 16-bit or quantised K and V. The output stays f32, and no finite Q overflows. */
+    AK_ATTENTION_ROUND_Q = 1 << 6
 };
 
 /* What a plan fixes. docs/operations.md defines the result. */
@@ -417,7 +420,7 @@ typedef struct ak_attention_desc {
     uint32_t value_head_size; /* of V and the output; default: `head_size` */
     uint32_t max_q_len;       /* of one sequence: 1 to AK_MAX_LENGTH */
     uint32_t max_kv_len;      /* likewise */
-    uint32_t min_q_len;       /* a promise that spares the plan its decoding programs */
+    uint32_t min_q_len;       /* a promise that may spare the plan programs and workspace */
     uint32_t page_size;       /* keys in a page of a paged cache; default: not paged */
     int32_t window_left;      /* keys visible before the query's position; -1: all */
     int32_t window_right;     /* and after it; default: all, when both are unset */
@@ -514,8 +517,9 @@ typedef struct ak_kv_append_desc {
  * attention's `kv_lens`, a `position` of -T makes the new tokens the last of each sequence.
  *
  * A token past the cache's end is an error: of the call without `positions`, and else of the
- * stream, AK_ERROR_OUT_OF_RANGE, as is a page number past the pool. A negative position or page
- * marks an idle slot, whose token is skipped. Two tokens must not go to the same place. */
+ * stream, AK_ERROR_OUT_OF_RANGE, as are a page number past the pool, and a negative position for
+ * only some of a sequence's tokens. Negative positions for all of them, or a negative page, mark an
+ * idle slot, whose tokens are skipped. Two tokens must not go to the same place. */
 typedef struct ak_kv_append_args {
     uint32_t struct_size;
     uint32_t flags;              /* none is defined */

@@ -46,8 +46,8 @@ FUNCTION void write_unit(uint64_t source, uint64_t target, uint unit, uint dtype
                   narrow_to_f16(bits_of(load_element(source, unit, SOURCE_DTYPE))));
 }
 
-/* Where a token goes: the cache's outer index and its row, or NO_ROW. A negative position or page
- * marks an idle slot, and is no fault. */
+/* Where a token goes: the cache's outer index and its row, or NO_ROW. An idle slot, which is no
+ * fault, has a negative page, or negative positions for all its tokens. */
 FUNCTION uint2 find_place(CONTEXT, uint batch, uint token)
 {
     int start = 0;
@@ -60,13 +60,21 @@ FUNCTION uint2 find_place(CONTEXT, uint batch, uint token)
             report_fault(APPEND_FAULTS, FAULT_POSITIONS);
         return make_uint2(0u, NO_ROW);
     }
-    if (args.page_size == 0u)
-        return make_uint2(batch, position);
-    uint64_t pages = row_address(args.views[APPEND_PAGE_TABLE], batch, 0u, 0u);
-    uint page = load_u32(pages + position / args.page_size * 4u);
-    if (to_int(page) >= to_int(args.page_count))
-        report_fault(APPEND_FAULTS, FAULT_PAGE_TABLE);
-    return make_uint2(page, page < args.page_count ? position % args.page_size : NO_ROW);
+    uint2 place = make_uint2(batch, position);
+    if (args.page_size != 0u) {
+        uint64_t pages = row_address(args.views[APPEND_PAGE_TABLE], batch, 0u, 0u);
+        uint page = load_u32(pages + position / args.page_size * 4u);
+        if (page >= args.page_count) {
+            if (to_int(page) >= 0)
+                report_fault(APPEND_FAULTS, FAULT_PAGE_TABLE);
+            return make_uint2(0u, NO_ROW);
+        }
+        place = make_uint2(page, position % args.page_size);
+    }
+    /* This token is stored, so the slot is not idle, and those before it were lost. */
+    if (position == 0u && token != 0u)
+        report_fault(APPEND_FAULTS, FAULT_POSITIONS);
+    return place;
 }
 
 FUNCTION void append_unit(CONTEXT, uint group)

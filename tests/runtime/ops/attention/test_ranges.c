@@ -347,16 +347,25 @@ static void a_token_that_has_no_place_is_reported(void)
                               .k_cache = ZEROS(SHAPE(AK_F16, 1, 1, 4, WIDTH)),
                               .positions = LIST(INT32_MIN)};
     expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
-    args.positions = LIST(0);
+    args.positions = LIST(-2);
+    expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
+    args.positions = LIST(-1);
     args.page_table = PAGES(-1);
     expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
     expect_ok(ak_stream_finish(rig.stream));
+    args.positions = LIST(0);
     args.page_table = PAGES(1);
     expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
     expect_fault("page_table");
     expect_rows(args.k_cache, 0, 4, 0);
 
+    args.page_table = PAGES(0);
+    args.positions = LIST(-1);
+    expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
+    expect_fault("before its start");
     args.page_table = NULL;
+    expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
+    expect_fault("before its start");
     args.positions = LIST(3);
     expect_ok(ak_kv_append_run(rig.stream, *plan, &args));
     expect_fault("positions");
