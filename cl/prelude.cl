@@ -14,6 +14,7 @@
 #define UNROLL _Pragma("unroll")
 #endif
 #define PRECISE /* the compiler is never allowed to reorder arithmetic */
+#define UNKNOWN_ZERO 0u
 #define KEEP_LOOP _Pragma("unroll 1")
 
 /* OpenCL 1.2 has no globals, so every function takes the CONTEXT and must PASS it on to reach
@@ -78,6 +79,14 @@ struct thread_state;
 #define to_float(x) ((float)(x))
 #define bits_of(x) as_uint(x)
 #define float_of(x) as_float(x)
+#define floats_of(x) as_float4(x)
+#define join_words(low, high) upsample((uint)(high), (uint)(low))
+#define count_bits(word) popcount((uint)(word))
+#define lowest_bit(word) highest_bit((word) & -(word))
+#define highest_bit(word) (31u - clz((uint)(word)))
+#define WORD_OF(chunk, index) ((__local uint *)&(chunk))[index]
+#define shared_store(variable, value) atomic_xchg(&(variable), value)
+#define shared_or(variable, value) atomic_or(&(variable), value)
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
 #define global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define thread_index() ((uint)get_local_id(0))
@@ -96,7 +105,7 @@ struct thread_state;
 #define load_u32(address) AT(uint, address)
 #define load_u32x2(address) AT(uint2, address)
 #define load_u32x4(address) AT(uint4, address)
-#define prefetch_u16 load_u16
+#define prefetch_u32 load_u32
 #define prefetch_u32x4 load_u32x4
 #define store_u16(address, bits) AT(ushort, address) = (ushort)(bits)
 #define store_u32(address, bits) AT(uint, address) = (bits)

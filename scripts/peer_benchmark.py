@@ -54,16 +54,30 @@ def random_tensor(problem: Record, device: str, *sizes: int) -> torch.Tensor:
 
 
 def attention_inputs(problem: Record, device: str) -> Inputs:
-    """PyTorch has no quantised cache, so K and V always have the type of Q."""
+    """PyTorch has no quantised cache and no mixed types, so K and V have the type of Q."""
 
-    def heads(count: int, length: int) -> torch.Tensor:
-        batch, size = problem["batch"], problem["head_size"]
+    def heads(count: int, length: int, size: int) -> torch.Tensor:
+        batch = problem["batch"]
         if problem["layout"] == "bhsd":
             return random_tensor(problem, device, batch, count, length, size)
         return random_tensor(problem, device, batch, length, count, size).transpose(1, 2)
 
     cache = (problem["kv_heads"], problem["kv_len"])
-    return heads(problem["heads"], problem["q_len"]), heads(*cache), heads(*cache)
+    return (
+        heads(problem["heads"], problem["q_len"], problem["head_size"]),
+        heads(*cache, problem["head_size"]),
+        heads(*cache, problem["value_head_size"]),
+    )
+
+
+def as_pytorch_takes_it(case: Record) -> Record:
+    """A model's mask is causal, so the peer gets the flag, and 16 bits for a Q that is rounded."""
+    problem = dict(case["problem"])
+    if case["name"].startswith("models/") and problem["mask_dtype"]:
+        problem.update(mask_dtype=None, causal=True)
+    if problem.get("round_q"):
+        problem["dtype"] = "bf16" if problem["k_dtype"] == "bf16" else "f16"
+    return problem
 
 
 def is_plain(problem: Record) -> bool:
@@ -72,14 +86,32 @@ def is_plain(problem: Record) -> bool:
     return (
         all(problem[key] is None for key in options)
         and not (problem["alibi"] or problem["sinks"])
-        and problem["value_head_size"] == problem["head_size"]
         and all(length == problem["kv_len"] for length in problem["kv_lens"] or [])
     )
 
 
+def window_calls(problem: Record, device: str) -> dict[str, Call]:
+    """Only FlashAttention-2's own operator takes a window."""
+    if device == "cpu" or not is_plain({**problem, "window_left": None, "window_right": None}):
+        return {}
+    lengths = (None, None, problem["q_len"], problem["kv_len"])
+    options = {
+        "scale": problem["scale"],
+        "window_size_left": problem["window_left"],
+        "window_size_right": 0 if problem["causal"] else problem["window_right"],
+    }
+
+    def call(inputs: Inputs) -> torch.Tensor:
+        qkv = (tensor.transpose(1, 2) for tensor in inputs)
+        forward = torch.ops.aten._flash_attention_forward
+        return forward(*qkv, *lengths, 0.0, problem["causal"], False, **options)[0]
+
+    return {"FA2": call}
+
+
 def attention_calls(problem: Record, device: str) -> dict[str, Call]:
     if not is_plain(problem):
-        return {}
+        return window_calls(problem, device)
     options = {
         "enable_gqa": problem["heads"] != problem["kv_heads"],
         "scale": problem["scale"],
@@ -96,7 +128,20 @@ def attention_calls(problem: Record, device: str) -> dict[str, Call]:
 
         return call
 
-    return {name: through(backend) for name, backend in SDPA_BACKENDS[device].items()}
+    def efficiently(inputs: Inputs) -> torch.Tensor:
+        """That kernel takes no groups, but one head of keys can be expanded for nothing."""
+        q, k, v = inputs
+        k, v = (tensor.expand(-1, q.shape[1], -1, -1) for tensor in (k, v))
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            ungrouped = {**options, "enable_gqa": False}
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, **ungrouped)
+
+    calls = {name: through(backend) for name, backend in SDPA_BACKENDS[device].items()}
+    sizes = {problem["head_size"], problem["value_head_size"]}
+    if device == "cuda" and (len(sizes) > 1 or max(sizes) > 256 or problem["dtype"] == "f32"):
+        del calls["FA2"]
+        calls["efficient"] = efficiently
+    return calls
 
 
 def packed_inputs(problem: Record, device: str) -> Inputs:
@@ -146,7 +191,7 @@ def backward_inputs(problem: Record, device: str) -> Inputs:
 def backward_calls(problem: Record, device: str) -> dict[str, Call]:
     """The operator itself, because autograd cannot enter a CUDA graph without its forward pass."""
     square = problem["q_len"] == problem["kv_len"] and problem["heads"] == problem["kv_heads"]
-    if not square or problem["dtype"] == "f32" or not attention_calls(problem, device):
+    if not square or problem["dtype"] == "f32" or not is_plain(problem):
         return {}
     if device == "cpu":
         name, call = (
@@ -237,11 +282,14 @@ class Sampler:
         return elapsed_ms(self.work, self.device) / self.call_count
 
 
-def time_peers(case: Record, device: str, repeats: int, notes: list[str]) -> dict[str, float]:
+def time_peers(
+    case: Record, device: str, repeats: int, notes: list[str], only: list[str] | None = None
+) -> dict[str, float]:
     """The median time of each peer that takes the case. They take turns."""
-    problem = case["problem"]
+    problem = as_pytorch_takes_it(case)
     peer = PEERS.get(operation_of(problem))
     calls = peer.make_calls(problem, device) if peer else {}
+    calls = {name: call for name, call in calls.items() if not only or name in only}
     if not peer or not calls:
         notes.append(f"{case['name']}: PyTorch has no such call.")
         return {}
@@ -345,7 +393,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--attnkit", default="build/attnkit", help="the command's path")
     parser.add_argument("--device", action="append", help="attnkit's; may be repeated")
-    parser.add_argument("--suite", default="prefill,decode,softmax")
+    parser.add_argument("--suite", default="models,prefill,decode,softmax")
+    parser.add_argument("--peer", action="append", help="only this one, such as FA2; may be repeated")
     parser.add_argument("--quick", action="store_true", help="no baselines, ceilings or start-up")
     parser.add_argument("--repeats", type=int, default=21, help="samples of each peer")
     parser.add_argument("--json", metavar="FILE", help="keep attnkit's reports and the peer times")
@@ -365,7 +414,8 @@ def main() -> int:
     rows = collect_rows(reports, notes)
     on_gpu = torch.cuda.is_available() and not all(row.case["software"] for row in rows)
     for row in rows:
-        row.peer_ms = time_peers(row.case, "cuda" if on_gpu else "cpu", arguments.repeats, notes)
+        device = "cuda" if on_gpu else "cpu"
+        row.peer_ms = time_peers(row.case, device, arguments.repeats, notes, arguments.peer)
         if on_gpu:
             torch.cuda.empty_cache()
     where = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"

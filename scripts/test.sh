@@ -209,29 +209,32 @@ stage_clblast() {
     expect_report clblast '.cases | all(.ceiling_fraction > 0)' "a ceiling was not measured"
 }
 
-# check_loops NUMBER LEAST_CASES [OPTION...]: lavapipe's own tuning takes neither of the loops that
-# GPUs do. Unlike --tunables, a tuning leaves the other operations alone.
-check_loops() {
-    jq -n --argjson loops "$1" '{schema: 1, entries: [{name: "gpu-loops", match: {kind: "software"},
-        tunings: [{operation: "attention", variant: "matrix", values: {$loops}}]}]}' \
-        >"$results/loops-$1-devices.json"
-    run_check build "loops-$1" --device vulkan --variant matrix \
-        --devices "$results/loops-$1-devices.json" "${@:3}"
-    expect_report "loops-$1" \
-        "[.cases[] | select(.status == \"pass\" and (.tunables // \"\" | test(\"loops=$1\")))] | length >= $2" \
-        "fewer than $2 cases ran with loops=$1"
+# check_quick_steps [OPTION...]: lavapipe's own tuning does not take the loop that GPUs do. Unlike
+# --tunables, a tuning leaves the other operations alone.
+check_quick_steps() {
+    jq -n '{schema: 1, entries: [{name: "quick-steps", match: {kind: "software"},
+        tunings: [{operation: "attention", variant: "matrix", values: {loops: "quick"}}]}]}' \
+        >"$results/quick-steps-devices.json"
+    run_check build quick-steps --device vulkan --variant matrix \
+        --devices "$results/quick-steps-devices.json" "$@"
+    expect_report quick-steps \
+        '[.cases[] | select(.status == "pass" and (.tunables // "" | test("loops=2")))] | length >= 150' \
+        "too few cases ran with quick steps"
 }
 
 # The ways through the matrix kernels that lavapipe's own layout and tuning do not take, and that
-# other hardware does: quick steps, shuffles, shared memory and Q in shared memory. Only through
-# shared memory does lavapipe round an operand to f16, and so overflow as a GPU does.
+# other hardware does: quick steps, shuffles, shared memory, Q in shared memory, a transposed V and
+# subgroups that share their rows. Only through shared memory does lavapipe round an operand to f16,
+# and so overflow as a GPU does.
 stage_matrix() {
     build build attnkit_command
-    check_loops 2 150
-    check_loops 3 30 --filter 'edges/needles-*'
+    check_quick_steps
     local row filter tunables
     for row in 'features/rising-* orientation=2,loops=2,keys=16' \
-        'features/rising-* loops=3' 'features/mask-bands loops=3' \
+        'features/mask-bands value_order=transposed,loops=2' \
+        'decode/paged-q8_0 value_order=transposed' \
+        'models/small-latent-320 loops=2' \
+        'models/small-chunk value_dims=16,loops=2' \
         'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
         'decode/queries-* elements=2,decode_subgroups=4' \
         'backward/ds-overflows-* elements=2' \
@@ -264,8 +267,7 @@ stage_everything() {
     POCL_WORK_GROUP_SPECIALIZATION=1 run_check build everything --full
     expect_software_drivers everything
     run_check build everything-wmma --device opencl --variant wmma-emulated --full
-    check_loops 2 150 --full
-    check_loops 3 150 --full
+    check_quick_steps --full
     run_mutations
     test_every_architecture
     test_every_kernel

@@ -74,4 +74,7 @@ stage_radv() {
     fi
     read -ra records <<<"${ATTNKIT_RADV_RECORDS:-gfx1151-vulkan gfx1035-vulkan}"
     printf '%s\0' "${records[@]}" | xargs -0 -n 1 -P 2 build/tests/test_radv
+    install_apt python3:python3
+    RADV_DEBUG=shaders,nocache build/tests/test_radv gfx1151-vulkan prefill-f16-128 2>&1 |
+        python3 tests/amd/radv_gates.py
 }

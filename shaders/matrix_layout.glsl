@@ -1,4 +1,5 @@
-/* Cooperative matrices whose elements a kernel can address by row and column.
+/* Vulkan's side of the matrix vocabulary: cooperative matrices whose elements a kernel can address
+ * by row and column.
  *
  * A subgroup owns BLOCK_ROWS rows. It multiplies a `register_operand` (rows x depth) by a
  * `memory_operand` (columns x depth) into an `accumulator` (rows x columns). With TRANSPOSED the
@@ -17,16 +18,16 @@
 #if TRANSPOSED
 #define BLOCK_ROWS MATRIX_N
 #define BLOCK_COLUMNS MATRIX_M
-#define register_operand matrix_b
-#define memory_operand matrix_a
+#define IN_REGISTERS MATRIX_B
+#define FROM_MEMORY MATRIX_A
 #define multiply_add(registers, memory, sum) coopMatMulAdd(memory, registers, sum)
 #define ROWS_OUTER gl_CooperativeMatrixLayoutColumnMajor
 #define COLUMNS_OUTER gl_CooperativeMatrixLayoutRowMajor
 #else
 #define BLOCK_ROWS MATRIX_M
 #define BLOCK_COLUMNS MATRIX_N
-#define register_operand matrix_a
-#define memory_operand matrix_b
+#define IN_REGISTERS MATRIX_A
+#define FROM_MEMORY MATRIX_B
 #define multiply_add(registers, memory, sum) coopMatMulAdd(registers, memory, sum)
 #define ROWS_OUTER gl_CooperativeMatrixLayoutRowMajor
 #define COLUMNS_OUTER gl_CooperativeMatrixLayoutColumnMajor
@@ -34,6 +35,45 @@
 #define DEPTH_OUTER ROWS_OUTER /* of a memory operand */
 #define BLOCK_DEPTH MATRIX_K
 #define DEPTH_CHUNKS (BLOCK_DEPTH / 8) /* of 16 bytes */
+
+/* Accumulators that are handed over are multiplied in a type of their own. */
+#if VALUE_MATRIX_DTYPE == DTYPE_BF16
+#define weight_element bfloat16_t
+#else
+#define weight_element float16_t
+#endif
+#define register_operand IN_REGISTERS(operand_element)
+#define memory_operand FROM_MEMORY(operand_element)
+#define weight_operand IN_REGISTERS(weight_element)
+#define value_operand FROM_MEMORY(weight_element)
+#define weigh_add multiply_add
+
+#define load_rows(operand, start, pitch) \
+    coopMatLoad(operand, scratch.pool, start, pitch, ROWS_OUTER)
+#define load_columns(operand, start, pitch) \
+    coopMatLoad(operand, scratch.pool, start, pitch, COLUMNS_OUTER)
+#define load_depths(operand, start, pitch) \
+    coopMatLoad(operand, scratch.pool, start, pitch, DEPTH_OUTER)
+#define store_sums(sums, start, pitch) coopMatStore(sums, scratch.pool, start, pitch, ROWS_OUTER)
+#define staged_column(column) (column)
+
+#define LANE_COUNT SUBGROUP_SIZE
+#define SUBGROUP_INDEX (gl_SubgroupID % (GROUP_THREADS / SUBGROUP_SIZE))
+#define STAGING_THREAD gl_LocalInvocationID.x
+#define MATRIX_MEMORY
+
+/* Without a layout there are subgroup barriers, which lavapipe takes for the group's. */
+#define MATRICES_NEED_THE_GROUP (1 - LAYOUT_KNOWN)
+#define RESCALES_LAZILY 0
+#define LOADS_AND_BARRIER(loads) \
+    loads;                       \
+    barrier()
+#define anchored(value, key) ((value) + ((key)&UNKNOWN_ZERO))
+#define same_in_subgroup(value) (value)
+#define LANE_FUNCTION
+#define RARE_PATH()
+#define KEEP_ORDER()
+#define PIN(value)
 
 /* This many accumulators, side by side, become one register operand: HANDED_ELEMENTS a lane. */
 #define SUMS_PER_OPERAND (BLOCK_DEPTH / BLOCK_COLUMNS)
@@ -51,8 +91,8 @@
 /* A lane's elements of an accumulator lie in SUM_SLOTS different rows. */
 #define slot_of(element) scatter(SUM_SLOT_OF_ELEMENT, element)
 #define slot_row(slot) (scatter(SUM_ROW_OF_LANE, LANE) + scatter(SUM_ROW_OF_SLOT, slot))
-#define sum_column(element) \
-    (scatter(SUM_COLUMN_OF_LANE, LANE) + scatter(SUM_COLUMN_OF_ELEMENT, element))
+#define element_column(element) scatter(SUM_COLUMN_OF_ELEMENT, element)
+#define sum_column(element) (scatter(SUM_COLUMN_OF_LANE, LANE) + element_column(element))
 #define operand_row(element) \
     (scatter(OPERAND_ROW_OF_LANE, LANE) + scatter(OPERAND_ROW_OF_ELEMENT, element))
 #define operand_column(element) \
@@ -83,7 +123,7 @@ float combine_row(float value, bool adds)
 
 /* NVIDIA truncates to bf16 whatever the rounding mode, so round first. The quicker way may wrap a
  * computed NaN to zero, and serves where that reaches the result through its row's sum. */
-#if MATRIX_DTYPE == DTYPE_BF16
+#if VALUE_MATRIX_DTYPE == DTYPE_BF16
 #ifdef NARROW_KEEPS_NAN
 #define half_up(value) bits_of(fma(float_of(bits_of(value) & 0xFF800000u), 1.0 / 256.0, value))
 #else
@@ -91,7 +131,7 @@ float combine_row(float value, bool adds)
 #endif
 #define narrow(value) bfloat16_t(float_of(half_up(value) & 0xFFFF0000u))
 #else
-#define narrow(value) operand_element(value)
+#define narrow(value) float16_t(value)
 #endif
 
 #if LAYOUT_KNOWN
@@ -107,9 +147,9 @@ accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
     return sums;
 }
 
-register_operand make_operand(float values[OPERAND_ELEMENTS])
+weight_operand make_operand(float values[OPERAND_ELEMENTS])
 {
-    register_operand result;
+    weight_operand result;
     REPEAT(OPERAND_ELEMENTS, i, result[i] = narrow(values[i]));
     return result;
 }
@@ -124,7 +164,7 @@ register_operand make_operand(float values[OPERAND_ELEMENTS])
     operand_exchange[OPERAND_START + operand_row(i) * BLOCK_DEPTH + operand_column(i)]
 
 shared float sum_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_COLUMNS];
-shared operand_element operand_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_DEPTH];
+shared weight_element operand_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_DEPTH];
 
 void subgroup_barrier()
 {
@@ -150,11 +190,11 @@ accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
     return sums * spread;
 }
 
-register_operand make_operand(float values[OPERAND_ELEMENTS])
+weight_operand make_operand(float values[OPERAND_ELEMENTS])
 {
     REPEAT(OPERAND_ELEMENTS, i, OPERAND_PLACE(i) = narrow(values[i]));
     subgroup_barrier();
-    register_operand result;
+    weight_operand result;
     coopMatLoad(result, operand_exchange, OPERAND_START, BLOCK_DEPTH, ROWS_OUTER);
     subgroup_barrier();
     return result;
@@ -186,7 +226,7 @@ float fetch_element(float values[HANDED_ELEMENTS], uint row, uint column, uint i
 }
 
 /* Turns values laid out as accumulators into the operand of the next multiply. */
-register_operand hand_over(float values[HANDED_ELEMENTS])
+weight_operand hand_over(float values[HANDED_ELEMENTS])
 {
     float placed[OPERAND_ELEMENTS];
     REPEAT(OPERAND_ELEMENTS, i, {

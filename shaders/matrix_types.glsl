@@ -5,6 +5,8 @@
 #define operand_element float16_t
 #endif
 
-#define matrix_a coopmat<operand_element, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define matrix_b coopmat<operand_element, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define MATRIX_A(element) coopmat<element, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define MATRIX_B(element) coopmat<element, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define matrix_a MATRIX_A(operand_element)
+#define matrix_b MATRIX_B(operand_element)
 #define accumulator coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>

@@ -12,7 +12,10 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #define ROUNDS_TO_NEAREST 1
-#if MATRIX_DTYPE == 3
+#ifndef VALUE_MATRIX_DTYPE
+#define VALUE_MATRIX_DTYPE MATRIX_DTYPE
+#endif
+#if MATRIX_DTYPE == 3 || VALUE_MATRIX_DTYPE == 3
 #extension GL_EXT_bfloat16 : require
 #endif
 #endif
@@ -52,9 +55,19 @@ layout(push_constant) uniform launch_block
 }
 launch;
 
+/* A kernel reads its arguments as it needs them, and waits for memory at each new line of 256
+ * bytes. Different threads ask for all of them at once instead. */
+layout(set = 0, binding = 0, std140) uniform argument_lines
+{
+    uvec4 argument_vectors[64];
+};
+#define ARGUMENT_OF_THREAD argument_vectors[gl_LocalInvocationID.x / 32u % 4u * 16u].x
+
 #define DEFINE_ENTRY(run_group)                                 \
     void main()                                                 \
     {                                                           \
+        if ((ARGUMENT_OF_THREAD & UNKNOWN_ZERO) != 0u)          \
+            return;                                             \
         run_group(PASS, launch.first_group + gl_WorkGroupID.x); \
     }
 
@@ -73,6 +86,14 @@ launch;
 #define to_float float
 #define bits_of floatBitsToUint
 #define float_of uintBitsToFloat
+#define floats_of uintBitsToFloat
+#define join_words(low, high) packUint2x32(uvec2(low, high))
+#define count_bits(word) uint(bitCount(word))
+#define lowest_bit(word) uint(findLSB(word))
+#define highest_bit(word) uint(findMSB(word))
+#define WORD_OF(chunk, index) chunk[index]
+#define shared_store atomicExchange /* where several threads may store */
+#define shared_or atomicOr
 #define fmax max
 #define fmin min
 #define fabs abs
@@ -107,11 +128,9 @@ DECLARE_POINTERS(source_u32x4, target_u32x4, uvec4, 16);
     {                                                                            \
         type value;                                                              \
     }
-DECLARE_PINNED(pinned_u16, uint16_t, 2);
 DECLARE_PINNED(pinned_u32, uint, 4);
 DECLARE_PINNED(pinned_u32x4, uvec4, 16);
 #define prefetch_u32(address) pinned_u32(address).value
-#define prefetch_u16(address) uint(pinned_u16(address).value)
 #define prefetch_u32x4(address) pinned_u32x4(address).value
 
 #define load_u16(address) uint(source_u16(address).value)

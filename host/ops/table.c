@@ -21,7 +21,7 @@ const operation *const all_operations[] = {
 const case_suite *const all_suites[] = {
     &forward_suite, &features_suite, &softmax_suite, &edges_suite, &decode_suite, &prefill_suite,
     &backward_suite, &softmax_backward_suite, &tiny_backward_suite,
-    &packed_suite, &window_suite, &variations_suite, &matmul_suite,
+    &packed_suite, &window_suite, &variations_suite, &models_suite, &matmul_suite,
     &guards_suite, &softmax_guards_suite,
     &linear_suite, &cross_entropy_suite, &sample_suite, &training_suite,
     NULL};
@@ -42,6 +42,8 @@ static const test_case compile_cases[] = {
     ATTENTION("prefill-bf16-256", PREFILL(256), .dtype = AK_BF16),
     ATTENTION("prefill-f32-128", PREFILL(128), .dtype = AK_F32),
     ATTENTION("prefill-f16-576", PREFILL(576), .value_head_size = 512),
+    ATTENTION("rounded-q-128", PREFILL(128), .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_F16, .mask_dtype = AK_F16,
+              .options.own[ATTENTION_ROUND_Q].set = true),
     ATTENTION("odd-f16-77", PREFILL(77)),
     ATTENTION("features-f16-128", PREFILL(128), .mask_dtype = AK_F16, .flags = CASE_ALIBI, SOFTCAP(30)),
     ATTENTION("features-f16-256", PREFILL(256), .mask_dtype = AK_F16, .flags = CASE_ALIBI, SOFTCAP(30)),

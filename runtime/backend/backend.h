@@ -17,7 +17,7 @@ enum {
     AK_DEFAULT_TIMEOUT_MS = 60000,
     AK_MAX_VIEWS = 20,
     AK_VIEW_BYTES = 32,
-    AK_MAX_ARGS_BYTES = 768,
+    AK_MAX_ARGS_BYTES = 1024,
     /* A queue holds this many unfinished submissions, each of this many dispatches at most. */
     AK_MAX_SUBMISSIONS = 3,
     AK_MAX_SUBMISSION_DISPATCHES = 256

@@ -6,6 +6,7 @@
 
 #define DIVIDE_UP(a, b) (((a) + (b)-1) / (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define IS_QUANTISED(dtype) ((dtype) > DTYPE_BOOL) /* one of formats/ */
 
 FUNCTION uint smaller(uint a, uint b)

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 enum {
-    AK_MAX_DEFINES = 64
+    AK_MAX_DEFINES = 72
 };
 
 typedef struct ak_define {

@@ -87,7 +87,8 @@ static const struct {
 } choices[] = {
     {"orientation", {[AK_ORIENTATION_PLAIN] = "plain", [AK_ORIENTATION_TRANSPOSED] = "transposed"}},
     {"elements", {[AK_ELEMENTS_IN_PLACE] = "in_place", [AK_ELEMENTS_SHARED] = "shared"}},
-    {"loops", {NULL, "full", "fast", "lean"}},
+    {"loops", {NULL, "full", "quick"}},
+    {"value_order", {NULL, "as_stored", "transposed"}},
 };
 
 /* NULL when the value has no word. */

@@ -5,7 +5,7 @@
 #include "backend/facts.h"
 
 enum {
-    AK_MAX_TUNABLES = 16,
+    AK_MAX_TUNABLES = 20,
     AK_MAX_VARIANTS = 32,
     AK_REASON_BYTES = 512
 };
@@ -86,7 +86,7 @@ ak_operation ak_operation_find(const char *name);
 ak_status ak_tunable_set(const ak_variant *variant, ak_tunable_values *values, const char *name,
                          const char *text);
 
-/* Reads the form "keys=64,loops=lean", and writes it with numbers alone. */
+/* Reads the form "keys=64,loops=full", and writes it with numbers alone. */
 ak_status ak_tunables_parse(const ak_variant *variant, const char *text, ak_tunable_values *values);
 void ak_tunables_format(const ak_variant *variant, const ak_tunable_values *values, char *text,
                         size_t capacity);

@@ -121,17 +121,17 @@ static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id device,
 static const struct {
     const char *name, *right, *wrong;
 } faults[] = {
-    {"build", "#define WAVE_LANES", "#error the compiler lacks the builtin\n#define WAVE_LANES"},
+    {"build", "#define LANE_COUNT", "#error the compiler lacks the builtin\n#define LANE_COUNT"},
     /* RDNA4's accumulators, where each half has eight adjacent rows. */
     {"layout", "column.even : column.odd", "column.lo : column.hi"},
     /* The kernel forgets that both halves must bring the same operand. */
     {"halves", "(uint8)(own, other) : (uint8)(other, own)",
      "(uint8)(own, other) : (uint8)(own, other)"},
     /* Only the steps that need no masking go wrong. */
-    {"plain-steps", "adjust_scores(PASS, first_key, false);",
-     "adjust_scores(PASS, first_key, false);"
-     "if (step_is_plain(self.keys, first_key, STEP_KEYS)) self.scores[0][0] *= 0.5f;"},
-    {"rescale", "self.totals[block] *= shrink;", ";"},
+    {"plain-steps", "multiply_keys(PASS, turn);",
+     "multiply_keys(PASS, turn);"
+     "if (step_is_plain(self.keys, key, TURN_KEYS)) self.scores[0][0][0] *= 0.5f;"},
+    {"rescale", "scale_rows(self.totals[r][block], shrinks)", "self.totals[r][block]"},
 };
 
 /* Takes `text` and gives another. A fault that no longer applies must not pass for none. */

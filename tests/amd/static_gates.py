@@ -19,6 +19,7 @@ from typing import Any
 MAX_LDS_BYTES = 65536
 MAX_VECTOR_PER_WMMA = 7
 MIX_CASE = "prefill-f16-128"
+PREFETCHING_CASES = (".prefill-", ".decode-f16")  # aligned rows, and no other loads in the loop
 WMMA_CYCLES = 32
 
 
@@ -39,6 +40,7 @@ class Figures:
     lds_bytes: int
     wmma_count: int
     loop: Counter[str]  # by kind, along a step that takes no rare path
+    overlapped: int  # of those WMMAs, how many run beside the next loads
     swizzles: set[int]  # the lane bits that are flipped
 
 
@@ -59,7 +61,8 @@ def split_blocks(code: str) -> dict[str, Block]:
         elif line.strip() == "; rare path":
             block.is_rare = True
         elif words and words[0][0] not in ";.":
-            block.opcodes.append(words[0])
+            wait = re.search(r"s_waitcnt .*(vmcnt\(\d+\))", line)
+            block.opcodes.append(wait[1] if wait else words[0])
             if words[0].startswith(("s_branch", "s_cbranch")):
                 block.successors.append(words[1])
     return blocks
@@ -76,13 +79,27 @@ def reachable(blocks: dict[str, Block], start: str) -> set[str]:
     return found
 
 
-def count_loop(blocks: dict[str, Block]) -> Counter[str]:
-    """Counts every block on any cycle through the first WMMA that avoids the rare paths."""
+def hot_loop(blocks: dict[str, Block]) -> list[str]:
+    """The opcodes of every block on any cycle through the first WMMA that avoids the rare paths."""
     for start, block in blocks.items():
         if "wmma" in map(kind_of, block.opcodes):
-            loop = [name for name in reachable(blocks, start) if start in reachable(blocks, name)]
-            return Counter(kind_of(opcode) for name in loop for opcode in blocks[name].opcodes)
-    return Counter()
+            ahead = reachable(blocks, start)
+            loop = [name for name in blocks if name in ahead and start in reachable(blocks, name)]
+            return [opcode for name in loop for opcode in blocks[name].opcodes]
+    return []
+
+
+def count_overlapped(loop: list[str]) -> int:
+    """The WMMAs that run while a load is in flight, in the second of two turns of the loop."""
+    in_flight = overlapped = 0
+    for index, opcode in enumerate(loop + loop):
+        if opcode.startswith("global_load"):
+            in_flight += 1
+        elif opcode.startswith("vmcnt("):
+            in_flight = min(in_flight, int(opcode[6:-1]))
+        elif kind_of(opcode) == "wmma" and index >= len(loop):
+            overlapped += in_flight > 0
+    return overlapped
 
 
 def read_figures(assembly: str) -> Figures:
@@ -92,13 +109,15 @@ def read_figures(assembly: str) -> Figures:
     def note(name: str) -> int:
         return int(re.findall(rf"^; {name}: (\d+)", notes, re.MULTILINE)[0])
 
+    loop = hot_loop(split_blocks(code))
     return Figures(
         registers=note("NumVgprs"),
         waves=note("Occupancy"),
         scratch_bytes=note("ScratchSize"),
         lds_bytes=note("LDSByteSize"),
         wmma_count=code.count("v_wmma_"),
-        loop=count_loop(split_blocks(code)),
+        loop=Counter(map(kind_of, loop)),
+        overlapped=count_overlapped(loop),
         swizzles={int(bit) for bit in re.findall(r"swizzle\(SWAP,(\d+)\)", code)},
     )
 
@@ -132,6 +151,10 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
         rules[f"runs {figures.waves} waves a SIMD, not {least_waves}"] = (
             figures.waves >= least_waves
         )
+        if any(kind in program["file"] for kind in PREFETCHING_CASES):
+            rules[f"overlaps {figures.overlapped} of {wmma} WMMA with loads"] = (
+                figures.overlapped == wmma
+            )
         if MIX_CASE in program["file"]:
             rules[f"has {vector} vector instructions for {wmma} WMMA"] = (
                 vector <= MAX_VECTOR_PER_WMMA * wmma

@@ -12,38 +12,73 @@ typedef struct forward_call {
     attention_problem problem;
     ak_attention_design design;
     ledger rows;
-    uint64_t unmerged_tiles;
+    uint64_t first_unmerged, unmerged_tiles;
 } forward_call;
+
+/* Whether the survey hides every step from `first` to before `end`. Long runs are sampled. */
+static bool is_hidden(forward_call *work, key_range keys, int64_t first, int64_t end)
+{
+    if (first >= end || !keys.is_surveyed) {
+        return first >= end;
+    }
+    uint64_t start = (uint64_t)first / keys.step_keys;
+    uint64_t count = ak_divide_up((uint64_t)end, keys.step_keys) - start;
+    for (uint64_t step = 0; step < count; step = next_visited(work->one, step, count)) {
+        if (survey_word(keys.survey + (start + step) / 32 * 4) >> (start + step) % 32 & 1) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static uint64_t count_steps(kernel_context *context, key_range keys)
+{
+    if (!keys.is_surveyed) {
+        return ak_divide_up(keys.end - keys.begin, keys.step_keys);
+    }
+    uint64_t count = 0;
+    for (uint key = next_step(context, keys, keys.begin); key < keys.end;
+         key = next_step(context, keys, key + keys.step_keys)) {
+        count++;
+    }
+    return count;
+}
 
 /* The splits of a tile follow each other without gap or overlap. Gives the keys of them all. */
 static bool check_splits(forward_call *work, const ak_attention_tiling *tiling,
-                         kernel_context *context, attention_tile tile, span *all)
+                         kernel_context *context, uint32_t group, key_range *all)
 {
-    uint32_t count = context->block.split_count;
+    work_share first = locate_share(context, group);
+    attention_tile tile = locate_tile(context, first.tile);
+    uint32_t count = first.split_count;
     for (uint64_t split = 0; split < count; split = next_visited(work->one, split, count)) {
-        key_range keys = locate_keys(context, tile, (uint)split, tiling->step_keys);
+        work_share share = locate_share(context, group + (uint)split);
+        REQUIRE(share.tile == first.tile && share.split == split && share.split_count == count);
+        REQUIRE(count == 1 || share.partial == first.partial + split);
+        key_range keys = locate_keys(context, tile, share, tiling->step_keys);
         REQUIRE(keys.begin <= keys.end && keys.end <= tile.kv_len);
-        uint64_t step_count = ak_divide_up(keys.end - keys.begin, tiling->step_keys);
-        REQUIRE(loops_allow(work->one, tiling, step_count));
+        REQUIRE(loops_allow(work->one, tiling, count_steps(context, keys)));
         if (split + 1 < count) {
-            key_range next = locate_keys(context, tile, (uint)split + 1, tiling->step_keys);
-            REQUIRE(next.begin == keys.end);
+            share = locate_share(context, group + (uint)split + 1);
+            REQUIRE(locate_keys(context, tile, share, tiling->step_keys).begin == keys.end);
         }
-        *all = (span){split == 0 ? keys.begin : all->first, keys.end};
+        keys.begin = split == 0 ? keys.begin : all->begin;
+        *all = keys;
     }
     return true;
 }
 
 static bool check_tile(forward_call *work, const ak_attention_tiling *tiling,
-                       kernel_context *context, uint32_t tile_index)
+                       kernel_context *context, uint32_t group)
 {
     const ak_attention_desc *desc = &work->problem.desc;
-    attention_tile tile = locate_tile(context, tile_index);
+    work_share share = locate_share(context, group);
+    attention_tile tile = locate_tile(context, share.tile);
     REQUIRE(tile.batch < work->problem.call.batch_count && tile.row_count <= tiling->rows);
-    REQUIRE(context->block.split_count == 1 || tile.row_count <= context->block.partial_rows);
+    REQUIRE(share.split_count == 1 || tile.row_count <= context->block.partial_rows);
     true_sequence truth = owner_of(&work->problem, tile.batch, tile.q_start, tile.row_count, false);
-    span keys = {0};
-    PASS_ON(check_splits(work, tiling, context, tile, &keys));
+    key_range keys = {0};
+    PASS_ON(check_splits(work, tiling, context, group, &keys));
     for (uint64_t index = 0; index < tile.row_count;
          index = next_visited(work->one, index, tile.row_count)) {
         attention_row row = locate_row(context, tile, (uint)index);
@@ -54,44 +89,43 @@ static bool check_tile(forward_call *work, const ak_attention_tiling *tiling,
         REQUIRE(row.head / group_size == tile.first_head / group_size);
         span visible = {AK_MAX((int64_t)row.position - desc->window_left, 0),
                         AK_MIN((int64_t)row.position + desc->window_right + 1, truth.kv_len)};
-        REQUIRE(visible.first >= visible.end ||
-                (keys.first <= visible.first && keys.end >= visible.end));
+        REQUIRE(is_hidden(work, keys, visible.first, AK_MIN(visible.end, keys.begin)));
+        REQUIRE(is_hidden(work, keys, AK_MAX(visible.first, keys.end), visible.end));
         uint64_t before = work->problem.is_packed ? 0 : (uint64_t)row.batch * truth.q_len;
         PASS_ON(ledger_add(&work->rows, (patch){before + row.query, 1, row.head, 1}));
     }
     return true;
 }
 
-/* The kernels work out from their defines how many groups share a tile's columns. */
-static uint32_t slices_in_kernel(const ak_program_spec *spec)
-{
-    uint32_t block = define_of(spec, define_of(spec, "TRANSPOSED") ? "MATRIX_M" : "MATRIX_N");
-    uint32_t columns = define_of(spec, "SLICE_COLUMNS") + define_of(spec, "OUT_BLOCKS") * block;
-    return columns ? (uint32_t)ak_divide_up(define_of(spec, "VALUE_SIZE"), columns) : 1;
-}
-
 static bool check_tiles(forward_call *work, const ak_launch *launch, kernel_context *context)
 {
     const ak_attention_design *design = &work->design;
-    const ak_program_spec *spec = &design->base.programs[launch->program_index];
     const attention_args *block = &context->block;
-    IS_DECODING = define_of(spec, "IS_DECODING");
-    const ak_attention_tiling *tiling = &design->tilings[IS_DECODING ? AK_DECODE : AK_PREFILL];
-    REQUIRE(work->unmerged_tiles == 0 && block->tile_rows == tiling->rows);
-    uint64_t tile_groups = (uint64_t)block->split_count * slices_in_kernel(spec);
-    REQUIRE(launch->group_count % tile_groups == 0);
-    uint64_t count = launch->group_count / tile_groups;
-    /* Any slice of such a launch may hold its longest tiles. */
-    REQUIRE(block->run_columns == 0 || launch->last_group_ns == launch->first_group_ns);
-    if (block->split_count > 1) {
-        uint64_t partial_rows = count * block->split_count * block->partial_rows;
-        REQUIRE(partial_rows <= UINT32_MAX);
-        REQUIRE(partial_rows * PARTIAL_BYTES(design->desc.value_head_size) <=
-                design->partial_bytes);
-        work->unmerged_tiles = count;
+    const ak_attention_tiling *tiling = &design->tilings[AK_PREFILL];
+    if (!tiling->rows || tiling->program_index != launch->program_index) {
+        tiling = &design->tilings[AK_DECODE];
     }
+    REQUIRE(work->unmerged_tiles == 0 && block->tile_rows == tiling->rows);
+    REQUIRE(block->whole_tiles <= launch->group_count);
+    uint64_t split_groups = launch->group_count - block->whole_tiles;
+    REQUIRE(split_groups % block->split_count == 0);
+    REQUIRE(split_groups == 0 || block->split_count > 1);
+    REQUIRE(split_groups * block->partial_rows * PARTIAL_BYTES(design->desc.value_head_size) <=
+            design->partial_bytes);
+    work->unmerged_tiles = split_groups / block->split_count;
+    work->first_unmerged = block->first_tile + block->whole_tiles;
+    /* With several runs, any slice of the launch may hold its longest tiles. */
+    uint32_t sequences = work->problem.is_packed ? 1 : block->batch_count;
+    REQUIRE(block->run_columns == block->head_tile_count * sequences ||
+            launch->last_group_ns == launch->first_group_ns);
+    uint64_t count = block->whole_tiles + work->unmerged_tiles;
     for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
-        PASS_ON(check_tile(work, tiling, context, block->first_tile + (uint32_t)tile));
+        uint64_t split_before = tile - AK_MIN(tile, block->whole_tiles);
+        uint32_t group = (uint32_t)(tile + split_before * (block->split_count - 1));
+        work_share share = locate_share(context, group);
+        REQUIRE(share.tile == block->first_tile + tile);
+        REQUIRE(share.split_count == 1 || share.partial == split_before * block->split_count);
+        PASS_ON(check_tile(work, tiling, context, group));
     }
     return true;
 }
@@ -100,9 +134,12 @@ static bool check_merge(forward_call *work, const ak_launch *launch, const atten
 {
     const ak_attention_design *design = &work->design;
     uint32_t threads = design->base.programs[launch->program_index].group_threads;
-    REQUIRE(threads % (MERGE_COLUMNS / 4) == 0);
-    REQUIRE(launch->group_count == work->unmerged_tiles * block->partial_rows *
-                                       ak_divide_up(design->desc.value_head_size, MERGE_COLUMNS));
+    REQUIRE(threads % (1u << block->merge_lane_bits) == 0);
+    REQUIRE(block->merge_lane_bits == 0 || block->merge_rounds == 1);
+    REQUIRE(block->merge_groups * block->merge_rounds * (threads >> block->merge_lane_bits) >=
+            block->partial_rows * ak_divide_up(design->desc.value_head_size, 4));
+    REQUIRE(launch->group_count == work->unmerged_tiles * block->merge_groups);
+    REQUIRE(block->first_tile + block->whole_tiles == work->first_unmerged);
     work->unmerged_tiles = 0;
     return true;
 }
@@ -111,11 +148,12 @@ static bool check_survey(const forward_call *work, const ak_launch *launch,
                          const attention_args *block)
 {
     const tensor_view *mask = &block->views[VIEW_MASK];
-    REQUIRE(launch->group_count == ak_divide_up(block->q_len, block->tile_rows) *
+    REQUIRE((uint64_t)block->survey_words * 32 * block->survey_step_keys >= block->kv_len);
+    REQUIRE(launch->group_count == (uint64_t)block->survey_words * block->row_tile_count *
                                        (mask->batch_stride ? block->batch_count : 1) *
-                                       (mask->head_stride ? block->head_count : 1));
+                                       (mask->head_stride ? block->head_tile_count : 1));
     REQUIRE(block->survey_offset == work->design.partial_bytes);
-    REQUIRE(block->survey_offset + (uint64_t)launch->group_count * SURVEY_BYTES <=
+    REQUIRE(block->survey_offset + (uint64_t)launch->group_count * SURVEY_WORD_BYTES <=
             work->design.base.workspace_bytes);
     return true;
 }

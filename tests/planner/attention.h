@@ -45,8 +45,12 @@ true_sequence owner_of(const attention_problem *problem, uint32_t batch, uint32_
 /* Whether a thread that takes this many steps stays within the driver's limit on loops. */
 bool loops_allow(const draw *one, const ak_attention_tiling *tiling, uint64_t step_count);
 
-#define IS_DECODING (context->constant)
+/* The word of a survey at any address: some hide nothing, some all, and the rest are random. */
+uint32_t survey_word(uint64_t address);
+
 #define PAGE_SIZE 0
+#define MASK_DTYPE DTYPE_BOOL
+#define load_u32 survey_word
 #define load_index(address, index) \
     to_int(device_length((const device_lengths *)(uintptr_t)(address), index))
 /* A sequence that is reported is also broken, which the checks see. */

@@ -14,6 +14,12 @@ uint32_t device_length(const device_lengths *source, uint32_t index)
     return source->gap + (index == 0 ? 0 : (uint32_t)((index - 1) * typical + lead));
 }
 
+uint32_t survey_word(uint64_t address)
+{
+    uint64_t bits = random_bits(address, 0);
+    return bits % 4 == 0 ? 0 : bits % 4 == 1 ? UINT32_MAX : (uint32_t)(bits >> 32);
+}
+
 true_sequence sequence_of(const attention_problem *problem, uint32_t batch)
 {
     const ak_attention_call *call = &problem->call;

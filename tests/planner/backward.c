@@ -40,7 +40,7 @@ static backward_work locate_query_work(kernel_context *context, uint32_t tile_in
                                        uint32_t step_rows)
 {
     backward_work work = {.tile = locate_tile(context, tile_index)};
-    work.range = locate_keys(context, work.tile, 0, step_rows);
+    work.range = locate_keys(context, work.tile, (work_share){.split_count = 1}, step_rows);
     work.step_count = (uint)ak_divide_up(work.range.end - work.range.begin, step_rows);
     return work;
 }

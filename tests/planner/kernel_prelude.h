@@ -42,6 +42,7 @@ typedef struct float4 {
 #define self (*context)
 #define thread_index() (context->thread)
 #define KEEP_LOOP
+#define UNROLL
 
 #define make_uint2(x, y) ((uint2){x, y})
 #define make_uint4(x, y, z, w) ((uint4){x, y, z, w})
@@ -52,6 +53,9 @@ typedef struct float4 {
 #define max AK_MAX
 #define smaller(a, b) AK_MIN((uint)(a), (uint)(b))
 #define fast_exp2 exp2f
+#define highest_bit(word) (31u - (uint)__builtin_clz(word))
+#define lowest_bit(word) ((uint)__builtin_ctz(word))
+#define count_bits(word) ((uint)__builtin_popcount(word))
 #define DIVIDE_UP(a, b) (((a) + (b)-1) / (b))
 #define row_address(view, batch, head, row)                                                     \
     ((view).address + to_u64(batch) * (view).batch_stride + to_u64(head) * (view).head_stride + \

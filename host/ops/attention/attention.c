@@ -38,6 +38,8 @@ const option_spec attention_options[] = {
      "keys visible before and after the position; -1 is all"},
     {"--softcap", "X", OPTION_POSITIVE, OWN_OPTION(ATTENTION_SOFTCAP), OPTION_IN_SCHEMA_1,
      "scores become X * tanh(score / X)"},
+    {"--round-q", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUND_Q), 0,
+     "an f32 Q may be rounded to 16 bits, for matrix units"},
     SCALE_OPTION,
     WORKING_TYPE_OPTION,
     {"--rounded-scores", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUNDED_SCORES), OPTION_OF_VERIFY,
@@ -86,6 +88,7 @@ static ak_attention_desc attention_desc_of(const problem *subject)
     ak_attention_desc desc = {
         .struct_size = sizeof desc,
         .flags = flag_if(own[ATTENTION_CAUSAL].set, AK_ATTENTION_CAUSAL) |
+                 flag_if(own[ATTENTION_ROUND_Q].set, AK_ATTENTION_ROUND_Q) |
                  flag_if(problem_has(subject, ATTENTION_ALIBI_SLOPES), AK_ATTENTION_ALIBI) |
                  flag_if(subject->options.layout == LAYOUT_THD, AK_ATTENTION_PACKED) |
                  flag_if(subject->options.scale.set, AK_ATTENTION_SCALE_SET) |
@@ -153,6 +156,12 @@ static ak_status record_attention(const problem *subject, const device_call *cal
                                   const ak_plan *plan, ak_stream *stream)
 {
     ak_attention_args args = attention_args_of(subject, call);
+    ak_tensor first_columns;
+    if (subject->options.own[ATTENTION_VALUES_IN_KEYS].set) {
+        first_columns = *args.k;
+        first_columns.sizes[args.v->rank - 1] = args.v->sizes[args.v->rank - 1];
+        args.v = &first_columns;
+    }
     return ak_attention_run(stream, plan, &args);
 }
 

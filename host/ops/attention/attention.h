@@ -36,10 +36,12 @@ enum attention_option {
     ATTENTION_WINDOW_LEFT,
     ATTENTION_WINDOW_RIGHT,
     ATTENTION_SOFTCAP,
+    ATTENTION_ROUND_Q,
     ATTENTION_ROUNDED_SCORES,
     /* No command line has the rest. */
     ATTENTION_KV_LEN, /* keys in use, when K and V hold more */
     ATTENTION_WITHOUT_LSE,
+    ATTENTION_VALUES_IN_KEYS, /* V holds K's first columns, and the library is given a view of K */
     ATTENTION_ANY_Q_LEN, /* plan for every query length, as an engine does, instead of exactly */
     /* A fault that `verify` imitates: a loop over tiles of this many keys that stops one short. */
     ATTENTION_LOST_TILE,

@@ -2,6 +2,8 @@
 #include "support/random.h"
 #include "support/system.h"
 
+#include <string.h>
+
 enum {
     SPARE_PAGES = 2,
     NEEDLE_KINDS = 7 /* coprime with every tile size, so each kind meets each row of a tile */
@@ -226,6 +228,15 @@ static void spread_junk(const test_case *row, int round, int slot, problem *subj
     }
 }
 
+static void copy_first_columns(const array *k, array *v)
+{
+    for (int64_t row = 0; row < array_row_count(k); row++) {
+        size_t bytes = (size_t)element_bytes(v->dtype, array_width(v));
+        memcpy(v->data + element_bytes(v->dtype, array_row_offset(v, row)),
+               k->data + element_bytes(k->dtype, array_row_offset(k, row)), bytes);
+    }
+}
+
 static bool fill_attention(const test_case *row, uint64_t key, int round, problem *subject)
 {
     if (row->flags & CASE_GROWING) {
@@ -246,6 +257,9 @@ static bool fill_attention(const test_case *row, uint64_t key, int round, proble
         system_run_parallel((size_t)(attention_sizes_of(subject).batch * target->sizes[1]),
                             fill_head, &job);
         spread_junk(row, round, slot, subject);
+    }
+    if (row->options.own[ATTENTION_VALUES_IN_KEYS].set) {
+        copy_first_columns(&subject->tensors[ATTENTION_K], &subject->tensors[ATTENTION_V]);
     }
     if (!case_fill(row, key, ATTENTION_DOUT, subject)) {
         return false;

@@ -2,7 +2,7 @@
  *
  * A compilation costs far more than a small case, so the quick selection keeps to few combinations
  * of types, head sizes, mask type, softcap, ALiBi and page size, and of those only f16 with heads
- * of 64 has calls of 16 queries or fewer. A case that needs another program is marked SLOW. */
+ * of 64 has calls of 16 rows or fewer. A case that needs another program is marked SLOW. */
 #ifndef HOST_OPS_ATTENTION_CASES_H
 #define HOST_OPS_ATTENTION_CASES_H
 
@@ -11,7 +11,8 @@
 
 extern const case_builder attention_builder, attention_backward_builder, kv_append_builder;
 extern const case_suite forward_suite, features_suite, edges_suite, decode_suite, prefill_suite,
-    guards_suite, backward_suite, tiny_backward_suite, packed_suite, window_suite, variations_suite;
+    guards_suite, backward_suite, tiny_backward_suite, packed_suite, window_suite, variations_suite,
+    models_suite;
 
 /* The parts of the builders. */
 /* Stores the lengths themselves, or where each sequence starts followed by where the last ends. */
@@ -37,6 +38,7 @@ void attention_open_baseline(struct baseline *plain, const struct prepared_case 
 
 /* As in THE(Q) = ALL(0), or for a known answer THE(OUT) = ALL(1). */
 #define THE(tensor) .values[ATTENTION_##tensor]
+#define STRIPES(width, shown, hidden) THE(MASK) = {.kind = PATTERN_STRIPES, .index = (width), .a = (shown), .b = (hidden)}
 #define IN(tensor) (1U << ATTENTION_##tensor)
 #define JUNK(its_slots, from, to) .junk = {(its_slots), (from), (to)}
 /* No query sees these keys, so no kind of junk there changes a bit. */

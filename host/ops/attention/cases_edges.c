@@ -6,7 +6,7 @@
 
 /* Many queries and one query run different kernels. */
 #define BOTH_KERNELS(label, keys, size, flags_of_many, flags_of_one, ...) \
-    ATTENTION(label, SHAPE(1, 1, 1, 33, keys, size), .flags = (flags_of_many), __VA_ARGS__), \
+    ATTENTION(label, SHAPE(1, 1, 1, 67, keys, size), .flags = (flags_of_many), __VA_ARGS__), \
     ATTENTION(label "-one-query", SHAPE(1, 1, 1, 1, keys, size), .flags = (flags_of_one), __VA_ARGS__)
 #define KNOWN(label, keys, ...) BOTH_KERNELS(label, keys, 64, 0, 0, __VA_ARGS__)
 #define KNOWN_RARE(label, keys, size, ...) BOTH_KERNELS(label, keys, size, 0, CASE_SLOW, __VA_ARGS__)

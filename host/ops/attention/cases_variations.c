@@ -22,6 +22,8 @@ static const test_case cases[] = {
     VARIATION("paged", 4096, CAUSAL, .page_size = 16),
     VARIATION("boolean-mask", 4096, .mask_dtype = AK_BOOL, THE(MASK) = BAND(4096, 1, 0)),
     VARIATION("additive-mask", 4096, .mask_dtype = AK_F16, THE(MASK) = BAND(4096, 0, -INFINITY)),
+    VARIATION("unmasked", 4096, .mask_dtype = 0),
+    VARIATION("a-sixteenth-shown", 4096, .mask_dtype = AK_F16, STRIPES(256, 0, -INFINITY)),
     ATTENTION("kv-lens", SHAPE(1, 32, 32, 4096, 4096, 128), CAUSAL, .kv_lens = LENGTHS(4096),
               ON_SOFTWARE(1, 1, 1, 64, 4096, 128), ON_REQUEST(CASE_GPU_ONLY)),
 };

@@ -26,6 +26,7 @@ typedef struct attention_job {
     bool exact_scores;
     double scale;
     double dot_error;    /* relative to the sum of the products' magnitudes */
+    double query_floor;  /* what an element of a rounded Q may lose as a subnormal */
     double weight_error; /* relative, from narrowing a weight and V before they are multiplied */
     double weight_floor; /* weights below this much of the maximum may vanish */
     row_name *rows;
@@ -38,6 +39,7 @@ typedef struct attention_job {
 typedef struct band_row {
     row_name name;
     key_range keys;
+    double query_floor;
     score *scores; /* from `keys.first` */
     row_statistics statistics;
     double query[AK_MAX_HEAD_SIZE];
@@ -85,12 +87,14 @@ static void accumulate(double *restrict sum, double *restrict sum_error,
     }
 }
 
-static score score_key(const band *work, const band_row *row, int64_t key, const double *key_row)
+static score score_key(const band *work, const band_row *row, int64_t key, const double *key_row,
+                       double key_magnitude)
 {
     const attention_job *job = work->job;
     score result = dot(row->query, key_row, job->sizes.head_size);
     result.value *= job->scale;
-    result.error *= fabs(job->scale) * job->dot_error;
+    result.error =
+        fabs(job->scale) * (result.error * job->dot_error + row->query_floor * key_magnitude);
     score_place place = {&work->within, row->name.head, row->name.query, key};
     return attention_bias_score(job->subject, &place, attention_cap_score(job->subject, result));
 }
@@ -108,9 +112,14 @@ static void score_band(band *work)
     double key_row[AK_MAX_HEAD_SIZE] = {0};
     for (int64_t key = work->keys.first; key < work->keys.end; key++) {
         load_key_row(work, ATTENTION_K, key, key_row);
+        double magnitude = 0;
+        for (int64_t column = 0; work->job->query_floor > 0 && column < work->job->sizes.head_size;
+             column++) {
+            magnitude += fabs(key_row[column]);
+        }
         for (band_row *row = work->rows; row < work->rows + work->row_count; row++) {
             if (key_range_has(row->keys, key)) {
-                row->scores[key - row->keys.first] = score_key(work, row, key, key_row);
+                row->scores[key - row->keys.first] = score_key(work, row, key, key_row, magnitude);
             }
         }
     }
@@ -195,6 +204,11 @@ static void start_row(band *work, band_row *row, row_name name)
     array_load(&subject->tensors[ATTENTION_Q],
                attention_query_offset(subject, ATTENTION_Q, &work->within, name.head, name.query),
                work->job->sizes.head_size, row->query);
+    double growth = 1; /* a query that would overflow is divided by this */
+    for (int64_t column = 0; column < work->job->sizes.head_size; column++) {
+        growth = fmax(growth, fabs(row->query[column]) * 0x1p-14);
+    }
+    row->query_floor = work->job->query_floor * growth;
     work->keys = key_range_cover(work->keys, row->keys);
 }
 
@@ -268,11 +282,24 @@ static void choose_rows(attention_job *job, const reference_params *params)
     }
 }
 
-/* Matrix units multiply in Q's type, so a quantised K or V is rounded to it on the way. */
+/* The type in which matrix units may multiply K or V: Q's, unless that may be rounded. */
+static ak_dtype operand_dtype(const problem *subject, int slot)
+{
+    const array *tensors = subject->tensors;
+    bool rounds = subject->options.own[ATTENTION_ROUND_Q].set &&
+                  tensors[ATTENTION_Q].dtype == AK_F32 && tensors[ATTENTION_K].dtype != AK_F32 &&
+                  tensors[ATTENTION_V].dtype != AK_F32;
+    if (!rounds) {
+        return tensors[ATTENTION_Q].dtype;
+    }
+    return tensors[slot].dtype == AK_BF16 ? AK_BF16 : AK_F16;
+}
+
+/* A quantised K or V is rounded to that type on the way. */
 static double conversion_error(const problem *subject, int slot)
 {
     bool quantised = !element_is_floating(subject->tensors[slot].dtype);
-    return quantised ? narrowing_error(subject->tensors[ATTENTION_Q].dtype) : 0;
+    return quantised ? narrowing_error(operand_dtype(subject, slot)) : 0;
 }
 
 bool reference_attention(const problem *subject, const reference_params *params,
@@ -280,16 +307,20 @@ bool reference_attention(const problem *subject, const reference_params *params,
 {
     const array *q = &subject->tensors[ATTENTION_Q];
     int64_t total_rows = array_row_count(q);
+    ak_dtype of_keys = operand_dtype(subject, ATTENTION_K);
+    ak_dtype of_values = operand_dtype(subject, ATTENTION_V);
     attention_job job = {
         .subject = subject,
         .sizes = attention_sizes_of(subject),
         .exact_scores = params->exact_scores,
         .scale = attention_scale(subject),
-        .dot_error = product_sum_error(array_width(q)) + conversion_error(subject, ATTENTION_K),
+        .dot_error = product_sum_error(array_width(q)) + conversion_error(subject, ATTENTION_K) +
+                     (of_keys != q->dtype ? narrowing_error(of_keys) : 0),
+        .query_floor = of_keys != q->dtype ? narrowing_floor(of_keys) : 0,
         .weight_error =
-            narrowing_error(q->dtype) * (subject->options.foreign ? foreign_narrowings : 1) +
+            narrowing_error(of_values) * (subject->options.foreign ? foreign_narrowings : 1) +
             conversion_error(subject, ATTENTION_V),
-        .weight_floor = narrowing_floor(q->dtype),
+        .weight_floor = narrowing_floor(of_values),
         .rows = allocate((size_t)total_rows, sizeof *job.rows),
         .band_starts = allocate((size_t)total_rows + 1, sizeof *job.band_starts),
         .expected = expected,

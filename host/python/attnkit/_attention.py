@@ -15,9 +15,8 @@ from attnkit.errors import InvalidError
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# Up to this many queries the library decodes. A plan keeps to one side of it, and so builds only
-# the program that the call needs.
-_MAX_DECODE_QUERIES = 16
+# So that one plan serves a batch of packed sequences as they turn from prompts to decoding.
+_LEAST_PACKED_QUERIES = 32
 # A plan for this many keys already holds the program that merges split keys, which a growing
 # cache would otherwise stop to compile.
 _LEAST_PLANNED_KEYS = 4096
@@ -42,6 +41,7 @@ class AttentionOptions(TypedDict, total=False):
     window: tuple[int, int] | None  # keys visible before and after that position; -1: all
     scale: float | None  # default: 1 / sqrt(Dk)
     softcap: float | None
+    round_q: bool  # an f32 Q may be rounded to 16 bits, so that matrix units can serve it
     mask: Input | None  # bool (true attends) or added; broadcasts to (B, H, Sq, Sk)
     sinks: Input | None  # (H)
     alibi_slopes: Input | None  # (H)
@@ -127,7 +127,7 @@ class _Problem:
         if k_starts is not None:
             kv_len = find_longest("cu_seqlens_k", k_starts, self.k.shape[0])
         return {
-            "max_q_len": round_length(q_len, _MAX_DECODE_QUERIES + 1),
+            "max_q_len": round_length(q_len, _LEAST_PACKED_QUERIES),
             "max_kv_len": round_length(kv_len, _LEAST_PLANNED_KEYS),
         }
 
@@ -156,7 +156,7 @@ class _Problem:
         check_at_most("kv_lens", on_host(self.options.get("kv_lens")), capacity)
         return {
             "max_q_len": round_length(q_len),
-            "min_q_len": _MAX_DECODE_QUERIES + 1 if q_len > _MAX_DECODE_QUERIES else 0,
+            "min_q_len": round_length(q_len) // 2,  # so that it builds only the tiles it needs
             "max_kv_len": round_length(capacity, _LEAST_PLANNED_KEYS),
             "page_size": page_size,
         }
@@ -173,6 +173,7 @@ class _Problem:
             raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
         flags = {
             _abi.AK_ATTENTION_CAUSAL: options.get("causal"),
+            _abi.AK_ATTENTION_ROUND_Q: options.get("round_q"),
             _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
             _abi.AK_ATTENTION_PACKED: is_packed,
             _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,

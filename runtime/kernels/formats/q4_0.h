@@ -32,6 +32,15 @@ FUNCTION float8 q4_0_load_eight(uint64_t block, uint index)
 }
 #endif
 
+#ifdef PIECE_WORDS
+FUNCTION uint q4_0_operands(fetched_piece block, uint index, uint operand_dtype)
+{
+    uint word =
+        word_from(block, 2u + index % 16u / 4u * 4u) >> (index % 4u * 8u + index / 16u * 4u);
+    return scale_codes(word, 0xFu, 0u, 8.0f, leading_half(block), operand_dtype);
+}
+#endif
+
 #ifdef SOURCE_DTYPE
 /* The clamps also keep the product from being fused with the sum that follows it. */
 FUNCTION uint q4_0_quantise(uint64_t source, uint index, float inverse)

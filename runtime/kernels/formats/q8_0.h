@@ -29,6 +29,14 @@ FUNCTION float8 q8_0_load_eight(uint64_t block, uint index)
 }
 #endif
 
+#ifdef PIECE_WORDS
+FUNCTION uint q8_0_operands(fetched_piece block, uint index, uint operand_dtype)
+{
+    uint word = word_from(block, 2u + index / 4u * 4u) >> index % 4u * 8u;
+    return scale_codes(word, 0xFFu, 0x80u, 128.0f, leading_half(block), operand_dtype);
+}
+#endif
+
 #ifdef SOURCE_DTYPE
 FUNCTION uint q8_0_quantise(uint64_t source, uint index, float inverse)
 {

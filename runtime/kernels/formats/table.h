@@ -6,6 +6,7 @@
  *   NAME_bytes         of a block: an even number, up to 64
  *   NAME_load_four     four elements of a block, from an index that is a multiple of 4
  *   NAME_load_eight    in OpenCL C: likewise eight, with a CPU's vectors
+ *   NAME_operands      for matrix units: elements `index` and `index + 2`; operands.h has the tools
  *   NAME_write         for appending: a block from SOURCE_DTYPE elements; writing.h has the tools
  *   NAME_put           on the host, for self-tests: stores one of 16 values from -2 to 2, by its
  *                      code, in a block that was zeroed, and returns the value
@@ -16,6 +17,9 @@
 
 #ifdef SOURCE_DTYPE
 #include "runtime/kernels/formats/writing.h"
+#endif
+#ifdef PIECE_WORDS
+#include "runtime/kernels/formats/operands.h"
 #endif
 
 #include "runtime/kernels/formats/q4_0.h"

@@ -90,8 +90,7 @@ typedef struct backward_call {
 
 static ak_status emit(const backward_call *work, ak_launch *launch)
 {
-    ak_launch_set_args(launch, &work->args, sizeof work->args, work->call.operands,
-                       BACKWARD_VIEW_COUNT);
+    ak_attention_set_args(launch, work->args, &work->call, BACKWARD_VIEW_COUNT);
     return launch->group_count ? work->sink->take(work->sink->user, launch) : AK_OK;
 }
 

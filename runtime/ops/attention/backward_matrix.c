@@ -67,7 +67,7 @@ static uint32_t local_bytes(const tiles *t)
     const uint32_t chunks =
         t->buffer_count * t->step_rows * ((t->qk.chunks | 1) + (t->vo.chunks | 1) + 1);
     const uint32_t resident = (t->vo_depths - t->register_depths) * t->use.block_depth / 8;
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) +
+    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) + 4 * tile_rows(t) +
            16 * (1 + (resident ? tile_rows(t) * (resident | 1) : 0));
 }
 
@@ -117,7 +117,8 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient,
                        ak_attention_tiling *tiling, ak_program_spec *spec)
 {
     const ak_attention_desc *desc = &design->desc;
-    AK_TRY(ak_attention_check_matrix_types(desc));
+    if (desc->dtype == AK_F32)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
     if (AK_MAX(desc->head_size, desc->value_head_size) > MAX_HEAD_SIZE)
         return ak_fail(AK_ERROR_UNSUPPORTED, "it takes head sizes up to %d", MAX_HEAD_SIZE);
     tiles t = {0};
@@ -128,6 +129,8 @@ static ak_status shape(ak_backward_design *design, ak_gradient gradient,
         {"STEP_ROWS", t.step_rows},
         {"STEP_BLOCKS", t.step_rows / t.use.block_columns},
         {"STEP_DEPTHS", t.step_rows / t.use.block_depth},
+        /* A second copy of the loop keeps care from taking the first's registers. */
+        {"CARE_IS_APART", design->base.target->facts.kind != AK_DEVICE_SOFTWARE},
         {"BUFFER_COUNT", t.buffer_count},
         {"SLICE_COUNT", t.slice_count},
         {"QK_DEPTHS", t.qk.depths},

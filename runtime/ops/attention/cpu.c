@@ -91,7 +91,6 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
 
     tiling->rows = at[LANES] * at[ROW_VECTORS];
     tiling->step_keys = at[KEYS];
-    tiling->slice_count = 1;
     tiling->groups_per_unit = decodes ? ak_design_value(&design->base, GROUPS_PER_UNIT, 2) : 2;
     tiling->step_iterations =
         2 * at[KEYS] * (desc->head_size + desc->value_head_size + tiling->rows);

@@ -9,7 +9,7 @@ enum {
     MAX_SHORT_KEYS = 1024,
     KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED |
                   AK_ATTENTION_SCALE_SET | AK_ATTENTION_WINDOW_LEFT_SET |
-                  AK_ATTENTION_WINDOW_RIGHT_SET
+                  AK_ATTENTION_WINDOW_RIGHT_SET | AK_ATTENTION_ROUND_Q
 };
 
 static ak_status settle_heads(ak_attention_desc *desc)
@@ -105,7 +105,7 @@ ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_de
 
 static ak_tuning_phase tuning_phase(const ak_attention_desc *desc)
 {
-    if (!ak_attention_has_prefill(desc))
+    if (ak_attention_only_decodes(desc))
         return AK_TUNING_DECODE;
     return desc->max_kv_len <= MAX_SHORT_KEYS ? AK_TUNING_SHORT : AK_TUNING_PREFILL;
 }

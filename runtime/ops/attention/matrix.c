@@ -1,191 +1,185 @@
-/* Tile sizes for runtime/ops/attention/kernels/attention_matrix.comp and
- * runtime/ops/attention/kernels/decode_matrix.comp. */
+#include "ops/attention/matrix.h"
+
 #include "base/arithmetic.h"
 #include "base/dtype.h"
-#include "ops/attention/plan.h"
-#include "plan/matrix_choice.h"
 
 enum {
-    SUBGROUPS = AK_MATRIX_TUNABLE_COUNT,
-    SUBGROUP_ROWS,
-    KEYS,
-    REGISTER_DIMS, /* of Q; the rest stay in shared memory */
-    VALUE_DIMS,    /* of V that one group takes */
-    LOOPS,         /* 1: full steps alone, which is half the code; 2 and 3: see quick_steps.glsl */
-    DECODE_SUBGROUPS,
-    DECODE_KEYS,
-    DECODE_GROUPS_PER_UNIT,
-    DECODE_REGISTER_DIMS
-};
-
-static const ak_tunable tunables[] = {
-    AK_MATRIX_TUNABLES,
-    {"subgroups", 1, 16, false},
-    {"subgroup_rows", 8, 64, true},
-    {"keys", 8, 256, false},
-    {"register_dims", 1, AK_MAX_HEAD_SIZE, false},
-    {"value_dims", 8, AK_MAX_HEAD_SIZE, false},
-    {"loops", 1, 3, false},
-    {"decode_subgroups", 1, 16, false},
-    {"decode_keys", 8, 256, false},
-    {"decode_groups_per_unit", 1, 64, false},
-    {"decode_register_dims", 1, AK_MAX_HEAD_SIZE, false},
-};
-
-enum {
-    WINDOW_KEYS = 8192, /* the most of a page table that shared memory holds */
+    WINDOW_KEYS = 8192, /* the most of a page table that local memory holds */
     WINDOW_PAGES = 128,
-    ROOMY_REGISTERS = 160 /* of a lane's totals and Q; with more, the faster loop spills */
+    LINE_PIECES = 8,     /* threads along a row read a cache line together */
+    MOST_PART_DIMS = 288 /* of Q, which shares the registers with the output */
 };
 
-typedef struct tiles {
-    ak_matrix_use use;
-    uint32_t subgroups, row_blocks, keys;
-    uint32_t depths, register_depths;
-    uint32_t slice_columns;
-} tiles;
-
-static uint32_t tile_rows(const tiles *t)
+ak_status ak_attention_operand_dtypes(const ak_attention_desc *desc, ak_operand_dtypes *dtypes)
 {
-    return t->subgroups * t->row_blocks * t->use.block_rows;
-}
-
-/* Mirrors `pool` in the kernel. */
-static uint32_t local_bytes(const tiles *t)
-{
-    const uint32_t depth_chunks = t->use.block_depth / 8;
-    const uint32_t shared_depths = t->depths - t->register_depths;
-    const uint32_t streamed =
-        t->keys * ((t->depths * depth_chunks | 1) + (t->slice_columns / 8 | 1));
-    const uint32_t resident = shared_depths ? tile_rows(t) * (shared_depths * depth_chunks | 1) : 0;
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), streamed) +
-           16 * (resident + 1 + t->keys / 4);
-}
-
-/* Equal slices, none wider than `value_dims`. */
-static uint32_t slice_columns(ak_attention_design *design, const ak_matrix_use *use)
-{
-    const uint32_t size = design->desc.value_head_size;
-    const uint32_t most =
-        ak_design_value(&design->base, VALUE_DIMS, design->desc.head_size > 256 ? 128 : 256);
-    return (uint32_t)ak_round_up(ak_divide_up(size, ak_divide_up(size, most)), use->block_columns);
-}
-
-static ak_status choose_tiles(ak_attention_design *design, ak_attention_phase phase, tiles *t)
-{
-    ak_design *base = &design->base;
-    const ak_device_facts *facts = &base->target->facts;
-    const ak_attention_desc *desc = &design->desc;
-    const uint32_t depth = t->use.block_depth;
-    const uint32_t subgroups = ak_matrix_default_subgroups(facts);
-    t->depths = (uint32_t)ak_divide_up(desc->head_size, depth);
-    const uint32_t dims = ak_design_value(
-        base, phase == AK_DECODE ? DECODE_REGISTER_DIMS : REGISTER_DIMS, AK_MAX_HEAD_SIZE);
-    t->register_depths = dims >= desc->head_size ? t->depths : dims / depth;
-    t->slice_columns = slice_columns(design, &t->use);
-    t->row_blocks = 1;
-    t->subgroups =
-        ak_design_value(base, phase == AK_DECODE ? DECODE_SUBGROUPS : SUBGROUPS, subgroups);
-    if (phase == AK_PREFILL) {
-        t->row_blocks =
-            AK_MAX(ak_design_value(base, SUBGROUP_ROWS, t->use.block_rows) / t->use.block_rows, 1);
+    if (desc->dtype == AK_F32 && !(desc->flags & AK_ATTENTION_ROUND_Q))
+        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
+    const uint32_t stored[] = {desc->k_dtype, desc->v_dtype};
+    uint32_t taken[2];
+    for (size_t i = 0; i < AK_COUNT(stored); i++) {
+        taken[i] = desc->dtype != AK_F32 ? desc->dtype : stored[i] == AK_BF16 ? AK_BF16 : AK_F16;
+        if (stored[i] != taken[i] && !ak_dtype_is_quantised(stored[i]))
+            return ak_fail(AK_ERROR_UNSUPPORTED,
+                           "matrix units need %s %s or quantised; it is %s and Q is %s",
+                           i ? "V" : "K", desc->dtype == AK_F32 ? "of 16 bits" : "of Q's type",
+                           ak_dtype_name(stored[i]), ak_dtype_name(desc->dtype));
     }
+    *dtypes = (ak_operand_dtypes){taken[0], taken[1]};
+    return AK_OK;
+}
 
-    uint32_t *keys = &base->values.at[phase == AK_DECODE ? DECODE_KEYS : KEYS];
-    t->keys = (uint32_t)ak_round_up(*keys ? *keys : 64, depth);
-    while (!*keys && t->keys > depth && local_bytes(t) > facts->local_memory_bytes)
-        t->keys /= 2;
-    *keys = t->keys;
-    return ak_target_check_group(base->target, t->subgroups * facts->subgroup_size, local_bytes(t));
+uint32_t ak_matrix_column_parts(const ak_attention_desc *desc, uint32_t value_dims)
+{
+    return ak_next_power_of_two((uint32_t)AK_MAX(ak_divide_up(desc->value_head_size, value_dims),
+                                                 ak_divide_up(desc->head_size, MOST_PART_DIMS)));
+}
+
+/* What the kernel makes of the wishes. */
+typedef struct shape {
+    uint32_t parts, threads, staged_rows;
+    uint32_t depths, register_depths, out_blocks; /* of one part */
+    bool takes_turns;
+    uint32_t turn_depths;
+} shape;
+
+static shape shape_of(const ak_attention_desc *desc, ak_attention_phase phase,
+                      const ak_matrix_tiles *t)
+{
+    shape s = {.parts = ak_matrix_column_parts(desc, t->value_dims)};
+    const uint32_t subgroups = (uint32_t)ak_round_up(t->subgroups, s.parts);
+    s.threads = subgroups * t->lane_count;
+    s.staged_rows = subgroups * t->row_blocks * t->block_rows;
+    s.depths = (uint32_t)ak_divide_up(desc->head_size, (uint64_t)s.parts * t->block_depth);
+    s.register_depths = t->register_dims * s.parts >= desc->head_size
+                            ? s.depths
+                            : t->register_dims / t->block_depth;
+    s.out_blocks =
+        (uint32_t)ak_divide_up(desc->value_head_size, (uint64_t)s.parts * t->block_columns);
+    s.takes_turns = phase == AK_DECODE && s.parts == 1;
+    s.turn_depths = t->keys / t->block_depth;
+    /* Longer turns rescale less often, and shorter ones give work to more subgroups. */
+    if (s.takes_turns)
+        s.turn_depths = s.turn_depths % 4 == 0 && !ak_dtype_is_quantised(desc->k_dtype) ? 2 : 1;
+    return s;
+}
+
+/* Mirrors `group_memory` in the kernel, without its pages. */
+uint32_t ak_matrix_tiles_bytes(const ak_attention_desc *desc, ak_attention_phase phase,
+                               const ak_matrix_tiles *t)
+{
+    const shape s = shape_of(desc, phase, t);
+    const uint32_t depth_chunks = t->block_depth / 8;
+    const uint32_t blocks = s.parts * s.out_blocks;
+    const uint32_t keys = t->keys * (s.parts * s.depths * depth_chunks | 1);
+    const uint32_t values = t->transposes_values
+                                ? blocks * (t->block_columns * (t->keys / 8 | 1) + 2)
+                                : t->keys * (blocks * t->block_columns / 8 | 1);
+    const uint32_t least = s.staged_rows * AK_MAX(depth_chunks | 1, t->block_columns / 4 + 2);
+    const uint32_t resident = (s.depths - s.register_depths) * depth_chunks;
+    const uint32_t chunks =
+        AK_MAX(keys + values, least) + (resident ? s.staged_rows * (resident | 1) : 0);
+    const uint32_t words = t->keys + 4 + (desc->dtype == AK_F32 ? s.staged_rows / s.parts : 0) +
+                           (s.parts > 1 ? s.staged_rows * t->keys : 0);
+    return 16 * chunks + 4 * words + s.threads / t->lane_count * t->subgroup_bytes;
 }
 
 /* A power of two that holds the pages of two steps wherever they start, or 0 when none fits. */
-static uint32_t page_window(const ak_attention_design *design, const tiles *t)
+static uint32_t page_window(uint32_t page_size, uint32_t keys, uint32_t spare_bytes)
 {
-    const uint32_t page_size = design->desc.page_size;
     if (!page_size)
         return 0;
-    const uint32_t least = ak_next_power_of_two(2 * t->keys / page_size + 2);
-    const uint32_t room = (design->base.target->facts.local_memory_bytes - local_bytes(t)) / 4;
+    const uint32_t least = ak_next_power_of_two(2 * keys / page_size + 2);
+    const uint32_t room = spare_bytes / 16 * 4;
     const uint32_t wanted = AK_MIN(AK_MIN(WINDOW_KEYS / page_size, WINDOW_PAGES), room);
     return least > room ? 0 : ak_floor_power_of_two(AK_MAX(wanted, least));
 }
 
-/* Longer turns rescale less often, and shorter ones give work to more subgroups. */
-static uint32_t turn_depths(const ak_attention_design *design, ak_attention_phase phase,
-                            const tiles *t)
+static uint32_t piece_words(uint32_t dtype)
 {
-    const uint32_t step_depths = t->keys / t->use.block_depth;
-    if (phase == AK_PREFILL)
-        return step_depths;
-    return step_depths % 4 == 0 && !ak_dtype_is_quantised(design->desc.k_dtype) ? 2 : 1;
+    return AK_MAX((uint32_t)ak_dtype_bytes(dtype, ak_dtype_block_elements(dtype)) / 4 + 1, 4);
 }
 
-/* Quick steps need aligned rows. With ALiBi the maximum moves at nearly every step. */
-static uint32_t choose_loops(ak_attention_design *design, const tiles *t)
+/* How threads share the loads of a step's K or V; see ops/attention/kernels/matrix_staging.h. */
+typedef struct loads {
+    uint32_t row_run, across, row_count, column_count;
+} loads;
+
+static loads share_loads(uint32_t threads, uint32_t keys, uint32_t size, uint32_t dtype,
+                         uint32_t row_run)
 {
-    const uint32_t row_words = t->slice_columns + t->register_depths * t->use.block_depth / 2;
-    const uint32_t held = row_words * t->row_blocks * t->use.block_rows / t->use.lane_count;
-    const uint32_t loops = ak_design_value(&design->base, LOOPS, held > ROOMY_REGISTERS ? 3 : 2);
-    const bool may_hurry =
-        ak_attention_has_whole_chunks(&design->desc) && !(design->desc.flags & AK_ATTENTION_ALIBI);
-    return may_hurry ? loops : 1;
+    const uint32_t pieces = (uint32_t)ak_divide_up(size, AK_MAX(ak_dtype_block_elements(dtype), 8));
+    loads best = {0};
+    for (uint32_t across = 1; threads % across == 0; across *= 2) {
+        const loads some = {row_run, across,
+                            (uint32_t)ak_divide_up(keys / row_run, threads / across) * row_run,
+                            (uint32_t)ak_divide_up(pieces, across)};
+        const uint32_t count = some.row_count * some.column_count;
+        const uint32_t least = best.row_count * best.column_count;
+        const bool fills_lines = across <= LINE_PIECES && across < 2 * pieces;
+        if (!best.across || count < least ||
+            (fills_lines && (count == least || !ak_dtype_is_quantised(dtype))))
+            best = some;
+    }
+    return best;
 }
 
-static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
-                       ak_attention_tiling *tiling, ak_program_spec *spec)
+ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention_phase phase,
+                                 const ak_matrix_tiles *t, ak_attention_tiling *tiling,
+                                 ak_program_spec *spec)
 {
-    tiles t = {0};
-    AK_TRY(ak_attention_check_matrix_types(&design->desc));
-    AK_TRY(ak_matrix_choose(&design->base, design->desc.dtype, &t.use));
-    AK_TRY(choose_tiles(design, phase, &t));
+    const ak_attention_desc *desc = &design->desc;
+    const ak_target *target = design->base.target;
+    const shape s = shape_of(desc, phase, t);
+    const uint32_t bytes = ak_matrix_tiles_bytes(desc, phase, t);
+    ak_operand_dtypes dtypes;
+    AK_TRY(ak_attention_operand_dtypes(desc, &dtypes));
+    AK_TRY(ak_target_check_group(target, s.threads, bytes));
+
+    const bool may_share = !s.takes_turns && desc->k_dtype == desc->v_dtype &&
+                           desc->value_head_size < desc->head_size && s.parts > 1;
+    const uint32_t row_run = t->transposes_values ? 2 : 1;
+    const loads k =
+        share_loads(s.threads, t->keys, desc->head_size, desc->k_dtype, may_share ? row_run : 1);
+    const loads v =
+        may_share ? k
+                  : share_loads(s.threads, t->keys, desc->value_head_size, desc->v_dtype, row_run);
+    const uint32_t window =
+        page_window(desc->page_size, t->keys, target->facts.local_memory_bytes - bytes);
+    /* Quick steps need aligned rows. With ALiBi the maximum moves at nearly every step. */
+    const bool may_hurry = !s.takes_turns && ak_attention_has_whole_chunks(desc) &&
+                           !(desc->flags & AK_ATTENTION_ALIBI);
     const ak_define defines[] = {
-        {"ROW_BLOCKS", t.row_blocks},
-        {"STEP_KEYS", t.keys},
-        {"STEP_DEPTHS", t.keys / t.use.block_depth},
-        {"TURN_DEPTHS", turn_depths(design, phase, &t)},
-        {"LOOPS", phase == AK_PREFILL ? choose_loops(design, &t) : 1},
-        {"PAGE_WINDOW", page_window(design, &t)},
-        {"REGISTER_DEPTHS", t.register_depths},
-        {"DEPTHS", t.depths},
-        {"OUT_BLOCKS", t.slice_columns / t.use.block_columns},
+        {"VALUE_MATRIX_DTYPE", dtypes.of_values},
+        {"ROW_BLOCKS", t->row_blocks},
+        {"COLUMN_PARTS", s.parts},
+        {"DEPTHS", s.depths},
+        {"REGISTER_DEPTHS", s.register_depths},
+        {"OUT_BLOCKS", s.out_blocks},
+        {"STEP_KEYS", t->keys},
+        {"TURN_DEPTHS", s.turn_depths},
+        {"TAKES_TURNS", s.takes_turns},
+        {"QUICK_STEPS", may_hurry && t->has_quick_steps},
+        {"BOUNDS_EVERY_STEP", t->is_short},
+        {"TRANSPOSES_VALUES", t->transposes_values},
+        {"MAY_SHARE_LOADS", may_share},
+        {"PIECE_WORDS", AK_MAX(piece_words(desc->k_dtype), piece_words(desc->v_dtype))},
+        {"K_ACROSS", k.across},
+        {"V_ACROSS", v.across},
+        {"K_ROW_RUN", k.row_run},
+        {"V_ROW_RUN", v.row_run},
+        {"MOST_ROW_LOADS", AK_MAX(k.row_count, v.row_count)},
+        {"MOST_COLUMN_LOADS", AK_MAX(k.column_count, v.column_count)},
+        {"PAGE_WINDOW", window},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    ak_matrix_use_define(&t.use, spec);
-    if (phase == AK_DECODE) {
-        spec->name = "decode-matrix";
-        spec->file = "runtime/ops/attention/kernels/decode_matrix.comp";
-    }
-    spec->group_threads = t.subgroups * t.use.lane_count;
+    spec->group_threads = s.threads;
 
-    tiling->rows = tile_rows(&t);
-    tiling->step_keys = t.keys;
-    tiling->slice_count = (uint32_t)ak_divide_up(design->desc.value_head_size, t.slice_columns);
-    tiling->groups_per_unit =
-        phase == AK_DECODE ? ak_design_value(&design->base, DECODE_GROUPS_PER_UNIT, 3) : 2;
-    /* Only the loads of unaligned rows and of pages, and decoding's turns, stay loops. */
-    const uint32_t chunks = t.keys * (t.depths * t.use.block_depth + t.slice_columns) / 8;
-    tiling->step_iterations = 2 * (chunks / spec->group_threads + 4) +
-                              page_window(design, &t) / spec->group_threads + 2 +
-                              (phase == AK_DECODE ? t.keys / t.use.block_depth : 0);
+    tiling->rows = s.staged_rows / s.parts;
+    tiling->step_keys = t->keys;
+    /* The loops that stay: over unaligned rows, pages, turns, and the keys that hold junk. */
+    const uint32_t chunks = t->keys * (desc->head_size + desc->value_head_size) / 8;
+    tiling->step_iterations = 4 * (chunks / s.threads + 6) + window / s.threads + 2 +
+                              t->keys / t->block_depth +
+                              (t->keys + 2) * (uint32_t)ak_divide_up(tiling->rows, s.threads);
     return AK_OK;
 }
-
-static const ak_attention_kernel kernel = {
-    .name = "attention-matrix",
-    .file = "runtime/ops/attention/kernels/attention_matrix.comp",
-    .on_matrix_units = true,
-    .shape = shape,
-};
-
-const ak_variant ak_attention_matrix_variant = {
-    .operation = AK_OP_ATTENTION,
-    .name = "matrix",
-    .api = AK_API_VULKAN,
-    .needs_self_test = true,
-    .tunables = tunables,
-    .tunable_count = AK_COUNT(tunables),
-    .check_device = ak_matrix_check_device,
-    .find_dtypes = ak_matrix_find_dtypes,
-    .kernel = &kernel,
-};

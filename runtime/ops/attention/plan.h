@@ -8,15 +8,15 @@
 #include "ops/attention/kernels/attention_args.h"
 
 enum {
-    AK_MAX_DECODE_QUERIES = 16,
     AK_MAX_SPLITS = 1024,
-    AK_SURVEY_TILES = 16384,         /* a call with more goes without a survey of its mask */
-    AK_SURVEY_LEAST_SCORES = 1 << 18 /* in one head; fewer are not worth the dispatch */
+    AK_SURVEY_BYTES = 1 << 20, /* a call that needs more goes without a survey of its mask */
+    AK_DISPATCH_NS = 6000      /* what one more costs, at the profiles' cautious speeds */
 };
 
+/* A tile's rows are queries times the heads that share a KV head. There are two sizes. */
 typedef enum ak_attention_phase {
-    AK_PREFILL, /* a tile is many queries of one head */
-    AK_DECODE,  /* a tile is few queries of the heads that share a KV head, and keys are split */
+    AK_PREFILL, /* many rows */
+    AK_DECODE,  /* few rows, which wait for memory */
     AK_PHASE_COUNT
 } ak_attention_phase;
 
@@ -24,9 +24,9 @@ typedef enum ak_attention_phase {
 typedef struct ak_attention_tiling {
     uint32_t rows; /* 0 when the plan has no program for the phase */
     uint32_t step_keys;
-    uint32_t slice_count;     /* groups that share a tile, each with part of V's columns */
+    uint32_t slice_count;     /* backward: groups that share a tile, each with some columns */
     uint32_t step_iterations; /* at most this many loop iterations in one thread for each step */
-    uint32_t groups_per_unit; /* decoding splits the keys until a compute unit has this many */
+    uint32_t groups_per_unit; /* that a compute unit runs at once */
     uint32_t max_group_keys;
     uint32_t program_index;
 } ak_attention_tiling;
@@ -47,7 +47,7 @@ typedef struct ak_attention_kernel {
     const char *name;
     const char *file;
     bool on_matrix_units;
-    bool goes_head_by_head; /* without splits, its groups do not take the longest tiles first */
+    bool goes_head_by_head; /* as suits a driver that gives each core a run of groups */
     /* Settles the phase's tunables. Sets the tiling from `rows` to `groups_per_unit`, and adds the
      * threads and the variant's own defines to the spec. AK_ERROR_UNSUPPORTED says why not. */
     ak_status (*shape)(ak_attention_design *design, ak_attention_phase phase,
@@ -70,12 +70,21 @@ typedef struct ak_attention_call {
 /* Completes a design whose base inputs and `desc` are set. */
 ak_status ak_attention_design_complete(ak_attention_design *design);
 
-/* For kernels on 16-bit matrix units: AK_ERROR_UNSUPPORTED unless Q is f16 or bf16, and K and V
- * are of its type or quantised. */
-ak_status ak_attention_check_matrix_types(const ak_attention_desc *desc);
+uint32_t ak_attention_group_size(const ak_attention_desc *desc);
 
-/* Whether any call can have more queries than the decoding programs take. */
-bool ak_attention_has_prefill(const ak_attention_desc *desc);
+/* Gives a step the finished arguments. */
+void ak_attention_set_args(ak_launch *launch, attention_args args, const ak_attention_call *call,
+                           uint32_t view_count);
+
+/* Whether tunings for decoding are the ones that matter. */
+bool ak_attention_only_decodes(const ak_attention_desc *desc);
+
+/* The size of tile for sequences of this many queries. */
+ak_attention_phase ak_attention_phase_of(const ak_attention_design *design, uint32_t q_len);
+
+/* Whether attention that takes this long, when the mask hides nothing, gains from a survey. */
+bool ak_attention_merits_survey(const ak_attention_design *design,
+                                const ak_attention_tiling *tiling, double tile_count, double keys);
 
 /* Whether the kernel's scores are bare dot products, with the scale left for the exponent. */
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc);
@@ -115,10 +124,32 @@ ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uin
 uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,
                                    uint32_t kv_len);
 
-/* How many ways a call's keys are split: so as to be fast at `kv_len`, and right up to `most_keys`.
- * It never falls as those rise or `tile_count` falls. */
-uint32_t ak_attention_split_count(const ak_attention_design *design, ak_attention_phase phase,
-                                  uint32_t kv_len, uint32_t most_keys, uint64_t tile_count);
+/* The device's time for one key of one tile, when that many tiles find it in cache. */
+double ak_attention_key_ns(const ak_attention_design *design, const ak_attention_tiling *tiling,
+                           double sharing_tiles);
+
+/* A call's work, as far as the host knows it. */
+typedef struct ak_attention_load {
+    uint64_t tile_count;
+    uint64_t busy_tiles; /* among packed sequences, some have no rows */
+    uint32_t rows;       /* the most in one */
+    double sharing_tiles;
+    double longest_keys, mean_keys; /* that a tile is expected to see */
+    uint32_t most_keys;             /* that a sequence may turn out to have */
+} ak_attention_load;
+
+typedef struct ak_key_cut {
+    uint64_t whole_tiles; /* the first; the others are split */
+    uint32_t split_count;
+} ak_key_cut;
+
+ak_key_cut ak_attention_cut_keys(const ak_attention_design *design,
+                                 const ak_attention_tiling *tiling, const ak_attention_load *load);
+
+/* The workspace for any call's splits. It does not grow with the batch or the queries: a call that
+ * must split more tiles uses it again and again. */
+uint64_t ak_attention_partial_bytes(const ak_attention_design *design,
+                                    const ak_attention_tiling *tiling);
 
 ak_status ak_attention_schedule(const ak_attention_design *design, const ak_attention_call *call,
                                 const ak_launch_sink *sink);

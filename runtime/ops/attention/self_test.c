@@ -49,6 +49,8 @@ static ak_status test_phase(const ak_plan *plan, ak_attention_phase phase, float
     trial->desc.scale *= sharpness;
     test.design.desc = trial->desc;
     test.design.base.splits = 1;
+    test.design.survey_program_index = 0;
+    test.design.tilings[AK_PREFILL + AK_DECODE - phase].rows = 0;
     test.design.tilings[phase].max_group_keys = AK_MAX_LENGTH;
     ak_status status =
         ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, &test);

@@ -121,5 +121,6 @@ void ak_attention_trial_query(const ak_attention_trial *trial, uint32_t query,
 
 double ak_attention_trial_error(const ak_attention_trial *trial)
 {
-    return 2 * (trial->desc.dtype == AK_BF16 ? 0x1p-7 : 0x1p-10);
+    const ak_attention_desc *desc = &trial->desc;
+    return 2 * (desc->dtype == AK_BF16 || desc->v_dtype == AK_BF16 ? 0x1p-7 : 0x1p-10);
 }

@@ -1,21 +1,22 @@
-/* Tile sizes for runtime/ops/attention/kernels/attention_wmma.cl, on the hardware and emulated. */
+/* The `wmma` variant of attention, on the hardware and emulated: its tunables and their defaults.
+ */
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "ops/attention/plan.h"
+#include "base/dtype.h"
+#include "ops/attention/matrix.h"
 
 enum {
     WAVE_LANES = 32,
     BLOCK = 16,
-    MAX_HEAD_SIZE = 256,
     EMULATED_WAVE_BYTES = 3584 /* `wave_memory` in cl/wmma_emulated.cl */
 };
 
 enum {
     WAVES,
     KEYS,
-    REGISTER_DIMS, /* of Q, ready to multiply; the rest take half the registers and more work */
-    VALUE_DIMS,    /* of V that one group takes */
+    REGISTER_DIMS, /* of Q in one wave; the rest stay in local memory */
+    VALUE_DIMS,    /* of V in one wave */
     DECODE_WAVES,
     DECODE_KEYS,
     DECODE_GROUPS_PER_UNIT,
@@ -25,8 +26,8 @@ enum {
 static const ak_tunable tunables[TUNABLE_COUNT] = {
     {"waves", 1, 32, false},
     {"keys", BLOCK, 128, true},
-    {"register_dims", 1, MAX_HEAD_SIZE, false},
-    {"value_dims", BLOCK, MAX_HEAD_SIZE, true},
+    {"register_dims", 1, AK_MAX_HEAD_SIZE, false},
+    {"value_dims", BLOCK, 256, true},
     {"decode_waves", 1, 32, false},
     {"decode_keys", BLOCK, 128, true},
     {"decode_groups_per_unit", 1, 64, false},
@@ -35,8 +36,8 @@ static const ak_tunable tunables[TUNABLE_COUNT] = {
 /* Each stays within the registers under every compiler that the tests try. */
 static const uint32_t narrow_defaults[TUNABLE_COUNT] = {8, 64, 128, 128, 4, 32, 3};
 static const uint32_t feature_defaults[TUNABLE_COUNT] = {8, 32, 128, 128, 4, 32, 3};
-static const uint32_t wide_defaults[TUNABLE_COUNT] = {8, 32, 32, 128, 8, 32, 3};
-/* Small, and yet several waves, blocks and slices, and Q held both ways. */
+static const uint32_t wide_defaults[TUNABLE_COUNT] = {8, 16, 144, 128, 4, 16, 3};
+/* Small, and yet several waves, blocks and column parts, and Q held both ways. */
 static const uint32_t emulated_defaults[TUNABLE_COUNT] = {2, 32, 32, 128, 2, 32, 3};
 
 static ak_status check_device(const ak_device_facts *facts)
@@ -75,64 +76,44 @@ static bool is_emulated(const ak_attention_design *design)
 static uint32_t value_of(ak_attention_design *design, uint32_t tunable)
 {
     const ak_attention_desc *desc = &design->desc;
-    const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype;
+    const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype &&
+                          !ak_dtype_is_quantised(desc->v_dtype);
     const uint32_t *defaults = is_plain ? narrow_defaults : feature_defaults;
-    if (desc->head_size > 128)
+    const uint32_t size = AK_MAX(desc->head_size, desc->value_head_size);
+    if (size > 128)
         defaults = wide_defaults;
     if (is_emulated(design))
         defaults = emulated_defaults;
     return ak_design_value(&design->base, tunable, defaults[tunable]);
 }
 
-typedef struct tiles {
-    uint32_t waves, keys, depths, out_blocks;
-} tiles;
-
-/* Mirrors `group_memory` in the kernel. */
-static uint32_t local_bytes(const tiles *t, bool emulated)
-{
-    const uint32_t chunks =
-        t->keys * (2 * t->depths + 1) + t->out_blocks * (BLOCK * (t->keys / 8 + 1) + 2);
-    return 16 * (chunks + t->keys / 4 + 1) + (emulated ? t->waves * EMULATED_WAVE_BYTES + 16 : 0);
-}
-
 static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
                        ak_attention_tiling *tiling, ak_program_spec *spec)
 {
     const ak_attention_desc *desc = &design->desc;
-    const uint32_t size = AK_MAX(desc->head_size, desc->value_head_size);
-    AK_TRY(ak_attention_check_matrix_types(desc));
-    if (size > MAX_HEAD_SIZE)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "it takes head sizes up to %d, and this is %u",
-                       MAX_HEAD_SIZE, size);
-
     const bool decodes = phase == AK_DECODE;
-    const uint64_t slices = ak_divide_up(desc->value_head_size, value_of(design, VALUE_DIMS));
-    const tiles t = {
-        .waves = value_of(design, decodes ? DECODE_WAVES : WAVES),
+    const ak_matrix_tiles t = {
+        .lane_count = WAVE_LANES,
+        .block_rows = BLOCK,
+        .block_columns = BLOCK,
+        .block_depth = BLOCK,
+        .subgroup_bytes = is_emulated(design) ? EMULATED_WAVE_BYTES + 64 : 0,
+        .transposes_values = true,
+        .subgroups = value_of(design, decodes ? DECODE_WAVES : WAVES),
+        .row_blocks = 1,
         .keys = value_of(design, decodes ? DECODE_KEYS : KEYS),
-        .depths = (uint32_t)ak_divide_up(desc->head_size, BLOCK),
-        .out_blocks = (uint32_t)ak_divide_up(desc->value_head_size, slices * BLOCK),
+        .register_dims = value_of(design, REGISTER_DIMS),
+        .value_dims = value_of(design, VALUE_DIMS),
     };
-    spec->group_threads = t.waves * WAVE_LANES;
+    ak_operand_dtypes dtypes;
+    AK_TRY(ak_attention_operand_dtypes(desc, &dtypes));
+    AK_TRY(ak_matrix_tiles_define(design, phase, &t, tiling, spec));
+    ak_spec_define(spec, "MATRIX_DTYPE", dtypes.of_keys);
+    ak_spec_define(spec, "WMMA_EMULATED", is_emulated(design));
     spec->subgroup_size = is_emulated(design) ? 0 : WAVE_LANES;
-    AK_TRY(ak_target_check_group(design->base.target, spec->group_threads,
-                                 local_bytes(&t, is_emulated(design))));
-    const ak_define defines[] = {
-        {"WMMA_EMULATED", is_emulated(design)},
-        {"STEP_KEYS", t.keys},
-        {"REGISTER_DEPTHS", AK_MIN(value_of(design, REGISTER_DIMS) / BLOCK, t.depths)},
-        {"SLICE_COLUMNS", t.out_blocks * BLOCK},
-    };
-    ak_spec_define_all(spec, defines, AK_COUNT(defines));
-
-    tiling->rows = t.waves * BLOCK;
-    tiling->step_keys = t.keys;
-    tiling->slice_count =
-        (uint32_t)ak_divide_up(desc->value_head_size, (uint64_t)t.out_blocks * BLOCK);
     tiling->groups_per_unit = decodes ? value_of(design, DECODE_GROUPS_PER_UNIT) : 2;
     /* The emulation keeps every loop: fewer than 4 iterations for each element of an operand. */
-    tiling->step_iterations = 4 * t.keys * (t.depths + t.out_blocks + 2);
+    tiling->step_iterations += t.keys * (desc->head_size + desc->value_head_size + 64) / 4;
     return AK_OK;
 }
 

@@ -89,7 +89,7 @@ static void design_wmma(const ak_target *target, const workload_size *size,
     design->program.name = "ceiling-wmma";
     design->program.file = "runtime/ops/ceiling/kernels/ceiling_wmma.cl";
     design->program.subgroup_size = WMMA_LANES;
-    ak_spec_define(&design->program, "Q_DTYPE", AK_F16);
+    ak_spec_define(&design->program, "MATRIX_DTYPE", AK_F16);
     ak_spec_define(&design->program, "WMMA_EMULATED", 0);
     design->iteration_count = size->matrix_iterations;
     const uint64_t waves = design->program.group_threads / WMMA_LANES;

@@ -186,6 +186,18 @@ def test_softcap() -> None:
     expect_close(attnkit.attention(Q, K, V, softcap=2), expected)
 
 
+def test_round_q_lets_matrix_units_take_an_f32_query() -> None:
+    q = Q.astype(np.float16).astype(np.float32)
+    k, v = K.astype(np.float16), V.astype(np.float16)
+    where: Any = {"device": attnkit.Device("opencl"), "variant": "wmma-emulated"}
+    with pytest.raises(attnkit.UnsupportedError, match="Q is f32"):
+        attnkit.attention(q, k, v, **where)
+    out = attnkit.attention(q, k, v, round_q=True, **where)
+    assert out.dtype == np.float32
+    # Only the weights are rounded, each by at most 2^-11.
+    np.testing.assert_allclose(out, attnkit.attention(q, k, v), rtol=0, atol=2**-10 * abs(v).max())
+
+
 PACKED = {"q": Q[0, 0, :, None], "k": Q[0, 1, :, None], "v": Q[0, 2, :, None]}
 
 

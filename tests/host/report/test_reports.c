@@ -24,14 +24,14 @@ static const selected_case which = {.name = "edges/one", .row = &row};
 
 static check_report report_of(case_result *item, case_status status)
 {
-    *item = (case_result){&which,
-                          &where,
-                          {.status = status,
-                           .worst_fraction = INFINITY,
-                           .max_difference = NAN,
-                           .checked_rows = 3,
-                           .total_rows = 9,
-                           .message = "a < b"}};
+    *item = (case_result){.which = &which,
+                          .where = &where,
+                          .result = {.status = status,
+                                     .worst_fraction = INFINITY,
+                                     .max_difference = NAN,
+                                     .checked_rows = 3,
+                                     .total_rows = 9,
+                                     .message = "a < b"}};
     return (check_report){.group = &group,
                           .results = {.items = item, .count = 1},
                           .seed = UINT64_MAX,

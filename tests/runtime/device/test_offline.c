@@ -78,13 +78,18 @@ static void a_call_reports_its_programs_and_launches(void **state)
     const ak_tensor in = {sizeof in, AK_F16, buffer, 0, 4, {1, 3, 300, 256}, {0}};
     ak_tensor out = in;
     out.offset_bytes = 1 << 20;
-    const ak_attention_args args = {
-        .struct_size = sizeof args, .q = &in, .k = &in, .v = &in, .out = &out};
+    const ak_attention_args args = {.struct_size = sizeof args,
+                                    .q = &in,
+                                    .k = &in,
+                                    .v = &in,
+                                    .out = &out,
+                                    .workspace = buffer,
+                                    .workspace_offset_bytes = 2 << 20};
     expect_ok(ak_attention_run(stream, made, &args));
     expect_ok(ak_stream_finish(stream));
 
-    /* 3 heads, 3 tiles of 128 queries, 2 slices of V. */
-    assert_string_equal(events, "0=attention-wmma/256 0x18 ");
+    /* 3 heads, 5 tiles of 64 queries, and 2 splits, which a second program merges. */
+    assert_string_equal(events, "0=attention-wmma/256 1=attention-merge/128 0x30 1x480 ");
     expect_error(ak_buffer_read(buffer, 0, events, 4), AK_ERROR_UNSUPPORTED, "has no contents");
     for (size_t i = 0; i < AK_DRIVER_COUNT; i++)
         assert_false(context->drivers[i].is_loaded);
@@ -93,7 +98,7 @@ static void a_call_reports_its_programs_and_launches(void **state)
     ak_plan_destroy(made);
 }
 
-static void wmma_serves_rdna3_up_to_256(void **state)
+static void wmma_serves_rdna3_at_every_head_size(void **state)
 {
     (void)state;
     static const char *const records[] = {"gfx1100", "gfx1103", "gfx1150", "gfx1151"};
@@ -102,9 +107,10 @@ static void wmma_serves_rdna3_up_to_256(void **state)
         expect_variant(AK_F16, 1, "wmma", "");
         expect_variant(AK_BF16, 256, "wmma", "");
         expect_variant(AK_F32, 64, "portable", "Q is f32");
-        expect_variant(AK_F16, 257, "portable", "");
+        expect_variant(AK_F16, 257, "portable", "prefers portable");
         ak_plan *made = NULL;
-        expect_error(plan(AK_F16, 257, "wmma", &made), AK_ERROR_UNSUPPORTED, "up to 256");
+        expect_ok(plan(AK_F16, AK_MAX_HEAD_SIZE, "wmma", &made));
+        ak_plan_destroy(made);
     }
 }
 
@@ -154,7 +160,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_reports_its_programs_and_launches),
-        cmocka_unit_test(wmma_serves_rdna3_up_to_256),
+        cmocka_unit_test(wmma_serves_rdna3_at_every_head_size),
         cmocka_unit_test(every_record_opens_under_an_amd_profile),
         cmocka_unit_test(a_workspace_beyond_the_largest_allocation_passes_the_turn),
         cmocka_unit_test(a_bad_record_is_refused),

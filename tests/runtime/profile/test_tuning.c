@@ -127,7 +127,7 @@ static void candidates_are_legal_and_start_with_the_portable_default(void **stat
     lines = list_candidates(on, 1, 80, NULL);
     expect_text(lines, "attention f16 decode 65-128\nportable decode_");
     expect_text(lines, "decode_groups_per_unit=16");
-    assert_null(strstr(list_candidates(on, 512, 576, NULL), "wmma"));
+    assert_null(strstr(list_candidates(on, 512, 576, NULL), "wmma waves=8,keys=64"));
     close_rig(on);
 }
 

@@ -37,8 +37,9 @@
 #define CALL_PACKED 32u
 #define CALL_HAS_STATS 64u
 #define CALL_SUMS_SINKS 128u
-#define CALL_HAS_SURVEY 256u /* of the mask; see mask_survey.h */
+#define CALL_HAS_SURVEY 256u /* of the mask; see mask_steps.h */
 #define CALL_MASK_ALIGNED 512u
+#define CALL_VALUES_IN_KEYS 1024u /* V is a view of K's first columns */
 
 #define UNBOUNDED_WINDOW (1 << 30)
 #define PACKED_GAPS 2u /* the rows before the first sequence, and those after the last */
@@ -47,14 +48,16 @@
 #define MAX_LOG2_WEIGHT 10.0f
 
 /* A split's result for one row is its maximum, its sum, padding, then its unscaled output. */
-#define PARTIAL_HEADER_BYTES 16u
+#define PARTIAL_HEADER_BYTES 32u /* so that stores fill whole sectors of the cache */
 #define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + CARRIED_BYTES(value_size))
-#define CARRIED_BYTES(size) (((size) + 3u) / 4u * 16u)
+#define CARRIED_BYTES(size) (((size) + 7u) / 8u * 32u)
 
-#define SURVEY_BYTES 16u /* for one tile */
+#define SURVEY_WORD_BYTES 8u /* for 32 steps of one tile */
+#define SURVEY_UNIT_BYTES 16u
+#define SURVEY_ROWS 8u /* that a thread reads at once */
+#define MERGE_LOADS 4u /* likewise, of splits */
 
-#define MERGE_COLUMNS 32u /* of one row, merged by one group */
-#define TERM_LANES 8u     /* threads on one row's terms */
+#define TERM_LANES 8u /* threads on one row's terms */
 #define TERM_BYTES 16u
 #define ALL_STEPS 0xFFFFFFFFu
 
@@ -74,7 +77,7 @@ STRUCT(attention_args)
     int32_t window_left;
     int32_t window_right;     /* 0 for causal attention */
     uint32_t mask_key_stride; /* 0 when the mask is broadcast over keys */
-    uint32_t tile_heads;      /* heads interleaved in a tile's rows: 1, or group_size to decode */
+    uint32_t tile_heads;      /* heads interleaved in a tile's rows: group_size, or 1 */
 
     uint32_t tile_rows;
     uint32_t row_tile_count; /* along one sequence; packed: along all */
@@ -94,12 +97,33 @@ STRUCT(attention_args)
     uint32_t first_step;    /* backward: the part of a group's loop that this dispatch runs */
     uint32_t end_step;      /* ALL_STEPS in the last */
     uint32_t survey_offset; /* in the workspace */
-    uint32_t run_columns;   /* of heads and sequences whose tiles go together; 0: all */
+    uint32_t run_columns;   /* of heads and sequences whose tiles go together */
 
     uint32_t max_q_len; /* a sequence with more is broken */
     uint32_t max_kv_len;
+    uint32_t head_tile_count; /* head_count / tile_heads */
+    uint32_t whole_tiles;     /* from first_tile; the rest are split */
+
+    uint32_t survey_words;
+    uint32_t survey_step_keys;
+    uint32_t merge_groups; /* of one tile */
+    uint32_t merge_rounds;
+
+    uint32_t merge_lane_bits;
+    /* For QUOTIENT: 2^31 times the next power of two, over the field, rounded up. */
+    uint32_t tile_heads_magic;
+    uint32_t head_tile_count_magic;
+    uint32_t row_tile_count_magic;
+
+    uint32_t run_columns_magic;
+    uint32_t split_count_magic;
+    uint32_t tile_rows_magic;
+    uint32_t merge_groups_magic;
+
+    uint32_t group_size_magic;
     uint32_t padding0;
     uint32_t padding1;
+    uint32_t padding2;
 };
 
 #endif

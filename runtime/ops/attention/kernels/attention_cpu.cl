@@ -60,6 +60,7 @@ STRUCT(thread_state)
     converted_strip converted_values[STEP_KEYS];
     uint64_t value_rows[STEP_KEYS];
     row_rules rules[TILE_ROWS];
+    work_share share;
     attention_tile tile;
     key_range keys;
 };
@@ -156,11 +157,14 @@ FUNCTION void multiply_keys(CONTEXT, uint first_key, uint index)
 
 FUNCTION void apply_features(CONTEXT, uint first_key, uint key_count)
 {
-    KEPT_FOR (uint index = 0u; index < key_count; index++) {
+    bool is_masked = step_is_masked(PASS, self.keys, first_key);
+    KEPT_FOR (uint index = 0u; (is_masked || RAW_SCORES == 0) && index < key_count; index++) {
         float *scores = self.scores[index].rows;
         for (uint row = 0u; row < self.tile.row_count; row++)
-            scores[row] =
-                score_of(PASS, self.rules[row], first_key + index, self.tile.kv_len, scores[row]);
+            scores[row] = is_masked
+                              ? score_of(PASS, self.rules[row], first_key + index, self.tile.kv_len,
+                                         scores[row])
+                              : plain_score(PASS, self.rules[row], first_key + index, scores[row]);
     }
 }
 
@@ -291,7 +295,8 @@ FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
     KEPT_FOR (uint column = 0u; column < VALUE_SIZE; column += BLOCK) {
         if (V_DTYPE != DTYPE_F32 && column % STRIP_COLUMNS == 0u)
             convert_values(PASS, column, key_count);
-        multiply_values(PASS, column, key_count, step_may_hide(self.keys, first_key, key_count));
+        multiply_values(PASS, column, key_count,
+                        step_may_hide(PASS, self.keys, first_key, key_count));
     }
 }
 
@@ -306,38 +311,30 @@ FUNCTION void store_row(CONTEXT, row_output target, uint row, uint dtype)
     }
 }
 
-FUNCTION void store_rows(CONTEXT, uint part)
+FUNCTION void store_rows(CONTEXT)
 {
     KEPT_FOR (uint row = 0u; row < self.tile.row_count; row++) {
-        row_output target =
-            close_row(PASS, self.tile, part, row, self.maximum.rows[row], self.sum.rows[row], true);
-        if (Q_DTYPE == DTYPE_F32 || args.split_count > 1u)
+        row_output target = close_row(PASS, self.tile, self.share, row, self.maximum.rows[row],
+                                      self.sum.rows[row], true);
+        if (Q_DTYPE == DTYPE_F32 || self.share.split_count > 1u)
             store_row(PASS, target, row, DTYPE_F32);
         else
             store_row(PASS, target, row, Q_DTYPE);
     }
 }
 
-/* Drivers give each core a run of groups. Taking the tiles head by head keeps K and V in that
- * core's cache, and makes the runs equally long. Splits keep the order in which they are merged. */
-FUNCTION uint tile_of_part(CONTEXT, uint part)
+FUNCTION void attend(CONTEXT, uint group)
 {
-    if (args.split_count > 1u)
-        return args.first_tile + part / args.split_count;
-    uint columns = args.head_count / TILE_HEADS * (CALL_IS(CALL_PACKED) ? 1u : args.batch_count);
-    return part % args.row_tile_count * columns + part / args.row_tile_count;
-}
-
-FUNCTION void attend(CONTEXT, uint part)
-{
-    self.tile = locate_tile(PASS, tile_of_part(PASS, part));
+    self.share = locate_share(PASS, group);
+    self.tile = locate_tile(PASS, self.share.tile);
     if (self.tile.row_count == 0u)
         return;
-    self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
+    self.keys = locate_keys(PASS, self.tile, self.share, STEP_KEYS);
     start_rows(PASS);
-    KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS)
+    KEPT_FOR (uint key = next_step(PASS, self.keys, self.keys.begin); key < self.keys.end;
+              key = next_step(PASS, self.keys, key + STEP_KEYS))
         take_step(PASS, key, smaller(self.keys.end - key, STEP_KEYS));
-    store_rows(PASS, part);
+    store_rows(PASS);
 }
 
 DEFINE_ENTRY(attend)

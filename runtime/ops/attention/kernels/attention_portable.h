@@ -5,6 +5,7 @@
 #define OUT_SIZE VALUE_SIZE
 #define OWN_TENSORS 1
 #define THREAD_FIELDS             \
+    work_share share;             \
     attention_tile tile;          \
     key_range keys;               \
     row_rules rules[THREAD_ROWS]; \
@@ -23,14 +24,17 @@ FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool alig
                      aligned);
 }
 
-FUNCTION void compute_scores(CONTEXT, uint first_key)
+FUNCTION void compute_scores(CONTEXT, uint first_key, bool may_hide)
 {
-    multiply_rows(PASS, VIEW_Q, VIEW_K, first_key, HEAD_SIZE);
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
             uint key = first_key + k * KEY_THREADS + KEY_LANE;
-            float score = score_of(PASS, self.rules[r], key, self.tile.kv_len, self.scores[r][k]);
-            self.scores[r][k] = bounded_score(PASS, self.rules[r], key, self.tile.kv_len, score);
+            float product = self.scores[r][k];
+            self.scores[r][k] =
+                may_hide
+                    ? bounded_score(PASS, self.rules[r], key, self.tile.kv_len,
+                                    score_of(PASS, self.rules[r], key, self.tile.kv_len, product))
+                    : plain_score(PASS, self.rules[r], key, product);
         }
     }
 }
@@ -96,16 +100,16 @@ FUNCTION void start_rows(CONTEXT)
     group_barrier();
 }
 
-FUNCTION void store_rows(CONTEXT, uint part)
+FUNCTION void store_rows(CONTEXT)
 {
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
         self.shared_value[r] = self.sum[r];
     combine_rows(PASS, true);
     uint end = smaller((ROW_LANE + 1u) * THREAD_ROWS, self.tile.row_count);
     KEPT_FOR (uint index = ROW_LANE * THREAD_ROWS; index < end; index++) {
-        row_output target = close_row(PASS, self.tile, part, index, self.maximum[0],
+        row_output target = close_row(PASS, self.tile, self.share, index, self.maximum[0],
                                       self.shared_value[0], KEY_LANE == 0u);
-        store_next_row(PASS, target.address, target.factor, args.split_count > 1u);
+        store_next_row(PASS, target.address, target.factor, self.share.split_count > 1u);
         UNROLLED_FOR (uint r = 1u; r < THREAD_ROWS; r++) {
             self.maximum[r - 1u] = self.maximum[r];
             self.shared_value[r - 1u] = self.shared_value[r];
@@ -113,17 +117,23 @@ FUNCTION void store_rows(CONTEXT, uint part)
     }
 }
 
-FUNCTION void attend(CONTEXT, uint part)
+FUNCTION void attend(CONTEXT, uint group)
 {
-    self.tile = locate_tile(PASS, args.first_tile + part / args.split_count);
-    self.keys = locate_keys(PASS, self.tile, part % args.split_count, STEP_KEYS);
+    self.share = locate_share(PASS, group);
+    self.tile = locate_tile(PASS, self.share.tile);
+    self.keys = locate_keys(PASS, self.tile, self.share, STEP_KEYS);
     start_rows(PASS);
-    KEPT_FOR (uint key = self.keys.begin; key < self.keys.end; key += STEP_KEYS) {
-        compute_scores(PASS, key);
+    KEPT_FOR (uint key = next_step(PASS, self.keys, self.keys.begin); key < self.keys.end;
+              key = next_step(PASS, self.keys, key + STEP_KEYS)) {
+        multiply_rows(PASS, VIEW_Q, VIEW_K, key, HEAD_SIZE);
+        if (step_may_hide(PASS, self.keys, key, STEP_KEYS))
+            compute_scores(PASS, key, true);
+        else
+            compute_scores(PASS, key, false);
         update_row_stats(PASS);
-        accumulate_rows(PASS, VIEW_V, key, step_may_hide(self.keys, key, STEP_KEYS));
+        accumulate_rows(PASS, VIEW_V, key, true); /* a second copy of its loop costs more */
     }
-    store_rows(PASS, part);
+    store_rows(PASS);
 }
 
 DEFINE_ENTRY(attend)

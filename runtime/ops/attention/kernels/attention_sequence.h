@@ -16,6 +16,21 @@ DECLARE_ARGS(attention_args);
 #define CALL_IS(flag) ((args.flags & (flag)) != 0u)
 #define GAP_PROBES 256u
 
+/* A number under 2^31 over a field of the arguments. Dividing takes a GPU ten times as long, and a
+ * short call would spend a microsecond on it before its first load. */
+#define QUOTIENT(number, field)                            \
+    to_uint(to_u64(number) * to_u64(args.field##_magic) >> \
+            (31u + highest_bit(2u * args.field - 1u)))
+
+/* Backward, which says what its tiles own, keeps the heads apart. */
+#ifdef OWNS_KEYS
+#define TILE_HEADS 1u
+#define OVER_TILE_HEADS(number) (number)
+#else
+#define TILE_HEADS args.tile_heads
+#define OVER_TILE_HEADS(number) QUOTIENT(number, tile_heads)
+#endif
+
 STRUCT(attention_tile)
 {
     uint batch;
@@ -69,9 +84,9 @@ FUNCTION bool gap_is_claimed(CONTEXT, uint starts_view, row_span gap)
     return is_claimed;
 }
 
-/* Counting the first gap, sequence s owns the tiles from start / tile_rows + s on: enough for its
- * length, without a prefix sum. The search holds each start between those that it has passed, so
- * every row has exactly one owner, whatever the starts are. */
+/* Counting the first gap, sequence s owns the tiles from its first row / tile_rows + s on: enough
+ * for its length, without a prefix sum. The search holds each start between those that it has
+ * passed, so every row has exactly one owner, whatever the starts are. */
 FUNCTION tile_owner find_packed_owner(CONTEXT, uint starts_view, uint total, uint row_tile)
 {
     uint low = 0u;
@@ -82,7 +97,7 @@ FUNCTION tile_owner find_packed_owner(CONTEXT, uint starts_view, uint total, uin
         uint middle = (low + high) / 2u;
         uint start = load_start(PASS, starts_view, middle - 1u);
         uint bounded = smaller(max(start, held.x), held.y);
-        if (bounded / args.tile_rows + middle <= row_tile) {
+        if (QUOTIENT(bounded * TILE_HEADS, tile_rows) + middle <= row_tile) {
             low = middle;
             held.x = bounded;
             given.x = start;
@@ -95,7 +110,7 @@ FUNCTION tile_owner find_packed_owner(CONTEXT, uint starts_view, uint total, uin
     tile_owner owner;
     owner.is_gap = low == 0u || low > args.batch_count;
     owner.batch = owner.is_gap ? 0u : low - 1u;
-    owner.number = row_tile - (held.x / args.tile_rows + low);
+    owner.number = row_tile - (QUOTIENT(held.x * TILE_HEADS, tile_rows) + low);
     owner.rows.start = held.x;
     owner.rows.count = held.y - held.x;
     owner.rows.is_broken = held.x != given.x || held.y != given.y;
@@ -138,7 +153,16 @@ FUNCTION void report_sequence(CONTEXT, row_span queries, row_span keys, bool is_
                                                     : FAULT_KV_LENS);
 }
 
-/* An empty tile of a sequence. */
+/* An empty tile of a sequence whose lengths the host has checked. */
+FUNCTION attention_tile describe_plain_sequence(CONTEXT, uint batch)
+{
+    int offset = CALL_IS(CALL_HAS_OFFSET) ? args.offset : to_int(args.kv_len) - to_int(args.q_len);
+    attention_tile tile = {batch,  0u,   0u, 0u, 0u, 0u, args.q_len, args.kv_len, args.kv_capacity,
+                           offset, false};
+    return tile;
+}
+
+/* An empty tile of any sequence. */
 FUNCTION attention_tile describe_sequence(CONTEXT, bool owns_keys, tile_owner owner)
 {
     row_span queries = owner.rows;

@@ -30,7 +30,7 @@ FUNCTION row_rules load_row_rules(CONTEXT, attention_row row)
 }
 
 /* Scale, softcap and ALiBi, in that order. */
-FUNCTION float unmasked_score(CONTEXT, row_rules rules, uint key, uint kv_len, float product)
+FUNCTION float unmasked_score(CONTEXT, row_rules rules, uint key, float product)
 {
     float score = RAW_SCORES != 0 ? product : product * args.dot_scale;
 #if HAS_SOFTCAP
@@ -42,13 +42,19 @@ FUNCTION float unmasked_score(CONTEXT, row_rules rules, uint key, uint kv_len, f
     return score;
 }
 
+/* That is the score where no mask applies. */
+FUNCTION float plain_score(CONTEXT, row_rules rules, uint key, float product)
+{
+    return RAW_SCORES != 0 ? product : visible_score(unmasked_score(PASS, rules, key, product));
+}
+
 /* Those, then the mask. */
 FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float product)
 {
 #if RAW_SCORES && !MASK_DTYPE
     return product;
 #else
-    return masked_score(unmasked_score(PASS, rules, key, kv_len, product), rules.mask_row,
+    return masked_score(unmasked_score(PASS, rules, key, product), rules.mask_row,
                         smaller(key, kv_len - 1u) * args.mask_key_stride);
 #endif
 }
@@ -97,11 +103,10 @@ FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, 
     return factor;
 }
 
-/* `part` counts (tile, split) pairs from args.first_tile. */
-FUNCTION uint64_t partial_address(CONTEXT, uint part, uint row_index)
+FUNCTION uint64_t partial_address(CONTEXT, uint partial, uint row_index)
 {
     return args.views[VIEW_WORKSPACE].address +
-           to_u64(part * args.partial_rows + row_index) * PARTIAL_BYTES(VALUE_SIZE);
+           to_u64(partial * args.partial_rows + row_index) * PARTIAL_BYTES(VALUE_SIZE);
 }
 
 /* Where a row's output goes, and its factor: the result, or with splits an f32 partial result. */
@@ -112,13 +117,13 @@ STRUCT(row_output)
 };
 
 /* Of the threads that share a row, the one that `is_leader` stores its statistics. */
-FUNCTION row_output close_row(CONTEXT, attention_tile tile, uint part, uint row_index,
+FUNCTION row_output close_row(CONTEXT, attention_tile tile, work_share share, uint row_index,
                               float maximum, float sum, bool is_leader)
 {
     attention_row row = locate_row(PASS, tile, row_index);
     row_output result;
-    if (args.split_count > 1u) {
-        uint64_t partial = partial_address(PASS, part, row_index);
+    if (share.split_count > 1u) {
+        uint64_t partial = partial_address(PASS, share.partial, row_index);
         if (is_leader && row.exists)
             store_u32x2(partial, make_uint2(bits_of(maximum), bits_of(sum)));
         result.address = partial + PARTIAL_HEADER_BYTES;

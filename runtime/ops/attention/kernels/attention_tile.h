@@ -6,9 +6,16 @@
 #ifndef AK_KERNELS_ATTENTION_TILE_H
 #define AK_KERNELS_ATTENTION_TILE_H
 
-#include "runtime/ops/attention/kernels/attention_sequence.h"
+#include "runtime/ops/attention/kernels/mask_steps.h"
 
-#define TILE_HEADS (IS_DECODING != 0 ? args.tile_heads : 1u)
+/* A group's tile, and which of the tile's splits it is. */
+STRUCT(work_share)
+{
+    uint tile;
+    uint split;
+    uint split_count;
+    uint partial; /* its place in the workspace, when there are several */
+};
 
 STRUCT(attention_row)
 {
@@ -25,38 +32,58 @@ STRUCT(key_range)
 {
     uint begin;
     uint end;
-    int plain_begin;     /* every row of the tile sees every key from here */
-    int plain_end;       /* to here */
-    uint unmasked_begin; /* the mask is known to change nothing from here */
-    uint unmasked_end;
+    int plain_begin; /* every row of the tile sees every key from here */
+    int plain_end;   /* to here */
+    uint step_keys;
+    bool is_surveyed;
+    uint64_t survey;
     uint64_t k_address;
     uint64_t v_address;
 };
 
-FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
+FUNCTION work_share locate_share(CONTEXT, uint group)
 {
-    uint head_tiles = args.head_count / TILE_HEADS;
-    uint columns = CALL_IS(CALL_PACKED) ? head_tiles : head_tiles * args.batch_count;
-    if (IS_DECODING == 0 && args.run_columns != 0u) {
-        uint run_tiles = args.run_columns * args.row_tile_count;
-        uint in_run = tile_index % run_tiles;
-        tile_index = in_run / args.run_columns * columns +
-                     tile_index / run_tiles * args.run_columns + in_run % args.run_columns;
+    work_share share = {args.first_tile + group, 0u, 1u, 0u};
+    if (group >= args.whole_tiles) {
+        share.partial = group - args.whole_tiles;
+        uint later_tiles = QUOTIENT(share.partial, split_count);
+        share.tile = args.first_tile + args.whole_tiles + later_tiles;
+        share.split = share.partial - later_tiles * args.split_count;
+        share.split_count = args.split_count;
     }
-    tile_owner owner = find_owner(PASS, false, tile_index % columns / head_tiles,
-                                  args.row_tile_count - 1u - tile_index / columns);
-    attention_tile tile = describe_sequence(PASS, false, owner);
+    return share;
+}
+
+/* Gives an empty tile of a sequence its heads and its rows. */
+FUNCTION attention_tile place_tile(CONTEXT, attention_tile tile, uint head_tile, uint row_tile)
+{
     uint sequence_rows = tile.q_len * TILE_HEADS;
-    tile.first_head = tile_index % head_tiles * TILE_HEADS;
-    tile.first_row = smaller(owner.number * args.tile_rows, sequence_rows);
+    tile.first_head = head_tile * TILE_HEADS;
+    tile.first_row = smaller(row_tile * args.tile_rows, sequence_rows);
     tile.row_count = smaller(sequence_rows - tile.first_row, args.tile_rows);
     return tile;
+}
+
+FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
+{
+    uint rank = QUOTIENT(tile_index, run_columns);
+    uint run = QUOTIENT(rank, row_tile_count);
+    uint column = tile_index - (rank - run) * args.run_columns;
+    uint row_tile = (run + 1u) * args.row_tile_count - 1u - rank;
+    uint batch = QUOTIENT(column, head_tile_count);
+    attention_tile tile = describe_plain_sequence(PASS, batch);
+    if (CALL_IS(CALL_PACKED | CALL_HAS_KV_LENS)) {
+        tile_owner owner = find_owner(PASS, false, batch, row_tile);
+        tile = describe_sequence(PASS, false, owner);
+        row_tile = owner.number;
+    }
+    return place_tile(PASS, tile, column - batch * args.head_tile_count, row_tile);
 }
 
 FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 {
     uint sequence_row = tile.first_row + index;
-    uint query = sequence_row / TILE_HEADS;
+    uint query = OVER_TILE_HEADS(sequence_row);
     attention_row row;
     row.exists = index < tile.row_count;
     row.batch = tile.batch;
@@ -69,24 +96,6 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 
 #define ADDRESS_OF_ROW(view, row) \
     row_address(args.views[view], (row).batch, (row).head, (row).query)
-
-/* The first and the end of the keys that the mask shows to any row of the tile, then of those that
- * it leaves alone in all. Without a survey, the mask may do anything. */
-FUNCTION uint4 surveyed_keys(CONTEXT, attention_tile tile)
-{
-#if MASK_DTYPE
-    if (!CALL_IS(CALL_HAS_SURVEY) || tile.kv_len > args.kv_len)
-        return make_uint4(0u, tile.kv_len, 0u, 0u);
-    tensor_view mask = args.views[VIEW_MASK];
-    uint plane = mask.batch_stride == 0u ? 0u : tile.batch;
-    plane = mask.head_stride == 0u ? plane : plane * args.head_count + tile.first_head;
-    uint index = plane * args.row_tile_count + tile.first_row / args.tile_rows;
-    return load_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset +
-                      index * SURVEY_BYTES);
-#else
-    return make_uint4(0u, tile.kv_len, 0u, tile.kv_len);
-#endif
-}
 
 #if PAGE_SIZE
 /* An entry of the sequence's page table. A negative one is also past the pool's last page. Pages
@@ -102,44 +111,67 @@ FUNCTION uint load_page(CONTEXT, attention_tile tile, uint index)
 
 /* Reports a page number that is too large among those of the keys from `begin` to before `end`. The
  * threads of the first head's splits share them out. */
-FUNCTION void check_pages(CONTEXT, attention_tile tile, uint split, int begin, int end)
+FUNCTION void check_pages(CONTEXT, attention_tile tile, work_share share, int begin, int end)
 {
     uint end_page = tile.first_head == 0u && begin < end ? DIVIDE_UP(to_uint(end), PAGE_SIZE) : 0u;
     int highest = -1;
-    KEPT_FOR (uint index = to_uint(begin) / PAGE_SIZE + split * GROUP_THREADS + thread_index();
-              index < end_page; index += args.split_count * GROUP_THREADS)
+    KEPT_FOR (uint index =
+                  to_uint(begin) / PAGE_SIZE + share.split * GROUP_THREADS + thread_index();
+              index < end_page; index += share.split_count * GROUP_THREADS)
         highest = max(highest, to_int(load_page(PASS, tile, index)));
     if (highest >= to_int(args.page_count))
         report_fault(VIEW_FAULTS, FAULT_PAGE_TABLE);
 }
 #endif
 
-/* Skips the steps that no row can see, and shares the rest evenly among the splits. */
-FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint step_keys)
+/* Leaves `keys` with a split's even share of its steps, or of those that the mask shows. */
+FUNCTION key_range share_keys(CONTEXT, key_range keys, work_share share)
+{
+    uint first = keys.begin / keys.step_keys;
+    uint count = DIVIDE_UP(keys.end - keys.begin, keys.step_keys);
+    uint end = first + count;
+    if (keys.is_surveyed)
+        count = count_set_steps(keys.survey, first, end);
+    uint each = QUOTIENT(count + args.split_count - 1u, split_count);
+    uint skipped = smaller(share.split * each, count);
+    uint taken = smaller(each, count - skipped);
+    if (keys.is_surveyed) {
+        skipped = skip_set_steps(keys.survey, first, end, skipped) - first;
+        taken = skip_set_steps(keys.survey, first + skipped, end, taken) - first - skipped;
+    }
+    keys.begin = smaller(keys.begin + skipped * keys.step_keys, keys.end);
+    keys.end = smaller(keys.begin + taken * keys.step_keys, keys.end);
+    return keys;
+}
+
+/* Leaves out the keys that no row can see. */
+FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, work_share share, uint step_keys)
 {
     int first_position = locate_row(PASS, tile, 0u).position;
     int last_position = locate_row(PASS, tile, max(tile.row_count, 1u) - 1u).position;
     int kv_len = tile.row_count == 0u ? 0 : to_int(tile.kv_len);
-    uint4 surveyed = surveyed_keys(PASS, tile);
     int window_begin = max(first_position - args.window_left, 0);
     int window_end = max(min(last_position + args.window_right + 1, kv_len), 0);
 #if PAGE_SIZE
-    check_pages(PASS, tile, split, window_begin, window_end);
+    check_pages(PASS, tile, share, window_begin, window_end);
 #endif
-    uint begin = max(to_uint(window_begin), surveyed.x);
-    uint end = min(to_uint(window_end), surveyed.y);
-    begin = begin < end ? begin / step_keys * step_keys : end;
-    uint split_keys = DIVIDE_UP(DIVIDE_UP(end - begin, step_keys), args.split_count) * step_keys;
-
     key_range keys;
-    keys.begin = smaller(begin + split * split_keys, end);
-    keys.end = smaller(keys.begin + split_keys, end);
+    keys.step_keys = step_keys;
+    keys.is_surveyed = MASK_DTYPE != 0 && CALL_IS(CALL_HAS_SURVEY) && tile.kv_len <= args.kv_len;
+    keys.survey = to_u64(0u);
+    keys.end = to_uint(window_end);
+    keys.begin = smaller(to_uint(window_begin), keys.end);
+    if (keys.is_surveyed && keys.begin < keys.end) {
+        keys.survey = survey_of_tile(PASS, tile.batch, OVER_TILE_HEADS(tile.first_head),
+                                     QUOTIENT(tile.first_row, tile_rows));
+        keys.begin -= keys.begin % step_keys;
+    }
+    if (share.split_count > 1u)
+        keys = share_keys(PASS, keys, share);
     keys.plain_begin = last_position - args.window_left;
     keys.plain_end = min(first_position + args.window_right + 1, kv_len);
-    keys.unmasked_begin = surveyed.z;
-    keys.unmasked_end = surveyed.w;
 
-    uint kv_head = tile.first_head / args.group_size;
+    uint kv_head = QUOTIENT(tile.first_head, group_size);
     uint batch = PAGE_SIZE != 0 ? 0u : tile.batch;
     keys.k_address = row_address(args.views[VIEW_K], batch, kv_head, tile.k_start);
     keys.v_address = row_address(args.views[VIEW_V], batch, kv_head, tile.k_start);
@@ -149,6 +181,32 @@ FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, uint split, uint st
 FUNCTION bool step_is_plain(key_range keys, uint first_key, uint step_keys)
 {
     return to_int(first_key) >= keys.plain_begin && to_int(first_key + step_keys) <= keys.plain_end;
+}
+
+/* Of the steps from the one at `key` on, the first that the mask shows. It may be past the end. */
+FUNCTION uint next_step(CONTEXT, key_range keys, uint key)
+{
+    if (MASK_DTYPE == 0 || !keys.is_surveyed || key >= keys.end)
+        return key;
+    return keys.step_keys *
+           next_set_step(keys.survey, key / keys.step_keys, DIVIDE_UP(keys.end, keys.step_keys));
+}
+
+/* Likewise the first in which the mask may change a score. */
+FUNCTION uint next_masked_step(CONTEXT, key_range keys, uint key)
+{
+    if (MASK_DTYPE == 0 || !keys.is_surveyed || key >= keys.end)
+        return MASK_DTYPE == 0 ? keys.end : key;
+    return keys.step_keys * next_set_step(CHANGED_STEPS(keys.survey), key / keys.step_keys,
+                                          DIVIDE_UP(keys.end, keys.step_keys));
+}
+
+FUNCTION bool step_is_masked(CONTEXT, key_range keys, uint key)
+{
+    if (MASK_DTYPE == 0 || !keys.is_surveyed)
+        return MASK_DTYPE != 0;
+    uint step = key / keys.step_keys;
+    return (word_of_step(CHANGED_STEPS(keys.survey), step) >> step % 32u & 1u) != 0u;
 }
 
 FUNCTION uint page_of_key(CONTEXT, attention_tile tile, uint key)

@@ -6,8 +6,9 @@
  * gradients are cut into SLICE_COUNT slices, one for each group. The next step's loads are in
  * flight while this one is multiplied.
  *
- * A group whose gradients come out not finite runs again with care, which no other pays for: it
- * keeps junk out of hidden pairs (hidden_keys.h), and shrinks rows whose dS overflows f16. */
+ * A group whose gradients come out not finite tries again with care, which no other pays for. Its
+ * second attempt keeps junk out of hidden pairs (hidden_keys.h) and finds each row's largest dS. If
+ * that overflows f16, a third shrinks the row by a power of two. */
 #define NARROW_KEEPS_NAN
 
 #include "runtime/ops/attention/kernels/backward_tile.h"
@@ -25,39 +26,46 @@
 #define POOL_CHUNKS LARGER(BUFFER_COUNT *BUFFER_CHUNKS, LEAST_POOL_CHUNKS)
 /* After it stays what the owned V or dO has beyond REGISTER_DEPTHS. */
 #define RESIDENT_CHUNKS ((VO_DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS)
-shared uint needs_care;
+#define FIRST_ATTEMPT 0u
+#define MEASURING_ATTEMPT 1u
+#define SHRINKING_ATTEMPT 2u
+#define SHRINKS (MATRIX_DTYPE == DTYPE_F16 && QK_BLOCKS > 0)
+#define LAST_ATTEMPT (SHRINKS ? SHRINKING_ATTEMPT : MEASURING_ATTEMPT)
+shared uint failed_attempts;
+shared uint largest_slopes[TILE_ROWS]; /* the bits of each row's largest finite dS */
 shared uvec4 pool[POOL_CHUNKS + (RESIDENT_CHUNKS > 0 ? TILE_ROWS * (RESIDENT_CHUNKS | 1) : 0)];
 
 /* A branch around a step's loads costs a tenth of the time. So with rows that are not aligned they
  * read a row's terms, and the rows are gathered afterwards. */
-#define fetchable(address) (IS_ALIGNED ? (address) : args.views[VIEW_TERMS].address)
+#define fetchable(wanted) (IS_ALIGNED ? (wanted) : args.views[VIEW_TERMS].address)
 
 #include "runtime/ops/attention/kernels/matrix_staging.glsl"
+#define note_not_finite() atomicExchange(failed_attempts, attempt + 1u)
+uint attempt;
+
 #include "runtime/ops/attention/kernels/matrix_store.glsl"
 
-const block_shape qk_block = block_shape(STREAMED_QK, Q_DTYPE, HEAD_SIZE, STEP_ROWS, QK_CHUNKS, 0u);
-const block_shape vo_block =
-    block_shape(STREAMED_VO, Q_DTYPE, VALUE_SIZE, STEP_ROWS, VO_CHUNKS, VO_START);
+const block_shape qk_block = block_shape(STREAMED_QK, HEAD_SIZE, STEP_ROWS, QK_CHUNKS, 0u);
+const block_shape vo_block = block_shape(STREAMED_VO, VALUE_SIZE, STEP_ROWS, VO_CHUNKS, VO_START);
 const block_shape passing_qk = OWN_SHAPE(OWN_QK, HEAD_SIZE, QK_DEPTHS, POOL_CHUNKS);
 const block_shape passing_vo = OWN_SHAPE(OWN_VO, VALUE_SIZE, REGISTER_DEPTHS, POOL_CHUNKS);
 const block_shape resident_vo =
-    block_shape(OWN_VO, Q_DTYPE, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
+    block_shape(OWN_VO, VALUE_SIZE, TILE_ROWS, RESIDENT_CHUNKS, POOL_CHUNKS);
 
 backward_work work;
 backward_step place; /* of the step being multiplied */
 backward_step next;  /* of the step being loaded */
 uint slice;
-fetched_round fetched_qk[ROUNDS_OF(qk_block)];
-fetched_round fetched_vo[ROUNDS_OF(vo_block)];
+uvec4 fetched_qk[ROUNDS_OF(qk_block)];
+uvec4 fetched_vo[ROUNDS_OF(vo_block)];
 vec4 fetched_terms;
 row_rules own_rules[ROW_BLOCKS][SUM_SLOTS];
 vec4 own_terms[ROW_BLOCKS][SUM_SLOTS];
 register_operand own_qk[ROW_BLOCKS][QK_DEPTHS];
 register_operand own_vo[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
 accumulator products[ROW_BLOCKS][STEP_BLOCKS];
-float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* and then P */
-float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, and then dS */
-float shrinks[ROW_BLOCKS][SUM_SLOTS];                /* of dS, and so of `qk_totals` */
+float scores[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS];
+float slopes[ROW_BLOCKS][STEP_BLOCKS][SUM_ELEMENTS]; /* dP, then dS / P */
 accumulator qk_totals[ROW_BLOCKS][LARGER(QK_BLOCKS, 1)];
 accumulator vo_totals[ROW_BLOCKS][LARGER(VO_BLOCKS, 1)];
 
@@ -111,7 +119,6 @@ void start_rows(CONTEXT, uint r)
         own_terms[r][slot] = load_terms(PASS, query);
     });
 #endif
-    REPEAT(SUM_SLOTS, slot, shrinks[r][slot] = 1.0);
     REPEAT(QK_BLOCKS, block, qk_totals[r][block] = zero_sums());
     REPEAT(VO_BLOCKS, block, vo_totals[r][block] = zero_sums());
 }
@@ -186,129 +193,110 @@ void finish_step(CONTEXT)
 #define TERMS_OF(r, block, i) own_terms[r][slot_of(i)]
 #endif
 
-/* `r`, `block` and `i` name each element of the step in turn. */
-#define EACH_PAIR(statement)           \
-    uint lane_row = slot_row(0u);      \
-    uint lane_column = sum_column(0u); \
-    REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, REPEAT(SUM_ELEMENTS, i, statement)))
-
-void weigh_pairs(CONTEXT)
+void score_block(CONTEXT, uint r, uint block)
 {
-    EACH_PAIR({
-        float product = scores[r][block][i];
-        vec4 terms = TERMS_OF(r, block, i);
-        scores[r][block][i] = probability_of(
-            PASS,
-            score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i), work.tile.kv_len, product),
-            terms);
+    uint lane_row = slot_row(0u);
+    uint lane_column = sum_column(0u);
+    REPEAT(SUM_ELEMENTS, i, {
         if (QK_BLOCKS > 0)
             slopes[r][block][i] =
-                scores[r][block][i] * score_slope(PASS, product, slopes[r][block][i], terms);
+                score_slope(PASS, scores[r][block][i], slopes[r][block][i], TERMS_OF(r, block, i));
+        scores[r][block][i] = score_of(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
+                                       work.tile.kv_len, scores[r][block][i]);
     });
 }
 
-/* A mask has already given its hidden pairs a P of 0, which only junk undoes. */
-void clear_hidden_pairs(CONTEXT, bool by_mask)
+void bound_block(CONTEXT, uint r, uint block)
 {
-    EACH_PAIR({
-        row_rules rules = RULES_OF(r, block, i);
-        uint key = KEY_OF(r, block, i);
-        bool is_seen = by_mask ? row_sees_key(PASS, rules, key, work.tile.kv_len)
-                               : !is_hidden(bounded_score(PASS, rules, key, work.tile.kv_len, 0.0));
-        is_seen = is_seen && QUERY_EXISTS(block, i);
-        scores[r][block][i] = is_seen ? scores[r][block][i] : 0.0;
-        slopes[r][block][i] = is_seen ? slopes[r][block][i] : 0.0;
-    });
+    uint lane_row = slot_row(0u);
+    uint lane_column = sum_column(0u);
+    REPEAT(SUM_ELEMENTS, i,
+           scores[r][block][i] = bounded_score(PASS, RULES_OF(r, block, i), KEY_OF(r, block, i),
+                                               work.tile.kv_len, scores[r][block][i]));
 }
 
-/* Junk in Q or K has made the dS of the pairs that see it NaN already. Junk in dO has not yet
- * reached P, so it marks its query's terms. */
-void remove_junk(CONTEXT, block_shape shape)
+/* Junk in a query, its dO or a key that it sees has already marked its terms. */
+void remove_junk(block_shape shape)
 {
-    KEPT_FOR (uint n = gl_LocalInvocationID.x; n < STEP_ROWS * shape.chunks; n += GROUP_THREADS) {
-        uint row = n / shape.chunks;
-        uint index = buffer_start + shape.start + row * PITCH_OF(shape) + n % shape.chunks;
-        if (!chunk_is_finite(pool[index], MATRIX_DTYPE)) {
+    KEPT_FOR (uint n = anchored(gl_LocalInvocationID.x, place.first_row);
+              n < STEP_ROWS * shape.chunks + UNKNOWN_ZERO; n += GROUP_THREADS) {
+        uint index =
+            buffer_start + shape.start + n / shape.chunks * PITCH_OF(shape) + n % shape.chunks;
+        if (!chunk_is_finite(pool[index], MATRIX_DTYPE))
             pool[index] = uvec4(0u);
-            if (shape.view == VIEW_DOUT)
-                atomicExchange(pool[buffer_start + TERMS_START + row].y, bits_of(NOT_A_NUMBER));
-        }
     }
 }
 
-void spread_junk_of_dout(CONTEXT)
+/* What keeps a row's dS under 2^15. */
+float shrink_of(uint row)
 {
-    EACH_PAIR(if (!is_finite(TERMS_OF(r, block, i).y)) scores[r][block][i] = NOT_A_NUMBER);
+    uint exponent = max(largest_slopes[row] >> 23, 127u + 14u);
+    return SHRINKS && attempt == SHRINKING_ATTEMPT ? float_of((2u * 127u + 14u - exponent) << 23)
+                                                   : 1.0;
 }
 
-/* Keeps a row's dS under 2^15 by a power of two, which its totals share. */
-void shrink_rows(uint r)
+void care_for_block(CONTEXT, uint r, uint block)
 {
-    float largest[SUM_SLOTS];
-    REPEAT(SUM_SLOTS, slot, largest[slot] = 16384.0);
-    REPEAT(STEP_BLOCKS, block, REPEAT(SUM_ELEMENTS, i, {
-               float size = is_finite(slopes[r][block][i]) ? abs(slopes[r][block][i]) : 0.0;
-               largest[slot_of(i)] = max(largest[slot_of(i)], size);
-           }));
-    float changes[SUM_SLOTS];
-    REPEAT(SUM_SLOTS, slot, {
-        uint exponent = bits_of(combine_row(largest[slot], false)) >> 23;
-        float shrink = min(shrinks[r][slot], float_of((2u * 127u + 14u - exponent) << 23));
-        changes[slot] = shrink / shrinks[r][slot];
-        shrinks[r][slot] = shrink;
+    uint lane_column = anchored(sum_column(0u), place.first_row);
+    REPEAT(SUM_ELEMENTS, i, {
+        uint row = anchored(first_row_of(r) + slot_row(slot_of(i)), place.first_row);
+        bool is_seen = !is_hidden(scores[r][block][i]) && QUERY_EXISTS(block, i);
+        slopes[r][block][i] = is_seen ? slopes[r][block][i] * shrink_of(row) : 0.0;
+        float size = abs(slopes[r][block][i] *
+                         probability_of(PASS, scores[r][block][i], TERMS_OF(r, block, i)));
+        if (SHRINKS && attempt == MEASURING_ATTEMPT)
+            atomicMax(largest_slopes[row], is_finite(size) ? bits_of(size) : 0u);
     });
-    REPEAT(STEP_BLOCKS, block,
-           REPEAT(SUM_ELEMENTS, i, slopes[r][block][i] *= shrinks[r][slot_of(i)]));
-    REPEAT(QK_BLOCKS, block, qk_totals[r][block] = scale_rows(qk_totals[r][block], changes));
 }
-
-void unshrink_rows(uint r)
-{
-    float growths[SUM_SLOTS];
-    REPEAT(SUM_SLOTS, slot, growths[slot] = 1.0 / shrinks[r][slot]);
-    REPEAT(QK_BLOCKS, block, qk_totals[r][block] = scale_rows(qk_totals[r][block], growths));
-}
-
-#define SHRINKS (MATRIX_DTYPE == DTYPE_F16 && QK_BLOCKS > 0)
 
 void take_care(CONTEXT)
 {
     barrier();
-    if (QK_BLOCKS > 0)
-        remove_junk(PASS, qk_block);
-    if (VO_BLOCKS > 0)
-        remove_junk(PASS, vo_block);
-    barrier();
-    if (VO_BLOCKS > 0)
-        spread_junk_of_dout(PASS);
-    clear_hidden_pairs(PASS, true);
-#if SHRINKS
-    REPEAT(ROW_BLOCKS, r, shrink_rows(r));
+#if QK_BLOCKS > 0
+    remove_junk(qk_block);
+    REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, care_for_block(PASS, r, block)));
 #endif
+#if VO_BLOCKS > 0
+    remove_junk(vo_block);
+#endif
+    barrier();
 }
 
-/* Leaves P in `scores` and dS in `slopes`. */
-void weigh_step(CONTEXT, bool with_care)
+void compute_scores(CONTEXT, bool with_care)
 {
     MULTIPLY_STEP(scores, OWN_QK_AT, QK_DEPTHS, qk_block)
 #if QK_BLOCKS > 0
     MULTIPLY_STEP(slopes, OWN_VO_AT, VO_DEPTHS, vo_block)
 #endif
-    weigh_pairs(PASS);
+    REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, score_block(PASS, r, block)));
     if (with_care || !step_is_plain(work.range, place.first_row, STEP_ROWS)) {
+        REPEAT(ROW_BLOCKS, r, REPEAT(STEP_BLOCKS, block, bound_block(PASS, r, block)));
         if (with_care)
             take_care(PASS);
-        else
-            clear_hidden_pairs(PASS, false);
     }
 }
 
-register_operand operand_of(float values[STEP_BLOCKS][SUM_ELEMENTS], uint depth)
+/* P and dS of one depth of the step, as operands. */
+void weigh_depth(CONTEXT, uint r, uint depth, out register_operand weights,
+                 out register_operand gradients)
 {
-    float handed[HANDED_ELEMENTS];
-    REPEAT(HANDED_ELEMENTS, n,
-           handed[n] = values[depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][n % SUM_ELEMENTS]);
-    return hand_over(handed);
+    uint lane_column = sum_column(0u);
+    float probabilities[HANDED_ELEMENTS];
+    float score_gradients[HANDED_ELEMENTS];
+    REPEAT(HANDED_ELEMENTS, n, {
+        const uint i = n % SUM_ELEMENTS;
+        probabilities[n] =
+            probability_of(PASS, scores[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i],
+                           TERMS_OF(r, (depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS), i));
+        score_gradients[n] =
+            probabilities[n] * slopes[r][depth * SUMS_PER_OPERAND + n / SUM_ELEMENTS][i];
+    });
+#if QK_BLOCKS > 0
+    gradients = hand_over(score_gradients);
+#endif
+#if VO_BLOCKS > 0
+    weights = hand_over(probabilities);
+#endif
 }
 
 #define ACCUMULATE(totals, block_count, operands, shape)                                    \
@@ -322,12 +310,7 @@ void accumulate_depth(CONTEXT, uint depth)
 {
     register_operand weights[ROW_BLOCKS];
     register_operand gradients[ROW_BLOCKS];
-#if QK_BLOCKS > 0
-    REPEAT(ROW_BLOCKS, r, gradients[r] = operand_of(slopes[r], depth));
-#endif
-#if VO_BLOCKS > 0
-    REPEAT(ROW_BLOCKS, r, weights[r] = operand_of(scores[r], depth));
-#endif
+    REPEAT(ROW_BLOCKS, r, weigh_depth(PASS, r, depth, weights[r], gradients[r]));
     ACCUMULATE(vo_totals, VO_BLOCKS, weights, vo_block)
     ACCUMULATE(qk_totals, QK_BLOCKS, gradients, qk_block)
 }
@@ -336,10 +319,10 @@ store_target aim_rows(CONTEXT, uint view, uint block_count, uint size, float fac
 {
     KEPT_FOR (uint index = gl_LocalInvocationID.x; index < work.tile.row_count;
               index += GROUP_THREADS)
-        set_row_target(index, gradient_address(PASS, work.tile, view, index),
-                       gradient_factor(work.tile, factor));
-    return store_target(work.tile.row_count, ONE_COPY, slice * block_count * BLOCK_COLUMNS, size,
-                        false, false);
+        set_row_target(
+            index, gradient_address(PASS, work.tile, view, index),
+            gradient_factor(work.tile, view == VIEW_DV ? factor : factor / shrink_of(index)));
+    return store_target(work.tile.row_count, slice * block_count * BLOCK_COLUMNS, size);
 }
 
 void store_gradients(CONTEXT)
@@ -354,19 +337,32 @@ void store_gradients(CONTEXT)
 #endif
 }
 
-void take_steps(CONTEXT, bool with_care)
+void make_attempt(CONTEXT, uint group, bool with_care)
 {
+    slice = group % SLICE_COUNT;
+    buffer_start = 0u;
+    work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
+    LOAD_OWN_ROWS(own_qk, passing_qk, QK_DEPTHS, stage_qk);
+    LOAD_OWN_ROWS(own_vo, passing_vo, REGISTER_DEPTHS, stage_vo);
+#if REGISTER_DEPTHS < VO_DEPTHS
+    COPY_OWN_BLOCK(resident_vo, REGISTER_DEPTHS * BLOCK_DEPTH);
+#endif
     REPEAT(ROW_BLOCKS, r, start_rows(PASS, r));
     start_head(PASS, locate_step(PASS, work, 0u, STEP_ROWS).head);
-    if (work.step_count > 0u)
+    /* Care needs the registers that loads in flight would take. */
+    bool loads_ahead = CARE_IS_APART == 0 || !with_care;
+    if (loads_ahead && work.step_count > 0u)
         start_step(PASS);
     barrier();
     KEPT_FOR (uint index = 0u; index < work.step_count; index++) {
+        if (!loads_ahead)
+            start_step(PASS);
         finish_step(PASS);
         advance(PASS, index + 1u);
-        start_step(PASS);
+        if (loads_ahead)
+            start_step(PASS);
         barrier();
-        weigh_step(PASS, with_care);
+        compute_scores(PASS, with_care);
         REPEAT(STEP_DEPTHS, depth, accumulate_depth(PASS, depth));
 #if BUFFER_COUNT == 2
         buffer_start = BUFFER_CHUNKS - buffer_start;
@@ -374,47 +370,25 @@ void take_steps(CONTEXT, bool with_care)
         barrier();
 #endif
     }
-}
-
-/* It needs no layout, since every element is in some lane. */
-bool totals_are_finite()
-{
-    accumulator all = zero_sums();
-    REPEAT(ROW_BLOCKS, r, REPEAT(QK_BLOCKS, block, all += qk_totals[r][block]));
-    REPEAT(ROW_BLOCKS, r, REPEAT(VO_BLOCKS, block, all += vo_totals[r][block]));
-    float sum = 0.0;
-    UNROLLED_FOR (int i = 0; i < all.length(); i++)
-        sum += all[i];
-    return is_finite(sum);
+    barrier();
+    store_gradients(PASS);
 }
 
 void differentiate(CONTEXT, uint group)
 {
-    slice = group % SLICE_COUNT;
-    work = locate_work(PASS, args.first_tile + group / SLICE_COUNT, STEP_ROWS);
+    KEPT_FOR (uint index = gl_LocalInvocationID.x; index < TILE_ROWS; index += GROUP_THREADS)
+        largest_slopes[index] = 0u;
     if (gl_LocalInvocationID.x == 0u)
-        needs_care = 0u;
-    LOAD_OWN_ROWS(own_qk, passing_qk, QK_DEPTHS, stage_qk);
-    LOAD_OWN_ROWS(own_vo, passing_vo, REGISTER_DEPTHS, stage_vo);
-#if REGISTER_DEPTHS < VO_DEPTHS
-    COPY_OWN_BLOCK(resident_vo, REGISTER_DEPTHS * BLOCK_DEPTH);
+        failed_attempts = 0u;
+    barrier();
+    attempt = FIRST_ATTEMPT;
+#if CARE_IS_APART
+    make_attempt(PASS, group, false);
+    attempt++;
 #endif
-    bool with_care = false;
-    KEPT_WHILE (true) {
-        take_steps(PASS, with_care);
-        if (!totals_are_finite())
-            atomicExchange(needs_care, 1u);
-        barrier();
-        if (with_care || needs_care == 0u)
-            break;
-        with_care = true;
-    }
-#if SHRINKS
-    if (with_care) {
-        REPEAT(ROW_BLOCKS, r, unshrink_rows(r));
-    }
-#endif
-    store_gradients(PASS);
+    KEPT_FOR (; failed_attempts == attempt && attempt <= LAST_ATTEMPT; attempt++)
+        make_attempt(PASS, anchored(group, attempt),
+                     CARE_IS_APART != 0 || attempt != FIRST_ATTEMPT);
 }
 
 DEFINE_ENTRY(differentiate)

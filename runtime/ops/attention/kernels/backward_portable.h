@@ -75,7 +75,7 @@ FUNCTION void run_step(CONTEXT, uint index)
     multiply_rows(PASS, OWN_QK, STREAMED_QK, self.place.first_row, HEAD_SIZE);
     weigh_step(PASS);
     accumulate_rows(PASS, QK_GRADIENTS != 0 ? STREAMED_QK : STREAMED_VO, self.place.first_row,
-                    step_may_hide(self.work.range, self.place.first_row, STEP_KEYS));
+                    step_may_hide(PASS, self.work.range, self.place.first_row, STEP_KEYS));
 }
 
 FUNCTION uint64_t carried_row(CONTEXT, uint group, uint index)

@@ -3,7 +3,7 @@
  * For each query it joins the saved statistics with delta = dO . O, TERM_LANES threads a row. Then,
  * with CALL_SUMS_SINKS, one group for each head sums the sink's gradient over queries first_step to
  * end_step, in a fixed order, and adds it to what earlier dispatches found. */
-#include "runtime/ops/attention/kernels/attention_softmax.h"
+#include "runtime/ops/attention/kernels/hidden_keys.h"
 
 STRUCT(group_memory)
 {
@@ -60,6 +60,18 @@ FUNCTION void gather_sink_terms(CONTEXT, uint head)
     }
 }
 
+/* A query with junk in its scores or its dO must spoil the gradients of the keys that it sees, and
+ * no others. These statistics give the first an infinite P, and leave the rest a P of 0. */
+FUNCTION float4 load_stats(CONTEXT, attention_row row)
+{
+    float4 stats = load_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32);
+    bool has_junk = !is_finite(stats.x) || !is_finite(stats.y);
+    KEPT_FOR (uint column = 0u; !is_finite(self.sum) && !has_junk && column < VALUE_SIZE; column++)
+        has_junk = !is_finite(load_element(ADDRESS_OF_ROW(VIEW_DOUT, row),
+                                           smaller(column, VALUE_SIZE - 1u), Q_DTYPE));
+    return has_junk ? make_float4(LOWEST_SCORE, -HIDDEN_SCORE, stats.z, 0.0f) : stats;
+}
+
 FUNCTION void prepare(CONTEXT, uint group)
 {
     bool sums_sinks = CALL_IS(CALL_SUMS_SINKS);
@@ -82,7 +94,7 @@ FUNCTION void prepare(CONTEXT, uint group)
         store_element(gradients, head, DTYPE_F32, earlier + self.sum);
     }
     if (!sums_sinks && row.exists && thread_index() % TERM_LANES == 0u) {
-        float4 stats = load_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32);
+        float4 stats = load_stats(PASS, row);
         /* A row of no sequence gives its sink no weight, and its dO may hold anything. */
         float sink_gradient = stats.z == 0.0f ? 0.0f : -stats.z * self.sum;
         store_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32,

@@ -74,8 +74,9 @@ FUNCTION key_range locate_queries(CONTEXT, attention_tile tile, uint step_rows)
     range.plain_end = tile.first_row + args.tile_rows > tile.kv_len
                           ? 0
                           : min(first + args.window_left + 1, q_len);
-    range.unmasked_begin = 0u;
-    range.unmasked_end = 0u;
+    range.step_keys = step_rows;
+    range.is_surveyed = false;
+    range.survey = to_u64(0u);
     range.k_address = to_u64(0u);
     range.v_address = to_u64(0u);
     return range;
@@ -91,7 +92,8 @@ FUNCTION backward_work locate_work(CONTEXT, uint tile_index, uint step_rows)
     work.range = locate_queries(PASS, work.tile, step_rows);
 #else
     work.tile = locate_tile(PASS, tile_index);
-    work.range = locate_keys(PASS, work.tile, 0u, step_rows);
+    work_share whole = {tile_index, 0u, 1u, 0u};
+    work.range = locate_keys(PASS, work.tile, whole, step_rows);
 #endif
     work.head_steps = DIVIDE_UP(work.range.end - work.range.begin, step_rows);
     work.step_count = work.head_steps * (OWNS_KEYS != 0 ? args.group_size : 1u);
@@ -145,10 +147,12 @@ FUNCTION float gradient_factor(attention_tile tile, float factor)
     return tile.is_broken ? float_of(NAN_BITS) : factor;
 }
 
-/* A query's maximum, the factor of its weights, and its delta. */
+/* A query's maximum, the factor of its weights, and its delta. Past the end the factor is 0. */
 FUNCTION float4 load_terms(CONTEXT, attention_row row)
 {
-    return load_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32);
+    float4 terms = load_vector(ADDRESS_OF_ROW(VIEW_TERMS, row), 0u, DTYPE_F32);
+    terms.y = row.exists ? terms.y : 0.0f;
+    return terms;
 }
 
 /* Another variant may round a huge score above the saved maximum; the bound keeps that finite. */

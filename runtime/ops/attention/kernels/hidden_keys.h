@@ -9,8 +9,6 @@
 
 #include "runtime/ops/attention/kernels/attention_softmax.h"
 
-#define NOT_A_NUMBER float_of(0x7FC00000u)
-
 FUNCTION bool is_hidden(float score)
 {
     return bits_of(score) == bits_of(HIDDEN_SCORE);
@@ -21,11 +19,9 @@ FUNCTION bool is_finite(float value)
     return (bits_of(value) & 0x7F800000u) != 0x7F800000u;
 }
 
-FUNCTION bool step_may_hide(key_range keys, uint first_key, uint step_keys)
+FUNCTION bool step_may_hide(CONTEXT, key_range keys, uint first_key, uint key_count)
 {
-    bool is_unmasked = MASK_DTYPE == 0 || (first_key >= keys.unmasked_begin &&
-                                           first_key + step_keys <= keys.unmasked_end);
-    return !is_unmasked || !step_is_plain(keys, first_key, step_keys);
+    return step_is_masked(PASS, keys, first_key) || !step_is_plain(keys, first_key, key_count);
 }
 
 FUNCTION bool row_sees_key(CONTEXT, row_rules rules, uint key, uint kv_len)
@@ -35,11 +31,18 @@ FUNCTION bool row_sees_key(CONTEXT, row_rules rules, uint key, uint kv_len)
 }
 
 /* Of eight 16-bit floats. Adding 1 to an exponent of all ones carries into the sign. */
-FUNCTION bool chunk_is_finite(uint4 chunk, uint dtype)
+#define SIGN_BITS 0x80008000u
+
+FUNCTION uint non_finite_bits(uint4 chunk, uint dtype)
 {
     uint4 carried = dtype == DTYPE_F16 ? (chunk & 0x7C007C00u) + 0x04000400u
                                        : (chunk & 0x7F807F80u) + 0x00800080u;
-    return ((carried.x | carried.y | carried.z | carried.w) & 0x80008000u) == 0u;
+    return carried.x | carried.y | carried.z | carried.w;
+}
+
+FUNCTION bool chunk_is_finite(uint4 chunk, uint dtype)
+{
+    return (non_finite_bits(chunk, dtype) & SIGN_BITS) == 0u;
 }
 
 #endif

@@ -1,121 +1,119 @@
-/* Reads a mask once ahead of attention, so that a causal or padding mask costs little more than
- * the flag would. For each tile of rows it finds the keys outside which the mask hides everything,
- * and a run inside which it changes nothing. Tiles that share a broadcast mask share the answer.
+/* Reads a mask once ahead of attention, so that a step which it hides is skipped, and one which it
+ * leaves alone costs what it does without a mask. mask_steps.h has the result.
  *
- * A group takes one tile. Each thread looks down four columns at a time. */
-#include "runtime/ops/attention/kernels/attention_softmax.h"
+ * A group takes 32 steps of one tile. A thread looks down units of 16 bytes, a few rows at a time.
+ */
+#include "runtime/ops/attention/kernels/attention_tile.h"
 
-#define SOME_VISIBLE 1u
-#define SOME_CHANGED 2u
-#define ROWS_IN_FLIGHT 8u
-
-/* In vectors of four keys. */
-STRUCT(findings)
-{
-    uint visible_begin;
-    uint visible_end;
-    uint neutral_begin;
-    uint neutral_end;
-    uint neutral_count;
-};
+#define ELEMENT_BYTES (MASK_DTYPE == DTYPE_BOOL ? 1u : MASK_DTYPE == DTYPE_F32 ? 4u : 2u)
+#define UNIT_KEYS (SURVEY_UNIT_BYTES / ELEMENT_BYTES)
+#define HIDDEN_WORD                          \
+    (MASK_DTYPE == DTYPE_BOOL  ? 0u          \
+     : MASK_DTYPE == DTYPE_F32 ? 0xFF800000u \
+     : MASK_DTYPE == DTYPE_F16 ? 0xFC00FC00u \
+                               : 0xFF80FF80u)
 
 STRUCT(group_memory)
 {
-    findings threads[GROUP_THREADS];
+    uint shown_steps;
+    uint changed_steps;
 };
 
 STRUCT(thread_state)
 {
-    findings found;
+    attention_tile tile;
+    uint4 shown; /* not 0 if any element so far shows its key */
+    uint4 changed;
 };
 
 DECLARE_STATE();
 
-FUNCTION uint classify(float addend)
+/* Keys past the last repeat it. */
+FUNCTION uint gather_word(CONTEXT, uint64_t row, uint key)
 {
-    return (is_minus_infinity(addend) ? 0u : SOME_VISIBLE) |
-           ((bits_of(addend) << 1) == 0u ? 0u : SOME_CHANGED);
+    uint word = 0u;
+    UNROLLED_FOR (uint i = 0u; i < 4u / ELEMENT_BYTES; i++) {
+        uint64_t address = row + smaller(key + i, args.kv_len - 1u) * ELEMENT_BYTES;
+        uint bits = ELEMENT_BYTES == 1u   ? load_u8(address)
+                    : ELEMENT_BYTES == 2u ? load_u16(address)
+                                          : load_u32(address);
+        word |= bits << 8u * ELEMENT_BYTES * i;
+    }
+    return word;
 }
 
-FUNCTION uint classify_vector(CONTEXT, uint64_t row, uint key, bool aligned)
+FUNCTION void look_at_unit(CONTEXT, uint index, uint key, bool aligned)
 {
+    attention_row query = locate_row(PASS, self.tile, smaller(index, self.tile.row_count - 1u));
+    uint64_t row = ADDRESS_OF_ROW(VIEW_MASK, query);
+    uint4 words = aligned ? load_u32x4(row + key * ELEMENT_BYTES)
+                          : make_uint4(gather_word(PASS, row, key),
+                                       gather_word(PASS, row, key + UNIT_KEYS / 4u),
+                                       gather_word(PASS, row, key + UNIT_KEYS / 2u),
+                                       gather_word(PASS, row, key + UNIT_KEYS / 4u * 3u));
+    self.shown |= words ^ HIDDEN_WORD;
 #if MASK_DTYPE == DTYPE_BOOL
-    uint bytes = 0u;
-    if (aligned) {
-        bytes = load_u32(row + key);
-    } else {
-        UNROLLED_FOR (uint i = 0u; i < 4u; i++)
-            bytes |= load_u8(row + smaller(key + i, args.kv_len - 1u)) << (8u * i);
-    }
-    bool has_zero_byte = ((bytes - 0x01010101u) & ~bytes & 0x80808080u) != 0u;
-    return (bytes != 0u ? SOME_VISIBLE : 0u) | (has_zero_byte ? SOME_CHANGED : 0u);
+    self.changed |= (words - 0x01010101u) & ~words & 0x80808080u; /* a byte of 0 */
 #else
-    /* Zeros past the end count as visible, which at worst spares no step. */
-    float4 addends = load_four(row, key, args.kv_len, MASK_DTYPE, aligned);
-    return classify(addends.x) | classify(addends.y) | classify(addends.z) | classify(addends.w);
+    self.changed |= words & (ELEMENT_BYTES == 2u ? 0x7FFF7FFFu : 0x7FFFFFFFu);
 #endif
 }
 
-FUNCTION uint classify_columns(CONTEXT, uint64_t first_row, uint row_count, uint key, bool aligned)
+FUNCTION bool any_bit(uint4 words)
 {
-    uint seen = 0u;
-    KEPT_FOR (uint first = 0u; first < row_count; first += ROWS_IN_FLIGHT) {
-        UNROLLED_FOR (uint i = 0u; i < ROWS_IN_FLIGHT; i++) {
-            uint64_t row = first_row + to_u64(smaller(first + i, row_count - 1u)) *
-                                           args.views[VIEW_MASK].row_stride;
-            seen |= classify_vector(PASS, row, key, aligned);
-        }
-    }
-    return seen;
-}
-
-FUNCTION void add_findings(CONTEXT, findings more)
-{
-    self.found.visible_begin = min(self.found.visible_begin, more.visible_begin);
-    self.found.visible_end = max(self.found.visible_end, more.visible_end);
-    self.found.neutral_begin = min(self.found.neutral_begin, more.neutral_begin);
-    self.found.neutral_end = max(self.found.neutral_end, more.neutral_end);
-    self.found.neutral_count += more.neutral_count;
-}
-
-FUNCTION findings findings_of(uint vector, uint seen, uint vector_count)
-{
-    bool visible = (seen & SOME_VISIBLE) != 0u;
-    bool neutral = (seen & SOME_CHANGED) == 0u;
-    findings found = {visible ? vector : vector_count, visible ? vector + 1u : 0u,
-                      neutral ? vector : vector_count, neutral ? vector + 1u : 0u,
-                      neutral ? 1u : 0u};
-    return found;
+    return (words.x | words.y | words.z | words.w) != 0u;
 }
 
 FUNCTION void survey(CONTEXT, uint group)
 {
     tensor_view mask = args.views[VIEW_MASK];
-    uint head_count = mask.head_stride == 0u ? 1u : args.head_count;
-    uint plane = group / args.row_tile_count;
-    uint first_query = group % args.row_tile_count * args.tile_rows;
-    uint row_count = mask.row_stride == 0u ? 1u : smaller(args.q_len - first_query, args.tile_rows);
-    uint64_t first_row = row_address(mask, plane / head_count, plane % head_count, first_query);
-    uint vector_count = DIVIDE_UP(args.kv_len, 4u);
-
-    self.found = findings_of(0u, SOME_CHANGED, vector_count);
-    KEPT_FOR (uint vector = thread_index(); vector < vector_count; vector += GROUP_THREADS) {
-        uint seen = CALL_IS(CALL_MASK_ALIGNED)
-                        ? classify_columns(PASS, first_row, row_count, 4u * vector, true)
-                        : classify_columns(PASS, first_row, row_count, 4u * vector, false);
-        add_findings(PASS, findings_of(vector, seen, vector_count));
+    uint head_tiles = mask.head_stride == 0u ? 1u : args.head_tile_count;
+    uint word = group % args.survey_words;
+    uint row_tile = group / args.survey_words % args.row_tile_count;
+    uint plane = group / args.survey_words / args.row_tile_count;
+    self.tile = place_tile(PASS, describe_plain_sequence(PASS, plane / head_tiles),
+                           plane % head_tiles, row_tile);
+    if (thread_index() == 0u) {
+        scratch.shown_steps = 0u;
+        scratch.changed_steps = 0u;
     }
-    scratch.threads[thread_index()] = self.found;
+    group_barrier();
+
+    /* Where the heads share their rows of the mask, one of each query is enough. */
+    uint stride = mask.head_stride == 0u ? args.tile_heads : 1u;
+    uint row_count = mask.head_stride == 0u && mask.row_stride == 0u
+                         ? 1u
+                         : DIVIDE_UP(self.tile.row_count - 1u, stride) + 1u;
+    uint first_key = word * 32u * args.survey_step_keys;
+    uint unit_count =
+        DIVIDE_UP(smaller(args.kv_len - first_key, 32u * args.survey_step_keys), UNIT_KEYS);
+    uint shown_steps = 0u;
+    uint changed_steps = 0u;
+    KEPT_FOR (uint item = thread_index(); item < unit_count * DIVIDE_UP(row_count, SURVEY_ROWS);
+              item += GROUP_THREADS) {
+        uint place = item % unit_count * UNIT_KEYS;
+        uint first_row = item / unit_count * SURVEY_ROWS;
+        self.shown = make_uint4(0u, 0u, 0u, 0u);
+        self.changed = self.shown;
+        if (CALL_IS(CALL_MASK_ALIGNED) && first_key + place + UNIT_KEYS <= args.kv_len) {
+            UNROLLED_FOR (uint i = 0u; i < SURVEY_ROWS; i++)
+                look_at_unit(PASS, (first_row + i) * stride, first_key + place, true);
+        } else {
+            KEPT_FOR (uint i = first_row; i < smaller(first_row + SURVEY_ROWS, row_count); i++)
+                look_at_unit(PASS, i * stride, first_key + place, false);
+        }
+        uint steps = (2u << (place + UNIT_KEYS - 1u) / args.survey_step_keys) -
+                     (1u << place / args.survey_step_keys);
+        shown_steps |= any_bit(self.shown) ? steps : 0u;
+        changed_steps |= any_bit(self.changed) ? steps : 0u;
+    }
+    shared_or(scratch.shown_steps, shown_steps);
+    shared_or(scratch.changed_steps, changed_steps);
     group_barrier();
     if (thread_index() == 0u) {
-        for (uint other = 1u; other < GROUP_THREADS; other++)
-            add_findings(PASS, scratch.threads[other]);
-        findings found = self.found;
-        bool is_one_run = found.neutral_begin + found.neutral_count == found.neutral_end;
-        store_u32x4(args.views[VIEW_WORKSPACE].address + args.survey_offset + group * SURVEY_BYTES,
-                    make_uint4(found.visible_begin, found.visible_end, found.neutral_begin,
-                               is_one_run ? found.neutral_end : 0u) *
-                        4u);
+        uint64_t bits = survey_of_tile(PASS, self.tile.batch, plane % head_tiles, row_tile);
+        store_u32(bits + word * 4u, scratch.shown_steps);
+        store_u32(CHANGED_STEPS(bits) + word * 4u, scratch.changed_steps);
     }
 }
 

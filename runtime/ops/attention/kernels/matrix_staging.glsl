@@ -1,22 +1,15 @@
 /* Copies blocks of tensor rows into shared memory, as 16-byte chunks of matrix operands.
  *
  * The kernel declares `pool`, TILE_ROWS, IS_ALIGNED and `row_subgroup`, whose rows this subgroup
- * works on, and defines source_address. */
+ * works on, and defines `fetchable` and source_address. */
 #include "runtime/kernels/operand_chunks.h"
-#include "runtime/ops/attention/kernels/quant_blocks.glsl"
 
 /* The address of a row's byte. */
 uint64_t source_address(CONTEXT, uint view, uint row, uint byte);
 
-/* A kernel that also fetches rows that are not aligned gives their loads another address. */
-#ifndef fetchable
-#define fetchable(address) (address)
-#endif
-
 /* Always a constant. Odd pitches avoid bank conflicts. */
 struct block_shape {
     uint view;
-    uint dtype;
     uint size; /* of the tensor's rows; columns past it are zero */
     uint rows;
     uint chunks; /* of each row */
@@ -28,18 +21,8 @@ uint buffer_start = 0u;
 
 #define PITCH_OF(shape) (shape.chunks | 1u)
 
-/* In a round a thread fetches one chunk, or one quantised block. */
-#define HAS_QUANT_BLOCKS(shape) (IS_QUANTISED(shape.dtype) && shape.chunks % QUANT_CHUNKS == 0u)
-#define CHUNK_ROUNDS(shape) DIVIDE_UP(shape.rows *shape.chunks, GROUP_THREADS)
-#define ROUNDS_OF(shape) \
-    DIVIDE_UP(CHUNK_ROUNDS(shape), (HAS_QUANT_BLOCKS(shape) ? QUANT_CHUNKS : 1u))
-
-struct fetched_round {
-    fetched_chunk chunk;
-#if ANY_QUANTISED
-    fetched_quants quants;
-#endif
-};
+/* In a round a thread fetches one chunk. */
+#define ROUNDS_OF(shape) DIVIDE_UP(shape.rows *shape.chunks, GROUP_THREADS)
 
 /* One thread's share of one round. */
 struct chunk_place {
@@ -74,72 +57,19 @@ chunk_place place_chunk(block_shape shape, uint round, uint first_column)
                       (is_regular ? thread : index) % shape.chunks, first_column);
 }
 
-/* Eight neighbouring threads take the same block of eight rows, so their stores do not conflict. */
-chunk_place place_quants(block_shape shape, uint round, uint first_column)
+uvec4 fetch_round(CONTEXT, block_shape shape, uint round, uint first_row, uint first_column)
 {
-    uint index = round * GROUP_THREADS + gl_LocalInvocationID.x;
-    uint row_blocks = max(shape.chunks / QUANT_CHUNKS, 1u);
-    return make_place(shape, (round + 1u) * GROUP_THREADS <= shape.rows * row_blocks,
-                      index / 8u / row_blocks * 8u + index % 8u,
-                      index / 8u % row_blocks * QUANT_CHUNKS, first_column);
-}
-
-/* Q follows the order in which quantised keys come out. */
-uvec4 in_order_of_keys(block_shape shape, uvec4 chunk)
-{
-    if (shape.view != VIEW_Q || !IS_QUANTISED(K_DTYPE))
-        return chunk;
-    return uvec4(swap_middle(chunk.xy), swap_middle(chunk.zw));
-}
-
-fetched_round nothing_fetched()
-{
-    fetched_round fetched;
-    fetched.chunk = fetched_chunk(uvec4(0u), 0u);
-#if ANY_QUANTISED
-    fetched.quants = no_quants();
-#endif
-    return fetched;
-}
-
-fetched_round fetch_round(CONTEXT, block_shape shape, uint round, uint first_row, uint first_column)
-{
-    fetched_round fetched = nothing_fetched();
-#if ANY_QUANTISED
-    if (HAS_QUANT_BLOCKS(shape)) {
-        chunk_place place = place_quants(shape, round, first_column);
-        fetched.quants = fetch_quants(source_address(PASS, shape.view, first_row + place.row, 0u),
-                                      place.in_row ? place.column : 0u, shape.dtype);
-        return fetched;
-    }
-#endif
     chunk_place place = place_chunk(shape, round, first_column);
-    uint column = place.in_row ? place.column : 0u;
-    bool is_quantised = IS_QUANTISED(shape.dtype);
-    uint64_t address =
-        source_address(PASS, shape.view, first_row + place.row, is_quantised ? 0u : 2u * column);
-    fetched.chunk = fetch_chunk(fetchable(address), is_quantised ? column : 0u, shape.dtype);
-    return fetched;
+    uint byte = place.in_row ? 2u * place.column : 0u;
+    uint64_t address = source_address(PASS, shape.view, first_row + place.row, byte);
+    return prefetch_u32x4(fetchable(address));
 }
 
-void commit_round(block_shape shape, uint round, uint first_column, fetched_round fetched)
+void commit_round(block_shape shape, uint round, uint first_column, uvec4 chunk)
 {
-#if ANY_QUANTISED
-    if (HAS_QUANT_BLOCKS(shape)) {
-        chunk_place place = place_quants(shape, round, first_column);
-        uvec4 chunks[QUANT_CHUNKS];
-        unpack_quant_block(fetched.quants, shape.dtype, chunks);
-        if (place.exists) {
-            REPEAT(QUANT_CHUNKS, i,
-                   pool[place.pool_index + i] = place.in_row ? chunks[i] : uvec4(0u));
-        }
-        return;
-    }
-#endif
     chunk_place place = place_chunk(shape, round, first_column);
-    uvec4 chunk = unpack_chunk(fetched.chunk, place.column, shape.dtype, MATRIX_DTYPE);
     if (place.exists)
-        pool[place.pool_index] = place.in_row ? in_order_of_keys(shape, chunk) : uvec4(0u);
+        pool[place.pool_index] = place.in_row ? chunk : uvec4(0u);
 }
 
 void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
@@ -148,16 +78,14 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
               index += GROUP_THREADS) {
         uint row = index / shape.chunks;
         uint chunk = index % shape.chunks;
-        uvec4 gathered = gather_chunk(source_address(PASS, shape.view, first_row + row, 0u),
-                                      first_column + chunk * CHUNK_ELEMENTS, shape.size,
-                                      shape.dtype, MATRIX_DTYPE);
         pool[buffer_start + shape.start + row * PITCH_OF(shape) + chunk] =
-            in_order_of_keys(shape, gathered);
+            gather_chunk(source_address(PASS, shape.view, first_row + row, 0u),
+                         first_column + chunk * CHUNK_ELEMENTS, shape.size);
     }
 }
 
-/* Issues a block's loads into `fetched`, and later stores those in the pool. It is right for
- * aligned rows and for quantised blocks. */
+/* Issues a block's loads into `fetched`, and later stores those in the pool. The rows are aligned.
+ */
 #define FETCH_BLOCK(fetched, shape, first_row, first_column)          \
     UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
     fetched[round] = fetch_round(PASS, shape, round, first_row, first_column)
@@ -165,38 +93,10 @@ void gather_block(CONTEXT, block_shape shape, uint first_row, uint first_column)
     UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
     commit_round(shape, round, first_column, fetched[round])
 
-/* The same for any rows. The others skip the registers, which are cleared so that
- * their old values do not stay alive. */
-#define START_LOADING(fetched, shape, first_row, first_column)            \
-    if (HAS_QUANT_BLOCKS(shape) || IS_ALIGNED) {                          \
-        FETCH_BLOCK(fetched, shape, first_row, first_column);             \
-    } else {                                                              \
-        UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) \
-            fetched[round] = nothing_fetched();                           \
-    }
-
-#define FINISH_LOADING(fetched, shape, first_row, first_column) \
-    if (HAS_QUANT_BLOCKS(shape) || IS_ALIGNED) {                \
-        COMMIT_BLOCK(fetched, shape, first_column);             \
-    } else {                                                    \
-        gather_block(PASS, shape, first_row, first_column);     \
-    }
-
-/* Visits the chunks of the pool that this thread stored, so it needs no barrier. */
-#define EACH_STAGED_CHUNK(shape, place, index, statement)                                    \
-    UNROLLED_FOR (uint round = 0u; round < ROUNDS_OF(shape); round++) {                      \
-        chunk_place place = HAS_QUANT_BLOCKS(shape) ? place_quants(shape, round, 0u)         \
-                                                    : place_chunk(shape, round, 0u);         \
-        UNROLLED_FOR (uint n = 0u; n < (HAS_QUANT_BLOCKS(shape) ? QUANT_CHUNKS : 1u); n++) { \
-            uint index = place.pool_index + n;                                               \
-            statement;                                                                       \
-        }                                                                                    \
-    }
-
 #define COPY_OWN_BLOCK(shape, first_column)           \
     barrier();                                        \
     if (IS_ALIGNED) {                                 \
-        fetched_round copied[ROUNDS_OF(shape)];       \
+        uvec4 copied[ROUNDS_OF(shape)];               \
         FETCH_BLOCK(copied, shape, 0u, first_column); \
         COMMIT_BLOCK(copied, shape, first_column);    \
     } else {                                          \
@@ -244,7 +144,7 @@ memory_operand load_as_depth(block_shape shape, uint depth, uint block)
  * columns at a time as fit. */
 #define OWN_SHAPE(view, size, depth_count, room)                                                 \
     block_shape(                                                                                 \
-        view, MATRIX_DTYPE, size, TILE_ROWS,                                                     \
+        view, size, TILE_ROWS,                                                                   \
         DEPTH_CHUNKS *clamp(((room) / TILE_ROWS - 1) / DEPTH_CHUNKS, 1, LARGER(depth_count, 1)), \
         0u)
 

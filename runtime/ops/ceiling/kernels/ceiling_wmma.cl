@@ -26,7 +26,7 @@ FUNCTION void run_group(CONTEXT, uint group)
         self.sums[i] = (float8)(to_float(i));
     KEPT_FOR (uint iteration = 0u; iteration < args.iteration_count; iteration++) {
         UNROLLED_FOR (uint i = 0u; i < CEILING_CHAINS; i++)
-            self.sums[i] = wmma(a, b, self.sums[i]);
+            self.sums[i] = multiply_add(a, b, self.sums[i]);
     }
     float total = 0.0f;
     UNROLLED_FOR (uint i = 0u; i < CEILING_CHAINS; i++)

@@ -44,7 +44,7 @@ uvec4 fetch(uint view, bool is_deep, uint first, uint size, uint first_depth, ui
     uint64_t address = row_address(args.views[view], tile.batch, tile.head, row);
     if (IS_ALIGNED(view))
         return load_u32x4(address + column * 2u);
-    return gather_chunk(address, column, width, MATRIX_DTYPE, MATRIX_DTYPE);
+    return gather_chunk(address, column, width);
 }
 
 void fetch_step(uint depth)

@@ -71,11 +71,11 @@ static ak_status count_launch(void *user, const ak_launch *launch)
     attention_args args;
     memcpy(&args, launch->args, sizeof args);
     assert_int_equal(args.first_tile, seen->next_tile);
-    assert_int_equal(launch->group_count % args.split_count, 0);
-    if (args.split_count > 1)
-        assert_true((uint64_t)launch->group_count * args.partial_rows * PARTIAL_BYTES(64) <=
-                    seen->design->partial_bytes);
-    seen->next_tile += launch->group_count / args.split_count;
+    const uint32_t split_groups = launch->group_count - args.whole_tiles;
+    assert_int_equal(split_groups % args.split_count, 0);
+    assert_true((uint64_t)split_groups * args.partial_rows * PARTIAL_BYTES(64) <=
+                seen->design->partial_bytes);
+    seen->next_tile += args.whole_tiles + split_groups / args.split_count;
     seen->split_count = args.split_count;
     seen->program_index = launch->program_index;
     return AK_OK;
@@ -99,16 +99,29 @@ static void one_plan_prefills_and_decodes(void **state)
 
     tally seen = schedule(&design, 3, 1000, 8192);
     assert_int_equal(seen.program_index, prefill->program_index);
-    assert_int_equal(seen.next_tile, 3 * 8 * ((1000 + prefill->rows - 1) / prefill->rows));
+    assert_int_equal(seen.next_tile, 3 * 2 * ((4 * 1000 + prefill->rows - 1) / prefill->rows));
     assert_int_equal(seen.split_count, 1);
 
     seen = schedule(&design, 1, 1, 8192);
     assert_int_equal(seen.program_index, decode->program_index);
     assert_int_equal(seen.next_tile, 2); /* one for each KV head */
     assert_int_equal(seen.split_count, 8 * decode->groups_per_unit / 2);
-    assert_int_equal(schedule(&design, 1, 1, 100).split_count, 1);
+    assert_int_equal(schedule(&design, 1, 1, decode->step_keys).split_count, 1);
     assert_int_equal(schedule(&design, 500, 1, 8192).split_count, 1);
     assert_int_equal(schedule(&design, 0, 1, 8192).next_tile, 0);
+}
+
+/* Whatever the number of queries, a long call has enough groups for nearly every compute unit. */
+static void no_length_leaves_the_device_idle(void **state)
+{
+    (void)state;
+    ak_target large = smallest;
+    large.profile.compute_units = 120;
+    const ak_attention_design design = design_forward(&large, describe(64, 1, 1024, 65536));
+    for (uint32_t q_len = 1; q_len <= 1024; q_len++) {
+        const tally seen = schedule(&design, 1, q_len, 65536);
+        assert_in_range(seen.next_tile * seen.split_count, 108, UINT32_MAX);
+    }
 }
 
 static void a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries(void **state)
@@ -122,7 +135,7 @@ static void a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries(voi
 
     const ak_attention_tiling *tiling = &many.tilings[AK_PREFILL];
     const tally seen = schedule(&many, 2, 5000, 100000);
-    assert_int_equal(seen.next_tile, 2 * 8 * ((5000 + tiling->rows - 1) / tiling->rows));
+    assert_int_equal(seen.next_tile, 2 * 2 * ((4 * 5000 + tiling->rows - 1) / tiling->rows));
     assert_in_range((100000 / seen.split_count / tiling->step_keys + 1) * tiling->step_iterations,
                     1, 65535);
 }
@@ -159,7 +172,7 @@ static void runs_of_heads_are_priced_at_their_longest_tile(void **state)
     expect_ok(ak_attention_schedule(&design, &call, &(ak_launch_sink){keep_launch, &launch}));
     attention_args args;
     memcpy(&args, launch.args, sizeof args);
-    assert_int_equal(args.run_columns, 4); /* the query heads of one KV head */
+    assert_int_equal(args.run_columns, 1); /* one KV head has enough tiles to fill the device */
     assert_true(launch.last_group_ns == launch.first_group_ns);
     assert_true(launch.is_upper_bound);
 }
@@ -217,8 +230,8 @@ static void choices_have_words_and_keep_their_numbers(void **state)
     const ak_variant *matrix = &ak_attention_matrix_variant;
     const char *const rows[][2] = {
         {"orientation=plain,elements=in_place,loops=full", "orientation=1,elements=1,loops=1"},
-        {"orientation=transposed,elements=shared,loops=fast", "orientation=2,elements=2,loops=2"},
-        {"loops=lean, orientation=2", "orientation=2,loops=3"},
+        {"orientation=transposed,elements=shared,loops=quick", "orientation=2,elements=2,loops=2"},
+        {"loops=3, orientation=2", "orientation=2,loops=3"},
     };
     for (size_t i = 0; i < AK_COUNT(rows); i++) {
         ak_tunable_values values = {{0}};
@@ -229,7 +242,7 @@ static void choices_have_words_and_keep_their_numbers(void **state)
     }
     ak_tunable_values values = {{0}};
     expect_error(ak_tunables_parse(matrix, "loops=shared", &values), AK_ERROR_INVALID,
-                 "loops is shared; it must be full, fast, lean, or a whole number from 1 to 3");
+                 "loops is shared; it must be full, quick, or a whole number from 1 to 3");
     expect_error(ak_tunables_parse(matrix, "keys=lean", &values), AK_ERROR_INVALID,
                  "keys is lean; it must be a whole number");
 }
@@ -239,6 +252,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_head_size_fits_the_smallest_device),
         cmocka_unit_test(one_plan_prefills_and_decodes),
+        cmocka_unit_test(no_length_leaves_the_device_idle),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
         cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
