@@ -394,7 +394,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--attnkit", default="build/attnkit", help="the command's path")
     parser.add_argument("--device", action="append", help="attnkit's; may be repeated")
     parser.add_argument("--suite", default="models,prefill,decode,softmax")
-    parser.add_argument("--peer", action="append", help="only this one, such as FA2; may be repeated")
+    parser.add_argument(
+        "--peer", action="append", help="only this one, such as FA2; may be repeated"
+    )
     parser.add_argument("--quick", action="store_true", help="no baselines, ceilings or start-up")
     parser.add_argument("--repeats", type=int, default=21, help="samples of each peer")
     parser.add_argument("--json", metavar="FILE", help="keep attnkit's reports and the peer times")
