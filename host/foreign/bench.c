@@ -12,6 +12,9 @@ enum {
     PEER_ATTNKIT
 };
 
+/* Five products go backward, and a foreign call runs the two that go forward as well. */
+static const double with_forward_pass = 7.0 / 5;
+
 typedef struct entrant {
     kernel *theirs;
     const problem *subject;
@@ -99,6 +102,7 @@ static void run_row(foreign *judge, kernel *python, bench_row *row, const bench_
     if (row->checked.status == STATUS_PASS) {
         problem counted = heard.given.subject;
         row->operation_count = row->sized.builder->count_operations(&counted);
+        row->operation_count *= counted.operation->forward ? with_forward_pass : 1;
         row->moved_bytes = workload_traffic_bytes(row->sized.builder, &counted);
         row->essential_bytes = workload_essential_bytes(&counted);
         race(judge, python, &counted, row, settings);
@@ -163,6 +167,9 @@ static void add_attnkit(device_bench *bench, ak_context *context, const char *se
                        rival ? rival->checked.message : failure_message());
         if (rival) {
             (void)snprintf(peer->name, sizeof peer->name, "attnkit on %s", ours.on->info.id);
+            if (peer->status == BASELINE_READY && row->sized.builder->operation->forward) {
+                (void)snprintf(peer->reason, sizeof peer->reason, "without the forward pass");
+            }
             peer->time = rival->time;
             peer->peak_bytes = rival->peak_bytes;
             row->plain = lends_baseline ? rival->plain : row->plain;

@@ -20,10 +20,13 @@ void foreign_describe(const test_case *row, char *out, size_t capacity)
 {
     test_case copy = *row;
     text sizes = {0};
+    option_value offset = row->options.own[ATTENTION_OFFSET];
+    bool is_top_left = offset.set && offset.whole == 0 && row->shape.q_len != row->shape.kv_len;
     copy.software_shape = row->shape;
     case_add_reduced_sizes(&sizes, &copy);
-    (void)snprintf(out, capacity, "%s %s%s", element_type_of(case_dtype(row, 0))->name,
-                   text_string(&sizes), row->options.own[ATTENTION_CAUSAL].set ? ", causal" : "");
+    (void)snprintf(out, capacity, "%s %s%s%s", element_type_of(case_dtype(row, 0))->name,
+                   text_string(&sizes), row->options.own[ATTENTION_CAUSAL].set ? ", causal" : "",
+                   is_top_left ? ", top-left" : "");
     text_free(&sizes);
 }
 

@@ -220,8 +220,8 @@ bool attention_skip_rescale(suspicion *idea, int variant)
     return has_several(idea, tile) && start_imitating(idea, (unsigned)variant % 3 + 1, tile) &&
            FAULT(idea,
                  "a missing rescale: %s not multiplied by exp(old maximum - new maximum) between "
-                 "tiles of %d keys",
-                 subjects[variant % 3], (int)tile);
+                 "tiles of %d key%s",
+                 subjects[variant % 3], (int)tile, tile > 1 ? "s" : "");
 }
 
 bool attention_lose_maximum(suspicion *idea, int variant)

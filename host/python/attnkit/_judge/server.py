@@ -41,7 +41,9 @@ REFUSAL = re.compile(
     "|CompilationError|CompileTimeAssertionFailure|OutOfResources|OutOfMemory|^MemoryError",
     re.IGNORECASE,
 )
-NO_GRADIENTS = re.compile("requires? grad|in-?place operation|automatic differentiation")
+NO_GRADIENTS = re.compile(
+    "requires? grad|in-?place operation|automatic differentiation|backward or vjp"
+)
 LOST_DEVICE = re.compile("(CUDA|HIP) error|illegal memory access|AcceleratorError")
 WARM_SECONDS = 0.7
 
