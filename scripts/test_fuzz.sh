@@ -7,7 +7,7 @@
 fuzzer=build-fuzz/tests/attnkit_fuzz
 
 # Of the short run: about five seconds each.
-declare -A fuzz_runs=([safetensors]=2500 [npy]=12000 [npz]=2500 [shard]=20000 [config]=3000 [gguf]=3000
+declare -A fuzz_runs=([safetensors]=2500 [npy]=12000 [npz]=2500 [shard]=20000 [config]=5000 [gguf]=8000
     [compare]=2500 [resume]=2500 [devices]=1500 [tuning]=1500 [tunables]=1000 [cache]=20000)
 
 # fuzz_target NAME
