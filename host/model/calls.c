@@ -73,6 +73,7 @@ static test_case row_of(const call_maker *maker, const mixer *is, case_shape sha
                      .mask_axes = is->has_bias ? "hqk" : NULL};
     option_value *own = row.options.own;
     own[ATTENTION_CAUSAL].set = is->causal;
+    own[ATTENTION_VALUES_IN_KEYS].set = is->type == MIXER_LATENT;
     own[ATTENTION_SOFTCAP].real = is->softcap;
     if (mixer_has_window(is)) {
         own[ATTENTION_WINDOW_LEFT] = (option_value){true, .whole = is->window_left};
@@ -133,6 +134,7 @@ static void add_checks(const call_maker *maker, call_phase phase, int64_t deepes
     add_call(maker, &is, phase, depth, "-needles");
     if (is.type == MIXER_LATENT && phase == PHASE_PROMPT &&
         maker->cache_type == maker->settings->dtype) {
+        is.type = MIXER_ATTENTION;
         is.kv_heads = is.heads;
         is.head_size = is.expanded_head_size;
         is.value_head_size = is.expanded_value_size;

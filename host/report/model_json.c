@@ -174,7 +174,7 @@ static int64_t longest_context(const model_run *run, ak_dtype dtype)
                                  run->budget_bytes - run->subject->weight_bytes, most);
 }
 
-/* NaN when it was not timed. */
+/* NaN when it was not timed, or is too noisy to advise on. */
 static double deepest_generation_ms(const model_run *run, ak_dtype dtype)
 {
     const call_use *deepest = NULL;
@@ -185,7 +185,8 @@ static double deepest_generation_ms(const model_run *run, ak_dtype dtype)
             deepest = use;
         }
     }
-    return deepest ? time_at(run, deepest).ms : NAN;
+    token_time time = deepest ? time_at(run, deepest) : (token_time){.ms = NAN};
+    return time.is_noisy ? NAN : time.ms;
 }
 
 /* The most exact of the types that were right and hold the context, or else hold the most. */

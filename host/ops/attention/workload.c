@@ -66,8 +66,10 @@ uint64_t attention_count_unseen_bytes(const problem *subject)
     uint64_t total = 0;
     for (int slot = ATTENTION_K; slot <= ATTENTION_V; slot++) {
         const array *cache = &subject->tensors[slot];
-        total += cache->size_bytes -
-                 (uint64_t)element_bytes(cache->dtype, row_count * array_width(cache));
+        bool is_view = slot == ATTENTION_V && subject->options.own[ATTENTION_VALUES_IN_KEYS].set;
+        total +=
+            cache->size_bytes -
+            (uint64_t)element_bytes(cache->dtype, is_view ? 0 : row_count * array_width(cache));
     }
     return total;
 }
