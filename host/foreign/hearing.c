@@ -15,6 +15,7 @@ enum {
 
 /* A few tenths of a second of one core. */
 static const double work_budget = 4e8;
+static const double glance_budget = 1e6;
 
 void foreign_describe(const test_case *row, char *out, size_t capacity)
 {
@@ -30,6 +31,44 @@ void foreign_describe(const test_case *row, char *out, size_t capacity)
     text_free(&sizes);
 }
 
+/* A glance at a few rows spares a wrong kernel the whole. */
+static bool fits(const submission *given, verdict *found)
+{
+    bool may_fit = judge_submission(given, UINT32_MAX, glance_budget, found) && !found->wrong;
+    verdict_free(found);
+    return may_fit && judge_submission(given, UINT32_MAX, work_budget, found) && !found->wrong;
+}
+
+/* Many kernels fold the scale into Q or K, and round that to 16 bits again. The results are then
+ * held against the reference for those operands, with the same limits. Some do so only on the way
+ * back, where their scores then differ from those that were normalised. */
+static void allow_early_scale(hearing *heard)
+{
+    const submission *given = &heard->given;
+    bool only_gradients = !(heard->found.wrong >> ATTENTION_OUT & 1U) &&
+                          given->subject.tensors[ATTENTION_Q].dtype != AK_F32;
+    for (int variant = 0; heard->found.wrong && variant < EARLY_SCALINGS + only_gradients;
+         variant++) {
+        suspicion idea = {.changed = submission_derive(given)};
+        verdict found = {0};
+        if (variant == EARLY_SCALINGS) {
+            idea.changed.subject.options.own[ATTENTION_ROUNDED_SCORES].set = true;
+            text_add(&idea.finding, "the gradients come from scores of 16-bit precision");
+        }
+        if ((variant == EARLY_SCALINGS || attention_scale_early(&idea, variant)) &&
+            fits(&idea.changed, &found)) {
+            (void)snprintf(heard->result.note, sizeof heard->result.note, "%s",
+                           text_string(&idea.finding));
+            verdict_free(&heard->found);
+            heard->found = found;
+        } else {
+            verdict_free(&found);
+        }
+        submission_free(&idea.changed);
+        text_free(&idea.finding);
+    }
+}
+
 static void judge_results(hearing *heard)
 {
     const submission *given = &heard->given;
@@ -38,6 +77,7 @@ static void judge_results(hearing *heard)
         outcome_end(result, STATUS_ERROR);
         return;
     }
+    allow_early_scale(heard);
     outcome_take_verdict(result, given, &heard->found);
     const array *out = &given->results[ATTENTION_OUT];
     if (result->status == STATUS_PASS && result->checked_rows < result->total_rows &&
@@ -244,6 +284,7 @@ void hearing_fit(hearing *heard, foreign *judge, const test_case *row, uint64_t 
     } else if (is_changed && result->status != STATUS_SKIP) {
         char shape[96];
         foreign_describe(&heard->row, shape, sizeof shape);
-        (void)snprintf(result->note, sizeof result->note, "fitted to %s", shape);
+        failure_set("fitted to %s%s%s", shape, result->note[0] ? "; " : "", result->note);
+        (void)snprintf(result->note, sizeof result->note, "%s", failure_message());
     }
 }

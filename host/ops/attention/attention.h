@@ -113,12 +113,14 @@ bool attention_check_contents(const problem *subject);
 enum {
     RESCALE_MISTAKES = 21,
     ACCUMULATOR_MISTAKES = 60,
-    PADDED_TILES = 6
+    PADDED_TILES = 6,
+    EARLY_SCALINGS = 4
 };
 
 bool attention_skip_rescale(suspicion *idea, int variant);
 bool attention_lose_maximum(suspicion *idea, int variant);
 bool attention_narrow_accumulator(suspicion *idea, int variant);
+bool attention_scale_early(suspicion *idea, int variant);
 bool attention_unmask_tail(suspicion *idea, int variant);
 
 /* Appending to a KV cache. The caches are outputs that start poisoned, so the problem must define

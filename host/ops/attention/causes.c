@@ -373,6 +373,7 @@ const cause attention_causes[] = {
     {"layout", CAUSE_RARE, 1, transpose_lse},
     {"last-tile", CAUSE_RARE, 2 * TILE_SIZES, drop_last_tile},
     {"unmasked-tile", CAUSE_RARE, PADDED_TILES, attention_unmask_tail},
+    {"early-scale", CAUSE_RARE, EARLY_SCALINGS, attention_scale_early},
     {"maximum", CAUSE_IMITATED, 2, attention_lose_maximum},
     {"rescale", CAUSE_IMITATED, RESCALE_MISTAKES, attention_skip_rescale},
     {"accumulator", CAUSE_IMITATED, ACCUMULATOR_MISTAKES, attention_narrow_accumulator},

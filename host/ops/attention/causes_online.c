@@ -16,11 +16,15 @@ enum {
     HIGH_ROWS_FAIL = 1 << 6, /* where an exponential of the bare scores overflows */
     LOW_ROWS_FAIL = 1 << 7,
     HIDES_NAN = 1 << 8,
-    FAULT_BITS = 9 /* the size of a tile lies above them */
+    MAY_ROUND_OTHERWISE = 1 << 9,
+    FAULT_BITS = 10 /* the size of a tile lies above them */
 };
 
 static const double exp_overflow = 88.72;
 static const double exp_underflow = -103.9;
+
+/* Of so many imitations, one would explain fewer by chance. */
+static const int64_t least_rounding_errors = 3;
 
 /* There are many imitations to screen, and each costs more than the reference. */
 static const double screening_share = 1.0 / 16;
@@ -127,7 +131,7 @@ static void store_row(const imitation *job, const row_state *row, double *values
         double growth =
             row->magnitude[column] / row->sum / (row->right_magnitude[column] / row->right_sum);
         limits[column] *= (float)fmax(growth, 1);
-        if (job->faults & NARROW_OUT && isfinite(value)) {
+        if ((job->faults & MAY_ROUND_OTHERWISE) && isfinite(value)) {
             /* One rounding may have fallen the other way. */
             limits[column] += (float)(element_spacing(job->narrow, row->peak[column]) / row->sum);
         }
@@ -245,12 +249,38 @@ bool attention_narrow_accumulator(suspicion *idea, int variant)
                    "every pair is tried");
     bool is_bf16 = variant % 2;
     unsigned faults = kinds[(size_t)variant / 2 % COUNT_OF(kinds)] | (is_bf16 ? NARROW_IS_BF16 : 0);
+    /* That allowance must not by itself explain the errors. */
+    faults |= (faults & NARROW_OUT) && idea->evidence->worst_fraction > 2 ? MAY_ROUND_OTHERWISE : 0;
     int64_t tile = tiles[(size_t)variant / 2 / COUNT_OF(kinds)];
-    return idea->changed.subject.tensors[ATTENTION_Q].dtype != (is_bf16 ? AK_F16 : AK_BF16) &&
+    return idea->evidence->wrong_count >= least_rounding_errors &&
+           idea->changed.subject.tensors[ATTENTION_Q].dtype != (is_bf16 ? AK_F16 : AK_BF16) &&
            has_several(idea, 2 * tile) && start_imitating(idea, faults, tile) &&
            FAULT(idea, "a 16-bit accumulator: %s is summed in %s, and must be summed in f32",
                  faults & NARROW_OUT ? "the output" : "the softmax's denominator",
                  is_bf16 ? "bf16" : "f16");
+}
+
+bool attention_scale_early(suspicion *idea, int variant)
+{
+    problem *subject = &idea->changed.subject;
+    int slot = variant < 2 ? ATTENTION_Q : ATTENTION_K;
+    array *operand = &subject->tensors[slot];
+    double scale = attention_scale(subject);
+    float factor = (float)(variant % 2 ? scale : scale * LOG2_OF_E);
+    if ((operand->dtype != AK_F16 && operand->dtype != AK_BF16) || !isnormal(factor) ||
+        !submission_own(&idea->changed, operand, operand->dtype)) {
+        return false;
+    }
+    for (int64_t row = 0; row < array_row_count(operand); row++) {
+        int64_t start = array_row_offset(operand, row);
+        for (int64_t offset = start; offset < start + array_width(operand); offset++) {
+            array_set(operand, offset, (float)array_get(operand, offset) * factor);
+        }
+    }
+    subject->options.scale = (option_value){true, .real = (float)(scale / factor)};
+    idea->changed.factors[ATTENTION_DQ + slot - ATTENTION_Q] *= factor;
+    return FAULT(idea, "%s is scaled and rounded to %s before the product",
+                 attention_slots[slot].name, element_type_of(operand->dtype)->name);
 }
 
 /* Keys of zeros score 0 and add no value, as a sink does. */

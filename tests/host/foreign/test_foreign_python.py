@@ -132,6 +132,24 @@ def test_pytorchs_kernels_pass_with_their_gradients(backend):
     assert (cases["features/more-keys"]["note"] is None) == (backend == "heads_last")
 
 
+def test_a_scale_folded_into_q_is_no_fault():
+    cases = judge(
+        f"{BACKENDS}:scales_early", "--tensors", "cpu", "--filter", "*/needles-25?x257-causal"
+    )
+    assert "q is scaled and rounded to f16" in cases["edges/needles-257x257-causal"]["note"]
+
+
+def test_an_autograd_function_may_scale_k_on_the_way_back():
+    (case,) = judge(
+        f"{BACKENDS}:ScalesOnTheWayBack.apply",
+        "--tensors",
+        "cpu",
+        "--filter",
+        "backward/very-negative-scores",
+    ).values()
+    assert "gradients come from scores of 16-bit precision" in case["note"]
+
+
 def test_sdpa_itself_passes_the_guards():
     cases = judge(f"{BACKENDS}:sdpa", "--suite", "guards", "--tensors", "cpu")
     assert {case["status"] for case in cases.values()} == {"pass"}
