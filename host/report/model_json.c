@@ -140,7 +140,8 @@ static void add_times(cJSON *device, const model_run *run)
 {
     cJSON *list = cJSON_AddArrayToObject(device, "times");
     const call_use *uses = run->calls->uses;
-    for (const call_use *use = uses; use < uses + run->calls->use_count; use++) {
+    for (size_t index = 0; index < run->calls->use_count; index++) {
+        const call_use *use = &uses[index];
         const call_use *first = uses;
         while (!same_point(first, use)) {
             first++;

@@ -22,7 +22,8 @@ expect 2 "--context needs --model" tune --context 9
 expect 2 "one --cache-type" check --shape 1,1,1,32 --cache-type f16 --cache-type q8_0
 expect 0 "causal, window of 8" model --list --layers 4 --heads 2 --head-size 32 --window 7,-1 \
     --global-every 4
-LD_DEBUG=files expect 0 "window of 16, sinks" model . --list --html list.html
+expect 0 "window of 16, sinks" model . --list --html list.html
+LD_DEBUG=files "$ATTNKIT" model . --list >printed 2>&1
 if grep -E 'libvulkan|libOpenCL' printed; then
     exit 1
 fi
