@@ -56,12 +56,13 @@ layout(push_constant) uniform launch_block
 launch;
 
 /* A kernel reads its arguments as it needs them, and waits for memory at each new line of 256
- * bytes. Different threads ask for all of them at once instead. */
+ * bytes. Where its views alone fill one, different threads ask for all of them at once instead. */
 layout(set = 0, binding = 0, std140) uniform argument_lines
 {
     uvec4 argument_vectors[64];
 };
-#define ARGUMENT_OF_THREAD argument_vectors[gl_LocalInvocationID.x / 32u % 4u * 16u].x
+#define ARGUMENT_OF_THREAD \
+    (VIEW_COUNT > 8 ? argument_vectors[gl_LocalInvocationID.x / 32u % 4u * 16u].x : 0u)
 
 #define DEFINE_ENTRY(run_group)                                 \
     void main()                                                 \
