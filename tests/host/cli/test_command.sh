@@ -53,7 +53,7 @@ expect 2 'no record of a device "gfx9"' compile --profile gfx9 --out sources
 expect 2 "cannot create the folder printed" compile --profile gfx1151 --out printed/sources
 expect 3 "Q is f32" compile --profile gfx1151 --out sources --shape 1,1,8,8 --dtype f32 --variant wmma
 [[ ! -e sources ]] || exit 1
-OCL_ICD_VENDORS=/nonexistent VK_DRIVER_FILES=/nonexistent expect 0 "Wrote 1 programs" \
+OCL_ICD_VENDORS=/nonexistent VK_DRIVER_FILES=/nonexistent expect 0 "Wrote 2 programs" \
     compile --profile gfx1151 --out "new folder/sources" --shape 2,4,1000,128 --causal
 grep -q '^#define HEAD_SIZE 128$' "new folder/sources/"*.attention-wmma.*.cl
 jq -e '.programs[0].group_threads == 256 and .cases[0].launches[0].groups == 64' \
