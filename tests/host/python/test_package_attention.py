@@ -222,7 +222,7 @@ PACKED = {"q": Q[0, 0, :, None], "k": Q[0, 1, :, None], "v": Q[0, 2, :, None]}
         ({"out": Q}, TypeError, "attnkit.Tensor"),
         ({"variant": "matrix"}, NotImplementedError, "matrix"),
         ({**PACKED, "cu_seqlens_q": [0, 9, 4, 20]}, ValueError, "never fall"),
-        ({**PACKED, "cu_seqlens_q": [0, 19]}, ValueError, "token count, 20"),
+        ({**PACKED, "cu_seqlens_q": [0, 21]}, ValueError, "token count, 20"),
     ],
 )
 def test_bad_input_names_its_cause(changes: Any, error: type[Exception], message: str) -> None:
