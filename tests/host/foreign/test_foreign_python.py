@@ -170,3 +170,12 @@ def test_bench_times_only_what_passed_beside_its_rivals():
     assert "SDPA on the CPU" in Path("page.html").read_text()
     (case,) = judge(f"{PLANTED}:stale_sum", *options, command="bench", status=1).values()
     assert (case["status"], case["ms"]) == ("fail", None)
+
+
+@pytest.mark.parametrize(
+    "words", ["cutlassF: no kernel found to launch!", "(*bias): last dimension must be contiguous"]
+)
+def test_pytorchs_words_for_what_it_cannot_do_decline_a_case(words):
+    Path("mine.py").write_text(f"def attend(q, k, v):\n    raise RuntimeError({words!r})\n")
+    cases = judge("mine.py:attend", "--filter", "edges/kernel-ragged", status=3)
+    assert [case["status"] for case in cases.values()] == ["skip"]

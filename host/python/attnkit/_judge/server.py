@@ -37,7 +37,7 @@ from .tensors import Arrays, Tensors
 # PyTorch, FlashAttention and Triton have no exception of their own for what they do not take.
 REFUSAL = re.compile(
     "No available kernel|No viable backend|No execution plans|not implemented|not supported"
-    "|only supports?|unsupported|must have contiguous|view size is not compatible"
+    "|no kernel found|only supports?|unsupported|must (be|have) contiguous|view size is not compatible"
     "|CompilationError|CompileTimeAssertionFailure|OutOfResources|OutOfMemory|^MemoryError",
     re.IGNORECASE,
 )
