@@ -56,7 +56,7 @@ expect 3 "Q is f32" compile --profile gfx1151 --out sources --shape 1,1,8,8 --dt
 OCL_ICD_VENDORS=/nonexistent VK_DRIVER_FILES=/nonexistent expect 0 "Wrote 2 programs" \
     compile --profile gfx1151 --out "new folder/sources" --shape 2,4,1000,128 --causal
 grep -q '^#define HEAD_SIZE 128$' "new folder/sources/"*.attention-wmma.*.cl
-jq -e '.programs[0].group_threads == 256 and .cases[0].launches[0].groups == 64' \
+jq -e '.programs[0].group_threads == 256 and .cases[0].launches[0].groups == 128' \
     "new folder/sources/manifest.json" >/dev/null
 
 echo "not tensors at all" >junk.safetensors
