@@ -190,7 +190,9 @@ static void a_variant_lists_the_types_that_it_plans(void **state)
             const ak_attention_desc desc = {sizeof desc,     .dtype = dtype, .head_count = 1,
                                             .head_size = 64, .max_q_len = 1, .max_kv_len = 64};
             ak_plan *plan = NULL;
-            const bool plans = ak_attention_plan(device, &desc, &options, &plan) == AK_OK;
+            const ak_status status = ak_attention_plan(device, &desc, &options, &plan);
+            /* A record has matrices even where this build's glslang is too old for them. */
+            const bool plans = status == AK_OK || (record && status == AK_ERROR_COMPILE);
             assert_int_equal(variant->find_dtypes(&device->target.facts) >> dtype & 1, plans);
             narrow_count += plans;
             ak_plan_destroy(plan);
