@@ -38,6 +38,7 @@ static const test_case cases[] = {
     ATTENTION("needles-window", SHAPE(1, 2, 2, 300, 300, 64), NEEDLES, WINDOW(64, 63)),
     AROUND_A_STEP(NEEDLE_WINDOW),
     NEEDLE_WINDOW(127), /* one key short of whole steps from the window's start */
+    NEEDLE_WINDOW(254), /* the last query of a tile is the first that does not see key 0 */
     ATTENTION("needles-window-causal", SHAPE(1, 2, 1, 150, 400, 128), NEEDLES, WINDOW(129, -1), CAUSAL),
     ATTENTION("needles-kv-lens", SHAPE(4, 1, 1, 35, 200, 64), NEEDLES, .kv_lens = LENGTHS(127, 128, 129, 8), .dtype = AK_BF16),
     ATTENTION("needles-packed", PACKED(2, 1, 64), NEEDLES, .q_lens = LENGTHS(63, 65, 1, 128)),
