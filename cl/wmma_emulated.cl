@@ -5,7 +5,8 @@
 /* CPU drivers take minutes over code with barriers, unless there is little of it. */
 #undef UNROLL
 #define UNROLL KEEP_LOOP
-/* Not static: PoCL crashes once the address of local memory is folded into such a function. */
+/* Not static: PoCL crashes once the address of local memory is folded into such a function. Nor can
+ * Oclgrind run what inlining leaves of one that returns an array. */
 #define LANE_FUNCTION __attribute__((noinline))
 
 STRUCT(wave_memory)

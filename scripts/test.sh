@@ -168,7 +168,9 @@ run_oclgrind() {
     local status=0
     run_check build "$1" --device opencl --filter '*/tiny*' "${@:2}" 2>"$log" || status=$?
     cat "$log" >&2
-    [[ $status == 0 && ! -s $log ]] || fail "Oclgrind complained, or a case failed"
+    if [[ $status != 0 ]] || grep -qvE '^(planning|checking) [0-9]+/' "$log"; then
+        fail "Oclgrind complained, or a case failed"
+    fi
     expect_report "$1" '.cases | any(.status == "pass" and (.device | test("Oclgrind")))' \
         "nothing ran on Oclgrind"
 }

@@ -21,6 +21,7 @@
 STRUCT(query_chunks)
 {
     uint4 at[QUERY_LOADS][DEPTHS];
+    bool fits; /* in 16 bits */
 };
 
 FUNCTION uint64_t query_address(CONTEXT, uint index)
@@ -97,7 +98,7 @@ FUNCTION void stage_queries(CONTEXT, query_chunks chunks, uint first_depth, uint
 }
 
 /* All of a subgroup's loads are in flight at once, in the registers that its totals will take. */
-FUNCTION query_chunks fetch_queries(CONTEXT)
+LANE_FUNCTION query_chunks fetch_queries(CONTEXT)
 {
     query_chunks chunks;
     bool fits = true;
@@ -110,6 +111,12 @@ FUNCTION query_chunks fetch_queries(CONTEXT)
             }
         }
     }
+    chunks.fits = fits;
+    return chunks;
+}
+
+FUNCTION void find_growths(CONTEXT, bool fits)
+{
     self.has_growths = false;
 #if ROUNDS_Q
     if (self.thread == 0u)
@@ -123,13 +130,13 @@ FUNCTION query_chunks fetch_queries(CONTEXT)
         measure_queries(PASS);
     group_barrier();
 #endif
-    return chunks;
 }
 
 /* Leaves the first REGISTER_DEPTHS of Q in registers, the rest from Q_START, and the pool free. */
 FUNCTION void load_queries(CONTEXT)
 {
     query_chunks chunks = fetch_queries(PASS);
+    find_growths(PASS, chunks.fits);
 #if REGISTER_DEPTHS < DEPTHS
     stage_queries(PASS, chunks, REGISTER_DEPTHS, DEPTHS - REGISTER_DEPTHS, Q_START, Q_PITCH);
 #endif
@@ -225,7 +232,7 @@ LANE_FUNCTION void flush_round(CONTEXT, uint round)
 {
     uint item_count = self.tile.row_count * COLUMN_PARTS * STORED_VECTORS;
     bool is_partial = self.share.split_count > 1u;
-    if (!is_partial && !IS_ALIGNED) {
+    if (!IS_ALIGNED && !is_partial) {
         KEPT_FOR (uint item = self.thread; item < item_count; item += GROUP_THREADS) {
             output_vector one = read_output(PASS, round, item);
             store_four(one.address, one.column, VALUE_SIZE, Q_DTYPE, false, one.value);

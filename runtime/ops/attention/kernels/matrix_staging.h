@@ -86,7 +86,7 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 
 /* ---- Fetching ---- */
 
-FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
+LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
 {
     fetched_piece fetched;
     if (IS_QUANTISED(dtype)) {
