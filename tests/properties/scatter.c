@@ -70,22 +70,23 @@ static void lay_out(dice *source, problem *subject)
     }
 }
 
-/* The first sequence, or page, may hold junk where the others hold keys. */
-static bool can_broadcast(const problem *subject, int slot, int axis)
+/* The first sequence, or page, may hold junk where the others hold keys. So do spare rows. */
+static bool can_broadcast(const test_case *row, const problem *subject, int slot, int axis)
 {
     bool is_cache = subject->operation->slots == attention_slots &&
                     (slot == ATTENTION_K || slot == ATTENTION_V);
     bool is_ragged =
         problem_has(subject, ATTENTION_KV_LENS) || problem_has(subject, ATTENTION_PAGE_TABLE);
     return can_move(subject, slot) && !problem_has_output(subject, slot) &&
-           !(subject->options.in_place && slot == 0) && !(is_cache && is_ragged && axis == 0);
+           !(subject->options.in_place && slot == 0) &&
+           !(axis == 0 && ((is_cache && is_ragged) || row->spare_rows));
 }
 
-static void broadcast_inputs(dice *source, problem *subject)
+static void broadcast_inputs(const test_case *row, dice *source, problem *subject)
 {
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
         for (int axis = 0; axis < subject->tensors[slot].rank - 1; axis++) {
-            if (can_broadcast(subject, slot, axis) && one_in(source, 4)) {
+            if (can_broadcast(row, subject, slot, axis) && one_in(source, 4)) {
                 subject->tensors[slot].strides[axis] = 0;
             }
         }
@@ -106,7 +107,7 @@ static bool fill_scattered(const test_case *row, uint64_t key, int round, proble
     }
     bool filled = scattered->plain->fill(row, key, round, subject);
     if (one_in(&source, 4)) {
-        broadcast_inputs(&source, subject);
+        broadcast_inputs(row, &source, subject);
     }
     return filled;
 }
