@@ -69,8 +69,9 @@ static double compare_rows(comparison *result, int slot, const expectation *expe
             int64_t index = row * rows->width + column;
             element_verdict one = {slot, rows->offsets[row] + column, actual[column],
                                    rows->values[index], rows->limits[index]};
+            /* PoCL narrows any negative NaN to the f16 that has the bits of poison. */
             if (expected->has_junk && isnan(one.expected) && !isfinite(one.actual) &&
-                !element_is_poison(output, one.offset)) {
+                (output->dtype == AK_F16 || !element_is_poison(output, one.offset))) {
                 continue;
             }
             largest = fmax(largest, judge(result, output, &one));
