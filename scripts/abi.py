@@ -3,8 +3,8 @@
 
 The record has a line for each function, callback, constant, struct and field, as a 64-bit
 compiler lays them out. A line may be added and a struct may grow; anything else breaks programs
-that were built earlier. The Python package's _abi.py is written from the same headers. After an
-addition, run this with --update.
+that were built earlier. The Python package's _abi.py is written from the same headers, and from
+attention's table of options. After an addition, run this with --update.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from pathlib import Path
 
 RUNTIME = Path(__file__).resolve().parent.parent / "runtime"
 PYTHON_MODULE = RUNTIME.parent / "host/python/attnkit/_abi.py"
+ATTENTION_OPTIONS = RUNTIME.parent / "host/ops/attention/attention.c"
 NOT_FOR_PYTHON = ("kernel.h", "offline.h", "opencl.h", "tuning.h", "vulkan.h")
 
 Record = dict[str, str]
@@ -119,6 +120,19 @@ def to_ctypes_list(declared: str, record: Record) -> str:
     return ", ".join(to_ctypes(one, record) for one in types)
 
 
+def write_plain_options(record: Record) -> list[str]:
+    """Those of attention that are just a flag of the description, or a field of it."""
+    lines = ["", "class PlainAttentionOptions(TypedDict, total=False):"]
+    row = r'{"--([a-z-]+)", [^,]+, OPTION_(FLAG|POSITIVE),[^"]+"([^"]+)"'
+    for option, kind, meaning in re.findall(row, ATTENTION_OPTIONS.read_text()):
+        name = option.replace("-", "_")
+        if kind == "FLAG" and f"constant AK_ATTENTION_{name.upper()}" in record:
+            lines.append(f"    {name}: bool  # {meaning}")
+        elif f"field ak_attention_desc.{name}" in record:
+            lines.append(f"    {name}: float | None  # {meaning}")
+    return lines
+
+
 def write_python(record: Record) -> str:
     def of_kind(prefix: str) -> list[tuple[str, str]]:
         return [(k.removeprefix(prefix), v) for k, v in record.items() if k.startswith(prefix)]
@@ -127,7 +141,7 @@ def write_python(record: Record) -> str:
         '"""The C headers, under their own names. `scripts/abi.py --update` writes this."""',
         "",
     ]
-    lines += ["import ctypes as c", "from typing import Any", ""]
+    lines += ["import ctypes as c", "from typing import Any, TypedDict", ""]
     lines += ["from attnkit._struct import Struct, fields", "", "# fmt: off"]
     lines += [f"{name} = {value}" for name, value in of_kind("constant ")]
     lines += [f"{n} = c.CFUNCTYPE({to_ctypes_list(v, record)})" for n, v in of_kind("callback ")]
@@ -137,6 +151,7 @@ def write_python(record: Record) -> str:
             for names in textwrap.wrap(" ".join(name for name, _ in run), 60):
                 lines.append(f'        ({to_ctypes(kind, record)}, "{names}"),')
         lines.append("    )")
+    lines += write_plain_options(record)
     lines += ["", "FUNCTIONS: dict[str, list[Any]] = {"]
     lines += [f'    "{n}": [{to_ctypes_list(v, record)}],' for n, v in of_kind("function ")]
     return "\n".join([*lines, "}", ""])

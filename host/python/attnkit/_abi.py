@@ -1,7 +1,7 @@
 """The C headers, under their own names. `scripts/abi.py --update` writes this."""
 
 import ctypes as c
-from typing import Any
+from typing import Any, TypedDict
 
 from attnkit._struct import Struct, fields
 
@@ -281,6 +281,11 @@ class ak_matmul_args(Struct):
         (c.c_uint32, "struct_size flags"),
         (c.POINTER(ak_tensor), "a b out"),
     )
+
+class PlainAttentionOptions(TypedDict, total=False):
+    causal: bool  # a query sees no key after its position
+    softcap: float | None  # scores become X * tanh(score / X)
+    round_q: bool  # an f32 Q may be rounded to 16 bits, for matrix units
 
 FUNCTIONS: dict[str, list[Any]] = {
     "ak_version": [c.c_char_p],

@@ -2,7 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from attnkit import _abi
 from attnkit._call import Call, Data, Input, describe, require_rank, require_shape, round_length
@@ -32,16 +32,13 @@ _SMALL_INPUTS = {
 }
 
 
-class AttentionOptions(TypedDict, total=False):
-    """The keyword arguments of the attention functions. None means the default."""
+class AttentionOptions(_abi.PlainAttentionOptions, total=False):
+    """The keyword arguments of the attention functions, such as `causal`. None is the default."""
 
     layout: Literal["bhsd", "bshd", "thd"] | None  # default: bhsd, or thd with cu_seqlens_q
-    causal: bool
     offset: int | None  # query i is at position i + offset; default: kv_len - q_len
     window: tuple[int, int] | None  # keys visible before and after that position; -1: all
     scale: float | None  # default: 1 / sqrt(Dk)
-    softcap: float | None
-    round_q: bool  # an f32 Q may be rounded to 16 bits, so that matrix units can serve it
     mask: Input | None  # bool (true attends) or added; broadcasts to (B, H, Sq, Sk)
     sinks: Input | None  # (H)
     alibi_slopes: Input | None  # (H)
@@ -172,14 +169,18 @@ class _Problem:
         if not (self.k.shape[1] and self.v.shape[-1]):
             raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
         flags = {
-            _abi.AK_ATTENTION_CAUSAL: options.get("causal"),
-            _abi.AK_ATTENTION_ROUND_Q: options.get("round_q"),
             _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
             _abi.AK_ATTENTION_PACKED: is_packed,
             _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,
             _abi.AK_ATTENTION_WINDOW_LEFT_SET: True,
             _abi.AK_ATTENTION_WINDOW_RIGHT_SET: True,
         }
+        numbers: dict[str, Any] = {}
+        for name, kind in _abi.PlainAttentionOptions.__annotations__.items():
+            if kind is bool:
+                flags[getattr(_abi, f"AK_ATTENTION_{name.upper()}")] = bool(options.get(name))
+            else:
+                numbers[name] = options.get(name)
         return _abi.ak_attention_desc(
             flags=sum(flag for flag, is_set in flags.items() if is_set),
             dtype=self.q._type.code,
@@ -193,7 +194,7 @@ class _Problem:
             window_left=left,
             window_right=right,
             scale=options.get("scale"),
-            softcap=options.get("softcap"),
+            **numbers,
             **(
                 self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)
             ),
