@@ -90,8 +90,9 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
 
 static uint32_t magic_of(uint32_t divisor)
 {
-    return divisor ? (uint32_t)ak_divide_up((uint64_t)ak_next_power_of_two(divisor) << 31, divisor)
-                   : 0;
+    if (divisor <= 1)
+        return divisor << 31;
+    return (uint32_t)ak_divide_up((uint64_t)ak_next_power_of_two(divisor) << 31, divisor);
 }
 
 void ak_attention_set_args(ak_launch *launch, attention_args args, const ak_attention_call *call,
@@ -256,7 +257,7 @@ static uint32_t run_columns(const tiled_call *tiled)
     const attention_args *args = &tiled->args;
     if (kernel->goes_head_by_head)
         return args->split_count == 1;
-    if (!kernel->on_matrix_units || args->flags & CALL_PACKED || args->row_tile_count == 1 ||
+    if (!kernel->on_matrix_units || args->flags & CALL_PACKED || args->row_tile_count <= 1 ||
         (design->desc.mask_dtype && !(args->flags & CALL_HAS_SURVEY)))
         return 0;
     const uint32_t columns = (uint32_t)(tiled->tile_count / args->row_tile_count);

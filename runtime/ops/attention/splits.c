@@ -56,8 +56,8 @@ static double estimate_ns(const ak_attention_design *design, const ak_attention_
     const double longest = ceil(load->longest_keys / step / splits) * step + SETUP_KEYS;
     const double mean = ceil(load->mean_keys / step / splits) * step + SETUP_KEYS;
     const double keys = fmax(longest * fmin(waves, 1), mean * waves);
-    const double partial_bytes =
-        (double)tile_count * splits * load->rows * PARTIAL_BYTES(design->desc.value_head_size);
+    const uint32_t row_bytes = PARTIAL_BYTES(design->desc.value_head_size);
+    const double partial_bytes = (double)tile_count * splits * load->rows * row_bytes;
     const double merge_ns =
         AK_DISPATCH_NS + ak_target_estimate_ns(design->base.target, false, 0, 2 * partial_bytes);
     return keys * filling * ak_attention_key_ns(design, tiling, load->sharing_tiles) +
