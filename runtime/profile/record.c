@@ -33,6 +33,11 @@
     .a = {16, .row_of_lane = 0x4321, .column_of_element = 0x4321},                    \
     .b = {16, .row_of_element = 0x4321, .column_of_lane = 0x4321}}
 
+#define RDNA4_LAYOUT .layout = {                                                      \
+    .accumulator = {8, .row_of_lane = 0x40000, .row_of_element = 0x321, .column_of_lane = 0x4321}, \
+    .a = {8, .row_of_lane = 0x4321, .column_of_lane = 0x40000, .column_of_element = 0x321},        \
+    .b = {8, .row_of_lane = 0x40000, .row_of_element = 0x321, .column_of_lane = 0x4321}}
+
 static const ak_record records[] = {
     {"gfx1100", .facts = {AMD(DISCRETE, "gfx1100", 96), ROCM("gfx1100")}},
     {"gfx1103", .facts = {AMD(INTEGRATED, "gfx1103", 12), ROCM("gfx1103")}},
@@ -48,9 +53,10 @@ static const ak_record records[] = {
     {"gfx1151-vulkan",
      .facts = {AMD(INTEGRATED, "gfx1151", 40), RADV("AMD Radeon Graphics (RADV GFX1151)"), F16_MATRICES},
      RDNA3_LAYOUT},
-    /* Mesa 25.0 has no cooperative matrices on RDNA4. */
     {"gfx1201-vulkan",
-     .facts = {AMD(DISCRETE, "gfx1201", 64), RADV("AMD Radeon RX 9070 XT (RADV GFX1201)"), NO_MATRICES}},
+     .facts = {AMD(DISCRETE, "gfx1201", 64), RADV("AMD Radeon RX 9070 XT (RADV GFX1201)"),
+               .matrix_shapes = {{AK_F16, 16, 16, 16}, {AK_BF16, 16, 16, 16}}, .matrix_shape_count = 2},
+     RDNA4_LAYOUT},
 };
 /* clang-format on */
 
