@@ -87,6 +87,7 @@ struct thread_state;
 #define WORD_OF(chunk, index) ((__local uint *)&(chunk))[index]
 #define shared_store(variable, value) atomic_xchg(&(variable), value)
 #define shared_or(variable, value) atomic_or(&(variable), value)
+#define shared_max(variable, value) atomic_max(&(variable), value)
 #define group_barrier() barrier(CLK_LOCAL_MEM_FENCE)
 #define global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define thread_index() ((uint)get_local_id(0))

@@ -1,84 +1,19 @@
-/* Vulkan's side of the matrix vocabulary: cooperative matrices whose elements a kernel can address
- * by row and column.
- *
- * A subgroup owns BLOCK_ROWS rows. It multiplies a `register_operand` (rows x depth) by a
- * `memory_operand` (columns x depth) into an `accumulator` (rows x columns). With TRANSPOSED the
- * driver sees all three transposed, which keeps more columns in one lane on some hardware.
+/* Vulkan's side of the matrix vocabulary: the blocks of matrix_blocks.glsl, whose elements a kernel
+ * can address by row and column.
  *
  * Vulkan does not say which lane holds which element, so the library measures it and describes it
  * with codes: hex digit b of a code is 1 + the bit of the row or column that bit b of the lane or
  * element index supplies, or 0. Without LAYOUT_KNOWN the codes describe a layout of our own, and
  * elements pass through shared memory. */
-#include "runtime/kernels/tensor_io.h"
-#include "shaders/repeat.glsl"
-
-#include "shaders/matrix_types.glsl"
-
-/* ROWS_OUTER and its like name the order in memory. */
-#if TRANSPOSED
-#define BLOCK_ROWS MATRIX_N
-#define BLOCK_COLUMNS MATRIX_M
-#define IN_REGISTERS MATRIX_B
-#define FROM_MEMORY MATRIX_A
-#define multiply_add(registers, memory, sum) coopMatMulAdd(memory, registers, sum)
-#define ROWS_OUTER gl_CooperativeMatrixLayoutColumnMajor
-#define COLUMNS_OUTER gl_CooperativeMatrixLayoutRowMajor
-#else
-#define BLOCK_ROWS MATRIX_M
-#define BLOCK_COLUMNS MATRIX_N
-#define IN_REGISTERS MATRIX_A
-#define FROM_MEMORY MATRIX_B
-#define multiply_add(registers, memory, sum) coopMatMulAdd(registers, memory, sum)
-#define ROWS_OUTER gl_CooperativeMatrixLayoutRowMajor
-#define COLUMNS_OUTER gl_CooperativeMatrixLayoutColumnMajor
-#endif
-#define DEPTH_OUTER ROWS_OUTER /* of a memory operand */
-#define BLOCK_DEPTH MATRIX_K
-#define DEPTH_CHUNKS (BLOCK_DEPTH / 8) /* of 16 bytes */
-
-/* Accumulators that are handed over are multiplied in a type of their own. */
-#if VALUE_MATRIX_DTYPE == DTYPE_BF16
-#define weight_element bfloat16_t
-#else
-#define weight_element float16_t
-#endif
-#define register_operand IN_REGISTERS(operand_element)
-#define memory_operand FROM_MEMORY(operand_element)
-#define weight_operand IN_REGISTERS(weight_element)
-#define value_operand FROM_MEMORY(weight_element)
-#define weigh_add multiply_add
-
-#define load_rows(operand, start, pitch) \
-    coopMatLoad(operand, scratch.pool, start, pitch, ROWS_OUTER)
-#define load_columns(operand, start, pitch) \
-    coopMatLoad(operand, scratch.pool, start, pitch, COLUMNS_OUTER)
-#define load_depths(operand, start, pitch) \
-    coopMatLoad(operand, scratch.pool, start, pitch, DEPTH_OUTER)
-#define store_sums(sums, start, pitch) coopMatStore(sums, scratch.pool, start, pitch, ROWS_OUTER)
-#define staged_column(column) (column)
-
-#define LANE_COUNT SUBGROUP_SIZE
-#define SUBGROUP_INDEX (gl_SubgroupID % (GROUP_THREADS / SUBGROUP_SIZE))
-#define STAGING_THREAD gl_LocalInvocationID.x
-#define MATRIX_MEMORY
+#include "shaders/matrix_blocks.glsl"
 
 /* Without a layout there are subgroup barriers, which lavapipe takes for the group's. */
 #define MATRICES_NEED_THE_GROUP (1 - LAYOUT_KNOWN)
 #define RESCALES_LAZILY 0
-#define LOADS_AND_BARRIER(loads) \
-    loads;                       \
-    barrier()
-#define anchored(value, key) ((value) + ((key)&UNKNOWN_ZERO))
-#define same_in_subgroup(value) (value)
-#define LANE_FUNCTION
-#define RARE_PATH()
-#define KEEP_ORDER()
-#define PIN(value)
 
 /* This many accumulators, side by side, become one register operand: HANDED_ELEMENTS a lane. */
 #define SUMS_PER_OPERAND (BLOCK_DEPTH / BLOCK_COLUMNS)
 
-#define LANE gl_SubgroupInvocationID
 #define WEIGHT_OF(code, bit) ((1u << ((uint(code) >> (4u * (bit))) & 15u)) >> 1)
 #define EACH_BIT(term, code, x)                                                      \
     (term(code, x, 0u) | term(code, x, 1u) | term(code, x, 2u) | term(code, x, 3u) | \
@@ -100,12 +35,6 @@
 
 /* What loading a tile's own rows and storing its results need of the pool, at the least. */
 #define LEAST_POOL_CHUNKS (TILE_ROWS * LARGER(DEPTH_CHUNKS | 1, BLOCK_COLUMNS / 4 + 2))
-
-/* A function, because the commas in the type's name cannot pass through REPEAT. */
-accumulator zero_sums()
-{
-    return accumulator(0.0);
-}
 
 float combine_lanes(float value, uint bit, bool adds)
 {

@@ -95,6 +95,7 @@ layout(set = 0, binding = 0, std140) uniform argument_lines
 #define WORD_OF(chunk, index) chunk[index]
 #define shared_store atomicExchange /* where several threads may store */
 #define shared_or atomicOr
+#define shared_max atomicMax
 #define fmax max
 #define fmin min
 #define fabs abs

@@ -1,16 +1,9 @@
 /* The `wmma` variant of attention, on the hardware and emulated: its tunables and their defaults.
  */
-#include <string.h>
-
+#include "plan/wmma.h"
 #include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "ops/attention/matrix.h"
-
-enum {
-    WAVE_LANES = 32,
-    BLOCK = 16,
-    EMULATED_WAVE_BYTES = 3584 /* `wave_memory` in cl/wmma_emulated.cl */
-};
 
 enum {
     WAVES,
@@ -25,11 +18,11 @@ enum {
 
 static const ak_tunable tunables[TUNABLE_COUNT] = {
     {"waves", 1, 32, false},
-    {"keys", BLOCK, 128, true},
+    {"keys", AK_WMMA_SIDE, 128, true},
     {"register_dims", 1, AK_MAX_HEAD_SIZE, false},
-    {"value_dims", BLOCK, 256, true},
+    {"value_dims", AK_WMMA_SIDE, 256, true},
     {"decode_waves", 1, 32, false},
-    {"decode_keys", BLOCK, 128, true},
+    {"decode_keys", AK_WMMA_SIDE, 128, true},
     {"decode_groups_per_unit", 1, 64, false},
 };
 
@@ -39,34 +32,6 @@ static const uint32_t feature_defaults[TUNABLE_COUNT] = {8, 32, 128, 128, 4, 32,
 static const uint32_t wide_defaults[TUNABLE_COUNT] = {8, 16, 144, 128, 4, 16, 3};
 /* Small, and yet several waves, blocks and column parts, and Q held both ways. */
 static const uint32_t emulated_defaults[TUNABLE_COUNT] = {2, 32, 32, 128, 2, 32, 3};
-
-static ak_status check_device(const ak_device_facts *facts)
-{
-    static const char *const architectures[] = {"gfx1100", "gfx1101", "gfx1102",
-                                                "gfx1103", "gfx1150", "gfx1151"};
-    bool is_rdna3 = false;
-    for (size_t i = 0; i < AK_COUNT(architectures); i++)
-        is_rdna3 |= strcmp(facts->architecture, architectures[i]) == 0;
-    if (!is_rdna3)
-        return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "it needs an AMD RDNA3 GPU (gfx1100 to gfx1103, gfx1150 or gfx1151)");
-    if (!facts->amdgcn_builtins)
-        return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "it needs AMD's own OpenCL runtime (ROCm), and this is %s",
-                       facts->driver_name);
-    if (facts->subgroup_size != WAVE_LANES)
-        return ak_fail(
-            AK_ERROR_UNSUPPORTED,
-            "it needs waves of %d, and the runtime uses %u; unset GPU_ENABLE_WAVE32_MODE",
-            WAVE_LANES, facts->subgroup_size);
-    return AK_OK;
-}
-
-static uint32_t find_dtypes(const ak_device_facts *facts)
-{
-    (void)facts;
-    return 1u << AK_F16 | 1u << AK_BF16;
-}
 
 static bool is_emulated(const ak_attention_design *design)
 {
@@ -93,11 +58,11 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     const ak_attention_desc *desc = &design->desc;
     const bool decodes = phase == AK_DECODE;
     const ak_matrix_tiles t = {
-        .lane_count = WAVE_LANES,
-        .block_rows = BLOCK,
-        .block_columns = BLOCK,
-        .block_depth = BLOCK,
-        .subgroup_bytes = is_emulated(design) ? EMULATED_WAVE_BYTES + 64 : 0,
+        .lane_count = AK_WMMA_LANES,
+        .block_rows = AK_WMMA_SIDE,
+        .block_columns = AK_WMMA_SIDE,
+        .block_depth = AK_WMMA_SIDE,
+        .subgroup_bytes = is_emulated(design) ? AK_WMMA_EMULATED_BYTES : 0,
         .transposes_values = true,
         .subgroups = value_of(design, decodes ? DECODE_WAVES : WAVES),
         .row_blocks = 1,
@@ -108,9 +73,7 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
     ak_operand_dtypes dtypes;
     AK_TRY(ak_attention_operand_dtypes(desc, &dtypes));
     AK_TRY(ak_matrix_tiles_define(design, phase, &t, tiling, spec));
-    ak_spec_define(spec, "MATRIX_DTYPE", dtypes.of_keys);
-    ak_spec_define(spec, "WMMA_EMULATED", is_emulated(design));
-    spec->subgroup_size = is_emulated(design) ? 0 : WAVE_LANES;
+    ak_wmma_define(dtypes.of_keys, is_emulated(design), spec);
     tiling->groups_per_unit = decodes ? value_of(design, DECODE_GROUPS_PER_UNIT) : 2;
     /* The emulation keeps every loop: fewer than 4 iterations for each element of an operand. */
     tiling->step_iterations += t.keys * (desc->head_size + desc->value_head_size + 64) / 4;
@@ -137,8 +100,8 @@ const ak_variant ak_attention_wmma_variant = {
     .needs_self_test = true,
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
-    .check_device = check_device,
-    .find_dtypes = find_dtypes,
+    .check_device = ak_wmma_check_device,
+    .find_dtypes = ak_wmma_find_dtypes,
     .kernel = &kernel,
 };
 
@@ -149,6 +112,6 @@ const ak_variant ak_attention_wmma_emulated_variant = {
     .manual = true,
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
-    .find_dtypes = find_dtypes,
+    .find_dtypes = ak_wmma_find_dtypes,
     .kernel = &emulated_kernel,
 };

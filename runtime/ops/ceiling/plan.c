@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/arithmetic.h"
-#include "ops/attention/plan.h"
 #include "plan/matrix_choice.h"
+#include "plan/wmma.h"
 
 /* The sizes ignore the profile's speeds, which may be far too low for a device that it does not
  * know. A run takes about a millisecond on the fastest GPUs, and streams slice it on slow ones. */
@@ -20,8 +20,6 @@ static const workload_size software_size = {UINT64_C(64) << 20, 32, 64, 64};
 enum {
     THREADS = 128,
     MATRIX_SUBGROUPS = 4,
-    WMMA_LANES = 32,
-    WMMA_SIDE = 16,
     CPU_ITERATIONS = 4096,
     CPU_GROUPS_PER_CORE = 16,
     ONES_BYTES = 32 << 10,
@@ -88,20 +86,20 @@ static void design_wmma(const ak_target *target, const workload_size *size,
 {
     design->program.name = "ceiling-wmma";
     design->program.file = "runtime/ops/ceiling/kernels/ceiling_wmma.cl";
-    design->program.subgroup_size = WMMA_LANES;
+    design->program.subgroup_size = AK_WMMA_LANES;
     ak_spec_define(&design->program, "MATRIX_DTYPE", AK_F16);
     ak_spec_define(&design->program, "WMMA_EMULATED", 0);
     design->iteration_count = size->matrix_iterations;
-    const uint64_t waves = design->program.group_threads / WMMA_LANES;
-    size_arithmetic(target, true, CEILING_CHAINS, waves * 2 * WMMA_SIDE * WMMA_SIDE * WMMA_SIDE,
-                    WMMA_SIDE, design);
+    const uint64_t waves = design->program.group_threads / AK_WMMA_LANES;
+    size_arithmetic(target, true, CEILING_CHAINS,
+                    waves * 2 * AK_WMMA_SIDE * AK_WMMA_SIDE * AK_WMMA_SIDE, AK_WMMA_SIDE, design);
 }
 
 static ak_status design_matrix(const ak_target *target, const workload_size *size,
                                ak_ceiling_design *design)
 {
     const ak_device_facts *facts = &target->facts;
-    if (facts->api == AK_API_OPENCL && ak_attention_wmma_variant.check_device(facts) == AK_OK) {
+    if (facts->api == AK_API_OPENCL && ak_wmma_check_device(facts) == AK_OK) {
         design_wmma(target, size, design);
         return AK_OK;
     }

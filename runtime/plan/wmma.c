@@ -1,0 +1,40 @@
+#include "plan/wmma.h"
+
+#include <string.h>
+
+#include "base/arithmetic.h"
+
+ak_status ak_wmma_check_device(const ak_device_facts *facts)
+{
+    static const char *const architectures[] = {"gfx1100", "gfx1101", "gfx1102",
+                                                "gfx1103", "gfx1150", "gfx1151"};
+    bool is_rdna3 = false;
+    for (size_t i = 0; i < AK_COUNT(architectures); i++)
+        is_rdna3 |= strcmp(facts->architecture, architectures[i]) == 0;
+    if (!is_rdna3)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "it needs an AMD RDNA3 GPU (gfx1100 to gfx1103, gfx1150 or gfx1151)");
+    if (!facts->amdgcn_builtins)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "it needs AMD's own OpenCL runtime (ROCm), and this is %s",
+                       facts->driver_name);
+    if (facts->subgroup_size != AK_WMMA_LANES)
+        return ak_fail(
+            AK_ERROR_UNSUPPORTED,
+            "it needs waves of %d, and the runtime uses %u; unset GPU_ENABLE_WAVE32_MODE",
+            AK_WMMA_LANES, facts->subgroup_size);
+    return AK_OK;
+}
+
+uint32_t ak_wmma_find_dtypes(const ak_device_facts *facts)
+{
+    (void)facts;
+    return 1u << AK_F16 | 1u << AK_BF16;
+}
+
+void ak_wmma_define(uint32_t dtype, bool is_emulated, ak_program_spec *spec)
+{
+    ak_spec_define(spec, "MATRIX_DTYPE", dtype);
+    ak_spec_define(spec, "WMMA_EMULATED", is_emulated);
+    spec->subgroup_size = is_emulated ? 0 : AK_WMMA_LANES;
+}
