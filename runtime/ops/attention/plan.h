@@ -141,6 +141,8 @@ typedef struct ak_attention_load {
 typedef struct ak_key_cut {
     uint64_t whole_tiles; /* the first; the others are split */
     uint32_t split_count;
+    uint64_t last_tiles; /* are split further, in a launch of their own */
+    uint32_t last_split_count;
 } ak_key_cut;
 
 ak_key_cut ak_attention_cut_keys(const ak_attention_design *design,

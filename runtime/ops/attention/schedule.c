@@ -346,10 +346,12 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->run_columns = run_columns(&tiled);
     const uint64_t room = design->partial_bytes / PARTIAL_BYTES(desc->value_head_size) /
                           args->partial_rows / args->split_count;
-    for (uint64_t first = 0, whole = cut.whole_tiles; first < tiled.tile_count; whole = 0) {
-        const uint64_t split = AK_MIN(room, tiled.tile_count - first - whole);
+    const uint64_t end = tiled.tile_count - cut.last_tiles;
+    for (uint64_t first = 0, whole = cut.whole_tiles; first < end; whole = 0) {
+        const uint64_t split = AK_MIN(room, end - first - whole);
         AK_TRY(emit_tiles(&tiled, first, whole, split));
         first += whole + split;
     }
-    return AK_OK;
+    args->split_count = cut.last_split_count;
+    return cut.last_tiles ? emit_tiles(&tiled, end, 0, cut.last_tiles) : AK_OK;
 }

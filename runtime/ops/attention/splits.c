@@ -1,7 +1,8 @@
 /* When and how a call's keys are split among groups, so that they fill the device.
  *
  * Groups run in waves. Tiles that make whole waves stay whole, and those of the last wave are split
- * in whichever way a model of their time finds shortest. */
+ * in whichever way a model of their time finds shortest: all alike, or so that most of them make
+ * one whole wave and the few left over make another, of shorter groups. */
 #include <math.h>
 
 #include "base/arithmetic.h"
@@ -64,24 +65,27 @@ static double estimate_ns(const ak_attention_design *design, const ak_attention_
            (splits > 1 ? merge_ns : 0);
 }
 
+typedef struct timed_split {
+    uint32_t count;
+    double ns;
+} timed_split;
+
 /* Only counts that just fill some number of groups on each unit can be best. */
-static uint32_t best_splits(const ak_attention_design *design, const ak_attention_tiling *tiling,
-                            const ak_attention_load *load, uint64_t tile_count, uint64_t most)
+static timed_split best_split(const ak_attention_design *design, const ak_attention_tiling *tiling,
+                              const ak_attention_load *load, uint64_t tile_count, uint64_t most)
 {
     const uint64_t units = design->base.target->profile.compute_units;
     const uint64_t steps = ak_divide_up((uint64_t)load->longest_keys, tiling->step_keys);
-    uint32_t best = 1;
-    double best_ns = estimate_ns(design, tiling, load, tile_count, 1);
+    timed_split best = {1, estimate_ns(design, tiling, load, tile_count, 1)};
     for (uint64_t each = 1; each <= (uint64_t)SPLIT_WAVES * tiling->groups_per_unit; each++) {
-        const uint64_t wanted = AK_MIN(AK_MIN(each * units / tile_count, most), steps);
+        const uint64_t wanted =
+            AK_MIN(AK_MIN(each * units / tile_count, AK_MIN(most, AK_MAX_SPLITS)), steps);
         if (wanted < 2)
             continue;
         const uint32_t splits = (uint32_t)ak_divide_up(steps, ak_divide_up(steps, wanted));
         const double ns = estimate_ns(design, tiling, load, tile_count, splits);
-        if (ns < least_gain * best_ns) {
-            best = splits;
-            best_ns = ns;
-        }
+        if (ns < least_gain * best.ns)
+            best = (timed_split){splits, ns};
     }
     return best;
 }
@@ -106,16 +110,24 @@ ak_key_cut ak_attention_cut_keys(const ak_attention_design *design,
     const uint64_t whole = load->busy_tiles - busy;
     const uint64_t room =
         design->partial_bytes / PARTIAL_BYTES(design->desc.value_head_size) / load->rows;
-    uint32_t splits = forced;
+    ak_key_cut cut = {.split_count = forced};
     if (!design->base.splits && busy &&
         (whole == 0 || (is_even && forced == 1 && whole <= (uint64_t)MOST_WAVES * filling))) {
-        const uint64_t most = AK_MIN(room / (load->tile_count - whole), AK_MAX_SPLITS);
-        splits = AK_MAX(best_splits(design, tiling, load, busy, most), forced);
+        const timed_split alike =
+            best_split(design, tiling, load, busy, room / (load->tile_count - whole));
+        cut.split_count = AK_MAX(alike.count, forced);
+        const uint32_t splits = (uint32_t)ak_divide_up(filling, busy);
+        const uint64_t rest = busy - filling / splits;
+        if (is_even && forced == 1 && rest && filling <= room && splits <= AK_MAX_SPLITS) {
+            const timed_split last = best_split(design, tiling, load, rest, room / rest);
+            const double ns =
+                estimate_ns(design, tiling, load, busy - rest, splits) + AK_DISPATCH_NS + last.ns;
+            if (ns < least_gain * alike.ns && last.count > 1)
+                cut = (ak_key_cut){0, splits, rest, last.count};
+        }
     }
-    return (ak_key_cut){.whole_tiles = splits == 1  ? load->tile_count
-                                       : forced > 1 ? 0
-                                                    : whole,
-                        .split_count = splits};
+    cut.whole_tiles = cut.split_count == 1 ? load->tile_count : forced > 1 ? 0 : whole;
+    return cut;
 }
 
 /* A square causal call that fills the device ends with short tiles, and so needs no split. */
@@ -132,7 +144,7 @@ static bool may_gain_from_splits(const ak_attention_design *design,
     const double keys = ak_attention_visible_keys(desc, tiling->rows, desc->max_kv_len);
     const ak_attention_load alone = {
         .rows = rows, .sharing_tiles = 1, .longest_keys = keys, .mean_keys = keys};
-    return keys > SETUP_KEYS && best_splits(design, tiling, &alone, 1, AK_MAX_SPLITS) > 1;
+    return keys > SETUP_KEYS && best_split(design, tiling, &alone, 1, AK_MAX_SPLITS).count > 1;
 }
 
 uint64_t ak_attention_partial_bytes(const ak_attention_design *design,

@@ -1,4 +1,6 @@
 /* The attention planner, on the smallest device that Vulkan allows and with no driver. */
+#include <math.h>
+
 #include "ops/attention/backward.h"
 #include "ops/attention/entry.h"
 #include "ops/linear/plan.h"
@@ -60,6 +62,8 @@ static void every_head_size_fits_the_smallest_device(void **state)
 typedef struct tally {
     const ak_attention_design *design;
     uint32_t next_tile, split_count, program_index;
+    uint32_t group_count;
+    double waves; /* each as long as its groups' share of a tile */
 } tally;
 
 /* Tiles must come once each and in order, and their splits must fit the workspace. */
@@ -77,6 +81,11 @@ static ak_status count_launch(void *user, const ak_launch *launch)
                 seen->design->partial_bytes);
     seen->next_tile += args.whole_tiles + split_groups / args.split_count;
     seen->split_count = args.split_count;
+    seen->group_count += launch->group_count;
+    const uint32_t filling =
+        ak_attention_filling_groups(seen->design->base.target, &seen->design->tilings[AK_PREFILL]);
+    seen->waves += ceil((double)args.whole_tiles / filling) +
+                   ceil((double)split_groups / filling) / args.split_count;
     seen->program_index = launch->program_index;
     return AK_OK;
 }
@@ -120,7 +129,21 @@ static void no_length_leaves_the_device_idle(void **state)
     const ak_attention_design design = design_forward(&large, describe(64, 1, 1024, 65536));
     for (uint32_t q_len = 1; q_len <= 1024; q_len++) {
         const tally seen = schedule(&design, 1, q_len, 65536);
-        assert_in_range(seen.next_tile * seen.split_count, 108, UINT32_MAX);
+        assert_in_range(seen.group_count, 108, UINT32_MAX);
+    }
+}
+
+static void one_more_tile_never_adds_much_time(void **state)
+{
+    (void)state;
+    ak_target large = smallest;
+    large.profile.compute_units = 120;
+    const ak_attention_design design = design_forward(&large, describe(64, 1, 16384, 1 << 18));
+    const ak_attention_tiling *tiling = &design.tilings[AK_PREFILL];
+    const uint32_t filling = ak_attention_filling_groups(&large, tiling);
+    for (uint32_t tiles = filling / 4; tiles <= 2 * filling; tiles += 2) {
+        const tally seen = schedule(&design, 1, tiles / 2 * tiling->rows / 4, 1 << 18);
+        assert_true(seen.waves <= 1.2 * tiles / filling);
     }
 }
 
@@ -253,6 +276,7 @@ int main(void)
         cmocka_unit_test(every_head_size_fits_the_smallest_device),
         cmocka_unit_test(one_plan_prefills_and_decodes),
         cmocka_unit_test(no_length_leaves_the_device_idle),
+        cmocka_unit_test(one_more_tile_never_adds_much_time),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
         cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
