@@ -27,7 +27,8 @@ ak_status rotation_open(rotation *inputs, const problem *subject, const fleet_de
     ak_status status = AK_OK;
     while (inputs->count < wanted && status == AK_OK) {
         trial *copy = &inputs->copies[inputs->count++];
-        status = trial_open(copy, subject, on->device, options);
+        status = subject->operation->forward ? trial_open(copy, subject, on->device, options)
+                                             : trial_open_tensors(copy, subject, on->device);
         THEN(status, trial_upload(copy));
         if (status == AK_OK && subject->operation->forward) {
             status = trial_execute(copy, on->stream); /* leaves what the backward pass reads */

@@ -141,6 +141,21 @@ static void describe_call(trial *run)
     run->call.workspace_offset_bytes = run->regions[WORKSPACE].offset_bytes;
 }
 
+static ak_status place_tensors(trial *run)
+{
+    ak_status status = create_regions(run);
+    if (status == AK_OK) {
+        describe_call(run);
+    }
+    return status;
+}
+
+ak_status trial_open_tensors(trial *run, const problem *subject, ak_device *device)
+{
+    *run = (trial){.subject = subject, .device = device};
+    return place_tensors(run);
+}
+
 ak_status trial_open(trial *run, const problem *subject, ak_device *device,
                      const ak_plan_options *options)
 {
@@ -156,10 +171,7 @@ ak_status trial_open(trial *run, const problem *subject, ak_device *device,
     uint64_t own_bytes = run->plan_info.workspace_bytes;
     run->workspace_bytes =
         own_bytes > forward.workspace_bytes ? own_bytes : forward.workspace_bytes;
-    THEN(status, create_regions(run));
-    if (status == AK_OK) {
-        describe_call(run);
-    }
+    THEN(status, place_tensors(run));
     return status;
 }
 

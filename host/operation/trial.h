@@ -33,6 +33,9 @@ typedef struct trial {
 ak_status trial_open(trial *run, const problem *subject, ak_device *device,
                      const ak_plan_options *options);
 
+/* The same without a plan or a workspace, for a caller that has its own. */
+ak_status trial_open_tensors(trial *run, const problem *subject, ak_device *device);
+
 /* Writes the inputs, and poisons the outputs, the workspace and the guards. */
 ak_status trial_upload(trial *run);
 
