@@ -34,12 +34,8 @@ Call = Callable[[Inputs], Any]
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 SDPA_BACKENDS = {
-    "cuda": {
-        "math": SDPBackend.MATH,
-        "FA2": SDPBackend.FLASH_ATTENTION,
-        "cuDNN": SDPBackend.CUDNN_ATTENTION,
-    },
-    "cpu": {"math": SDPBackend.MATH, "CPU flash": SDPBackend.FLASH_ATTENTION},
+    "cuda": {"FA2": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION},
+    "cpu": {"CPU flash": SDPBackend.FLASH_ATTENTION},
 }
 SAMPLE_MS = 5.0
 MAX_CALLS_PER_SAMPLE = 1024
@@ -323,17 +319,8 @@ class Row:
 
 
 def run_attnkit(arguments: argparse.Namespace, device: str, passed_on: list[str]) -> Record:
-    command = [
-        arguments.attnkit,
-        "bench",
-        "--device",
-        device,
-        "--json",
-        "-",
-        *passed_on,
-    ]
-    if "--shape" not in [word.split("=")[0] for word in passed_on]:
-        command += ["--suite", arguments.suite]
+    command = [arguments.attnkit, "bench", "--device", device, "--suite", arguments.suite]
+    command += ["--json", "-", *passed_on]
     if arguments.quick:
         command += ["--skip", "baseline,ceilings,startup"]
     try:

@@ -38,7 +38,8 @@ from .tensors import Arrays, Tensors
 REFUSAL = re.compile(
     "No available kernel|No viable backend|No execution plans|not implemented|not supported"
     "|no kernel found|only supports?|unsupported|must (be|have) contiguous|view size is not compatible"
-    "|CompilationError|CompileTimeAssertionFailure|OutOfResources|OutOfMemory|^MemoryError",
+    "|not correctly aligned|CompilationError|CompileTimeAssertionFailure|OutOfResources|OutOfMemory"
+    "|^MemoryError",
     re.IGNORECASE,
 )
 NO_GRADIENTS = re.compile(
