@@ -30,6 +30,9 @@ struct thread_state;
 #define self (*self_pointer)
 #define DECLARE_ARGS(type) typedef type kernel_args
 #define DECLARE_STATE() struct thread_state
+#define HELD(name) self.held_##name
+#define HELD_IN_STATE HELD_MATRICES
+#define HELD_BESIDE_STATE
 
 #define EACH_VIEW_1(action) action(0)
 #define EACH_VIEW_2(action) EACH_VIEW_1(action) action(1)

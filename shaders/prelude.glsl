@@ -48,6 +48,12 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
     shared group_memory scratch; \
     thread_state self
 
+/* A kernel lists its matrices in HELD_MATRICES, as held_NAME, and reaches one as HELD(NAME). They
+ * stay out of `self`, because Intel's compiler in Mesa 26.1 crashes on a matrix in a struct. */
+#define HELD(name) held_##name
+#define HELD_IN_STATE
+#define HELD_BESIDE_STATE HELD_MATRICES
+
 layout(local_size_x = GROUP_THREADS) in;
 layout(push_constant) uniform launch_block
 {

@@ -131,7 +131,7 @@ static const struct {
     {"plain-steps", "multiply_keys(PASS, turn);",
      "multiply_keys(PASS, turn);"
      "if (step_is_plain(self.keys, key, TURN_KEYS)) self.scores[0][0][0] *= 0.5f;"},
-    {"rescale", "scale_rows(self.totals[r][block], shrinks)", "self.totals[r][block]"},
+    {"rescale", "scale_rows(HELD(totals)[r][block], shrinks)", "HELD(totals)[r][block]"},
 };
 
 /* Takes `text` and gives another. A fault that no longer applies must not pass for none. */

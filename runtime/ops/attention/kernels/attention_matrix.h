@@ -43,7 +43,7 @@ FUNCTION void multiply_depth_of_keys(CONTEXT, uint turn, uint depth)
     register_operand queries[ROW_BLOCKS];
     REPEAT(ROW_BLOCKS, r, {
         if (depth < REGISTER_DEPTHS)
-            queries[r] = self.queries[r][depth < REGISTER_DEPTHS ? depth : 0u];
+            queries[r] = HELD(queries)[r][depth < REGISTER_DEPTHS ? depth : 0u];
         else
             load_rows(queries[r],
                       Q_START + (FIRST_STAGED_ROW + r * BLOCK_ROWS) * Q_PITCH +
@@ -55,7 +55,7 @@ FUNCTION void multiply_depth_of_keys(CONTEXT, uint turn, uint depth)
         memory_operand keys;
         load_columns(keys, first_chunk + block * BLOCK_COLUMNS * K_PITCH, K_PITCH);
         REPEAT(ROW_BLOCKS, r,
-               self.products[r][block] = multiply_add(queries[r], keys, self.products[r][block]));
+               HELD(products)[r][block] = multiply_add(queries[r], keys, HELD(products)[r][block]));
         if (block % 2u == 1u || block + 1u == KEY_BLOCKS)
             KEEP_ORDER();
     }
@@ -64,11 +64,11 @@ FUNCTION void multiply_depth_of_keys(CONTEXT, uint turn, uint depth)
 FUNCTION void multiply_keys(CONTEXT, uint turn)
 {
     UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
-        REPEAT(ROW_BLOCKS, r, self.products[r][block] = zero_sums());
+        REPEAT(ROW_BLOCKS, r, HELD(products)[r][block] = zero_sums());
     }
     REPEAT(DEPTHS, depth, multiply_depth_of_keys(PASS, turn, depth));
     UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
-        REPEAT(ROW_BLOCKS, r, read_sums(self.products[r][block], self.scores[r][block]));
+        REPEAT(ROW_BLOCKS, r, read_sums(HELD(products)[r][block], self.scores[r][block]));
     }
 #if COLUMN_PARTS > 1
     add_column_parts(PASS);
@@ -152,7 +152,7 @@ FUNCTION void update_maxima(CONTEXT, uint r)
         self.sums[r][slot] *= shrinks[slot];
     });
     UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
-        self.totals[r][block] = scale_rows(self.totals[r][block], shrinks);
+        HELD(totals)[r][block] = scale_rows(HELD(totals)[r][block], shrinks);
 }
 
 /* Turns scores into weights. In a quick step they are still bare products, unless they are capped.
@@ -203,7 +203,7 @@ FUNCTION void multiply_depth_of_values(CONTEXT, uint turn, uint depth)
         load_depths(values, V_START + row * V_PITCH + column_block * BLOCK_COLUMNS / 8u, V_PITCH);
 #endif
         REPEAT(ROW_BLOCKS, r,
-               self.totals[r][block] = weigh_add(weights[r], values, self.totals[r][block]));
+               HELD(totals)[r][block] = weigh_add(weights[r], values, HELD(totals)[r][block]));
         if (block % 2u == 1u)
             KEEP_ORDER();
     }
@@ -214,7 +214,7 @@ FUNCTION void multiply_values(CONTEXT, uint turn)
     EACH_SLOT(self.sums[r][slot] += self.turn_sums[r][slot]);
     REPEAT(TURN_DEPTHS, depth, multiply_depth_of_values(PASS, turn, depth));
     UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
-        REPEAT(ROW_BLOCKS, r, PIN(self.totals[r][block]));
+        REPEAT(ROW_BLOCKS, r, PIN(HELD(totals)[r][block]));
     }
 }
 
@@ -425,7 +425,7 @@ FUNCTION void attend(CONTEXT, uint group)
     EACH_SLOT(self.maxima[r][slot] = LOWEST_SCORE);
     EACH_SLOT(self.sums[r][slot] = 0.0f);
     UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
-        REPEAT(ROW_BLOCKS, r, self.totals[r][block] = zero_sums());
+        REPEAT(ROW_BLOCKS, r, HELD(totals)[r][block] = zero_sums());
     }
     take_steps(PASS, key, first_turn);
     store_rows(PASS);

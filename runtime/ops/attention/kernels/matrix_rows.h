@@ -151,7 +151,7 @@ FUNCTION void load_queries(CONTEXT)
         }
         REPEAT(
             ROW_BLOCKS, r,
-            load_rows(self.queries[r][depth],
+            load_rows(HELD(queries)[r][depth],
                       (FIRST_STAGED_ROW + r * BLOCK_ROWS) * PASSING_PITCH + passing * DEPTH_CHUNKS,
                       PASSING_PITCH));
     });
@@ -261,7 +261,7 @@ FUNCTION void stage_round(CONTEXT, uint round)
     REPEAT(
         OUT_BLOCKS, block, if (round == block / STORED_BLOCKS) {
             REPEAT(ROW_BLOCKS, r,
-                   store_sums(self.totals[r][block],
+                   store_sums(HELD(totals)[r][block],
                               STAGED_ROWS + (FIRST_STAGED_ROW + r * BLOCK_ROWS) * STORED_PITCH +
                                   block % STORED_BLOCKS * BLOCK_VECTORS,
                               STORED_PITCH));

@@ -54,6 +54,11 @@ STRUCT(group_memory)
     MATRIX_MEMORY
 };
 
+#define HELD_MATRICES                                                      \
+    register_operand held_queries[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)]; \
+    accumulator held_products[ROW_BLOCKS][KEY_BLOCKS];                     \
+    accumulator held_totals[ROW_BLOCKS][OUT_BLOCKS];
+
 STRUCT(thread_state)
 {
     uint thread;
@@ -73,12 +78,11 @@ STRUCT(thread_state)
     float sums[ROW_BLOCKS][SUM_SLOTS];                  /* of this lane's weights, until the end */
     float turn_sums[ROW_BLOCKS][SUM_SLOTS];             /* of those not yet multiplied */
     float scores[ROW_BLOCKS][KEY_BLOCKS][SUM_ELEMENTS]; /* and then weights */
-    register_operand queries[ROW_BLOCKS][LARGER(REGISTER_DEPTHS, 1)];
-    accumulator products[ROW_BLOCKS][KEY_BLOCKS];
-    accumulator totals[ROW_BLOCKS][OUT_BLOCKS];
+    HELD_IN_STATE
 };
 
 DECLARE_STATE();
+HELD_BESIDE_STATE
 
 #define FIRST_STAGED_ROW (SUBGROUP_INDEX * SUBGROUP_ROWS)
 
