@@ -42,7 +42,7 @@ bool case_define_mask(const test_case *row, const case_shape *shape, array *mask
     int rank = (int)strlen(axes);
     int64_t sizes[AK_MAX_RANK] = {0};
     for (int axis = 0; axis < rank; axis++) {
-        sizes[axis] = axes[axis] == '1' ? 1 : full[AK_MAX_RANK - rank + axis];
+        sizes[axis] = axes[axis] <= '9' ? axes[axis] - '0' : full[AK_MAX_RANK - rank + axis];
     }
     return array_define(mask, row->mask_dtype, rank, sizes, row->row_gap);
 }

@@ -58,7 +58,9 @@ enum {
     CASE_WILD_PAGES = 1 << 9,    /* the page table holds numbers outside the pool */
     CASE_SINKS = 1 << 10,
     CASE_ALIBI = 1 << 11,
-    CASE_UNSHARED = 1 << 12 /* what it finds depends on the compiler, so every device runs it */
+    CASE_UNSHARED = 1 << 12, /* what it finds depends on the compiler, so every device runs it */
+    CASE_MASK_FACTORS = 1 << 13,
+    CASE_SHARED_KEYS = 1 << 14 /* K and V have a batch of 1 */
 };
 
 typedef struct length_list {
@@ -96,7 +98,7 @@ struct test_case {
     length_list software_q_lens;
     int64_t spare_rows; /* before the first packed sequence, and as many after the last */
     length_list kv_lens;
-    /* The mask's axes: the last of "bhqk", with '1' where it broadcasts. Default: "qk". */
+    /* The mask's axes: the last of "bhqk", or a digit for another size. Default: "qk". */
     const char *mask_axes;
     ak_dtype dtype, k_dtype, v_dtype, mask_dtype; /* default: f16, dtype, dtype, no mask */
     int64_t traits[MAX_TRAITS];                   /* what else the builder reads, by its own enum */

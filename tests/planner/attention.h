@@ -49,6 +49,7 @@ bool loops_allow(const draw *one, const ak_attention_tiling *tiling, uint64_t st
 uint32_t survey_word(uint64_t address);
 
 #define PAGE_SIZE 0
+#define TILED_MASK 0
 #define MASK_DTYPE DTYPE_BOOL
 #define load_u32 survey_word
 #define load_index(address, index) \

@@ -95,13 +95,28 @@ static void draw_sequences(dice *call, drawn_case *drawn)
     }
 }
 
+static void draw_mask_periods(dice *call, drawn_case *drawn)
+{
+    const test_case *row = &drawn->row;
+    for (char *axis = drawn->mask_axes; row->options.own[ATTENTION_TILED_MASK].set && *axis;
+         axis++) {
+        int64_t full = *axis == 'b' ? row->shape.batch : *axis == 'h' ? row->shape.head_count : 1;
+        int64_t period = roll(call, 2, 3);
+        if (full % period == 0) {
+            *axis = (char)('0' + period);
+        }
+    }
+}
+
 static void draw_either_pass(dice *program, dice *call, drawn_case *drawn)
 {
     test_case *row = &drawn->row;
     row->dtype = draw_float_dtype(program);
     row->mask_dtype = draw_mask_dtype(program);
     draw_head_sizes(program, row);
-    row->flags |= one_in(program, 4) ? CASE_ALIBI : 0;
+    bool takes_factors = row->mask_dtype && row->mask_dtype != AK_BOOL && one_in(program, 3);
+    row->flags |= takes_factors ? CASE_MASK_FACTORS : one_in(program, 4) ? CASE_ALIBI : 0;
+    row->options.own[ATTENTION_TILED_MASK].set = row->mask_dtype && one_in(program, 3);
     row->options.own[ATTENTION_SOFTCAP].real =
         one_in(program, 4) ? (float)roll_real(call, 1, 50) : 0;
     row->options.scale = draw_scale(call, !one_in(program, 6));
@@ -114,6 +129,7 @@ static void draw_either_pass(dice *program, dice *call, drawn_case *drawn)
     draw_sequences(call, drawn);
     draw_visibility(call, row);
     draw_mask(call, AK_MAX_RANK, drawn);
+    draw_mask_periods(call, drawn);
     row->flags |= one_in(call, 3) ? CASE_SINKS : 0;
     row->options.own[ATTENTION_WITHOUT_LSE].set = one_in(call, 4);
     row->options.own[ATTENTION_ANY_Q_LEN].set = one_in(call, 3);
@@ -132,6 +148,7 @@ void draw_attention(dice *program, dice *call, drawn_case *drawn)
     row->v_dtype = draw_cache_dtype(program);
     row->page_size = one_in(program, 4) ? roll_size(program, 1, 100) : 0;
     draw_either_pass(program, call, drawn);
+    row->flags |= !row->page_size && one_in(call, 6) ? CASE_SHARED_KEYS : 0;
 }
 
 void draw_attention_backward(dice *program, dice *call, drawn_case *drawn)

@@ -23,12 +23,13 @@ class Rules:
     window: tuple[int, int] | None = None
     scale: float | None = None
     softcap: float | None = None
+    tiled_mask: bool = False
 
     def options(self) -> list[str]:
         window = ",".join(map(str, self.window)) if self.window else None
-        values = {**vars(self), "causal": None, "window": window}
+        values = {**vars(self), "causal": None, "tiled_mask": None, "window": window}
         words = [f"--{name}={value}" for name, value in values.items() if value is not None]
-        return words + ["--causal"] * self.causal
+        return words + ["--causal"] * self.causal + ["--tiled-mask"] * self.tiled_mask
 
 
 def random_inputs(
@@ -61,8 +62,14 @@ def masked_scores(tensors: Tensors, rules: Rules) -> torch.Tensor:
     left, right = rules.window or (-1, -1)
     visible = visible & ((-ahead <= left) | (left < 0)) & ((ahead <= right) | (right < 0))
     mask = tensors.get("mask")
+    if mask is not None and rules.tiled_mask:
+        mask = mask[(None,) * (4 - mask.ndim)]
+        mask = mask.repeat(batch // mask.shape[0], heads // mask.shape[1], 1, 1)
     if mask is not None and mask.dtype == torch.bool:
         visible = visible & mask
+    elif mask is not None and "mask_factors" in tensors:
+        visible = visible & (mask != -math.inf)
+        scores = scores + tensors["mask_factors"].view(-1, 1, 1) * mask.nan_to_num(neginf=0)
     elif mask is not None:
         scores = scores + mask
     return scores.masked_fill(~visible, -math.inf)

@@ -15,6 +15,7 @@ const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
     [ATTENTION_SINKS] = {"sinks", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "sink s_aux "},
     [ATTENTION_ALIBI_SLOPES] = {"alibi_slopes", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, "alibi slopes "},
     [ATTENTION_PAGE_TABLE] = {"page_table", 0, TYPE_BIT(AK_I32), "block_table block_tables "},
+    [ATTENTION_MASK_FACTORS] = {"mask_factors", SLOT_WIDENED | SLOT_OFTEN_IGNORED, FLOATING_TYPES, NULL},
     [ATTENTION_OUT] = {"out", SLOT_OUTPUT | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT, 0, OUT_ALIASES},
     [ATTENTION_LSE] = {"lse", SLOT_OUTPUT | SLOT_LSE, 0, "softmax_lse logsumexp log_sumexp "},
     [ATTENTION_DOUT] = {"dout", SLOT_REQUIRED | SLOT_FOLLOWS_LAYOUT | SLOT_OUT_LAYOUT, FLOATING_TYPES, NULL},
@@ -40,6 +41,8 @@ const option_spec attention_options[] = {
      "scores become X * tanh(score / X)"},
     {"--round-q", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUND_Q), 0,
      "an f32 Q may be rounded to 16 bits, for matrix units"},
+    {"--tiled-mask", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_TILED_MASK), 0,
+     "the mask repeats along the batch and the heads, as in ggml"},
     SCALE_OPTION,
     WORKING_TYPE_OPTION,
     {"--rounded-scores", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUNDED_SCORES), OPTION_OF_VERIFY,
@@ -89,6 +92,8 @@ static ak_attention_desc attention_desc_of(const problem *subject)
         .struct_size = sizeof desc,
         .flags = flag_if(own[ATTENTION_CAUSAL].set, AK_ATTENTION_CAUSAL) |
                  flag_if(own[ATTENTION_ROUND_Q].set, AK_ATTENTION_ROUND_Q) |
+                 flag_if(own[ATTENTION_TILED_MASK].set, AK_ATTENTION_TILED_MASK) |
+                 flag_if(problem_has(subject, ATTENTION_MASK_FACTORS), AK_ATTENTION_MASK_FACTORS) |
                  flag_if(problem_has(subject, ATTENTION_ALIBI_SLOPES), AK_ATTENTION_ALIBI) |
                  flag_if(subject->options.layout == LAYOUT_THD, AK_ATTENTION_PACKED) |
                  flag_if(subject->options.scale.set, AK_ATTENTION_SCALE_SET) |
@@ -148,6 +153,7 @@ static ak_attention_args attention_args_of(const problem *subject, const device_
         .offset = own[ATTENTION_OFFSET].whole,
         .kv_len = (uint32_t)own[ATTENTION_KV_LEN].whole,
         .stats = call->tensors[ATTENTION_STATS],
+        .mask_factors = call->tensors[ATTENTION_MASK_FACTORS],
     };
     return args;
 }
@@ -209,6 +215,9 @@ static bool check_backward_contents(const problem *subject)
     if (tensors[ATTENTION_K].dtype != tensors[ATTENTION_Q].dtype ||
         tensors[ATTENTION_V].dtype != tensors[ATTENTION_Q].dtype) {
         return FAIL("with dout, k and v of another type than q are unsupported");
+    }
+    if (attention_shares_keys(subject)) {
+        return FAIL("with dout, k and v of another batch size than q are unsupported");
     }
     return attention_check_contents(subject);
 }

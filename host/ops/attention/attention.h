@@ -17,6 +17,7 @@ enum attention_slot {
     ATTENTION_SINKS,
     ATTENTION_ALIBI_SLOPES,
     ATTENTION_PAGE_TABLE,
+    ATTENTION_MASK_FACTORS,
     ATTENTION_OUT,
     ATTENTION_LSE,
     ATTENTION_SLOT_COUNT,
@@ -37,6 +38,7 @@ enum attention_option {
     ATTENTION_WINDOW_RIGHT,
     ATTENTION_SOFTCAP,
     ATTENTION_ROUND_Q,
+    ATTENTION_TILED_MASK,
     ATTENTION_ROUNDED_SCORES,
     /* No command line has the rest. */
     ATTENTION_KV_LEN, /* keys in use, when K and V hold more */
@@ -102,6 +104,12 @@ int64_t attention_query_offset(const problem *subject, int slot, const sequence 
 /* Where a row starts in a tensor shaped like K. */
 int64_t attention_key_offset(const problem *subject, int slot, const sequence *within,
                              int64_t kv_head, int64_t key);
+
+/* Which element of the mask belongs to a sequence, head, query and key. */
+int64_t attention_mask_offset(const array *mask, const int64_t place[4]);
+
+/* Whether K and V have a batch of 1 beside a Q with another. */
+bool attention_shares_keys(const problem *subject);
 
 /* The parts of the two operations. */
 reference_function reference_attention, reference_attention_backward;

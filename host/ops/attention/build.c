@@ -1,4 +1,5 @@
 #include "ops/attention/cases.h"
+#include "support/failure.h"
 #include "support/random.h"
 #include "support/system.h"
 
@@ -55,6 +56,7 @@ static bool define_heads(const test_case *row, const case_shape *shape, problem 
     int64_t value_size = row->value_head_size ? row->value_head_size : shape->head_size;
     head_tensor q = {0, shape->batch, shape->head_count, shape->q_len, shape->head_size};
     head_tensor k = {row->k_dtype, shape->batch, shape->kv_head_count, shape->kv_len, q.width};
+    k.outer = row->flags & CASE_SHARED_KEYS ? 1 : k.outer;
     if (row->page_size) {
         const int64_t table[] = {shape->batch,
                                  (shape->kv_len + row->page_size - 1) / row->page_size};
@@ -90,6 +92,8 @@ static bool define_attention(const test_case *row, problem *subject)
            case_define_mask(row, &shape, &tensors[ATTENTION_MASK]) &&
            (!(row->flags & CASE_SINKS) ||
             array_define(&tensors[ATTENTION_SINKS], AK_F32, 1, &shape.head_count, 0)) &&
+           (!(row->flags & CASE_MASK_FACTORS) ||
+            array_define(&tensors[ATTENTION_MASK_FACTORS], AK_F32, 1, &shape.head_count, 0)) &&
            (!(row->flags & CASE_ALIBI) ||
             array_define(&tensors[ATTENTION_ALIBI_SLOPES], AK_F32, 1, &shape.head_count, 0));
 }
@@ -120,10 +124,16 @@ static bool fill_head_vectors(uint64_t key, problem *subject)
 {
     static const pattern sink_values = {.kind = PATTERN_NORMAL, .a = 2, .b = 3};
     array *sinks = &subject->tensors[ATTENTION_SINKS];
+    static const double factor_values[] = {0.7, 2, 0, -0.5, 0.04};
     array *slopes = &subject->tensors[ATTENTION_ALIBI_SLOPES];
+    array *factors = &subject->tensors[ATTENTION_MASK_FACTORS];
     if ((sinks->dtype && !pattern_fill(&sink_values, key, sinks)) ||
-        (slopes->dtype && !array_allocate(slopes))) {
+        (slopes->dtype && !array_allocate(slopes)) ||
+        (factors->dtype && !array_allocate(factors))) {
         return false;
+    }
+    for (int64_t head = 0; head < factors->sizes[0]; head++) {
+        array_set(factors, head, factor_values[(size_t)head % COUNT_OF(factor_values)]);
     }
     for (int64_t head = 0; head < slopes->sizes[0]; head++) {
         array_set(slopes, head, exp2(-8 * (double)(head + 1) / (double)slopes->sizes[0]));
@@ -165,6 +175,16 @@ static void aim_query(const problem *subject, const sequence *within, int64_t qu
                values);
 }
 
+static int64_t longest_sequence(const problem *subject)
+{
+    sequence longest = attention_sequence(subject, 0);
+    for (int64_t index = 1; index < attention_sizes_of(subject).batch; index++) {
+        sequence other = attention_sequence(subject, index);
+        longest = other.kv_len > longest.kv_len ? other : longest;
+    }
+    return longest.index;
+}
+
 /* Fills the rows in use of one head of one sequence. */
 static void fill_head(void *user, size_t task)
 {
@@ -173,6 +193,10 @@ static void fill_head(void *user, size_t task)
     array *target = &job->subject->tensors[job->slot];
     sequence within = attention_sequence(job->subject, (int64_t)task / target->sizes[1]);
     bool is_query = job->slot == ATTENTION_Q;
+    if (!is_query && attention_shares_keys(job->subject) &&
+        within.index != longest_sequence(job->subject)) {
+        return;
+    }
     uint64_t head_key = random_bits(random_bits(job->key, (uint64_t)job->slot), task);
     double values[AK_MAX_HEAD_SIZE];
     for (int64_t index = 0; index < (is_query ? within.q_len : within.kv_len); index++) {

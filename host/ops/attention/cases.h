@@ -34,6 +34,7 @@ void attention_open_baseline(struct baseline *plain, const struct prepared_case 
 #define OFFSET(value) .options.own[ATTENTION_OFFSET] = {true, .whole = (value)}
 #define WINDOW(left, right) .options.own[ATTENTION_WINDOW_LEFT] = {true, .whole = (left)}, .options.own[ATTENTION_WINDOW_RIGHT] = {true, .whole = (right)}
 #define SOFTCAP(value) .options.own[ATTENTION_SOFTCAP].real = (value)
+#define TILED(axes) .options.own[ATTENTION_TILED_MASK].set = true, .mask_axes = (axes)
 #define KV_LEN(value) .options.own[ATTENTION_KV_LEN] = {true, .whole = (value)}
 
 /* As in THE(Q) = ALL(0), or for a known answer THE(OUT) = ALL(1). */

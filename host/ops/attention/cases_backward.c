@@ -133,6 +133,7 @@ static const test_case cases[] = {
     BACKWARD("alibi-mask-keys-past-the-length", SHAPE(3, 4, 2, 20, 200, 72), ODD_F16, .kv_lens = LENGTHS(200, 3, 0)),
     BACKWARD("alibi-mask-no-queries", SHAPE(1, 4, 2, 0, 40, 72), ODD_F16),
     BACKWARD("alibi-mask-no-keys", SHAPE(1, 4, 2, 40, 0, 72), ODD_F16),
+    BACKWARD("mask-factors-tiled", SHAPE(4, 6, 2, 50, 133, 64), .mask_dtype = AK_F16, TILED("23qk"), .flags = CASE_MASK_FACTORS | CASE_SLOW),
     BACKWARD("alibi-offset", SHAPE(1, 4, 4, 50, 133, 72), ODD_F16, OFFSET(20), .row_gap = 1),
     BACKWARD("mask-of-lowest-f32", SHAPE(1, 1, 1, 35, 70, 72), ODD_F16, THE(MASK) = LOWEST_F32, THE(V) = ROW_NUMBERS(0), THE(OUT) = ALL(34.5)),
     BACKWARD("row-of-lowest-f32", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, THE(MASK) = AT_ROW(1, -0x1.fffffep127, 0)),
@@ -154,6 +155,7 @@ static const test_case cases[] = {
 
     GUARD("refuses-dmask", .spoil = ask_for_dmask, "mask", CASE_UNSUPPORTED),
     GUARD("refuses-mixed-types", .spoil = retype_k, "type|bf16", CASE_UNSUPPORTED),
+    BACKWARD("refuses-shared-keys", SHAPE(2, 4, 4, 40, 50, 64), .refusal = "batch summed", .flags = CASE_SHARED_KEYS | CASE_UNSUPPORTED),
     GUARD("refuses-pages", .spoil = page_the_keys, "page", CASE_UNSUPPORTED),
     GUARD("refuses-no-stats", .spoil = drop_stats, "stats", 0),
     GUARD("refuses-short-dout", RESIZE(ATTENTION_DOUT, 2, -1), "dout 39 40", 0),

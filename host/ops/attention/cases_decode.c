@@ -29,6 +29,9 @@ static const test_case cases[] = {
     /* A GPU splits a long cache this finely, and each thread of the merge then folds several. */
     ATTENTION("many-splits", SHAPE(1, 2, 1, 1, 90 * 128, 64), .splits = 90),
     ATTENTION("more-splits-than-keys", SHAPE(2, 4, 1, 1, 5, 64), .splits = 16, .kv_lens = LENGTHS(5, 0), .flags = CASE_SINKS),
+    ATTENTION("shared-keys", SHAPE(3, 8, 2, 1, 600, 64), .kv_lens = LENGTHS(127, 600, 513), NEEDLES, .flags = CASE_SHARED_KEYS),
+    ATTENTION("mask-factors-tiled", SHAPE(4, 8, 2, 2, 300, 64), .mask_dtype = AK_F16, TILED("24qk"), .splits = 2,
+              .flags = CASE_MASK_FACTORS | CASE_SLOW),
     ATTENTION("paged-q8_0", SHAPE(3, 8, 2, 2, 400, 64), Q8_0, .page_size = 16, CAUSAL, NEEDLES,
               .kv_lens = LENGTHS(391, 0, 17), .flags = CASE_WILD_PAGES),
     ATTENTION("paged-long", SHAPE(1, 8, 2, 1, 4496, 64), Q8_0, .page_size = 16, .splits = 1, NEEDLES),

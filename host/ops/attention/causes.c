@@ -183,7 +183,8 @@ static bool regroup_heads(submission *changed, array *tensor, int axis, attentio
         return true;
     }
     array before = *tensor;
-    if (!submission_own(changed, tensor, tensor->dtype)) {
+    bool is_tiled = tensor->sizes[axis] != sizes.head_count;
+    if (is_tiled || !submission_own(changed, tensor, tensor->dtype)) {
         return false;
     }
     int64_t group_size = sizes.head_count / sizes.kv_head_count;
@@ -221,6 +222,7 @@ static bool interleave_heads(suspicion *idea, int variant)
                    {&inputs[ATTENTION_MASK], inputs[ATTENTION_MASK].rank - 3},
                    {&inputs[ATTENTION_SINKS], 0},
                    {&inputs[ATTENTION_ALIBI_SLOPES], 0},
+                   {&inputs[ATTENTION_MASK_FACTORS], 0},
                    {&changed->results[ATTENTION_OUT], 1},
                    {&changed->results[ATTENTION_LSE], changed->results[ATTENTION_LSE].rank - 2},
                    {&changed->results[ATTENTION_DQ], 1},

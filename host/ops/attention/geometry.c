@@ -138,6 +138,25 @@ int64_t attention_query_offset(const problem *subject, int slot, const sequence 
     return (within->q_start + query) * strides[token_axis] + head * strides[1 - token_axis];
 }
 
+bool attention_shares_keys(const problem *subject)
+{
+    return subject->tensors[ATTENTION_K].sizes[0] == 1 &&
+           subject->tensors[ATTENTION_Q].sizes[0] != 1 && !is_packed(subject) &&
+           !problem_has(subject, ATTENTION_PAGE_TABLE);
+}
+
+int64_t attention_mask_offset(const array *mask, const int64_t place[4])
+{
+    int64_t tiled[] = {place[0], place[1], place[2], place[3]};
+    for (int axis = 0; axis < mask->rank - 2; axis++) {
+        int64_t *index = &tiled[4 - mask->rank + axis];
+        if (mask->sizes[axis] > 1 && *index >= mask->sizes[axis]) {
+            *index %= mask->sizes[axis];
+        }
+    }
+    return array_offset(mask, 4, tiled);
+}
+
 int64_t attention_key_offset(const problem *subject, int slot, const sequence *within,
                              int64_t kv_head, int64_t key)
 {
@@ -145,7 +164,7 @@ int64_t attention_key_offset(const problem *subject, int slot, const sequence *w
     if (is_packed(subject)) {
         return (within->kv_start + key) * keys->strides[0] + kv_head * keys->strides[1];
     }
-    int64_t outer = within->index;
+    int64_t outer = attention_shares_keys(subject) ? 0 : within->index;
     if (problem_has(subject, ATTENTION_PAGE_TABLE)) {
         int64_t entry =
             outer * subject->tensors[ATTENTION_PAGE_TABLE].strides[0] + key / keys->sizes[2];

@@ -48,6 +48,7 @@ score attention_bias_score(const problem *subject, const score_place *place, sco
 {
     const array *slopes = &subject->tensors[ATTENTION_ALIBI_SLOPES];
     const array *mask = &subject->tensors[ATTENTION_MASK];
+    const array *factors = &subject->tensors[ATTENTION_MASK_FACTORS];
     score result = capped;
     if (slopes->dtype) {
         double distance = fabs((double)(place->query + place->within->offset - place->key));
@@ -55,7 +56,12 @@ score attention_bias_score(const problem *subject, const score_place *place, sco
     }
     if (mask->dtype) {
         int64_t indices[] = {place->within->index, place->head, place->query, place->key};
-        result = score_add(result, mask_term(mask, array_offset(mask, 4, indices)));
+        double term = mask_term(mask, attention_mask_offset(mask, indices));
+        if (factors->dtype && term != -INFINITY) {
+            term *= array_get(factors, place->head);
+            result.error += F32_ROUNDING * fabs(term);
+        }
+        result = score_add(result, term);
     }
     if (subject->options.own[ATTENTION_ROUNDED_SCORES].set && isfinite(result.value)) {
         /* After the product, after the scale, and after the mask. */

@@ -60,8 +60,9 @@ static bool check_agreements(const problem *subject)
            check_agreement(subject, ATTENTION_K, ATTENTION_V, packed ? 0 : 2, "length") &&
            check_agreement(subject, ATTENTION_K, ATTENTION_V, 1, "head count") &&
            check_agreement(subject, ATTENTION_K, ATTENTION_V, 0, "batch size") &&
-           (packed || check_agreement(subject, ATTENTION_Q,
-                                      paged ? ATTENTION_PAGE_TABLE : ATTENTION_K, 0, "batch size"));
+           (packed || attention_shares_keys(subject) ||
+            check_agreement(subject, ATTENTION_Q, paged ? ATTENTION_PAGE_TABLE : ATTENTION_K, 0,
+                            "batch size"));
 }
 
 static bool check_pages(const problem *subject)
@@ -105,6 +106,24 @@ static bool check_vector(const problem *subject, int slot, int64_t length)
     return !vector->dtype || (vector->rank == 1 && vector->sizes[0] == length) ||
            FAIL("%s has the shape %s, but must be (%" PRId64 ")", name_of(slot),
                 format_tuple(vector->rank, vector->sizes).string, length);
+}
+
+static bool check_mask(const problem *subject, const attention_sizes *sizes)
+{
+    const array *mask = &subject->tensors[ATTENTION_MASK];
+    int64_t scores[] = {sizes->batch, sizes->head_count, subject->tensors[ATTENTION_Q].sizes[2],
+                        sizes->kv_capacity};
+    for (int axis = 0; subject->options.own[ATTENTION_TILED_MASK].set && axis < mask->rank - 2;
+         axis++) {
+        int64_t *full = &scores[4 - mask->rank + axis];
+        if (mask->sizes[axis] ? *full % mask->sizes[axis] : *full) {
+            return FAIL("mask has the shape %s, whose %" PRId64 " does not divide %" PRId64,
+                        format_tuple(mask->rank, mask->sizes).string, mask->sizes[axis], *full);
+        }
+        *full = mask->sizes[axis];
+    }
+    return problem_check_mask(mask, 4, scores) &&
+           check_vector(subject, ATTENTION_MASK_FACTORS, sizes->head_count);
 }
 
 static bool check_starts(const problem *subject, int slot, int tokens_slot)
@@ -164,11 +183,8 @@ bool attention_complete(problem *subject)
         return false;
     }
     attention_sizes sizes = attention_sizes_of(subject);
-    int64_t scores[] = {sizes.batch, sizes.head_count, subject->tensors[ATTENTION_Q].sizes[2],
-                        sizes.kv_capacity};
     return check_sizes(subject, &sizes) && check_packing(subject, sizes.batch) &&
-           problem_check_mask(&subject->tensors[ATTENTION_MASK], 4, scores) &&
-           check_vector(subject, ATTENTION_KV_LENS, sizes.batch) &&
+           check_mask(subject, &sizes) && check_vector(subject, ATTENTION_KV_LENS, sizes.batch) &&
            check_vector(subject, ATTENTION_SINKS, sizes.head_count) &&
            check_vector(subject, ATTENTION_ALIBI_SLOPES, sizes.head_count) &&
            define_outputs(subject, &sizes);
@@ -181,10 +197,26 @@ static bool check_first_start(const problem *subject, int slot)
     return first == 0 || FAIL("%s starts at %.0f, but must start at 0", name_of(slot), first);
 }
 
+static bool check_factors(const problem *subject)
+{
+    const array *factors = &subject->tensors[ATTENTION_MASK_FACTORS];
+    ak_dtype mask_dtype = subject->tensors[ATTENTION_MASK].dtype;
+    if (!factors->dtype) {
+        return true;
+    }
+    if (!mask_dtype || mask_dtype == AK_BOOL) {
+        return FAIL("mask_factors need a mask of floats");
+    }
+    if (problem_has(subject, ATTENTION_ALIBI_SLOPES)) {
+        return FAIL("mask_factors cannot go with alibi_slopes");
+    }
+    return array_is_finite(factors) || FAIL("mask_factors must be finite");
+}
+
 bool attention_check_contents(const problem *subject)
 {
     if (!check_first_start(subject, ATTENTION_CU_SEQLENS_Q) ||
-        !check_first_start(subject, ATTENTION_CU_SEQLENS_K)) {
+        !check_first_start(subject, ATTENTION_CU_SEQLENS_K) || !check_factors(subject)) {
         return false;
     }
     const array *lengths = &subject->tensors[ATTENTION_KV_LENS];

@@ -17,7 +17,7 @@ typedef struct sight {
 /* Counts the keys that the mask shows to a row, and narrows `keys` to those. */
 static int64_t count_shown(const array *mask, const int64_t row[4], key_range *keys)
 {
-    int64_t start = array_offset(mask, 4, row);
+    int64_t start = attention_mask_offset(mask, row);
     int64_t step = array_width(mask) > 1;
     key_range shown = {keys->end, keys->first};
     int64_t count = 0;
@@ -63,6 +63,9 @@ double attention_count_operations(const problem *subject)
 uint64_t attention_count_unseen_bytes(const problem *subject)
 {
     int64_t row_count = sight_of(subject).key_count * attention_sizes_of(subject).kv_head_count;
+    if (attention_shares_keys(subject)) { /* the sequences see about the same rows */
+        row_count /= attention_sizes_of(subject).batch ? attention_sizes_of(subject).batch : 1;
+    }
     uint64_t total = 0;
     for (int slot = ATTENTION_K; slot <= ATTENTION_V; slot++) {
         const array *cache = &subject->tensors[slot];

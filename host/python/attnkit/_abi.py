@@ -69,6 +69,8 @@ AK_ATTENTION_SCALE_SET = 8
 AK_ATTENTION_WINDOW_LEFT_SET = 16
 AK_ATTENTION_WINDOW_RIGHT_SET = 32
 AK_ATTENTION_ROUND_Q = 64
+AK_ATTENTION_MASK_FACTORS = 128
+AK_ATTENTION_TILED_MASK = 256
 AK_ATTENTION_OFFSET_SET = 65536
 AK_ATTENTION_KV_LEN_SET = 131072
 AK_SOFTMAX_LOG = 1
@@ -181,7 +183,7 @@ class ak_attention_args(Struct):
         (c.c_uint64, "workspace_offset_bytes"),
         (c.c_int32, "offset"),
         (c.c_uint32, "kv_len"),
-        (c.POINTER(ak_tensor), "stats"),
+        (c.POINTER(ak_tensor), "stats mask_factors"),
     )
 
 class ak_attention_backward_args(Struct):
@@ -286,6 +288,7 @@ class PlainAttentionOptions(TypedDict, total=False):
     causal: bool  # a query sees no key after its position
     softcap: float | None  # scores become X * tanh(score / X)
     round_q: bool  # an f32 Q may be rounded to 16 bits, for matrix units
+    tiled_mask: bool  # the mask repeats along the batch and the heads, as in ggml
 
 FUNCTIONS: dict[str, list[Any]] = {
     "ak_version": [c.c_char_p],

@@ -25,6 +25,7 @@ _AXES = {"bhsd": "B, H, S, D", "bshd": "B, S, H, D", "thd": "T, H, D"}
 _SMALL_INPUTS = {
     "sinks": F32,
     "alibi_slopes": F32,
+    "mask_factors": F32,
     "kv_lens": I32,
     "page_table": I32,
     "cu_seqlens_q": I32,
@@ -42,6 +43,7 @@ class AttentionOptions(_abi.PlainAttentionOptions, total=False):
     mask: Input | None  # bool (true attends) or added; broadcasts to (B, H, Sq, Sk)
     sinks: Input | None  # (H)
     alibi_slopes: Input | None  # (H)
+    mask_factors: Input | None  # (H): what each head multiplies the mask by
     kv_len: int | None  # keys in use, when K and V have room for more
     kv_lens: Input | None  # (B): the keys of each sequence; kv_len is then only what to expect
     page_table: Input | None  # (B, n); K and V are then pools, with pages in the place of B
@@ -170,6 +172,7 @@ class _Problem:
             raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
         flags = {
             _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
+            _abi.AK_ATTENTION_MASK_FACTORS: "mask_factors" in self.extras,
             _abi.AK_ATTENTION_PACKED: is_packed,
             _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,
             _abi.AK_ATTENTION_WINDOW_LEFT_SET: True,

@@ -21,11 +21,19 @@ FLOAT_TYPES = {torch.float32: F32, torch.float16: F16, torch.bfloat16: BF16}
 _TYPES = FLOAT_TYPES | {torch.bool: BOOL}
 
 # Both operators end with these arguments, in this order: the tensors, then the settings.
-SMALL_TENSORS = ("alibi_slopes", "kv_lens", "page_table", "cu_seqlens_q", "cu_seqlens_k")
+SMALL_TENSORS = (
+    "alibi_slopes",
+    "mask_factors",
+    "kv_lens",
+    "page_table",
+    "cu_seqlens_q",
+    "cu_seqlens_k",
+)
 _TENSORS = ("sinks", "mask", *SMALL_TENSORS)
 _SETTINGS = {
     "layout": "str?",
     "causal": "bool",
+    "tiled_mask": "bool",
     "offset": "SymInt?",
     "window_left": "SymInt?",
     "window_right": "SymInt?",
@@ -165,7 +173,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, torch.T
 def _differentiate(ctx: Any, dout: torch.Tensor, _dstats: object) -> tuple[Any, ...]:
     *for_qkv, _, for_sinks = ctx.needs_input_grad[:5]
     if any(ctx.needs_input_grad[5:]):
-        raise UnsupportedError("attnkit computes no gradient for a mask or for slopes")
+        raise UnsupportedError("attnkit computes no gradient for a mask, its factors or slopes")
     needed, saved = [*for_qkv, for_sinks], ctx.saved_tensors
     found = iter(backward(dout, *saved[:5], needed, *saved[5:], *ctx.settings.values()))
     dq, dk, dv, dsinks = (next(found) if is_needed else None for is_needed in needed)

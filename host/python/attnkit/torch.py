@@ -102,7 +102,7 @@ def _order_options(options: dict[str, Any]) -> list[Any]:
         if not isinstance(device, Device):
             raise TypeError(f"device is {device!r}; it must be an attnkit.Device")
         given["device"] = device._key
-    given["causal"] = bool(given.get("causal"))
+    given |= {name: bool(given.get(name)) for name, kind in OPTIONS.items() if kind == "bool"}
     for name, kind in OPTIONS.items():
         if given.get(name) is not None and kind in _PYTHON_TYPES:
             _refuse_gradient(name, given[name])

@@ -403,7 +403,11 @@ enum {
     AK_ATTENTION_WINDOW_RIGHT_SET = 1 << 5,
     /* An f32 Q, and the weights, may be rounded to 16 bits, so that matrix units can serve it with
      * a 16-bit or quantised K and V. The output stays f32, and no finite Q overflows. */
-    AK_ATTENTION_ROUND_Q = 1 << 6
+    AK_ATTENTION_ROUND_Q = 1 << 6,
+    AK_ATTENTION_MASK_FACTORS = 1 << 7, /* every call brings `mask_factors`; not with ALiBi */
+    /* The mask's batch size and head count, Bm and Hm, may be any divisors of B and H. Head h of
+     * sequence b reads mask[b % Bm][h % Hm], as in ggml. */
+    AK_ATTENTION_TILED_MASK = 1 << 8
 };
 
 /* What a plan fixes. docs/operations.md defines the result. */
@@ -438,7 +442,7 @@ enum {
  * sizes, T and Tk the total tokens of packed sequences. Optional tensors are NULL when absent.
  * Outputs must not overlap inputs or each other. A length or page number on the device that is out
  * of range makes its rows NaN, and the stream reports AK_ERROR_OUT_OF_RANGE. Packed rows that
- * belong to no sequence are 0. */
+ * belong to no sequence are 0. Dense K and V may have a batch of 1, which all sequences read. */
 typedef struct ak_attention_args {
     uint32_t struct_size;
     uint32_t flags;     /* AK_ATTENTION_OFFSET_SET, AK_ATTENTION_KV_LEN_SET */
@@ -465,6 +469,8 @@ typedef struct ak_attention_args {
      * AK_STATS_SIZE), with rows on 16-byte boundaries. It keeps each row's maximum and sum apart,
      * in a form that only this version of the library can read. */
     const ak_tensor *stats;
+    /* f32 (H), finite: head h adds the mask times mask_factors[h]. -inf hides at any factor. */
+    const ak_tensor *mask_factors;
 } ak_attention_args;
 
 AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
@@ -496,7 +502,7 @@ typedef struct ak_attention_backward_args {
 } ak_attention_backward_args;
 
 /* `desc` is the forward plan's, with `max_query_count` set. A paged cache, and K or V of another
- * type than Q, are refused as unsupported. */
+ * type than Q, are refused as unsupported, as is a call whose sequences share K and V. */
 AK_API ak_status ak_attention_backward_plan(ak_device *device, const ak_attention_desc *desc,
                                             const ak_plan_options *options, ak_plan **plan);
 AK_API ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,

@@ -21,12 +21,24 @@ typedef struct layout {
 
 /* clang-format off */
 static const layout padded_layout = {
-    "(B, H, Sq, Dk)", "(B, Hkv, Sk, Dk)", "(B, Hkv, Sk, Dv)", "(B, H, Sq, Dv)", "(B, H, Sq)", "(B, H, Sq, 4)"};
+    "(B, H, Sq, Dk)", "(Bk, Hkv, Sk, Dk)", "(Bk, Hkv, Sk, Dv)", "(B, H, Sq, Dv)", "(B, H, Sq)", "(B, H, Sq, 4)"};
 static const layout paged_layout = {
     "(B, H, Sq, Dk)", "(pages, Hkv, page, Dk)", "(pages, Hkv, page, Dv)", "(B, H, Sq, Dv)", "(B, H, Sq)", "(B, H, Sq, 4)"};
 static const layout packed_layout = {
     "(T, H, Dk)", "(Tk, Hkv, Dk)", "(Tk, Hkv, Dv)", "(T, H, Dv)", "(H, T)", "(H, T, 4)"};
 /* clang-format on */
+
+/* A plan has at most one of the two, so they share a view. One that it lacks is refused first. */
+static ak_tensor_row slopes_row(const ak_attention_desc *desc, const ak_attention_args *args)
+{
+    const bool has_alibi = desc->flags & AK_ATTENTION_ALIBI;
+    const bool has_factors = desc->flags & AK_ATTENTION_MASK_FACTORS;
+    if (has_factors ? !args->alibi_slopes : args->mask_factors != NULL)
+        return (ak_tensor_row){"mask_factors", args->mask_factors, "(H)", AK_F32,
+                               AK_GIVEN_WITH("AK_ATTENTION_MASK_FACTORS", has_factors)};
+    return (ak_tensor_row){"alibi_slopes", args->alibi_slopes, "(H)", AK_F32,
+                           AK_GIVEN_WITH("AK_ATTENTION_ALIBI", has_alibi)};
+}
 
 static ak_status check_tensors(const ak_plan *plan, checked_call *call)
 {
@@ -48,8 +60,7 @@ static ak_status check_tensors(const ak_plan *plan, checked_call *call)
         [VIEW_MASK] = {"mask", args->mask, NULL, desc->mask_dtype, AK_GIVEN_WITH("mask_dtype", desc->mask_dtype)},
         [VIEW_KV_LENS] = {"kv_lens", args->kv_lens, "(B)", AK_I32, .use = AK_OPTIONAL},
         [VIEW_SINKS] = {"sinks", args->sinks, "(H)", AK_F32, .use = back->dsinks ? AK_INPUT : AK_OPTIONAL},
-        [VIEW_SLOPES] = {"alibi_slopes", args->alibi_slopes, "(H)", AK_F32,
-                         AK_GIVEN_WITH("AK_ATTENTION_ALIBI", desc->flags & AK_ATTENTION_ALIBI)},
+        [VIEW_SLOPES] = slopes_row(desc, args),
         [VIEW_PAGE_TABLE] = {"page_table", args->page_table, "(B, n)", AK_I32, AK_GIVEN_WITH("page_size", desc->page_size)},
         [VIEW_Q_STARTS] = {"cu_seqlens_q", args->cu_seqlens_q, "(B + 1)", AK_I32, AK_GIVEN_WITH("AK_ATTENTION_PACKED", packed)},
         [VIEW_K_STARTS] = {"cu_seqlens_k", k_starts, "(B + 1)", AK_I32, AK_GIVEN_WITH("AK_ATTENTION_PACKED", packed)},
@@ -64,6 +75,7 @@ static ak_status check_tensors(const ak_plan *plan, checked_call *call)
     /* clang-format on */
     ak_axis axes[] = {
         {"B", "batch size", AK_ANY_SIZE},
+        {"Bk", "batch size", AK_ANY_SIZE},
         {"H", "head count", AK_PLANNED(desc->head_count)},
         {"Hkv", "head count", AK_PLANNED(desc->kv_head_count)},
         {"Dk", "head size", AK_PLANNED(desc->head_size)},
@@ -108,6 +120,57 @@ static ak_status settle_packed_lengths(const checked_call *call, ak_attention_ca
     return AK_OK;
 }
 
+static ak_status check_key_batch(const checked_call *call)
+{
+    const int64_t batch = batch_count_of(call), key_batch = size_of(call, VIEW_K, 0);
+    if (call->desc->page_size || key_batch == batch)
+        return AK_OK;
+    if (key_batch != 1)
+        return ak_fail(AK_ERROR_INVALID,
+                       "k has batch size %" PRId64 " (axis 0), but q has %" PRId64
+                       "; it must be that, or 1",
+                       key_batch, batch);
+    if (call->is_backward)
+        return ak_fail(
+            AK_ERROR_UNSUPPORTED,
+            "k has batch size 1 and q has %" PRId64 ", but gradients are not summed "
+            "over the batch; give k and v q's batch with a stride of 0, and sum dk and dv",
+            batch);
+    return AK_OK;
+}
+
+/* The size at which one of the mask's first two axes repeats. `full` is the call's. */
+static ak_status settle_period(const checked_call *call, uint32_t axis, int64_t *full,
+                               uint32_t *period)
+{
+    const ak_tensor *mask = &call->at[VIEW_MASK].tensor;
+    const int own_axis = (int)(mask->rank + axis) - AK_MAX_RANK;
+    if (!(call->desc->flags & AK_ATTENTION_TILED_MASK) || own_axis < 0)
+        return AK_OK;
+    const int64_t size = mask->sizes[own_axis];
+    if (size ? *full % size : *full)
+        return ak_fail(AK_ERROR_INVALID,
+                       "mask has size %" PRId64 " on axis %d; to be tiled it must divide %" PRId64,
+                       size, own_axis, *full);
+    *full = size;
+    *period = (uint32_t)size;
+    return AK_OK;
+}
+
+static ak_status settle_mask(const checked_call *call, int64_t capacity, ak_attention_call *settled)
+{
+    int64_t sizes[] = {batch_count_of(call), call->desc->head_count, settled->q_len, capacity};
+    AK_TRY(settle_period(call, 0, &sizes[0], &settled->mask_batches));
+    AK_TRY(settle_period(call, 1, &sizes[1], &settled->mask_heads));
+    const ak_checked_tensor *mask = &call->at[VIEW_MASK];
+    AK_TRY(ak_tensor_broadcast_mask(mask, sizes, settled->kv_len, &settled->operands[VIEW_MASK],
+                                    &settled->mask_key_stride));
+    if (settled->mask_key_stride)
+        settled->kv_room =
+            (uint32_t)AK_MIN(settled->kv_room, mask->tensor.sizes[mask->tensor.rank - 1]);
+    return AK_OK;
+}
+
 static ak_status settle_padded_lengths(const checked_call *call, ak_attention_call *settled)
 {
     const ak_attention_desc *desc = call->desc;
@@ -115,6 +178,7 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     const int64_t capacity = desc->page_size ? size_of(call, VIEW_PAGE_TABLE, 1) * desc->page_size
                                              : size_of(call, VIEW_K, 2);
     const int64_t room = AK_MIN(capacity, desc->max_kv_len);
+    AK_TRY(check_key_batch(call));
     int64_t kv_len = call->args.kv_lens ? room : capacity;
     if (call->args.kv_len || call->args.flags & AK_ATTENTION_KV_LEN_SET)
         kv_len = call->args.kv_len;
@@ -138,15 +202,7 @@ static ak_status settle_padded_lengths(const checked_call *call, ak_attention_ca
     settled->kv_capacity = (uint32_t)size_of(call, VIEW_K, 2);
     settled->kv_room = (uint32_t)room;
     settled->page_count = (uint32_t)size_of(call, VIEW_K, 0);
-    if (!desc->mask_dtype)
-        return AK_OK;
-    const int64_t sizes[] = {size_of(call, VIEW_Q, 0), desc->head_count, q_len, capacity};
-    const ak_checked_tensor *mask = &call->at[VIEW_MASK];
-    AK_TRY(ak_tensor_broadcast_mask(mask, sizes, kv_len, &settled->operands[VIEW_MASK],
-                                    &settled->mask_key_stride));
-    if (settled->mask_key_stride)
-        settled->kv_room = (uint32_t)AK_MIN(room, mask->tensor.sizes[mask->tensor.rank - 1]);
-    return AK_OK;
+    return desc->mask_dtype ? settle_mask(call, capacity, settled) : AK_OK;
 }
 
 static ak_operand operand_of(const checked_call *call, uint32_t view)

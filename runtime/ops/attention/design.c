@@ -97,6 +97,8 @@ void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_pro
         {"PAGE_SIZE", desc->page_size},
         {"IS_DECODING", is_decoding},
         {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
+        {"HAS_MASK_FACTORS", (desc->flags & AK_ATTENTION_MASK_FACTORS) != 0},
+        {"TILED_MASK", (desc->flags & AK_ATTENTION_TILED_MASK) != 0},
         {"HAS_SOFTCAP", desc->softcap != 0},
         {"RAW_SCORES", ak_attention_has_raw_scores(desc)},
         {"WHOLE_CHUNKS", ak_attention_has_whole_chunks(desc)},
@@ -161,7 +163,9 @@ static void add_survey(ak_attention_design *design, const ak_attention_tiling *t
         &design->base, "mask-survey", "runtime/ops/attention/kernels/mask_survey.h",
         ATTENTION_VIEW_COUNT, sizeof(attention_args), &design->survey_program_index);
     spec->group_threads = ak_design_threads(&design->base, SURVEY_THREADS, 1);
-    ak_attention_define(&(ak_attention_desc){.mask_dtype = desc->mask_dtype}, false, spec);
+    const ak_attention_desc of_mask = {.flags = desc->flags & AK_ATTENTION_TILED_MASK,
+                                       .mask_dtype = desc->mask_dtype};
+    ak_attention_define(&of_mask, false, spec);
     design->base.workspace_bytes += AK_SURVEY_BYTES;
 }
 

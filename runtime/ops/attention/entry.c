@@ -9,7 +9,8 @@ enum {
     MAX_SHORT_KEYS = 1024,
     KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED |
                   AK_ATTENTION_SCALE_SET | AK_ATTENTION_WINDOW_LEFT_SET |
-                  AK_ATTENTION_WINDOW_RIGHT_SET | AK_ATTENTION_ROUND_Q
+                  AK_ATTENTION_WINDOW_RIGHT_SET | AK_ATTENTION_ROUND_Q | AK_ATTENTION_MASK_FACTORS |
+                  AK_ATTENTION_TILED_MASK
 };
 
 static ak_status settle_heads(ak_attention_desc *desc)
@@ -71,10 +72,25 @@ static ak_status settle_window(ak_attention_desc *desc)
     return desc->max_q_len > 1 ? ak_attention_check_right_side(desc) : AK_OK;
 }
 
-static ak_status settle_scores(ak_attention_desc *desc)
+static ak_status settle_mask(ak_attention_desc *desc)
 {
     if (desc->mask_dtype)
         AK_TRY(ak_field_check_dtype("mask_dtype", desc->mask_dtype, AK_MASK_DTYPES));
+    else
+        desc->flags &= ~(uint32_t)AK_ATTENTION_TILED_MASK;
+    if (!(desc->flags & AK_ATTENTION_MASK_FACTORS))
+        return AK_OK;
+    if (!desc->mask_dtype || desc->mask_dtype == AK_BOOL)
+        return ak_fail(AK_ERROR_INVALID, "mask_factors need a mask of floats, but %s",
+                       desc->mask_dtype ? "it is boolean" : "there is none");
+    if (desc->flags & AK_ATTENTION_ALIBI)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "mask_factors cannot go with alibi_slopes");
+    return AK_OK;
+}
+
+static ak_status settle_scores(ak_attention_desc *desc)
+{
+    AK_TRY(settle_mask(desc));
     AK_TRY(settle_window(desc));
     if (desc->scale == 0 && !(desc->flags & AK_ATTENTION_SCALE_SET))
         desc->scale = (float)(1 / sqrt(desc->head_size));

@@ -63,6 +63,7 @@ typedef struct ak_attention_call {
     uint32_t kv_room;       /* the most that kv_lens may hold, which may be more than kv_len */
     uint32_t page_count;
     uint32_t mask_key_stride;
+    uint32_t mask_batches, mask_heads; /* after which a tiled mask repeats, or 0 */
     bool has_offset;
     int32_t offset;
 } ak_attention_call;

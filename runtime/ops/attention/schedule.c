@@ -73,6 +73,8 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
         .window_left = desc->window_left,
         .window_right = desc->window_right,
         .mask_key_stride = call->mask_key_stride,
+        .mask_batches = call->mask_batches,
+        .mask_heads = call->mask_heads,
         .dot_scale = desc->softcap != 0 ? desc->scale / desc->softcap : desc->scale,
         .softcap = desc->softcap,
         .score_unit = score_unit,
@@ -100,6 +102,8 @@ void ak_attention_set_args(ak_launch *launch, attention_args args, const ak_atte
 {
     if (!args.run_columns)
         args.run_columns = args.head_tile_count * (args.flags & CALL_PACKED ? 1 : args.batch_count);
+    args.mask_batches_magic = magic_of(args.mask_batches);
+    args.mask_heads_magic = magic_of(args.mask_heads);
     args.tile_heads_magic = magic_of(args.tile_heads);
     args.head_tile_count_magic = magic_of(args.head_tile_count);
     args.row_tile_count_magic = magic_of(args.row_tile_count);

@@ -10,7 +10,7 @@
 #define VIEW_MASK 5
 #define VIEW_KV_LENS 6
 #define VIEW_SINKS 7
-#define VIEW_SLOPES 8
+#define VIEW_SLOPES 8 /* ALiBi's, or the mask's factors */
 #define VIEW_PAGE_TABLE 9
 #define VIEW_Q_STARTS 10
 #define VIEW_K_STARTS 11
@@ -78,6 +78,11 @@ STRUCT(attention_args)
     int32_t window_right;     /* 0 for causal attention */
     uint32_t mask_key_stride; /* 0 when the mask is broadcast over keys */
     uint32_t tile_heads;      /* heads interleaved in a tile's rows: group_size, or 1 */
+
+    uint32_t mask_batches; /* after which a tiled mask repeats, or 0 */
+    uint32_t mask_heads;
+    uint32_t mask_batches_magic;
+    uint32_t mask_heads_magic;
 
     uint32_t tile_rows;
     uint32_t row_tile_count; /* along one sequence; packed: along all */

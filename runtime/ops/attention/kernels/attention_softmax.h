@@ -13,7 +13,7 @@
 STRUCT(row_rules)
 {
     int position;
-    float slope;
+    float slope; /* ALiBi's, or the mask's factor */
     uint64_t mask_row;
 };
 
@@ -22,8 +22,8 @@ FUNCTION row_rules load_row_rules(CONTEXT, attention_row row)
     row_rules rules;
     rules.position = row.position;
     rules.slope = 0.0f;
-    rules.mask_row = ADDRESS_OF_ROW(VIEW_MASK, row);
-#if HAS_ALIBI
+    rules.mask_row = address_of_mask_row(PASS, row);
+#if HAS_ALIBI || HAS_MASK_FACTORS
     rules.slope = load_element(args.views[VIEW_SLOPES].address, row.head, DTYPE_F32);
 #endif
     return rules;
@@ -53,6 +53,12 @@ FUNCTION float score_of(CONTEXT, row_rules rules, uint key, uint kv_len, float p
 {
 #if RAW_SCORES && !MASK_DTYPE
     return product;
+#elif HAS_MASK_FACTORS
+    float term =
+        load_element(rules.mask_row, smaller(key, kv_len - 1u) * args.mask_key_stride, MASK_DTYPE);
+    /* The inner clamp keeps the product from being fused, so that both passes round it alike. */
+    float score = unmasked_score(PASS, rules, key, product) + visible_score(rules.slope * term);
+    return is_minus_infinity(term) ? HIDDEN_SCORE : visible_score(score);
 #else
     return masked_score(unmasked_score(PASS, rules, key, product), rules.mask_row,
                         smaller(key, kv_len - 1u) * args.mask_key_stride);

@@ -97,6 +97,15 @@ FUNCTION attention_row locate_row(CONTEXT, attention_tile tile, uint index)
 #define ADDRESS_OF_ROW(view, row) \
     row_address(args.views[view], (row).batch, (row).head, (row).query)
 
+FUNCTION uint64_t address_of_mask_row(CONTEXT, attention_row row)
+{
+#if TILED_MASK
+    row.batch -= QUOTIENT(row.batch, mask_batches) * args.mask_batches;
+    row.head -= QUOTIENT(row.head, mask_heads) * args.mask_heads;
+#endif
+    return ADDRESS_OF_ROW(VIEW_MASK, row);
+}
+
 #if PAGE_SIZE
 /* An entry of the sequence's page table. A negative one is also past the pool's last page. Pages
  * left of the tile's window are often freed, and the row of NaN is slow to read, so they repeat its

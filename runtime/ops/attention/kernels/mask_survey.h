@@ -45,7 +45,7 @@ FUNCTION uint gather_word(CONTEXT, uint64_t row, uint key)
 FUNCTION void look_at_unit(CONTEXT, uint index, uint key, bool aligned)
 {
     attention_row query = locate_row(PASS, self.tile, smaller(index, self.tile.row_count - 1u));
-    uint64_t row = ADDRESS_OF_ROW(VIEW_MASK, query);
+    uint64_t row = address_of_mask_row(PASS, query);
     uint4 words = aligned ? load_u32x4(row + key * ELEMENT_BYTES)
                           : make_uint4(gather_word(PASS, row, key),
                                        gather_word(PASS, row, key + UNIT_KEYS / 4u),
