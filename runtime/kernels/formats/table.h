@@ -45,10 +45,20 @@
 /* `dtype` is K's or V's, and `arguments` have parentheses of their own. */
 #define FORMAT_CONSTANT(dtype, member) \
     ((dtype) == K_FORMAT ? MEMBER_OF(K_FORMAT, member) : MEMBER_OF(V_FORMAT, member))
+/* A driver inlines every call before it finds which never run, and a cold plan waits for that. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
+#if !defined(K_DTYPE) || (K_DTYPE <= DTYPE_BOOL && V_DTYPE <= DTYPE_BOOL)
+#define FORMAT_CALL(dtype, member, arguments) UNREACHED_##member
+#define UNREACHED_operands 0u
+#define UNREACHED_load_four splat4(0.0f)
+#define UNREACHED_load_eight ((float8)(0.0f))
+#elif K_FORMAT == V_FORMAT
+#define FORMAT_CALL(dtype, member, arguments) MEMBER_OF(K_FORMAT, member) arguments
+#else
 #define FORMAT_CALL(dtype, member, arguments)                    \
     ((dtype) == K_FORMAT ? MEMBER_OF(K_FORMAT, member) arguments \
                          : MEMBER_OF(V_FORMAT, member) arguments)
+#endif
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define BLOCK_ELEMENTS(dtype) FORMAT_CONSTANT(dtype, elements)

@@ -117,11 +117,15 @@ FUNCTION void compute_scores(CONTEXT, uint step_key, uint turn)
         REPEAT(ROW_BLOCKS, r, EACH_SCORE(SCORE *= scratch.growths[ROW_OF(r, slot_of(i))]));
     }
 #endif
+#if MASK_DTYPE
     if (step_is_masked(PASS, self.keys, step_key)) {
         REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, true));
     } else {
         REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
     }
+#elif !RAW_SCORES
+    REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
+#endif
     if (BOUNDS_EVERY_STEP != 0 || !step_is_plain(self.keys, key, TURN_KEYS)) {
         RARE_PATH();
         REPEAT(ROW_BLOCKS, r, apply_bounds(PASS, r, key));
