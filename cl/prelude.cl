@@ -110,6 +110,7 @@ struct thread_state;
 #define load_u32x2(address) AT(uint2, address)
 #define load_u32x4(address) AT(uint4, address)
 #define prefetch_u32 load_u32
+#define prefetch_u32x2 load_u32x2
 #define prefetch_u32x4 load_u32x4
 #define store_u16(address, bits) AT(ushort, address) = (ushort)(bits)
 #define store_u32(address, bits) AT(uint, address) = (bits)

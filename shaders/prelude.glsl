@@ -137,8 +137,10 @@ DECLARE_POINTERS(source_u32x4, target_u32x4, uvec4, 16);
         type value;                                                              \
     }
 DECLARE_PINNED(pinned_u32, uint, 4);
+DECLARE_PINNED(pinned_u32x2, uvec2, 8);
 DECLARE_PINNED(pinned_u32x4, uvec4, 16);
 #define prefetch_u32(address) pinned_u32(address).value
+#define prefetch_u32x2(address) pinned_u32x2(address).value
 #define prefetch_u32x4(address) pinned_u32x4(address).value
 
 #define load_u16(address) uint(source_u16(address).value)

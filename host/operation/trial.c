@@ -57,7 +57,7 @@ static region measure_region(const trial *run, int slot)
         place.size_bytes = (uint64_t)element_bytes(tensor->dtype, extent);
     }
     const element_type *type = element_type_of(tensor->dtype);
-    int unit_bytes = type->block_elements > 1 ? 2 : type->block_bytes;
+    int unit_bytes = type->block_bytes & -type->block_bytes;
     unit_bytes = run->subject->operation->slots[slot].flags & SLOT_OPAQUE ? 0 : unit_bytes;
     place.guard_before_bytes += (uint64_t)unit_bytes * how->shifts[slot];
     if (how->misaligned) {

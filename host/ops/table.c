@@ -50,6 +50,7 @@ static const test_case compile_cases[] = {
     ATTENTION("paged-q8-128", PREFILL(128), .page_size = 16, .k_dtype = AK_Q8_0, .v_dtype = AK_Q8_0),
     ATTENTION("decode-f16-128", DECODE(128)),
     ATTENTION("decode-paged-q4-256", DECODE(256), .page_size = 16, .k_dtype = AK_Q4_0, .v_dtype = AK_Q4_0),
+    ATTENTION("decode-q5_1-iq4_nl-128", DECODE(128), CACHES(Q5_1, IQ4_NL)),
     ATTENTION("decode-features-128", DECODE(128), .mask_dtype = AK_F32, .flags = CASE_ALIBI, SOFTCAP(30)),
     BACKWARD("backward-f16-64", PREFILL(64)),
     BACKWARD("backward-f16-128", PREFILL(128)),

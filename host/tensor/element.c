@@ -1,16 +1,10 @@
 #include "tensor/element.h"
 
 #include "support/failure.h"
+#include "tensor/blocks.h"
 
 #include <math.h>
 #include <string.h>
-
-enum {
-    BLOCK = 32,
-    SCALE_BYTES = 2,
-    Q8_BYTES = SCALE_BYTES + BLOCK,
-    Q4_BYTES = SCALE_BYTES + BLOCK / 2
-};
 
 static float float_of_bits(uint32_t bits)
 {
@@ -155,101 +149,19 @@ static void encode_bool(const double *values, int64_t count, uint8_t *bytes)
     }
 }
 
-/* The first of a block's values with the largest magnitude. */
-static double extreme_of(const double *values)
-{
-    double extreme = 0;
-    for (int index = 0; index < BLOCK; index++) {
-        extreme = fabs(values[index]) > fabs(extreme) ? values[index] : extreme;
-    }
-    return extreme;
-}
-
-/* Stores the scale that takes the block's largest value to `-steps`, and each value's step. */
-static void quantise_block(const double *values, int steps, uint8_t *scale_bytes, int *levels)
-{
-    store_f16(scale_bytes, extreme_of(values) / -steps);
-    double scale = load_f16(scale_bytes);
-    for (int index = 0; index < BLOCK; index++) {
-        double level = scale != 0 ? values[index] / scale : 0;
-        levels[index] = (int)lrint(fmin(fmax(level, -steps), steps - 1));
-    }
-}
-
-static void decode_q8_0(const uint8_t *bytes, int64_t count, double *values)
-{
-    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q8_BYTES) {
-        double scale = load_f16(bytes);
-        for (int index = 0; index < BLOCK; index++) {
-            values[index] = scale * ((bytes[SCALE_BYTES + index] ^ 0x80) - 0x80);
-        }
-    }
-}
-
-static void encode_q8_0(const double *values, int64_t count, uint8_t *bytes)
-{
-    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q8_BYTES) {
-        int levels[BLOCK];
-        quantise_block(values, 127, bytes, levels);
-        for (int index = 0; index < BLOCK; index++) {
-            bytes[SCALE_BYTES + index] = (uint8_t)levels[index];
-        }
-    }
-}
-
-static void decode_q4_0(const uint8_t *bytes, int64_t count, double *values)
-{
-    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q4_BYTES) {
-        double scale = load_f16(bytes);
-        for (int index = 0; index < BLOCK / 2; index++) {
-            values[index] = scale * ((bytes[SCALE_BYTES + index] & 15) - 8);
-            values[index + BLOCK / 2] = scale * ((bytes[SCALE_BYTES + index] >> 4) - 8);
-        }
-    }
-}
-
-static void encode_q4_0(const double *values, int64_t count, uint8_t *bytes)
-{
-    for (; count > 0; count -= BLOCK, values += BLOCK, bytes += Q4_BYTES) {
-        int levels[BLOCK];
-        quantise_block(values, 8, bytes, levels);
-        for (int index = 0; index < BLOCK / 2; index++) {
-            int high = levels[index + BLOCK / 2] + 8;
-            bytes[SCALE_BYTES + index] = (uint8_t)(levels[index] + 8 + 16 * high);
-        }
-    }
-}
-
-/* Appending is defined by ggml's f32 arithmetic, so these two work in float. */
-static void append_q8_0(double *values)
-{
-    float scale = fabsf((float)extreme_of(values)) / 127;
-    float inverse = scale != 0 ? 1 / scale : 0;
-    double stored_scale = element_round(AK_F16, scale);
-    for (int index = 0; index < BLOCK; index++) {
-        values[index] = stored_scale * roundf((float)values[index] * inverse);
-    }
-}
-
-static void append_q4_0(double *values)
-{
-    float scale = (float)extreme_of(values) / -8;
-    float inverse = scale != 0 ? 1 / scale : 0;
-    double stored_scale = element_round(AK_F16, scale);
-    for (int index = 0; index < BLOCK; index++) {
-        values[index] =
-            stored_scale * (fminf(truncf((float)values[index] * inverse + 8.5F), 15) - 8);
-    }
-}
-
 static const element_type types[] = {
-    [AK_F32] = {"f32", 1, 4, 24, -126, decode_f32, encode_f32, NULL},
-    [AK_F16] = {"f16", 1, 2, 11, -14, decode_f16, encode_f16, NULL},
-    [AK_BF16] = {"bf16", 1, 2, 8, -126, decode_bf16, encode_bf16, NULL},
-    [AK_I32] = {"i32", 1, 4, 0, 0, decode_i32, encode_i32, NULL},
-    [AK_BOOL] = {"bool", 1, 1, 0, 0, decode_bool, encode_bool, NULL},
-    [AK_Q8_0] = {"q8_0", BLOCK, Q8_BYTES, 0, 0, decode_q8_0, encode_q8_0, append_q8_0},
-    [AK_Q4_0] = {"q4_0", BLOCK, Q4_BYTES, 0, 0, decode_q4_0, encode_q4_0, append_q4_0},
+    [AK_F32] = {"f32", 1, 4, 24, -126, decode_f32, encode_f32},
+    [AK_F16] = {"f16", 1, 2, 11, -14, decode_f16, encode_f16},
+    [AK_BF16] = {"bf16", 1, 2, 8, -126, decode_bf16, encode_bf16},
+    [AK_I32] = {"i32", 1, 4, 0, 0, decode_i32, encode_i32},
+    [AK_BOOL] = {"bool", 1, 1, 0, 0, decode_bool, encode_bool},
+    [AK_Q8_0] = {"q8_0", 32, 34, 0, 0, decode_q8_0, encode_q8_0},
+    [AK_Q4_0] = {"q4_0", 32, 18, 0, 0, decode_q4_0, encode_q4_0},
+    [AK_Q4_1] = {"q4_1", 32, 20, 0, 0, decode_q4_1, encode_q4_1},
+    [AK_Q5_0] = {"q5_0", 32, 22, 0, 0, decode_q5_0, encode_q5_0},
+    [AK_Q5_1] = {"q5_1", 32, 24, 0, 0, decode_q5_1, encode_q5_1},
+    [AK_IQ4_NL] = {"iq4_nl", 32, 18, 0, 0, decode_iq4_nl, encode_iq4_nl},
+    [AK_F8_E4M3] = {"f8_e4m3", 8, 8, 0, 0, decode_f8_e4m3, encode_f8_e4m3},
 };
 
 const element_type *element_type_of(ak_dtype dtype)
@@ -311,11 +223,7 @@ void elements_as_appended(ak_dtype dtype, int64_t count, double *values)
     const element_type *type = &types[dtype];
     for (double *block = values; block < values + count; block += type->block_elements) {
         uint8_t bytes[UINT8_MAX];
-        if (type->append) {
-            type->append(block);
-        } else {
-            type->encode(block, type->block_elements, bytes);
-            type->decode(bytes, type->block_elements, block);
-        }
+        type->encode(block, type->block_elements, bytes);
+        type->decode(bytes, type->block_elements, block);
     }
 }

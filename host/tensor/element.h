@@ -12,12 +12,9 @@ typedef struct element_type {
     uint8_t block_bytes;
     int precision_bits; /* of a floating type, the hidden bit included; otherwise 0 */
     int min_exponent;   /* its smallest normal value is 2 to this power */
-    /* `count` is a whole number of blocks. Decoding is exact, and encoding rounds to nearest. */
+    /* `count` is a whole number of blocks. Encoding gives what appending to a cache must store. */
     void (*decode)(const uint8_t *bytes, int64_t count, double *values);
     void (*encode)(const double *values, int64_t count, uint8_t *bytes);
-    /* Replaces a block by what appending it to a cache must store. NULL where `encode` gives that.
-     */
-    void (*append)(double *values);
 } element_type;
 
 /* NULL beyond the last ak_dtype. */

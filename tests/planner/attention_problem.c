@@ -68,8 +68,10 @@ bool loops_allow(const draw *one, const ak_attention_tiling *tiling, uint64_t st
 
 static uint32_t draw_cache_type(draw *one, uint32_t *head_size)
 {
-    uint32_t dtype = (uint32_t)PICK(&one->source, 0, 0, 0, 0, 0, AK_F32, AK_Q8_0, AK_Q4_0);
-    *head_size = dtype >= AK_Q8_0 ? (uint32_t)ak_round_up(*head_size, 32) : *head_size;
+    uint32_t dtype = (uint32_t)PICK(&one->source, 0, 0, 0, 0, 0, AK_F32, AK_Q8_0,
+                                    roll(&one->source, AK_Q4_0, AK_F8_E4M3));
+    *head_size = dtype >= AK_Q8_0 ? (uint32_t)ak_round_up(*head_size, dtype == AK_F8_E4M3 ? 8 : 32)
+                                  : *head_size;
     return dtype;
 }
 

@@ -3,20 +3,27 @@
 #include "support/cases.h"
 
 enum {
-    BLOCK = 32,
     /* Multiplications in one call, beyond which a software driver takes over a moment. */
     WORK_BUDGET = 1 << 22,
     SURVEYED_SCORES = 1 << 18
 };
 
+static ak_dtype draw_format(dice *source)
+{
+    return (ak_dtype)roll(source, AK_Q8_0, AK_F8_E4M3);
+}
+
 static ak_dtype draw_cache_dtype(dice *source)
 {
-    return (ak_dtype)PICK(source, 0, 0, 0, 0, 0, AK_Q8_0, AK_Q4_0, draw_float_dtype(source));
+    return one_in(source, 4)   ? draw_format(source)
+           : one_in(source, 6) ? draw_float_dtype(source)
+                               : 0;
 }
 
 static int64_t draw_head_size(dice *source, ak_dtype dtype)
 {
-    int64_t unit = dtype >= AK_Q8_0 ? BLOCK : PICK(source, 1, 8, 8);
+    int64_t unit =
+        dtype >= AK_Q8_0 ? element_type_of(dtype)->block_elements : PICK(source, 1, 8, 8);
     int64_t most = one_in(source, 6) ? AK_MAX_HEAD_SIZE : 96;
     return unit * roll(source, 1, most / unit);
 }
@@ -163,8 +170,8 @@ void draw_kv_append(dice *program, dice *call, drawn_case *drawn)
     case_shape *shape = &row->shape;
     row->builder = &kv_append_builder;
     row->dtype = draw_float_dtype(program);
-    row->k_dtype = (ak_dtype)PICK(program, AK_F32, AK_F16, AK_BF16, AK_Q8_0, AK_Q4_0);
-    row->v_dtype = (ak_dtype)PICK(program, AK_F32, AK_F16, AK_BF16, AK_Q8_0, AK_Q4_0);
+    row->k_dtype = one_in(program, 2) ? draw_format(program) : draw_float_dtype(program);
+    row->v_dtype = one_in(program, 2) ? draw_format(program) : draw_float_dtype(program);
 
     draw_head_sizes(call, row);
     shape->batch = roll(call, 1, 4);

@@ -34,6 +34,7 @@ void attention_open_baseline(struct baseline *plain, const struct prepared_case 
 #define OFFSET(value) .options.own[ATTENTION_OFFSET] = {true, .whole = (value)}
 #define WINDOW(left, right) .options.own[ATTENTION_WINDOW_LEFT] = {true, .whole = (left)}, .options.own[ATTENTION_WINDOW_RIGHT] = {true, .whole = (right)}
 #define SOFTCAP(value) .options.own[ATTENTION_SOFTCAP].real = (value)
+#define CACHES(of_k, of_v) .k_dtype = AK_##of_k, .v_dtype = AK_##of_v
 #define TILED(axes) .options.own[ATTENTION_TILED_MASK].set = true, .mask_axes = (axes)
 #define KV_LEN(value) .options.own[ATTENTION_KV_LEN] = {true, .whole = (value)}
 

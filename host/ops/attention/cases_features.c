@@ -99,6 +99,12 @@ static const test_case cases[] = {
               CAUSAL, NEEDLES, .flags = CASE_SLOW | CASE_WILD_PAGES),
     ATTENTION("q4_0-keys", SHAPE(1, 2, 1, 40, 133, 64), .k_dtype = AK_Q4_0, SLOW),
     ATTENTION("q4_0-values", SHAPE(1, 2, 1, 40, 133, 96), .dtype = AK_BF16, .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0, SLOW),
+    ATTENTION("format-iq4_nl-q5_1", SHAPE(2, 2, 1, 40, 144, 64), CACHES(IQ4_NL, Q5_1), .page_size = 24, CAUSAL,
+              .kv_lens = LENGTHS(133, 50), .flags = CASE_WILD_PAGES | CASE_SLOW),
+    ATTENTION("format-q5_0-q4_1", SHAPE(1, 2, 1, 40, 300, 64), CACHES(Q5_0, Q4_1), SLOW),
+    /* Values near 0 are then the difference of two large terms. */
+    ATTENTION("format-q4_1-cancelling", SHAPE(1, 2, 1, 40, 40, 64), CACHES(Q5_0, Q4_1), WINDOW(0, 0), SLOW),
+    ATTENTION("format-bf16-f8-iq4_nl", SHAPE(1, 2, 1, 40, 133, 64), .dtype = AK_BF16, CACHES(F8_E4M3, IQ4_NL), CAUSAL, SLOW),
     ATTENTION("mixed-types", SHAPE(1, 2, 1, 40, 133, 64), .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, SLOW),
     HEADS("f32", AK_F32, 64, 64),
     HEADS("f32", AK_F32, 128, 128),

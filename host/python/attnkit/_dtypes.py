@@ -31,10 +31,17 @@ F16 = ElementType("f16", _abi.AK_F16, np.float16, 2)
 BF16 = ElementType("bf16", _abi.AK_BF16, np.int16, 2)
 I32 = ElementType("i32", _abi.AK_I32, np.int32, 4)
 BOOL = ElementType("bool", _abi.AK_BOOL, np.bool_, 1)
-Q8_0 = ElementType("q8_0", _abi.AK_Q8_0, np.uint8, 34, 32)
-Q4_0 = ElementType("q4_0", _abi.AK_Q4_0, np.uint8, 18, 32)
+_QUANTISED = (
+    ElementType("q8_0", _abi.AK_Q8_0, np.uint8, 34, 32),
+    ElementType("q4_0", _abi.AK_Q4_0, np.uint8, 18, 32),
+    ElementType("q4_1", _abi.AK_Q4_1, np.uint8, 20, 32),
+    ElementType("q5_0", _abi.AK_Q5_0, np.uint8, 22, 32),
+    ElementType("q5_1", _abi.AK_Q5_1, np.uint8, 24, 32),
+    ElementType("iq4_nl", _abi.AK_IQ4_NL, np.uint8, 18, 32),
+    ElementType("f8_e4m3", _abi.AK_F8_E4M3, np.uint8, 8, 8),
+)
 
-_BY_NAME = {kind.name: kind for kind in (F32, F16, BF16, I32, BOOL, Q8_0, Q4_0)}
+_BY_NAME = {kind.name: kind for kind in (F32, F16, BF16, I32, BOOL, *_QUANTISED)}
 # bfloat16 is not NumPy's own; ml_dtypes and JAX add it.
 _BY_NUMPY_NAME = {"float32": F32, "float16": F16, "bfloat16": BF16, "int32": I32, "bool": BOOL}
 

@@ -40,7 +40,7 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        """One of f32, f16, bf16, i32, bool, q8_0 and q4_0."""
+        """One of f32, f16, bf16, i32 and bool, or a quantised type such as q8_0."""
         return self._type.name
 
     @property
@@ -209,7 +209,7 @@ def upload_input(device: Device, stored: Array, kind: ElementType) -> Tensor:
 def to_device(
     values: ArrayLike, dtype: DTypeLike | None = None, *, device: Device | None = None
 ) -> Tensor:
-    """Copies values to a device, rounded to `dtype`. q8_0 and q4_0 take their blocks' bytes."""
+    """Copies values to a device, rounded to `dtype`. A quantised type takes its blocks' bytes."""
     array = np.asarray(values)
     kind = type_of("the array", array) if dtype is None else parse_type(dtype)
     return upload(device or default_device(), encode("the array", array, kind), kind)

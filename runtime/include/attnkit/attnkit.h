@@ -251,9 +251,14 @@ typedef enum ak_dtype {
     AK_BF16 = 3,
     AK_I32 = 4,
     AK_BOOL = 5, /* one byte; anything but 0 is true */
-    AK_Q8_0 = 6, /* ggml's blocks of 32 in 34 bytes: an f16 scale, then 32 signed bytes */
-    AK_Q4_0 = 7, /* ggml's blocks of 32 in 18 bytes: an f16 scale, then 16 bytes whose low nibbles
-                    are elements 0-15 and high nibbles 16-31, each with 8 added */
+    /* The quantised types, for K and V, have ggml's bytes. docs/operations.md defines them. */
+    AK_Q8_0 = 6,     /* blocks of 32 elements in 34 bytes */
+    AK_Q4_0 = 7,     /* in 18 */
+    AK_Q4_1 = 8,     /* in 20 */
+    AK_Q5_0 = 9,     /* in 22 */
+    AK_Q5_1 = 10,    /* in 24 */
+    AK_IQ4_NL = 11,  /* in 18 */
+    AK_F8_E4M3 = 12, /* floats of one byte, of which each 8 count as a block */
     AK_DTYPE_WIDTH = AK_ENUM_WIDTH
 } ak_dtype;
 
@@ -269,8 +274,9 @@ AK_API uint64_t ak_dtype_bytes(ak_dtype dtype, uint64_t count);
  * so BSHD and fused QKV need no copy. The last axis is contiguous. A zero stride broadcasts an
  * input. When every stride is zero the tensor is dense, in row-major order.
  *
- * Any offset that is a multiple of the element size works (2 bytes for quantised types, whose
- * strides are whole blocks). Rows that start on 16-byte boundaries are the fastest. */
+ * Any offset that is a multiple of the element size works. For a quantised type, strides are whole
+ * blocks, and the offset is a multiple of the largest power of two that divides a block's bytes.
+ * Rows that start on 16-byte boundaries are the fastest. */
 typedef struct ak_tensor {
     uint32_t struct_size;
     uint32_t dtype; /* ak_dtype */
@@ -415,7 +421,7 @@ typedef struct ak_attention_desc {
     uint32_t struct_size;
     uint32_t flags;      /* AK_ATTENTION_* */
     uint32_t dtype;      /* of Q and the output: f32, f16 or bf16 */
-    uint32_t k_dtype;    /* those, q8_0 or q4_0; default: `dtype` */
+    uint32_t k_dtype;    /* those, or a quantised type; default: `dtype` */
     uint32_t v_dtype;    /* likewise */
     uint32_t mask_dtype; /* bool (true attends), or f32, f16 or bf16 (added); default: no mask */
     uint32_t head_count;
@@ -515,7 +521,7 @@ typedef struct ak_kv_append_desc {
     uint32_t struct_size;
     uint32_t flags;   /* none is defined */
     uint32_t dtype;   /* of the new keys and values: f32, f16 or bf16 */
-    uint32_t k_dtype; /* of the K cache: those, q8_0 or q4_0; default: `dtype` */
+    uint32_t k_dtype; /* of the K cache: those, or a quantised type; default: `dtype` */
     uint32_t v_dtype; /* likewise */
 } ak_kv_append_desc;
 

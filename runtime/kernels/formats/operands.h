@@ -1,8 +1,8 @@
 /* Tools for turning a block into the 16-bit operands of matrix units.
  *
- * A block starts on any even address, so it is fetched as the aligned words around it. A mask then
- * picks every other byte of a word, so of each four elements the middle two come out swapped. It is
- * cheaper to swap those of Q and of the output to match than to put them back. */
+ * A block is fetched as the aligned words around it. A mask then picks every other byte of a word,
+ * so of each four elements the middle two come out swapped. It is cheaper to swap those of Q and of
+ * the output to match than to put them back. */
 STRUCT(fetched_piece)
 {
     uint words[PIECE_WORDS];
@@ -15,31 +15,60 @@ FUNCTION float leading_half(fetched_piece block)
     return unpack_f16x2(block.words[0] >> block.skipped_bits).x;
 }
 
-/* Four bytes of the block, from one that is 2 past a multiple of 4. */
+/* Four bytes of the block. `byte` is a multiple of 4 in a block of whole words, and otherwise 2
+ * past one. */
 FUNCTION uint word_from(fetched_piece block, uint byte)
 {
+    if (byte % 4u == 0u)
+        return block.words[byte / 4u];
     uint64_t around = join_words(block.words[byte / 4u], block.words[byte / 4u + 1u]);
     return to_uint(around >> (block.skipped_bits + 16u));
 }
 
-/* Two operands from the codes in the `mask` of bytes 0 and 2. With the bits `flip` flipped, a code
- * is `offset` above its level. */
+/* The levels of the codes in the `mask` of bytes 0 and 2. With the bits `flip` flipped, a code is
+ * `offset` above its level. */
+FUNCTION float2 float_levels(uint word, uint mask, uint flip, float offset)
+{
+    uint codes = (word & mask * 0x10001u) ^ flip * 0x10001u;
+    PRECISE float2 levels = make_float2(to_float(codes & 0xFFFFu), to_float(codes >> 16)) - offset;
+    return levels;
+}
+
+#ifdef ROUNDS_TO_NEAREST
+/* Likewise. In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
+FUNCTION f16vec2 half_levels(uint word, uint mask, uint flip, float offset)
+{
+    /* Masking and biasing are one instruction unless both operands are known constants. */
+    uint biased = (word & mask * 0x10001u) ^ ((0x6400u | flip) * 0x10001u | UNKNOWN_ZERO);
+    precise f16vec2 levels = unpackFloat2x16(biased) - float16_t(1024.0f + offset);
+    return levels;
+}
+#endif
+
+/* Two operands: those levels times `scale`. */
 FUNCTION uint scale_codes(uint word, uint mask, uint flip, float offset, float scale,
                           uint operand_dtype)
 {
-    uint codes = word & mask * 0x10001u;
 #ifdef ROUNDS_TO_NEAREST
-    /* In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
     if (operand_dtype == DTYPE_F16) {
-        /* Masking and biasing are one instruction unless both operands are known constants. */
-        uint biased = codes ^ ((0x6400u | flip) * 0x10001u | UNKNOWN_ZERO);
-        precise f16vec2 levels = unpackFloat2x16(biased) - float16_t(1024.0f + offset);
-        precise f16vec2 scaled = levels * float16_t(scale);
+        precise f16vec2 scaled = half_levels(word, mask, flip, offset) * float16_t(scale);
         return packFloat2x16(scaled);
     }
 #endif
-    codes ^= flip * 0x10001u;
-    PRECISE float first = to_float(codes & 0xFFFFu) - offset;
-    PRECISE float second = to_float(codes >> 16) - offset;
-    return pack_pair(first * scale, second * scale, operand_dtype);
+    float2 levels = float_levels(word, mask, flip, offset);
+    return pack_pair(levels.x * scale, levels.y * scale, operand_dtype);
+}
+
+/* Two operands: the codes times the first f16 of `halves`, plus the second. The terms cancel, and a
+ * driver need not fuse them, so this takes f32, in which the product is exact. */
+FUNCTION uint scale_and_add(uint word, uint mask, uint halves, uint operand_dtype)
+{
+#ifdef ROUNDS_TO_NEAREST
+    float2 codes = vec2(half_levels(word, mask, 0u, 0.0f));
+#else
+    float2 codes = float_levels(word, mask, 0u, 0.0f);
+#endif
+    float2 line = unpack_f16x2(halves);
+    float2 values = codes * line.x + line.y;
+    return pack_pair(values.x, values.y, operand_dtype);
 }

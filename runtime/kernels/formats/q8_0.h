@@ -4,7 +4,16 @@
 #define q8_0_elements 32u
 #define q8_0_bytes 34u
 
-#ifdef FUNCTION
+#ifndef FUNCTION
+
+static inline float q8_0_put(uint8_t *block, uint32_t index, uint32_t code)
+{
+    block[1] = 0x34; /* a scale of 1/4 */
+    block[2 + index] = (uint8_t)(code - 8);
+    return ((float)code - 8) / 4;
+}
+
+#elif HOLDS_FORMAT(DTYPE_Q8_0)
 
 /* The levels of two neighbours, from their two bytes. */
 FUNCTION float2 q8_0_levels(uint bytes)
@@ -54,14 +63,5 @@ FUNCTION void q8_0_write(uint64_t source, uint64_t block)
                   q8_0_quantise(source, i, inverse) | q8_0_quantise(source, i + 1u, inverse) << 8);
 }
 #endif
-
-#else
-
-static inline float q8_0_put(uint8_t *block, uint32_t index, uint32_t code)
-{
-    block[1] = 0x34; /* a scale of 1/4 */
-    block[2 + index] = (uint8_t)(code - 8);
-    return ((float)code - 8) / 4;
-}
 
 #endif

@@ -1,5 +1,6 @@
-/* The formats: cache types that are no plain floats. A row of one is made of blocks, which start on
- * even addresses. A format without a scale calls each 8 elements a block. Its file, NAME.h, has:
+/* The formats: cache types that are no plain floats. A row of one is made of blocks, each aligned
+ * to the largest power of two that divides its size. A format without a scale calls each 8 elements
+ * a block. Its file, NAME.h, has:
  *
  *   FORMAT_n(member)   NAME_member, where n is its ak_dtype
  *   NAME_elements      of a block: a multiple of 8
@@ -11,6 +12,7 @@
  *   NAME_put           on the host, for self-tests: stores one of 16 values from -2 to 2, by its
  *                      code, in a block that was zeroed, and returns the value
  *
+ * nibbles.h has tools for codes of four and five bits.
  * Kernels reach a member by the type's number, so one that is missing does not compile. */
 #ifndef AK_KERNELS_FORMATS_TABLE_H
 #define AK_KERNELS_FORMATS_TABLE_H
@@ -21,11 +23,6 @@
 #ifdef PIECE_WORDS
 #include "runtime/kernels/formats/operands.h"
 #endif
-
-#include "runtime/kernels/formats/q4_0.h"
-#include "runtime/kernels/formats/q8_0.h"
-
-#define EACH_FORMAT(ROW) ROW(AK_Q8_0, q8_0) ROW(AK_Q4_0, q4_0)
 
 /* A program holds the formats of its K and V alone. For floats, q8_0 fills code that never runs. */
 #if defined(K_DTYPE) && K_DTYPE > DTYPE_BOOL
@@ -38,6 +35,24 @@
 #else
 #define V_FORMAT K_FORMAT
 #endif
+#define HOLDS_FORMAT(dtype) (K_FORMAT == (dtype) || V_FORMAT == (dtype))
+
+#include "runtime/kernels/formats/q8_0.h"
+
+#include "runtime/kernels/formats/nibbles.h"
+
+#include "runtime/kernels/formats/f8_e4m3.h"
+#include "runtime/kernels/formats/iq4_nl.h"
+#include "runtime/kernels/formats/q4_0.h"
+#include "runtime/kernels/formats/q4_1.h"
+#include "runtime/kernels/formats/q5_0.h"
+#include "runtime/kernels/formats/q5_1.h"
+
+/* clang-format off */
+#define EACH_FORMAT(ROW)                                                             \
+    ROW(AK_Q8_0, q8_0) ROW(AK_Q4_0, q4_0) ROW(AK_Q4_1, q4_1) ROW(AK_Q5_0, q5_0) \
+    ROW(AK_Q5_1, q5_1) ROW(AK_IQ4_NL, iq4_nl) ROW(AK_F8_E4M3, f8_e4m3)
+/* clang-format on */
 
 #define NUMBERED_MEMBER(number, member) FORMAT_##number(member)
 #define MEMBER_OF(format, member) NUMBERED_MEMBER(format, member)

@@ -68,7 +68,8 @@ static ak_status check_alignment(const ak_tensor_row *row, const ak_tensor *tens
 {
     const uint32_t block_elements = ak_dtype_block_elements(tensor->dtype);
     const bool quantised = block_elements > 1;
-    const uint64_t unit_bytes = quantised ? 2 : ak_dtype_bytes(tensor->dtype, 1);
+    const uint64_t block_bytes = ak_dtype_bytes(tensor->dtype, 1);
+    const uint64_t unit_bytes = block_bytes & -block_bytes;
     if (tensor->offset_bytes % unit_bytes)
         return ak_fail(AK_ERROR_INVALID,
                        "%s has offset_bytes %" PRIu64 "; it must be a multiple of %" PRIu64,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -82,6 +83,23 @@ def test_attention(tmp_path: Path, seed: int) -> None:
         inputs, expected = tokens_first(inputs), tokens_first(expected)
     options = ["--layout", layout, *rules.options()]
     expect_rounded_once(compute(tmp_path, "attention", inputs, options), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_masks_and_keys_as_ggml_has_them(tmp_path: Path, seed: int) -> None:
+    chance = random.Random(seed)
+    inputs = random_inputs((4, 6, 2, 9, 21, 16))
+    shape = (chance.choice([1, 2, 4]), chance.choice([2, 3, 6]), 9, 21)
+    inputs["mask"] = torch.randn(shape).masked_fill(torch.rand(shape) < 0.3, -math.inf)
+    inputs["mask_factors"] = torch.tensor([0.5, 2, 0, -1, 0.25, 1])
+    if seed % 2:
+        inputs |= {name: inputs[name][:1] for name in "kv"}
+    else:
+        inputs["dout"] = torch.randn(inputs["q"].shape)
+    rules = replace(random_rules(chance), tiled_mask=True)
+    expect_rounded_once(
+        compute(tmp_path, "attention", inputs, rules.options()), attend(inputs, rules)
+    )
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -35,6 +35,12 @@ SLOPES = np.array([0.5, 0.25, 0.125, 0])
         ({"mask": np.where(MASK, 0.5 * AHEAD, -np.inf)}, MASK, 0.5 * AHEAD),
         ({"mask": np.finfo(np.float64).min}, True, -scores_of(Q, K)),
         ({"alibi_slopes": SLOPES}, True, -SLOPES[:, None, None] * abs(AHEAD - 4)),
+        (
+            {"mask": np.where(MASK, AHEAD, -np.inf), "mask_factors": SLOPES},
+            MASK,
+            SLOPES[:, None, None] * AHEAD,
+        ),
+        ({"mask": MASK[:, 0], "tiled_mask": True}, np.tile(MASK[:, 0], (2, 1, 1)), 0),
     ],
 )
 def test_an_option(options: Any, visible: Any, bias: Any) -> None:
@@ -98,6 +104,13 @@ def test_a_generation_loop_compiles_only_at_its_start() -> None:
         expect_close(out, attend(q, k[:, :, :length], v[:, :, :length]))
     assert device.stats().program_count == program_count
     assert device.stats().plan_count == 3
+
+
+def test_sequences_share_keys_with_a_batch_of_one() -> None:
+    k, v = (np.broadcast_to(array[:1], array.shape) for array in (K, V))
+    expect_close(attnkit.attention(Q, K[:1], V[:1]), attend(Q, k, v))
+    with pytest.raises(attnkit.UnsupportedError, match="not summed over the batch"):
+        attnkit.attention_backward(Q, Q, K[:1], V[:1])
 
 
 def test_a_paged_quantised_cache() -> None:

@@ -106,7 +106,7 @@ static void types_have_names_and_sizes(void **state)
     (void)state;
     assert_string_equal(ak_dtype_name(AK_BF16), "bf16");
     assert_null(ak_dtype_name(0));
-    assert_null(ak_dtype_name(AK_Q4_0 + 1));
+    assert_null(ak_dtype_name(AK_F8_E4M3 + 1));
     assert_int_equal(ak_dtype_bytes(AK_F16, 3), 6);
     assert_int_equal(ak_dtype_bytes(AK_Q8_0, 32), 34);
     assert_int_equal(ak_dtype_bytes(AK_Q4_0, 33), 36);

@@ -49,6 +49,8 @@ static void bad_views_are_refused(void **state)
         {matrix(AK_F32, 64, 2, 4, -4, 1), "negative"},
         {matrix(AK_F32, 0, 4, 4, 1, 4), "contiguous"},
         {matrix(AK_Q8_0, 0, 2, 32, 48, 1), "whole blocks"},
+        {matrix(AK_Q4_1, 2, 2, 32, 32, 1), "multiple of 4"},
+        {matrix(AK_Q5_1, 4, 2, 32, 32, 1), "multiple of 8"},
         {matrix(AK_F32, 0, 4, 4, 0, 1), "overlap"},
         {matrix(AK_F32, 0, 4, 4, 3, 1), "overlap"},
     };

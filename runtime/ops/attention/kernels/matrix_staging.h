@@ -89,14 +89,19 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
 {
     fetched_piece fetched;
-    if (IS_QUANTISED(dtype)) {
-        uint last = (BLOCK_BYTES(dtype) + 1u) / 4u;
-        fetched.skipped_bits = (to_uint(address) & 2u) * 8u;
-        /* A block of whole words that starts on one has no further word to read. */
-        uint spared = BLOCK_BYTES(dtype) % 4u == 0u && fetched.skipped_bits == 0u ? 4u : 0u;
+    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
+        uint slack = BLOCK_BYTES(dtype) % 4u; /* the bit of the address that may be set */
+        fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(PIECE_WORDS, i,
-               if (i <= last) fetched.words[i] =
-                   prefetch_u32((address & ~to_u64(3u)) + (4u * i - (i == last ? spared : 0u))));
+               if (4u * i < BLOCK_BYTES(dtype)) fetched.words[i] =
+                   prefetch_u32((address & ~to_u64(slack)) + 4u * i));
+    } else if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) != 16u) {
+        REPEAT(
+            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype)) {
+                uint2 pair = prefetch_u32x2(address + (4u * i - 4u));
+                fetched.words[i & ~1u] = pair.x;
+                fetched.words[i] = pair.y;
+            });
     } else {
         uint4 chunk = prefetch_u32x4(address);
         fetched.words[0] = chunk.x;
