@@ -9,7 +9,8 @@
 #include <string.h>
 
 enum {
-    KNOWN_TYPES = 31,   /* up to bf16; asking a ggml for a type that it lacks ends the process */
+    KNOWN_TYPES = 31, /* up to bf16; asking a ggml for a type that it lacks ends the process */
+    TYPES_WITH_F8 = 44,
     F32_PRECISION = 10, /* what llama.cpp asks of attention */
     GPU_DEVICE = 1,
     INTEGRATED_DEVICE = 2,
@@ -55,6 +56,7 @@ typedef struct context_params {
 static struct {
     FUNCTIONS(DECLARE)
     void (*add_sinks)(void *, void *); /* NULL in older versions */
+    void (*read_f8)(void);             /* likewise, and never called */
     void *backend;
 } ggml;
 
@@ -85,7 +87,7 @@ enum {
 /* Our types have ggml's names. */
 static int type_number(ak_dtype dtype)
 {
-    for (int type = 0; type < KNOWN_TYPES; type++) {
+    for (int type = 0; type < (ggml.read_f8 ? TYPES_WITH_F8 : KNOWN_TYPES); type++) {
         const char *name = ggml.type_name(type);
         if (name && strcmp(name, element_type_of(dtype)->name) == 0) {
             return type;
@@ -294,6 +296,7 @@ bool ggml_load(kernel *theirs, const char *library)
         return false;
     }
     (void)find(library, "ggml_flash_attn_ext_add_sinks", (void *)&ggml.add_sinks);
+    (void)find(library, "dequantize_row_f8_e4m3", (void *)&ggml.read_f8);
     if (ggml.backend_reg_dev_count(registry) == 0) {
         return FAIL("the back end has no device; Vulkan's takes a software driver only with "
                     "GGML_VK_VISIBLE_DEVICES=0");

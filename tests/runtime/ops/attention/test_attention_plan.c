@@ -163,6 +163,18 @@ static void a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries(voi
                     1, 65535);
 }
 
+static void a_million_keys_keep_the_workspace_small(void **state)
+{
+    (void)state;
+    ak_target limited = smallest;
+    limited.profile.max_loop_iterations = 65535;
+    for (uint32_t size = 32; size <= AK_MAX_HEAD_SIZE; size += 32) {
+        const ak_attention_desc desc = describe(size, 0, AK_MAX_LENGTH, 1 << 20);
+        assert_in_range(design_forward(&smallest, desc).base.workspace_bytes, 1, 48 << 20);
+        assert_in_range(design_forward(&limited, desc).base.workspace_bytes, 1, 48 << 20);
+    }
+}
+
 static void a_plan_that_only_prefills_needs_no_workspace(void **state)
 {
     (void)state;
@@ -278,6 +290,7 @@ int main(void)
         cmocka_unit_test(no_length_leaves_the_device_idle),
         cmocka_unit_test(one_more_tile_never_adds_much_time),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
+        cmocka_unit_test(a_million_keys_keep_the_workspace_small),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
         cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
         cmocka_unit_test(tunings_hold_for_their_phase),
