@@ -8,11 +8,12 @@
     {.name = "append-" label, .builder = &kv_append_builder, SHAPE(batch, heads, heads, tokens, capacity, size), __VA_ARGS__}
 #define POSITIONS(...) .kv_lens = LENGTHS(__VA_ARGS__)
 #define BLOCKS .k_dtype = AK_Q8_0, .v_dtype = AK_Q4_0
-#define APPEND_FORMAT(label, of_k, of_v, ...) \
-    APPEND("format-" label, 1, 4, 200, 200, 128, .dtype = AK_F32, CACHES(of_k, of_v), SLOW, \
-           .values[KV_APPEND_K] = __VA_ARGS__, .values[KV_APPEND_V] = __VA_ARGS__)
+#define APPEND_FORMAT(label, of_k, of_v, its_flags, ...) \
+    APPEND("format-" label, 1, 2, 200, 200, 128, .dtype = AK_F32, CACHES(of_k, of_v), .flags = (its_flags), \
+           .placement.misaligned = true, .values[KV_APPEND_K] = __VA_ARGS__, .values[KV_APPEND_V] = __VA_ARGS__)
 #define APPEND_FORMATS(label, ...) \
-    APPEND_FORMAT("q4_1-q5_0-" label, Q4_1, Q5_0, __VA_ARGS__), APPEND_FORMAT("iq4_nl-f8-" label, IQ4_NL, F8_E4M3, __VA_ARGS__)
+    APPEND_FORMAT("q4_1-q5_0-" label, Q4_1, Q5_0, CASE_SLOW, __VA_ARGS__), \
+    APPEND_FORMAT("q5_1-iq4_nl-" label, Q5_1, IQ4_NL, 0, __VA_ARGS__), APPEND_FORMAT("f8-" label, F8_E4M3, F8_E4M3, 0, __VA_ARGS__)
 #define QUERIES(count) ATTENTION("queries-" #count, SHAPE(2, 8, 2, count, 300, 64), CAUSAL, NEEDLES)
 #define LARGE(label, batch, keys, software_batch, software_keys, ...) \
     ATTENTION(label "-" #batch "x" #keys, SHAPE(batch, 32, 8, 1, keys, 128), \
@@ -48,10 +49,10 @@ static const test_case cases[] = {
     /* With the features suite, these have each of the other formats as K and as V. */
     ATTENTION("format-q5_1-iq4_nl", SHAPE(2, 8, 2, 1, 333, 64), CACHES(Q5_1, IQ4_NL), NEEDLES, .placement.misaligned = true),
     ATTENTION("format-q4_1-q5_0", SHAPE(2, 8, 2, 2, 333, 96), CACHES(Q4_1, Q5_0), NEEDLES, .placement.misaligned = true, SLOW),
-    ATTENTION("format-f8", SHAPE(2, 8, 2, 1, 333, 72), CACHES(F8_E4M3, F8_E4M3), .placement.misaligned = true, SLOW),
-    ATTENTION("format-f8-subnormal", SHAPE(1, 8, 2, 1, 9, 72), CACHES(F8_E4M3, F8_E4M3), THE(V) = NORMAL(0, 0.01), SLOW),
-    ATTENTION("format-f8-large", SHAPE(1, 8, 2, 1, 9, 72), CACHES(F8_E4M3, F8_E4M3), THE(V) = NORMAL(0, 300), SLOW),
-    ATTENTION("format-f8-seen-nan", SHAPE(1, 8, 2, 2, 9, 72), CACHES(F8_E4M3, F8_E4M3), CAUSAL, JUNK(IN(V), 8, 9), SLOW),
+    ATTENTION("format-f8", SHAPE(2, 8, 2, 1, 333, 72), CACHES(F8_E4M3, F8_E4M3), .placement.misaligned = true),
+    ATTENTION("format-f8-subnormal", SHAPE(1, 8, 2, 1, 9, 72), CACHES(F8_E4M3, F8_E4M3), THE(V) = NORMAL(0, 0.01)),
+    ATTENTION("format-f8-large", SHAPE(1, 8, 2, 1, 9, 72), CACHES(F8_E4M3, F8_E4M3), THE(V) = NORMAL(0, 300)),
+    ATTENTION("format-f8-seen-nan", SHAPE(1, 8, 2, 2, 9, 72), CACHES(F8_E4M3, F8_E4M3), CAUSAL, JUNK(IN(V), 8, 9)),
     ATTENTION("mixed-types", SHAPE(2, 4, 2, 2, 333, 64), .dtype = AK_F32, .k_dtype = AK_Q8_0, .v_dtype = AK_F16, SLOW),
     ATTENTION("bf16-group-of-6", SHAPE(1, 6, 1, 7, 333, 256), .dtype = AK_BF16, CAUSAL, SLOW),
     ATTENTION("group-of-71", SHAPE(1, 71, 1, 2, 200, 64), CAUSAL, NEEDLES, SLOW),
@@ -79,7 +80,6 @@ static const test_case cases[] = {
     APPEND("f32-overflowing", 1, 4, 100, 100, 64, .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, .values[KV_APPEND_K] = NORMAL(0, 5e4), SLOW),
     APPEND("f32-quantised", 1, 8, 512, 512, 128, .dtype = AK_F32, .k_dtype = AK_Q4_0, .v_dtype = AK_Q8_0, SLOW),
     APPEND("bf16-widened", 1, 4, 100, 100, 576, .dtype = AK_BF16, .k_dtype = AK_F32, .v_dtype = AK_Q8_0, SLOW),
-    APPEND("format-q5_1-iq4_nl", 1, 4, 200, 200, 128, CACHES(Q5_1, IQ4_NL), .placement.misaligned = true),
     APPEND_FORMATS("normal", NORMAL(0.5, 2)),
     APPEND_FORMATS("small", NORMAL(0, 1e-3)),
     APPEND_FORMATS("large", NORMAL(0, 300)),
