@@ -15,8 +15,12 @@ typedef struct ak_launch {
      * device full. Groups between them lie on a straight line. */
     double first_group_ns;
     double last_group_ns;
+    uint32_t run_groups; /* the line is over this many groups and then starts again; 0: over all */
+    /* The last groups lie off the line, and each adds `tail_group_ns`. */
+    uint32_t tail_groups;
+    double tail_group_ns;
     /* The groups may do much less, as when their lengths live on the device. A quick run then
-     * says nothing about the device's speed. */
+     * proves nothing about the device's speed. */
     bool is_upper_bound;
     /* The view that the stream fills with its fault block (kernels/faults.h). 0: the launch reads
      * no number that could be out of range. */

@@ -92,7 +92,7 @@ static slot *find_or_add_slot(ak_program_store *store, const ak_program_source *
     while (found && strcmp(found->key, key) != 0)
         found = found->next;
     if (!found && (found = ak_allocate(1, sizeof *found))) {
-        *found = (slot){.program.time_factor = 1, .next = store->slots, .key = key};
+        *found = (slot){.next = store->slots, .key = key};
         ak_mutex_init(&found->lock);
         store->slots = found;
         key = NULL;

@@ -11,8 +11,8 @@ typedef struct ak_program_store ak_program_store;
 
 typedef struct ak_program {
     ak_backend_program *handle;
-    /* Measured device time over the planner's estimate. Streams keep it; it starts at 1. */
-    _Atomic float time_factor;
+    /* Streams keep these, as ak_slice_factors. 0 stands for the 1 that they start at. */
+    _Atomic float proven_factor, typical_factor;
 } ak_program;
 
 ak_status ak_program_store_create(const ak_backend *backend, ak_backend_device *device,

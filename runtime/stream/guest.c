@@ -1,6 +1,4 @@
 /* Slices launches for streams whose work the application submits. */
-#include <stdatomic.h>
-
 #include "stream/stream.h"
 
 /* A shorter dispatch is not worth its timestamps. */
@@ -29,7 +27,7 @@ ak_status ak_guest_run_launch(ak_stream *stream, ak_program *program, const ak_l
     ak_slice_work work = {.launch = launch, .program = program};
     while (work.first_group < launch->group_count) {
         AK_TRY(ak_stream_check_running(stream));
-        work.time_factor = atomic_load(&program->time_factor);
+        work.factors = ak_stream_factors_of(program);
         const uint32_t group_count = ak_slice_next(&stream->limits, &stream->recording, &work);
         if (group_count > 0) {
             AK_TRY(record(stream, &work, group_count));

@@ -12,11 +12,17 @@ typedef struct ak_slice_limits {
     uint32_t max_group_count; /* of one dispatch */
 } ak_slice_limits;
 
-/* What is left of a launch, and the measured time of its program over the planner's estimate. */
+/* A program's measured time over the planner's estimate. Both start at 1. */
+typedef struct ak_slice_factors {
+    double proven;  /* which launches that are upper bounds can only raise */
+    double typical; /* which they lower too */
+} ak_slice_factors;
+
+/* What is left of a launch. */
 typedef struct ak_slice_work {
     const ak_launch *launch;
     uint32_t first_group;
-    double time_factor;
+    ak_slice_factors factors;
     void *program; /* only compared and handed back */
 } ak_slice_work;
 
@@ -49,12 +55,8 @@ void ak_slice_add(const ak_slice_limits *limits, ak_slice_tally *tally, const ak
 
 bool ak_slice_is_full(const ak_slice_limits *limits, const ak_slice_tally *tally);
 
-/* The share that makes up nearly all of a submission, or NULL. */
-const ak_slice_share *ak_slice_dominant(const ak_slice_tally *tally);
-
-/* The dominant program's time factor, which is `time_factor` now, once the submission is known to
- * have taken `measured_ns`. */
-double ak_slice_correct(const ak_slice_tally *tally, const ak_slice_share *dominant,
-                        double time_factor, double measured_ns);
+/* Corrects the factors of a share's program, once its submission has taken `measured_ns`. */
+void ak_slice_correct(const ak_slice_tally *tally, const ak_slice_share *share, double measured_ns,
+                      ak_slice_factors *factors);
 
 #endif

@@ -46,16 +46,23 @@ ak_status ak_stream_take_cancellation(ak_stream *stream)
     return atomic_exchange(&stream->is_cancelled, false) ? report_cancelled(stream) : AK_OK;
 }
 
+ak_slice_factors ak_stream_factors_of(ak_program *program)
+{
+    const float proven = atomic_load(&program->proven_factor);
+    const float typical = atomic_load(&program->typical_factor);
+    return (ak_slice_factors){proven > 0 ? proven : 1, typical > 0 ? typical : 1};
+}
+
+/* Streams that share a program may overwrite each other's correction; either is good. */
 void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns)
 {
-    const ak_slice_share *dominant = ak_slice_dominant(tally);
-    if (!dominant)
-        return;
-    /* Streams that share the program may overwrite each other's correction; either is good. */
-    ak_program *program = dominant->program;
-    const double factor = atomic_load(&program->time_factor);
-    atomic_store(&program->time_factor,
-                 (float)ak_slice_correct(tally, dominant, factor, (double)device_ns));
+    for (uint32_t i = 0; i < tally->share_count; i++) {
+        ak_program *program = tally->shares[i].program;
+        ak_slice_factors factors = ak_stream_factors_of(program);
+        ak_slice_correct(tally, &tally->shares[i], (double)device_ns, &factors);
+        atomic_store(&program->proven_factor, (float)factors.proven);
+        atomic_store(&program->typical_factor, (float)factors.typical);
+    }
 }
 
 /* One call may last minutes. The log then shows, once a second, that it has not hung. */
@@ -145,11 +152,11 @@ ak_status ak_stream_run_launch(ak_stream *stream, ak_program *program, const ak_
         return ak_guest_run_launch(stream, program, launch);
     ak_slice_work work = {.launch = launch, .program = program};
     /* The first slice of a program that has never been timed is awaited, and sizes the rest. */
-    bool needs_timing = atomic_load(&program->time_factor) == 1.0f && stream->stats.has_device_time;
+    bool needs_timing = ak_stream_factors_of(program).typical == 1 && stream->stats.has_device_time;
     while (work.first_group < launch->group_count) {
         AK_TRY(wait_until_at_most(stream, AK_MAX_SUBMISSIONS - 1));
         AK_TRY(ak_stream_check_running(stream));
-        work.time_factor = atomic_load(&program->time_factor);
+        work.factors = ak_stream_factors_of(program);
         const uint32_t group_count = ak_slice_next(&stream->limits, &stream->recording, &work);
         if (group_count > 0) {
             AK_TRY(record(stream, &work, group_count));

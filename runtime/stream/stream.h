@@ -72,6 +72,7 @@ ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
 
 /* Corrects a program's time factor from the time that the tally took. */
 void ak_stream_learn(const ak_slice_tally *tally, uint64_t device_ns);
+ak_slice_factors ak_stream_factors_of(ak_program *program);
 
 ak_status ak_guest_run_launch(ak_stream *stream, ak_program *program, const ak_launch *launch);
 

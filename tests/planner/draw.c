@@ -260,9 +260,6 @@ bool follow_call(draw *one, const ak_design *design, const call_checks *checks)
 {
     static const ak_logger silent = {0};
     follower state = {.one = one, .design = design, .checks = checks};
-    for (size_t index = 0; index < AK_MAX_DESIGN_PROGRAMS; index++) {
-        state.programs[index].time_factor = 1;
-    }
     ak_device device = {.logger = &silent,
                         .backend = &checking_backend,
                         .handle = (ak_backend_device *)&state,

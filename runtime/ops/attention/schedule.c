@@ -234,18 +234,19 @@ static ak_status emit_tiles(tiled_call *tiled, uint64_t first, uint64_t whole, u
         .program_index = tiled->tiling->program_index,
         .group_count = (uint32_t)(whole + split * args->split_count),
         .first_group_ns = group_ns(tiled, first, splits),
-        .last_group_ns = group_ns(tiled, first + whole + split - 1, splits),
-        .is_upper_bound =
-            tiled->lengths_on_device || args->flags & CALL_HAS_SURVEY || (whole && split),
+        .last_group_ns = group_ns(tiled, first + (whole ? whole : split) - 1, splits),
+        .tail_groups = whole ? (uint32_t)split * args->split_count : 0,
+        .tail_group_ns = group_ns(tiled, tiled->tile_count / 2, args->split_count),
+        .is_upper_bound = tiled->lengths_on_device || args->flags & CALL_HAS_SURVEY,
     };
-    const ak_attention_kernel *kernel = tiled->design->base.variant->kernel;
-    if (kernel->goes_head_by_head && args->run_columns) {
-        launch.first_group_ns = launch.last_group_ns =
-            group_ns(tiled, tiled->tile_count / 2, splits);
-    } else if (args->run_columns) { /* each run starts with the longest tiles again */
-        const double longest_ns = group_ns(tiled, 0, splits);
-        launch.is_upper_bound |= launch.last_group_ns < longest_ns;
-        launch.first_group_ns = launch.last_group_ns = longest_ns;
+    if (args->run_columns) { /* each run starts with the longest tiles again */
+        const uint64_t run_tiles = (uint64_t)args->run_columns * args->row_tile_count;
+        const double shortest_ns = group_ns(tiled, tiled->tile_count - 1, splits);
+        const bool starts_a_run = first % run_tiles == 0;
+        launch.run_groups = (uint32_t)AK_MIN(run_tiles * splits, UINT32_MAX);
+        launch.first_group_ns = group_ns(tiled, 0, splits);
+        launch.last_group_ns = starts_a_run ? shortest_ns : launch.first_group_ns;
+        launch.is_upper_bound |= shortest_ns < launch.last_group_ns;
     }
     AK_TRY(emit(tiled, &launch));
     return split ? emit_merge(tiled, split) : AK_OK;

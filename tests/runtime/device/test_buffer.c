@@ -167,7 +167,7 @@ static void threads_share_a_program_and_every_group_runs_once(void **state)
 {
     (void)state;
     const ak_program_source source = tiny_source(device->backend->api);
-    ak_program program = {.time_factor = 1};
+    ak_program program = {0};
     ak_bytes binary = {0};
     expect_ok(device->backend->program_build(device->handle, &source, &program.handle, &binary));
     ak_free(binary.data);

@@ -85,7 +85,7 @@ static int set_up(void **state)
 {
     (void)state;
     simulated = (struct simulation){.group_ns = GROUP_NS};
-    program.time_factor = 1;
+    program.proven_factor = program.typical_factor = 0;
     return ak_stream_create(&device, NULL, &stream);
 }
 

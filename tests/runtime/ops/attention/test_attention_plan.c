@@ -189,7 +189,7 @@ static ak_status keep_launch(void *user, const ak_launch *launch)
     return AK_OK;
 }
 
-static void runs_of_heads_are_priced_at_their_longest_tile(void **state)
+static void each_run_of_heads_falls_from_its_longest_tile(void **state)
 {
     (void)state;
     ak_target target = smallest;
@@ -208,8 +208,9 @@ static void runs_of_heads_are_priced_at_their_longest_tile(void **state)
     attention_args args;
     memcpy(&args, launch.args, sizeof args);
     assert_int_equal(args.run_columns, 1); /* one KV head has enough tiles to fill the device */
-    assert_true(launch.last_group_ns == launch.first_group_ns);
-    assert_true(launch.is_upper_bound);
+    assert_int_equal(launch.run_groups, args.row_tile_count);
+    assert_true(launch.last_group_ns < launch.first_group_ns / 10);
+    assert_false(launch.is_upper_bound);
 }
 
 static void tunings_hold_for_their_phase(void **state)
@@ -292,7 +293,7 @@ int main(void)
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
         cmocka_unit_test(a_million_keys_keep_the_workspace_small),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
-        cmocka_unit_test(runs_of_heads_are_priced_at_their_longest_tile),
+        cmocka_unit_test(each_run_of_heads_falls_from_its_longest_tile),
         cmocka_unit_test(tunings_hold_for_their_phase),
         cmocka_unit_test(bad_tunables_are_named),
         cmocka_unit_test(choices_have_words_and_keep_their_numbers),
