@@ -83,6 +83,7 @@ struct thread_state;
 #define bits_of(x) as_uint(x)
 #define float_of(x) as_float(x)
 #define floats_of(x) as_float4(x)
+#define words_of(x) as_uint4(x)
 #define join_words(low, high) upsample((uint)(high), (uint)(low))
 #define count_bits(word) popcount((uint)(word))
 #define lowest_bit(word) highest_bit((word) & -(word))
@@ -136,6 +137,12 @@ FUNCTION uint pack_f16x2(float2 value)
     vstore_half2_rte(value, 0, (half *)pair.bytes);
     return pair.word;
 }
+
+#if defined(MULTIPLIES_PAIRS) && defined(__AMDGCN__)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define add_pair_products(left, right, sum) \
+    __builtin_amdgcn_fdot2(as_half2(left), as_half2(right), sum, false)
+#endif
 
 /* Only AMD's compiler is given subgroups. The pattern keeps all five bits of a lane's number and
  * flips one. It must be a literal. */

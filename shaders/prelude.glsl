@@ -20,12 +20,24 @@
 #endif
 #endif
 
+#ifdef MULTIPLIES_PAIRS
+#define ROUNDS_TO_NEAREST 1
+#endif
+
 #ifdef ROUNDS_TO_NEAREST
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_EXT_spirv_intrinsics : require
 /* RoundingModeRTE, or conversions may truncate. Some drivers want the same mode at each width. */
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 32);
+#endif
+
+#ifdef MULTIPLIES_PAIRS
+/* OpFDot2MixAcc32VALVE */
+spirv_instruction(extensions = ["SPV_VALVE_mixed_float_dot_product"], capabilities = [6912],
+                  id = 6916) float mixed_dot(f16vec2 left, f16vec2 right, float sum);
+#define add_pair_products(left, right, sum) \
+    mixed_dot(unpackFloat2x16(left), unpackFloat2x16(right), sum)
 #endif
 
 #define STRUCT(name) struct name
@@ -94,6 +106,7 @@ layout(set = 0, binding = 0, std140) uniform argument_lines
 #define bits_of floatBitsToUint
 #define float_of uintBitsToFloat
 #define floats_of uintBitsToFloat
+#define words_of floatBitsToUint
 #define join_words(low, high) packUint2x32(uvec2(low, high))
 #define count_bits(word) uint(bitCount(word))
 #define lowest_bit(word) uint(findLSB(word))

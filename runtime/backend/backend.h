@@ -101,6 +101,8 @@ typedef struct ak_backend {
     ak_status (*program_load)(ak_backend_device *device, const ak_program_source *source,
                               const ak_bytes *binary, ak_backend_program **program);
     void (*program_destroy)(ak_backend_program *program);
+    /* The memory of one thread for what did not fit its registers; 0 if the driver does not say. */
+    uint32_t (*program_scratch_bytes)(const ak_backend_program *program);
 
     /* Recording and submitting never allocate device memory. Record only while fewer than
      * AK_MAX_SUBMISSIONS are unfinished, and submit only what is not empty. Nothing runs before it

@@ -4,7 +4,14 @@
 
 #include "backend/facts.h"
 
-/* Sets `architecture` from a word such as "gfx1151" or "GFX1151" in `name`, if there is one. */
+enum {
+    AK_VENDOR_AMD = 0x1002,
+    AK_VENDOR_INTEL = 0x8086,
+    AK_VENDOR_NVIDIA = 0x10de
+};
+
+/* Sets `architecture`, once the kind, the name and the ids are known. A word such as "gfx1151" in
+ * the name is the compiler's own target, and comes first; then the PCI id; then the name. */
 void ak_describe_architecture(ak_device_facts *facts);
 
 void ak_describe_location(ak_device_facts *facts, uint32_t domain, uint32_t bus, uint32_t device,

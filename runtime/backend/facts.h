@@ -43,6 +43,8 @@ typedef struct ak_device_facts {
     uint32_t vector_lanes; /* floats in one of a work-item's registers; 0 when unknown */
     /* The OpenCL compiler is AMD's own, which has the __builtin_amdgcn functions. */
     bool amdgcn_builtins;
+    /* One instruction multiplies two pairs of f16 and adds both to an f32 sum. */
+    bool multiplies_pairs;
 
     /* Shapes that both the driver and the linked compiler support. */
     ak_matrix_shape matrix_shapes[AK_MAX_MATRIX_SHAPES];

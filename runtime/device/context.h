@@ -67,6 +67,9 @@ void ak_facts_name_driver(const ak_device_facts *facts, char *text, size_t capac
 /* Runs a known answer on a device that has just been opened. */
 ak_status ak_device_try_out(ak_device *device);
 
+/* AK_ERROR_UNSUPPORTED when the driver says that one of the plan's programs spills heavily. */
+ak_status ak_plan_check_spills(const ak_plan *plan);
+
 void ak_context_unload_drivers(ak_context *context);
 
 #endif

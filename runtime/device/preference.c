@@ -17,7 +17,9 @@ static ak_status try_variant(ak_context *context, const ak_candidate *candidate)
     ak_plan *plan = NULL;
     ak_log(&context->logger, AK_LOG_INFO, "trying %s on %s", options.variant, candidate->id);
     AK_TRY(ak_device_open(context, candidate->id, &device));
-    const ak_status status = ak_attention_plan(device, &desc, &options, &plan);
+    ak_status status = ak_attention_plan(device, &desc, &options, &plan);
+    if (status == AK_OK)
+        status = ak_plan_check_spills(plan);
     ak_plan_destroy(plan);
     ak_device_close(device);
     return status;

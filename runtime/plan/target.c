@@ -76,6 +76,13 @@ static uint32_t preference_for(const ak_target *target, const ak_variant *varian
     return 0;
 }
 
+bool ak_target_user_prefers(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                            uint32_t size, ak_tuning_phase phase)
+{
+    return preference_for(target, variant, dtype, size, phase) >
+           target->profile.built_in_tuning_count;
+}
+
 uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation, uint32_t dtype,
                                  uint32_t size, ak_tuning_phase phase,
                                  const ak_variant *order[AK_MAX_VARIANTS], bool *is_preferred)

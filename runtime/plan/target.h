@@ -64,6 +64,10 @@ uint32_t ak_target_rank_variants(const ak_target *target, ak_operation operation
                                  uint32_t size, ak_tuning_phase phase,
                                  const ak_variant *order[AK_MAX_VARIANTS], bool *is_preferred);
 
+/* Whether a tuning of the user's own, not a built-in one, prefers the variant. */
+bool ak_target_user_prefers(const ak_target *target, const ak_variant *variant, uint32_t dtype,
+                            uint32_t size, ak_tuning_phase phase);
+
 /* AK_ERROR_UNSUPPORTED and why, when a group is too large for the device. */
 ak_status ak_target_check_group(const ak_target *target, uint32_t threads, uint32_t local_bytes);
 

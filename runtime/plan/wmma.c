@@ -1,19 +1,14 @@
 #include "plan/wmma.h"
 
-#include <string.h>
-
 #include "base/arithmetic.h"
+#include "base/text.h"
 
 ak_status ak_wmma_check_device(const ak_device_facts *facts)
 {
-    static const char *const architectures[] = {"gfx1100", "gfx1101", "gfx1102",
-                                                "gfx1103", "gfx1150", "gfx1151"};
-    bool is_rdna3 = false;
-    for (size_t i = 0; i < AK_COUNT(architectures); i++)
-        is_rdna3 |= strcmp(facts->architecture, architectures[i]) == 0;
-    if (!is_rdna3)
+    if (!ak_text_matches(facts->architecture, "gfx110?") &&
+        !ak_text_matches(facts->architecture, "gfx115?"))
         return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "it needs an AMD RDNA3 GPU (gfx1100 to gfx1103, gfx1150 or gfx1151)");
+                       "it needs an AMD RDNA3 GPU (gfx1100 to gfx1103, or gfx1150 to gfx1153)");
     if (!facts->amdgcn_builtins)
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "it needs AMD's own OpenCL runtime (ROCm), and this is %s",

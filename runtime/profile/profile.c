@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "base/embedded.h"
 #include "base/files.h"
 #include "profile/entry.h"
@@ -182,8 +183,17 @@ static size_t count_tunings(const ak_profile_set *set, const ak_device_facts *fa
     return count;
 }
 
-static void apply(const ranked_entry *ranked, ak_tuning *tunings, ak_profile *profile,
-                  ak_preference *preference)
+/* A built-in entry's speeds are those of a small part with the entry's own compute units. */
+static uint32_t scale_speed(uint32_t speed, const ak_profile_entry *entry, uint32_t real_units)
+{
+    if (!entry->compute_units || real_units <= entry->compute_units)
+        return speed;
+    return (uint32_t)AK_MIN((uint64_t)speed * real_units / entry->compute_units, UINT32_MAX);
+}
+
+/* `real_units` is 0 where speeds hold as they are written. */
+static void apply(const ranked_entry *ranked, uint32_t real_units, ak_tuning *tunings,
+                  ak_profile *profile, ak_preference *preference)
 {
     const ak_profile_entry *entry = &ranked->entry;
     profile->name = entry->name;
@@ -193,9 +203,10 @@ static void apply(const ranked_entry *ranked, ak_tuning *tunings, ak_profile *pr
         *preference = (ak_preference){entry->name, ranked->precedence, entry->needed_variant};
     }
     override(&profile->compute_units, entry->compute_units);
-    override(&profile->gflops, entry->gflops);
-    override(&profile->matrix_gflops, entry->matrix_gflops);
-    override(&profile->gigabytes_per_second, entry->gigabytes_per_second);
+    override(&profile->gflops, scale_speed(entry->gflops, entry, real_units));
+    override(&profile->matrix_gflops, scale_speed(entry->matrix_gflops, entry, real_units));
+    override(&profile->gigabytes_per_second,
+             scale_speed(entry->gigabytes_per_second, entry, real_units));
     if (entry->max_loop_iterations.is_set)
         profile->max_loop_iterations = entry->max_loop_iterations.value;
     profile->disabled_variants |= entry->disabled_variants;
@@ -211,9 +222,11 @@ ak_status ak_profile_resolve(const ak_profile_set *set, const ak_device_facts *f
     if (!tunings)
         return AK_ERROR_OUT_OF_MEMORY;
     for (const layer *current = set->lowest; current; current = current->next) {
+        const bool scales = current == set->lowest && facts->kind != AK_DEVICE_SOFTWARE;
         for (uint32_t index = 0; index < current->entry_count; index++)
             if (ak_match_accepts(&current->entries[index].entry.match, facts))
-                apply(&current->entries[index], tunings, profile, preference);
+                apply(&current->entries[index], scales ? facts->compute_units : 0, tunings, profile,
+                      preference);
         if (current == set->lowest)
             profile->built_in_tuning_count = profile->tuning_count;
     }

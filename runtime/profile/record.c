@@ -12,6 +12,7 @@
     .kind = AK_DEVICE_##its_kind, .architecture = {its_architecture},                 \
     .vendor_id = 0x1002, .compute_units = (units), .local_memory_bytes = 65536,       \
     .subgroup_size = 32, .memory_bytes = GIB(64), .has_timestamps = true,             \
+    .multiplies_pairs = true,                                                         \
     .unified_memory = AK_DEVICE_##its_kind == AK_DEVICE_INTEGRATED
 
 #define ROCM(its_name)                                                                \
@@ -21,7 +22,7 @@
 
 #define RADV(its_name)                                                                \
     .api = AK_API_VULKAN, .name = {its_name}, .driver_name = "radv",                  \
-    .driver_version = "Mesa 25.0.7", .max_group_threads = 1024,                       \
+    .driver_version = "Mesa 26.1.6", .max_group_threads = 1024,                       \
     .max_group_count = INT32_MAX, .max_allocation_bytes = GIB(4) - 4
 
 #define F16_MATRICES .matrix_shapes = {{AK_F16, 16, 16, 16}}, .matrix_shape_count = 1
@@ -44,14 +45,14 @@ static const ak_record records[] = {
     {"gfx1150", .facts = {AMD(INTEGRATED, "gfx1150", 16), ROCM("gfx1150")}},
     {"gfx1151", .facts = {AMD(INTEGRATED, "gfx1151", 40), ROCM("gfx1151")}},
     {"gfx1030-vulkan",
-     .facts = {AMD(DISCRETE, "", 80), RADV("AMD Radeon RX 6900 XT (RADV NAVI21)"), NO_MATRICES}},
+     .facts = {AMD(DISCRETE, "gfx1030", 80), RADV("AMD Radeon RX 6900 XT (RADV NAVI21)"), NO_MATRICES}},
     {"gfx1035-vulkan",
-     .facts = {AMD(INTEGRATED, "", 12), RADV("AMD Radeon 680M (RADV REMBRANDT)"), NO_MATRICES}},
+     .facts = {AMD(INTEGRATED, "gfx1035", 12), RADV("AMD Radeon 680M (RADV REMBRANDT)"), NO_MATRICES}},
     {"gfx1103-vulkan",
-     .facts = {AMD(INTEGRATED, "", 12), RADV("AMD Radeon 780M (RADV PHOENIX)"), F16_MATRICES},
+     .facts = {AMD(INTEGRATED, "gfx1103", 12), RADV("AMD Radeon 780M (RADV PHOENIX)"), F16_MATRICES},
      RDNA3_LAYOUT},
     {"gfx1151-vulkan",
-     .facts = {AMD(INTEGRATED, "gfx1151", 40), RADV("AMD Radeon Graphics (RADV GFX1151)"), F16_MATRICES},
+     .facts = {AMD(INTEGRATED, "gfx1151", 40), RADV("Radeon 8060S Graphics (RADV STRIX_HALO)"), F16_MATRICES},
      RDNA3_LAYOUT},
     {"gfx1201-vulkan",
      .facts = {AMD(DISCRETE, "gfx1201", 64), RADV("AMD Radeon RX 9070 XT (RADV GFX1201)"),

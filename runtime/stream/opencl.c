@@ -27,7 +27,8 @@ static void collect_sample(opencl_stream *stream)
     const ak_opencl_functions *cl = functions_of(&stream->base);
     if (!stream->sampled || !ak_opencl_ends_within(cl, stream->sampled, 0))
         return;
-    ak_guest_end_sample(&stream->base, ak_opencl_event_ns(cl, stream->sampled));
+    ak_guest_end_sample(&stream->base,
+                        ak_opencl_event_ns(stream->base.device->handle, stream->sampled));
     (void)cl->clReleaseEvent(stream->sampled);
     stream->sampled = NULL;
 }

@@ -104,6 +104,17 @@ static cl_int CL_API_CALL get_device_info(cl_device_id device, cl_device_info qu
     return pocl->clGetDeviceInfo(device, query, capacity, value, size_bytes);
 }
 
+/* $MOCK_OPENCL_SPILLS is `wmma` or `all`. A kernel is asked about as soon as its source is built.
+ */
+static _Thread_local bool last_was_wmma;
+
+static cl_ulong spilled_bytes(void)
+{
+    const bool spills = is_set_to("MOCK_OPENCL_SPILLS", "all") ||
+                        (last_was_wmma && is_set_to("MOCK_OPENCL_SPILLS", "wmma"));
+    return spills ? 1024 : 0;
+}
+
 /* The emulation's local memory is not the kernel's. */
 static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id device,
                                          cl_kernel_work_group_info query, size_t capacity,
@@ -113,6 +124,8 @@ static cl_int CL_API_CALL get_group_info(cl_kernel kernel, cl_device_id device,
         return reply(&(answer)VALUE(query, size_t, max_threads()), capacity, value, size_bytes);
     if (query == CL_KERNEL_LOCAL_MEM_SIZE)
         return reply(&(answer)VALUE(query, cl_ulong, 0), capacity, value, size_bytes);
+    if (query == CL_KERNEL_PRIVATE_MEM_SIZE)
+        return reply(&(answer)VALUE(query, cl_ulong, spilled_bytes()), capacity, value, size_bytes);
     return pocl->clGetKernelWorkGroupInfo(kernel, device, query, capacity, value, size_bytes);
 }
 
@@ -153,7 +166,8 @@ static char *replace(char *text, const char *old, const char *new)
 static cl_program CL_API_CALL create_program(cl_context context, cl_uint count, const char **texts,
                                              const size_t *lengths, cl_int *error)
 {
-    if (count != 1 || lengths || !strstr(texts[0], "#define WMMA_EMULATED"))
+    last_was_wmma = count == 1 && !lengths && strstr(texts[0], "#define WMMA_EMULATED");
+    if (!last_was_wmma)
         return adopt(pocl->clCreateProgramWithSource(context, count, texts, lengths, error));
     char *text = strdup(texts[0]);
     if (!text)

@@ -143,7 +143,8 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
         f"uses {figures.lds_bytes} bytes of LDS": figures.lds_bytes <= MAX_LDS_BYTES,
     }
     if program["name"] == "attention-wmma":
-        least_waves = 6 if define_of(source, "HEAD_SIZE") <= 128 else 5
+        head_size = define_of(source, "HEAD_SIZE")
+        least_waves = 6 if head_size <= 128 else 5 if head_size <= 256 else 4
         wmma, vector = figures.loop["wmma"], figures.loop["vector"]
         rules[f"has {wmma} of {figures.wmma_count} WMMA in its loop"] = (
             0 < wmma == figures.wmma_count

@@ -153,6 +153,22 @@ static void the_self_test_reaches_the_paths_of_long_calls(void **state)
     }
 }
 
+static void a_variant_that_spills_yields_to_one_that_does_not(void **state)
+{
+    setenv("MOCK_OPENCL_SPILLS", "wmma", 1);
+    start(*state, true, NULL);
+    expect_choice("auto", "vulkan:0", "attention-wmma spills 1024 bytes in each thread");
+    expect_ok(ak_cache_clear(context));
+    expect_choice("opencl", "opencl:0", "it matches");
+    expect_ok(plan(NULL, "portable", "wmma: attention-wmma spills 1024 bytes in each thread"));
+    expect_ok(plan(FORCED("wmma", NULL), "wmma", ""));
+
+    setenv("MOCK_OPENCL_SPILLS", "all", 1);
+    start(*state, true, NULL);
+    expect_choice("opencl", "opencl:0", "it matches");
+    expect_ok(plan(NULL, "wmma", ""));
+}
+
 static void wave64_falls_back_to_vulkan(void **state)
 {
     setenv("GPU_ENABLE_WAVE32_MODE", "0", 1);
@@ -226,6 +242,7 @@ static int tear_down(void **state)
     close_context();
     unsetenv("MOCK_OPENCL_RUNTIME");
     unsetenv("MOCK_OPENCL_FAULT");
+    unsetenv("MOCK_OPENCL_SPILLS");
     unsetenv("GPU_ENABLE_WAVE32_MODE");
     return scratch_tear_down(state);
 }
@@ -250,6 +267,7 @@ int main(void)
         mock_test(a_wrong_layout_fails_the_self_test_and_the_verdict_is_kept),
         mock_test(the_emulation_notices_halves_that_disagree),
         mock_test(the_self_test_reaches_the_paths_of_long_calls),
+        mock_test(a_variant_that_spills_yields_to_one_that_does_not),
         mock_test(wave64_falls_back_to_vulkan),
         mock_test(rusticl_falls_back_to_vulkan),
         mock_test(both_runtimes_show_one_gpu_of_40_units),

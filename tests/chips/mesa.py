@@ -24,7 +24,7 @@ class Driver:
     chip_variable: str
     listing_variable: tuple[str, str]
     syntax: listing.Syntax
-    scratch: str
+    spills: tuple[str, ...]
     shown: tuple[str, ...]
 
 
@@ -34,8 +34,8 @@ RADV = Driver(
     "AMDGPU_GPU_ID",
     ("RADV_DEBUG", "cs,asm"),
     listing.AMD,
-    "Scratch size",
-    ("VGPRs", "Spilled VGPRs", "LDS size", "Subgroups per SIMD"),
+    ("Scratch size", "Spilled VGPRs"),
+    ("VGPRs", "LDS size", "Subgroups per SIMD"),
 )
 ANV = Driver(
     "intel",
@@ -43,8 +43,8 @@ ANV = Driver(
     "INTEL_GPU_ID",
     ("INTEL_DEBUG", "cs"),
     listing.INTEL,
-    "Scratch Memory Size",
-    ("Spills", "Max dispatch width", "Workgroup Memory Size"),
+    ("Scratch Memory Size", "Spills"),
+    ("Max dispatch width", "Workgroup Memory Size"),
 )
 HONEYKRISP = Driver(
     "asahi",
@@ -52,8 +52,8 @@ HONEYKRISP = Driver(
     "ASAHI_GPU_ID",
     ("AGX_MESA_DEBUG", "shaders"),
     listing.APPLE,
-    "Scratch",
-    ("GPRs", "Spills", "Threads"),
+    ("Scratch", "Spills"),
+    ("GPRs", "Threads"),
 )
 
 
@@ -61,17 +61,19 @@ HONEYKRISP = Driver(
 class Chip:
     driver: Driver
     name: str  # for the stand-in
-    record: str = ""  # which has the layout of its matrices, since nothing can run to measure it
+    plays_windows: bool = False
 
 
 CHIPS = {
-    "rdna3.5": Chip(RADV, "strix1", "gfx1151-vulkan"),
-    "rdna4": Chip(RADV, "gfx1201", "gfx1201-vulkan"),
+    "rdna3.5": Chip(RADV, "strix1"),
+    "rdna4": Chip(RADV, "gfx1201"),
+    "rdna3.5-windows": Chip(RADV, "strix1", plays_windows=True),
+    "rdna4-windows": Chip(RADV, "gfx1201", plays_windows=True),
     "rdna2": Chip(RADV, "navi21"),
     "vega": Chip(RADV, "renoir"),
-    "lunar-lake": Chip(ANV, "64a0", "lnl-vulkan"),
-    "battlemage": Chip(ANV, "e20b", "lnl-vulkan"),
-    "alchemist": Chip(ANV, "56a0", "dg2-vulkan"),
+    "lunar-lake": Chip(ANV, "64a0"),
+    "battlemage": Chip(ANV, "e20b"),
+    "alchemist": Chip(ANV, "56a0"),
     "meteor-lake": Chip(ANV, "7d55"),
     "tiger-lake": Chip(ANV, "9a49"),
     "m1": Chip(HONEYKRISP, "m1"),
@@ -82,7 +84,7 @@ CHIPS = {
 class Program:
     name: str
     statistics: dict[str, str]
-    scratch: int
+    spills: bool
     loops: list[listing.Loop]
 
 
@@ -115,7 +117,6 @@ def run_on(chip: Chip, command: list[str], **variables: str) -> str:
     environment |= {
         "VK_DRIVER_FILES": str(manifest),
         "MESA_SHADER_CACHE_DISABLE": "true",
-        "ATTNKIT_CHIP_RECORD": chip.record,
         driver.chip_variable: chip.name,
         **variables,
     }
@@ -147,13 +148,16 @@ def read(driver: Driver, output: str) -> Result:
         elif (told := re.match(r"statistics of (\S+): (.*)", rest)) and result.plans:
             statistics = dict(re.findall(r"(?:^|, )([^=]+) = ([^,]+)", told[2]))
             loops = listing.multiplying_loops(driver.syntax, before)
-            program = Program(told[1], statistics, int(statistics[driver.scratch]), loops)
+            spills = any(statistics[name] != "0" for name in driver.spills)
+            program = Program(told[1], statistics, spills, loops)
             result.plans[-1].programs.append(program)
     return result
 
 
 def plan_cases(chip: Chip, arguments: list[str], **variables: str) -> tuple[Result, str]:
     variables |= dict([chip.driver.listing_variable], ATTNKIT_PIPELINE_STATS="1")
+    if chip.plays_windows:
+        variables["ATTNKIT_CHIP_WINDOWS"] = "1"
     output = run_on(chip, [str(MODULES / "chip_plans"), *arguments], **variables)
     return read(chip.driver, output), output
 
@@ -163,9 +167,10 @@ def describe(chip: Chip, plan: Plan) -> str:
     if plan.variant == "none" or "spill" in plan.passed_over or "as tuned" in plan.passed_over:
         lines.append(f"    {plan.passed_over}")
     for program in plan.programs:
-        shown = (f"{name} {program.statistics[name]}" for name in chip.driver.shown)
+        names = chip.driver.shown + (chip.driver.spills if program.spills else ())
+        shown = (f"{name} {program.statistics[name]}" for name in names)
         loops = "".join(f"; loop of {loop}" for loop in program.loops)
-        lines.append(f"    {program.name}: scratch {program.scratch}, {', '.join(shown)}{loops}")
+        lines.append(f"    {program.name}: {', '.join(shown)}{loops}")
     return "\n".join(lines)
 
 

@@ -14,6 +14,17 @@
 #include "report/manifest.h"
 #include "support/text.h"
 
+/* As ANV lowers its matrices for subgroups of 16 and of 8. */
+static const ak_matrix_layout xe2_layout = {
+    .accumulator = {8, .row_of_element = 0x321, .column_of_lane = 0x4321},
+    .a = {8, .row_of_lane = 0x1000, .row_of_element = 0x320, .column_of_lane = 0x432,
+          .column_of_element = 0x1},
+    .b = {16, .row_of_element = 0x4321, .column_of_lane = 0x4321}};
+static const ak_matrix_layout xe_layout = {
+    .accumulator = {8, .row_of_element = 0x321, .column_of_lane = 0x321},
+    .a = {16, .row_of_element = 0x3210, .column_of_lane = 0x432, .column_of_element = 0x1},
+    .b = {16, .row_of_element = 0x4321, .column_of_lane = 0x321}};
+
 /* The linker puts these two in place of what would have to run on the GPU. */
 /* NOLINTBEGIN(*-reserved-identifier,cert-dcl*,readability-identifier-naming) */
 bool __wrap_ak_program_load_note(ak_program_store *store, ak_program *program, void *note,
@@ -33,10 +44,11 @@ bool __wrap_ak_program_load_note(ak_program_store *store, ak_program *program, v
 ak_status __wrap_ak_plan_measure_layout(void *plan, const ak_matrix_shape *shape,
                                         ak_matrix_layout *layout)
 {
-    (void)plan, (void)shape;
+    const char *architecture = ((ak_plan *)plan)->device->target.facts.architecture;
     const ak_record *record = NULL;
-    AK_TRY(ak_record_find(getenv("ATTNKIT_CHIP_RECORD"), &record));
-    *layout = record->layout;
+    AK_TRY(ak_record_find(
+        glob_matches("gfx12*", architecture) ? "gfx1201-vulkan" : "gfx1151-vulkan", &record));
+    *layout = architecture[0] == 'g' ? record->layout : shape->n == 16 ? xe2_layout : xe_layout;
     return AK_OK;
 }
 /* NOLINTEND(*-reserved-identifier,cert-dcl*,readability-identifier-naming) */
@@ -106,10 +118,22 @@ int main(int count, char **arguments)
         (void)fprintf(stderr, "%s\n", ak_last_error());
         return EXIT_FAILURE;
     }
-    const ak_device_facts *facts = &device->target.facts;
+    ak_device_facts *facts = &device->target.facts;
+    ak_profile *profile = &device->target.profile;
+    /* AMD's own driver cannot be run, so RADV compiles what that one would be given. */
+    const bool plays_windows = getenv("ATTNKIT_CHIP_WINDOWS") != NULL;
+    if (plays_windows) {
+        (void)snprintf(facts->driver_name, sizeof facts->driver_name, "AMD proprietary driver");
+        facts->local_memory_bytes = 32768;
+        facts->multiplies_pairs = false;
+        if (ak_profile_resolve(context->profiles, facts, profile, &(ak_preference){0}) != AK_OK)
+            return EXIT_FAILURE;
+    }
     (void)fprintf(stderr, "\n@device %s\t%s\t%s\t%u\n", facts->name, facts->driver_version,
-                  device->target.profile.name, facts->subgroup_size);
+                  profile->name, facts->subgroup_size);
     plan_cases(device, arguments[1], &options);
+    if (plays_windows)
+        ak_profile_release(profile);
     ak_device_close(device);
     ak_context_destroy(context);
     return EXIT_SUCCESS;

@@ -40,6 +40,7 @@ const ak_backend ak_opencl_backend = {
     .program_build = ak_opencl_program_build,
     .program_load = ak_opencl_program_load,
     .program_destroy = ak_opencl_program_destroy,
+    .program_scratch_bytes = ak_opencl_program_scratch_bytes,
     .queue_create = ak_opencl_queue_create,
     .queue_destroy = ak_opencl_queue_destroy,
     .queue_record = ak_opencl_queue_record,

@@ -53,13 +53,14 @@ ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_
     return ak_opencl_check(cl->clWaitForEvents(1, &event), action);
 }
 
-uint64_t ak_opencl_event_ns(const ak_opencl_functions *cl, cl_event event)
+uint64_t ak_opencl_event_ns(const ak_backend_device *device, cl_event event)
 {
+    const ak_opencl_functions *cl = device->cl;
     cl_ulong start = 0, end = 0;
     if (cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof start, &start,
                                     NULL) != CL_SUCCESS ||
         cl->clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof end, &end, NULL) !=
             CL_SUCCESS)
         return 0;
-    return end > start ? end - start : 0;
+    return end > start ? (uint64_t)((double)(end - start) * device->adapter.tick_ns) : 0;
 }

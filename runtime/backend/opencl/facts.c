@@ -6,6 +6,7 @@
 #include "backend/describe.h"
 #include "base/arithmetic.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* Queries of extensions, which not every version of the headers has. */
 enum {
@@ -16,7 +17,9 @@ enum {
     QUERY_PCI_DOMAIN_NV = 0x400a,
     QUERY_PCIE_ID_AMD = 0x4034,
     QUERY_TOPOLOGY_AMD = 0x4037,
-    QUERY_WAVEFRONT_AMD = 0x4043
+    QUERY_WAVEFRONT_AMD = 0x4043,
+    QUERY_ID_INTEL = 0x4251,
+    QUERY_CORE_UNITS_INTEL = 0x4254
 };
 
 typedef struct amd_topology {
@@ -87,7 +90,6 @@ static void describe_identity(const subject *device)
     query_text(device, CL_DEVICE_VERSION, adapter->version, sizeof adapter->version);
     query_text(device, CL_PLATFORM_VERSION, adapter->platform_version,
                sizeof adapter->platform_version);
-    ak_describe_architecture(facts);
     facts->vendor_id = query_uint(device, CL_DEVICE_VENDOR_ID);
     if (has_extension(device, "cl_khr_device_uuid"))
         (void)query(device, QUERY_UUID_KHR, facts->uuid, sizeof facts->uuid);
@@ -101,6 +103,9 @@ static void describe_identity(const subject *device)
         facts->kind = facts->unified_memory ? AK_DEVICE_INTEGRATED : AK_DEVICE_DISCRETE;
     else
         facts->kind = AK_DEVICE_OTHER;
+    if (has_extension(device, "cl_intel_device_attribute_query"))
+        facts->device_id = query_uint(device, QUERY_ID_INTEL);
+    ak_describe_architecture(facts);
 }
 
 static void describe_location(const subject *device)
@@ -133,12 +138,19 @@ static void describe_limits(const subject *device)
     /* Drivers count a dispatch's threads in 32 bits. */
     facts->max_group_count = INT32_MAX / AK_MAX(facts->max_group_threads, 1);
     facts->compute_units = query_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    /* Intel counts execution units, of which a group has a whole core's. */
+    if (facts->device_id && facts->kind != AK_DEVICE_SOFTWARE)
+        facts->compute_units /= AK_MAX(query_uint(device, QUERY_CORE_UNITS_INTEL), 1);
     facts->vector_lanes = query_uint(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     const cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->local_memory_bytes = (uint32_t)AK_MIN(local_bytes, UINT32_MAX);
     facts->memory_bytes = query_ulong(device, CL_DEVICE_GLOBAL_MEM_SIZE);
     facts->max_allocation_bytes = query_ulong(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     facts->has_timestamps = true;
+    /* On Apple's own chips, its runtime is reported to give ticks of the system's 24 MHz clock. */
+    const bool counts_ticks =
+        strcmp(facts->driver_name, "Apple") == 0 && strcmp(facts->architecture, "agx") == 0;
+    device->adapter->tick_ns = counts_ticks ? 1e3 / 24 : 1;
     AK_DESCRIBE(facts->no_matrix_reason,
                 "OpenCL has no cooperative matrices; open the device through Vulkan");
 }
@@ -151,6 +163,9 @@ static void describe_amd_runtime(const subject *device)
         !facts->architecture[0])
         return;
     facts->amdgcn_builtins = true;
+    facts->multiplies_pairs = ak_text_matches(facts->architecture, "gfx103?") ||
+                              ak_text_matches(facts->architecture, "gfx11??") ||
+                              ak_text_matches(facts->architecture, "gfx120?");
     facts->subgroup_size = query_uint(device, QUERY_WAVEFRONT_AMD);
     facts->device_id = query_uint(device, QUERY_PCIE_ID_AMD) & UINT16_MAX;
 

@@ -14,6 +14,7 @@ typedef struct ak_opencl_adapter {
     cl_device_id handle;
     char version[256]; /* CL_DEVICE_VERSION */
     char platform_version[256];
+    double tick_ns; /* the unit of profiling times */
     ak_device_facts facts;
 } ak_opencl_adapter;
 

@@ -41,6 +41,7 @@ struct ak_backend_program {
     uint32_t group_threads;
     uint32_t view_count;
     uint32_t args_bytes;
+    uint32_t scratch_bytes;
 };
 
 /* Waits for an event of a flushed queue. */
@@ -49,7 +50,7 @@ ak_status ak_opencl_await(const ak_opencl_functions *cl, cl_event event, uint64_
 /* Whether the event's command has ended, well or badly, within the time. */
 bool ak_opencl_ends_within(const ak_opencl_functions *cl, cl_event event, uint64_t timeout_ns);
 /* The device time of a command that has ended; 0 when the driver does not tell. */
-uint64_t ak_opencl_event_ns(const ak_opencl_functions *cl, cl_event event);
+uint64_t ak_opencl_event_ns(const ak_backend_device *device, cl_event event);
 
 cl_command_queue ak_opencl_queue_handle(const ak_backend_queue *queue);
 /* `event` may be NULL. */
@@ -80,6 +81,7 @@ ak_status ak_opencl_program_build(ak_backend_device *device, const ak_program_so
 ak_status ak_opencl_program_load(ak_backend_device *device, const ak_program_source *source,
                                  const ak_bytes *binary, ak_backend_program **result);
 void ak_opencl_program_destroy(ak_backend_program *program);
+uint32_t ak_opencl_program_scratch_bytes(const ak_backend_program *program);
 ak_status ak_opencl_queue_create(ak_backend_device *device, ak_backend_queue **result);
 void ak_opencl_queue_destroy(ak_backend_queue *queue);
 ak_status ak_opencl_queue_record(ak_backend_queue *queue, const ak_dispatch *dispatch);

@@ -73,6 +73,20 @@ static ak_status check_resources(const ak_backend_program *program, const ak_pro
     return AK_OK;
 }
 
+/* Only AMD's runtime is known to mean by private memory what did not fit the registers. */
+static ak_status read_scratch(ak_backend_program *program, const ak_program_source *source)
+{
+    const ak_backend_device *device = program->device;
+    cl_ulong bytes = 0;
+    if (device->adapter.facts.amdgcn_builtins)
+        AK_TRY(check_build(device->cl->clGetKernelWorkGroupInfo(
+                               program->kernel, device->adapter.handle, CL_KERNEL_PRIVATE_MEM_SIZE,
+                               sizeof bytes, &bytes, NULL),
+                           source, "read the kernel's private memory"));
+    program->scratch_bytes = bytes < UINT32_MAX ? (uint32_t)bytes : UINT32_MAX;
+    return AK_OK;
+}
+
 /* From `binary`, or from the source when that is NULL. A binary must be built too. */
 static ak_status create_kernel(ak_backend_program *program, const ak_program_source *source,
                                const ak_bytes *binary)
@@ -97,7 +111,8 @@ static ak_status create_kernel(ak_backend_program *program, const ak_program_sou
     AK_TRY(check_build(error, source, "build the program"));
     program->kernel = cl->clCreateKernel(program->handle, "run", &error);
     AK_TRY(check_build(error, source, "create the kernel \"run\""));
-    return check_resources(program, source);
+    AK_TRY(check_resources(program, source));
+    return read_scratch(program, source);
 }
 
 /* A program has a binary for each device of its context, and an application's may have several.
@@ -198,4 +213,9 @@ void ak_opencl_program_destroy(ak_backend_program *program)
         return;
     program->remnant.release = release;
     ak_remnant_dispose(&program->device->remnants, &program->remnant);
+}
+
+uint32_t ak_opencl_program_scratch_bytes(const ak_backend_program *program)
+{
+    return program->scratch_bytes;
 }

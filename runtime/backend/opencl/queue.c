@@ -147,7 +147,7 @@ ak_status ak_opencl_queue_wait(ak_backend_queue *queue, uint64_t timeout_ns, uin
     /* This returns at once, and finds any kernel's failure. */
     AK_TRY(ak_opencl_check(cl->clWaitForEvents(events->count, events->at), "run a kernel"));
     for (uint32_t i = 0; i < events->count; i++)
-        *device_ns += ak_opencl_event_ns(cl, events->at[i]);
+        *device_ns += ak_opencl_event_ns(queue->device, events->at[i]);
     release_events(cl, events);
     queue->oldest = (queue->oldest + 1) % AK_MAX_SUBMISSIONS;
     queue->unfinished_count--;

@@ -40,6 +40,7 @@ const ak_backend ak_vulkan_backend = {
     .program_build = ak_vulkan_program_build,
     .program_load = ak_vulkan_program_load,
     .program_destroy = ak_vulkan_program_destroy,
+    .program_scratch_bytes = ak_vulkan_program_scratch_bytes,
     .queue_create = ak_vulkan_queue_create,
     .queue_destroy = ak_vulkan_queue_destroy,
     .queue_record = ak_vulkan_queue_record,

@@ -33,7 +33,9 @@ ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes
     (void)ak_remnant_collect(&device->remnants, 0);
     /* A discrete GPU is slow on the host's memory, so there mapping makes a copy instead. */
     ak_vulkan_memory_use use = AK_VULKAN_MEMORY_DISCRETE;
-    if (device->adapter.facts.unified_memory || kind == AK_MEMORY_HOST)
+    if (kind == AK_MEMORY_HOST)
+        use = AK_VULKAN_MEMORY_COHERENT;
+    else if (device->adapter.facts.unified_memory)
         use = kind == AK_MEMORY_DEVICE ? AK_VULKAN_MEMORY_UNIFIED : AK_VULKAN_MEMORY_MAPPABLE;
     const ak_status status = ak_vulkan_memory_create(device, ak_round_up(AK_MAX(size_bytes, 1), 4),
                                                      use, &buffer->memory);
@@ -85,10 +87,16 @@ void ak_vulkan_buffer_destroy(ak_backend_buffer *buffer)
         ak_remnant_dispose(&buffer->device->remnants, &buffer->remnant);
 }
 
+/* A flush goes by whole cache lines, and work may be using the bytes beside a range. */
+static bool copies_in_place(const ak_backend_buffer *buffer)
+{
+    return buffer->memory.host && !buffer->memory.needs_flushes;
+}
+
 ak_status ak_vulkan_buffer_write(ak_backend_buffer *buffer, uint64_t offset_bytes, const void *data,
                                  uint64_t size_bytes)
 {
-    if (!buffer->memory.host)
+    if (!copies_in_place(buffer))
         return ak_vulkan_stage(buffer, offset_bytes, data, NULL, size_bytes);
     memcpy(buffer->memory.host + offset_bytes, data, (size_t)size_bytes);
     return AK_OK;
@@ -97,7 +105,7 @@ ak_status ak_vulkan_buffer_write(ak_backend_buffer *buffer, uint64_t offset_byte
 ak_status ak_vulkan_buffer_read(ak_backend_buffer *buffer, uint64_t offset_bytes, void *data,
                                 uint64_t size_bytes)
 {
-    if (!buffer->memory.host || (!buffer->memory.is_cached && size_bytes > UNCACHED_READ_BYTES))
+    if (!copies_in_place(buffer) || (!buffer->memory.is_cached && size_bytes > UNCACHED_READ_BYTES))
         return ak_vulkan_stage(buffer, offset_bytes, NULL, data, size_bytes);
     memcpy(data, buffer->memory.host + offset_bytes, (size_t)size_bytes);
     return AK_OK;
@@ -106,6 +114,7 @@ ak_status ak_vulkan_buffer_read(ak_backend_buffer *buffer, uint64_t offset_bytes
 ak_status ak_vulkan_buffer_map(ak_backend_buffer *buffer, void **data)
 {
     if (buffer->memory.host) {
+        AK_TRY(ak_vulkan_memory_invalidate(buffer->device, &buffer->memory));
         *data = buffer->memory.host;
         return AK_OK;
     }
@@ -121,7 +130,7 @@ ak_status ak_vulkan_buffer_map(ak_backend_buffer *buffer, void **data)
 ak_status ak_vulkan_buffer_unmap(ak_backend_buffer *buffer)
 {
     if (!buffer->mapped_copy)
-        return AK_OK;
+        return ak_vulkan_memory_flush(buffer->device, &buffer->memory);
     AK_TRY(ak_vulkan_stage(buffer, 0, buffer->mapped_copy, NULL, buffer->size_bytes));
     ak_free(buffer->mapped_copy);
     buffer->mapped_copy = NULL;

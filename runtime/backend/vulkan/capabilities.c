@@ -19,6 +19,7 @@ static const struct {
 #else
     [AK_VULKAN_BFLOAT16] = {"VK_KHR_shader_bfloat16", true},
 #endif
+    [AK_VULKAN_MIXED_DOT] = {"VK_VALVE_shader_mixed_float_dot_product", false},
     [AK_VULKAN_STATISTICS] = {"VK_KHR_pipeline_executable_properties", false},
     [AK_VULKAN_PORTABILITY] = {"VK_KHR_portability_subset", false},
     [AK_VULKAN_PCI_BUS] = {"VK_EXT_pci_bus_info", true},

@@ -10,6 +10,7 @@ typedef enum ak_vulkan_extension {
     AK_VULKAN_SIZE_CONTROL,
     AK_VULKAN_MATRIX,
     AK_VULKAN_BFLOAT16,
+    AK_VULKAN_MIXED_DOT,
     AK_VULKAN_STATISTICS,
     AK_VULKAN_PORTABILITY,
     AK_VULKAN_PCI_BUS,
@@ -26,7 +27,7 @@ typedef struct ak_vulkan_capabilities {
     bool int64, int16, float16, storage16, device_address;
     bool memory_model, memory_model_device_scope, subgroup_extended_types;
     bool size_control, full_subgroups, maintenance4;
-    bool matrix, bfloat16, bfloat16_matrix, statistics;
+    bool matrix, bfloat16, bfloat16_matrix, mixed_dot, statistics;
 } ak_vulkan_capabilities;
 
 /* `capabilities->version` must be set, and at least 1.2. */
@@ -48,6 +49,13 @@ ak_status ak_vulkan_create_device(const ak_vulkan_instance_functions *vk, VkPhys
                                   const ak_vulkan_capabilities *capabilities, uint32_t queue_family,
                                   VkDevice *device);
 
+/* VK_VALVE_shader_mixed_float_dot_product's features, which few headers have yet. */
+typedef struct ak_vulkan_mixed_dot_features {
+    VkStructureType sType;
+    void *pNext;
+    VkBool32 f16_into_f32, f16_into_f16, bf16, f8_into_f32;
+} ak_vulkan_mixed_dot_features;
+
 /* A struct for every feature that the library uses. */
 typedef struct ak_vulkan_feature_structs {
     VkPhysicalDeviceFeatures2 core;
@@ -59,6 +67,7 @@ typedef struct ak_vulkan_feature_structs {
     VkPhysicalDeviceSubgroupSizeControlFeatures size_control;
     VkPhysicalDeviceMaintenance4Features maintenance4;
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR statistics;
+    ak_vulkan_mixed_dot_features mixed_dot;
 #ifdef VK_KHR_cooperative_matrix
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
 #endif

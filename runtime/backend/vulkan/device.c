@@ -56,7 +56,8 @@ static ak_status connect_to(ak_backend_device *device, const ak_vulkan_instance_
                             const ak_vulkan_device_params *imported)
 {
     ak_vulkan_adapter *adapter = &device->adapter;
-    adapter->capabilities.statistics &= wants_statistics(device->logger);
+    adapter->capabilities.statistics &=
+        ak_vulkan_may_report_scratch(&adapter->facts) || wants_statistics(device->logger);
     adapter->capabilities.extensions[AK_VULKAN_STATISTICS] = adapter->capabilities.statistics;
     VkDevice handle = VK_NULL_HANDLE;
     if (imported) {

@@ -3,6 +3,7 @@
 #include "backend/describe.h"
 #include "backend/vulkan/objects.h"
 #include "base/arithmetic.h"
+#include "base/text.h"
 
 enum {
     PREFERRED_SUBGROUP_SIZE = 32,
@@ -15,6 +16,7 @@ typedef struct property_chain {
     VkPhysicalDeviceVulkan12Properties core12;
     VkPhysicalDeviceSubgroupSizeControlProperties size_control;
     VkPhysicalDeviceMaintenance4Properties maintenance4;
+    VkPhysicalDeviceShaderIntegerDotProductProperties dots;
     VkPhysicalDevicePCIBusInfoPropertiesEXT pci;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCoreProperties2AMD amd;
@@ -36,6 +38,9 @@ static void query_properties(const ak_vulkan_instance_functions *vk,
                     capabilities->size_control);
     ak_vulkan_chain(chain, &chain->maintenance4,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+                    ak_vulkan_is_1_3(capabilities));
+    ak_vulkan_chain(chain, &chain->dots,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES,
                     ak_vulkan_is_1_3(capabilities));
     ak_vulkan_chain(chain, &chain->pci,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT,
@@ -72,9 +77,9 @@ static void describe_basics(ak_vulkan_adapter *adapter)
     facts->api = AK_API_VULKAN;
     facts->kind = kind_of(properties->deviceType);
     AK_DESCRIBE(facts->name, "%s", properties->deviceName);
-    ak_describe_architecture(facts);
     facts->vendor_id = properties->vendorID;
     facts->device_id = properties->deviceID;
+    ak_describe_architecture(facts);
     facts->max_group_threads =
         AK_MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     facts->max_group_count = limits->maxComputeWorkGroupCount[0];
@@ -99,17 +104,38 @@ static void describe_memory(ak_vulkan_adapter *adapter)
     }
 }
 
-static uint32_t choose_subgroup_size(const ak_vulkan_capabilities *capabilities,
-                                     const property_chain *chain)
+/* AMD's own driver and some versions of ANV list matrices on every GPU. Among chips that are not
+ * known, the units came with RDNA3's dot product of mixed signs, and with Xe2's 16 lanes. */
+static bool lacks_matrix_units(const ak_device_facts *facts, const property_chain *chain)
+{
+    if (facts->vendor_id == AK_VENDOR_INTEL)
+        return !facts->architecture[0] && chain->size_control.minSubgroupSize < 16;
+    if (facts->vendor_id != AK_VENDOR_AMD || chain->core12.driverID == VK_DRIVER_ID_MESA_RADV)
+        return false;
+    if (facts->architecture[0])
+        return ak_text_matches(facts->architecture, "gfx10??");
+    return !chain->dots.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+}
+
+static uint32_t choose_subgroup_size(const ak_vulkan_adapter *adapter, const property_chain *chain)
 {
     const VkSubgroupFeatureFlags operations =
         VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
     const VkPhysicalDeviceSubgroupSizeControlProperties *sizes = &chain->size_control;
-    if (!capabilities->size_control || !capabilities->full_subgroups ||
+    if (!adapter->capabilities.size_control || !adapter->capabilities.full_subgroups ||
         (chain->core11.subgroupSupportedOperations & operations) != operations ||
-        !(chain->core11.subgroupSupportedStages & sizes->requiredSubgroupSizeStages &
-          VK_SHADER_STAGE_COMPUTE_BIT))
+        !(chain->core11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT))
         return 0;
+    if (!adapter->takes_subgroup_size) {
+        /* Metal promises no width, so MoltenVK gives a range. Apple's own GPUs have only one. */
+        const bool is_fixed = sizes->minSubgroupSize == sizes->maxSubgroupSize ||
+                              strcmp(adapter->facts.architecture, "agx") == 0;
+        return is_fixed ? sizes->maxSubgroupSize : 0;
+    }
+    /* A subgroup on Intel's GPUs has the same registers however many lanes share them, and the
+     * matrix units are as wide as the narrowest. */
+    if (adapter->facts.vendor_id == AK_VENDOR_INTEL && !adapter->emulates_matrices)
+        return sizes->minSubgroupSize;
     const uint32_t size = AK_MIN(sizes->maxSubgroupSize, (uint32_t)PREFERRED_SUBGROUP_SIZE);
     return AK_MAX(size, sizes->minSubgroupSize);
 }
@@ -135,8 +161,15 @@ static void describe_details(const ak_vulkan_instance_functions *vk, ak_vulkan_a
                                                 : chain.core11.maxMemoryAllocationSize);
     adapter->rounds_to_nearest =
         chain.core12.shaderRoundingModeRTEFloat16 && chain.core12.shaderRoundingModeRTEFloat32;
-    facts->subgroup_size = choose_subgroup_size(&adapter->capabilities, &chain);
-    adapter->max_group_subgroups = chain.size_control.maxComputeWorkgroupSubgroups;
+    adapter->emulates_matrices = lacks_matrix_units(facts, &chain);
+    adapter->usual_subgroup_size = AK_MAX(chain.core11.subgroupSize, 1);
+    adapter->takes_subgroup_size =
+        chain.size_control.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
+    facts->subgroup_size = choose_subgroup_size(adapter, &chain);
+    facts->multiplies_pairs = adapter->capabilities.mixed_dot && adapter->capabilities.float16 &&
+                              adapter->rounds_to_nearest;
+    adapter->max_group_subgroups =
+        adapter->takes_subgroup_size ? chain.size_control.maxComputeWorkgroupSubgroups : UINT32_MAX;
 }
 
 /* Timestamps matter most; then a family without graphics, which holds up the desktop less. */

@@ -20,6 +20,7 @@ typedef struct feature {
 
 #define NO_EXTENSION AK_VULKAN_EXTENSION_COUNT
 #define NEVER UINT32_MAX
+#define VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MIXED_DOT ((VkStructureType)1000673000)
 #define STRUCT_OFFSET(member) offsetof(ak_vulkan_feature_structs, member)
 
 /* The macros take member names, which cannot stand in parentheses. */
@@ -60,6 +61,7 @@ static const feature features[] = {
     {ADOPTED(maintenance4, maintenance4, MAINTENANCE_4_FEATURES, maintenance4, 3, NO_EXTENSION)},
     {EXTENDED(statistics, statistics, PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
               pipelineExecutableInfo, AK_VULKAN_STATISTICS)},
+    {EXTENDED(mixed_dot, mixed_dot, MIXED_DOT, f16_into_f32, AK_VULKAN_MIXED_DOT)},
 #ifdef VK_KHR_cooperative_matrix
     {EXTENDED(matrix, matrix, COOPERATIVE_MATRIX_FEATURES_KHR, cooperativeMatrix,
               AK_VULKAN_MATRIX)},

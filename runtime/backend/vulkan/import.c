@@ -43,7 +43,8 @@ ak_status ak_vulkan_amend_create_info(const ak_vulkan_device_params *params, boo
     AK_TRY(examine(params, &vk, &adapter));
     AK_TRY(describe_usable(&vk, &adapter));
     ak_vulkan_capabilities wanted = adapter.capabilities;
-    wanted.statistics = wanted.extensions[AK_VULKAN_STATISTICS] = false;
+    wanted.statistics &= ak_vulkan_may_report_scratch(&adapter.facts);
+    wanted.extensions[AK_VULKAN_STATISTICS] = wanted.statistics;
     if (required_only)
         wanted = (ak_vulkan_capabilities){
             .extensions[AK_VULKAN_PORTABILITY] = wanted.extensions[AK_VULKAN_PORTABILITY],

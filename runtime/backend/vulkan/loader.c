@@ -9,7 +9,8 @@ static const char *const loader_names[] = {
     "vulkan-1.dll",
 #elif defined(__APPLE__)
     "libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
-    "libMoltenVK.dylib",
+    /* Homebrew's MoltenVK comes without the loader, and outside the paths that are searched. */
+    "libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib",
 #else
     "libvulkan.so.1", "libvulkan.so",
 #endif

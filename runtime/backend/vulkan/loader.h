@@ -69,6 +69,7 @@
     X(DestroyQueryPool)                   \
     X(DestroyShaderModule)                \
     X(EndCommandBuffer)                   \
+    X(FlushMappedMemoryRanges)            \
     X(FreeMemory)                         \
     X(GetBufferDeviceAddress)             \
     X(GetBufferMemoryRequirements)        \
@@ -76,6 +77,7 @@
     X(GetPipelineCacheData)               \
     X(GetPipelineExecutableStatisticsKHR) \
     X(GetQueryPoolResults)                \
+    X(InvalidateMappedMemoryRanges)       \
     X(MapMemory)                          \
     X(QueueSubmit)                        \
     X(ResetCommandPool)                   \

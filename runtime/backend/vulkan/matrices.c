@@ -64,6 +64,11 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
         {adapter->rounds_to_nearest, "shaderRoundingModeRTEFloat16 and Float32"},
         {facts->subgroup_size != 0, "a subgroup size that can be required"},
     };
+    if (adapter->emulates_matrices) {
+        AK_DESCRIBE(facts->no_matrix_reason, "the GPU has no matrix units%s",
+                    capabilities->matrix ? ", and its driver only emulates them" : "");
+        return AK_OK;
+    }
     for (size_t i = 0; i < AK_COUNT(needs); i++) {
         if (needs[i].met)
             continue;

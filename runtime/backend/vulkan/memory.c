@@ -6,12 +6,13 @@
 
 enum {
     LOCAL = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
-    HOST = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
+    VISIBLE = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
+    HOST = VISIBLE | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
     CACHED = VK_MEMORY_PROPERTY_HOST_CACHED_BIT,
     COPIES = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT,
     TENSORS =
         COPIES | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT,
-    MAX_CHOICES = 3
+    MAX_CHOICES = 4
 };
 
 typedef struct memory_policy {
@@ -19,11 +20,14 @@ typedef struct memory_policy {
     VkMemoryPropertyFlags choices[MAX_CHOICES]; /* best first; 0 ends the list */
 } memory_policy;
 
+/* Meteor Lake and Arrow Lake under i915 have no memory that is both cached and coherent. */
 static const memory_policy policies[] = {
     [AK_VULKAN_MEMORY_DISCRETE] = {TENSORS, {LOCAL}},
     [AK_VULKAN_MEMORY_UNIFIED] = {TENSORS, {LOCAL | HOST, LOCAL, HOST}},
-    [AK_VULKAN_MEMORY_MAPPABLE] = {TENSORS, {LOCAL | HOST | CACHED, HOST | CACHED, HOST}},
-    [AK_VULKAN_MEMORY_STAGING] = {COPIES, {HOST | CACHED, HOST}},
+    [AK_VULKAN_MEMORY_MAPPABLE] = {TENSORS,
+                                   {LOCAL | HOST | CACHED, HOST | CACHED, VISIBLE | CACHED, HOST}},
+    [AK_VULKAN_MEMORY_COHERENT] = {TENSORS, {LOCAL | HOST | CACHED, HOST | CACHED, HOST}},
+    [AK_VULKAN_MEMORY_STAGING] = {COPIES, {HOST | CACHED, VISIBLE | CACHED, HOST}},
     [AK_VULKAN_MEMORY_ARGUMENTS] = {VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT, {LOCAL | HOST, HOST}},
 };
 
@@ -84,8 +88,10 @@ static ak_status allocate(ak_backend_device *device, const memory_policy *policy
             if (result != VK_SUCCESS)
                 continue;
             memory->memory = allocated;
-            memory->is_cached = types->memoryTypes[type].propertyFlags & CACHED;
-            return bind_and_map(device, memory, wanted & HOST);
+            const VkMemoryPropertyFlags given = types->memoryTypes[type].propertyFlags;
+            memory->is_cached = given & CACHED;
+            memory->needs_flushes = wanted & VISIBLE && (given & HOST) != HOST;
+            return bind_and_map(device, memory, wanted & VISIBLE);
         }
     }
     const ak_status status =
@@ -138,4 +144,26 @@ void ak_vulkan_memory_destroy(ak_backend_device *device, ak_vulkan_memory *memor
     if (memory->memory)
         atomic_fetch_sub(&device->memory_count, 1);
     *memory = (ak_vulkan_memory){0};
+}
+
+static ak_status synchronise(const ak_backend_device *device, const ak_vulkan_memory *memory,
+                             PFN_vkFlushMappedMemoryRanges flush_or_invalidate)
+{
+    const VkMappedMemoryRange whole = {.sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
+                                       .memory = memory->memory,
+                                       .size = VK_WHOLE_SIZE};
+    return memory->needs_flushes ? ak_vulkan_check(flush_or_invalidate(device->handle, 1, &whole),
+                                                   "synchronise mapped memory")
+                                 : AK_OK;
+}
+
+ak_status ak_vulkan_memory_invalidate(const ak_backend_device *device,
+                                      const ak_vulkan_memory *memory)
+{
+    return synchronise(device, memory, device->vk.InvalidateMappedMemoryRanges);
+}
+
+ak_status ak_vulkan_memory_flush(const ak_backend_device *device, const ak_vulkan_memory *memory)
+{
+    return synchronise(device, memory, device->vk.FlushMappedMemoryRanges);
 }

@@ -17,7 +17,10 @@ typedef struct ak_vulkan_adapter {
     bool is_imported; /* the application chose the capabilities and the queue family */
     uint64_t promised_allocation_bytes; /* a larger allocation may fail however much is free */
     uint32_t max_group_subgroups;
-    bool rounds_to_nearest; /* a shader can require it */
+    uint32_t usual_subgroup_size; /* of a program that requires none */
+    bool takes_subgroup_size;     /* otherwise there is only one, and it must not be asked for */
+    bool emulates_matrices;       /* any that the driver lists */
+    bool rounds_to_nearest;       /* a shader can require it */
     uint32_t queue_family;
     uint32_t timestamp_bits;
     ak_device_facts facts;
@@ -35,6 +38,7 @@ typedef enum ak_vulkan_memory_use {
     AK_VULKAN_MEMORY_DISCRETE, /* a buffer that the host reaches only by copies */
     AK_VULKAN_MEMORY_UNIFIED,  /* a buffer that the host writes in place, if it can */
     AK_VULKAN_MEMORY_MAPPABLE, /* a buffer that the host reads and writes in place */
+    AK_VULKAN_MEMORY_COHERENT, /* the same, at any time and with no call of the driver */
     AK_VULKAN_MEMORY_STAGING,  /* the host's side of copies */
     AK_VULKAN_MEMORY_ARGUMENTS /* written by the host, read by kernels */
 } ak_vulkan_memory_use;
@@ -44,8 +48,9 @@ typedef struct ak_vulkan_memory {
     VkBuffer buffer;
     VkBufferUsageFlags usage;
     VkDeviceMemory memory; /* null when the buffer is the application's */
-    unsigned char *host;   /* a coherent mapping, or NULL */
+    unsigned char *host;   /* a mapping, or NULL */
     bool is_cached;        /* otherwise reading `host` is very slow */
+    bool needs_flushes;    /* `host` is not coherent */
 } ak_vulkan_memory;
 
 /* A command buffer, and the fence that its submission signals. */
@@ -103,6 +108,7 @@ struct ak_backend_program {
     VkPipeline pipeline;
     uint32_t view_count;
     uint32_t args_bytes;
+    uint32_t scratch_bytes;
 };
 
 /* How a message about a missing feature starts. */
@@ -120,6 +126,17 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
 ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes,
                                   ak_vulkan_memory_use use, ak_vulkan_memory *memory);
 void ak_vulkan_memory_destroy(ak_backend_device *device, ak_vulkan_memory *memory);
+/* Before the host reads `host`, and after it has written there. No work may be using the memory. */
+ak_status ak_vulkan_memory_invalidate(const ak_backend_device *device,
+                                      const ak_vulkan_memory *memory);
+ak_status ak_vulkan_memory_flush(const ak_backend_device *device, const ak_vulkan_memory *memory);
+
+/* False where asking for statistics is known to bring no count of spills that can be used. */
+bool ak_vulkan_may_report_scratch(const ak_device_facts *facts);
+/* Logs them, and sets the program's `scratch_bytes` by ak_vulkan_find_scratch. */
+ak_status ak_vulkan_read_statistics(ak_backend_program *program, const ak_program_source *source);
+uint32_t ak_vulkan_find_scratch(const VkPipelineExecutableStatisticKHR *statistics, uint32_t count,
+                                uint32_t lane_count);
 
 /* After a failure the commands must still be destroyed. */
 ak_status ak_vulkan_commands_create(ak_backend_device *device, ak_vulkan_commands *commands);
@@ -192,6 +209,7 @@ ak_status ak_vulkan_program_build(ak_backend_device *device, const ak_program_so
 ak_status ak_vulkan_program_load(ak_backend_device *device, const ak_program_source *source,
                                  const ak_bytes *binary, ak_backend_program **result);
 void ak_vulkan_program_destroy(ak_backend_program *program);
+uint32_t ak_vulkan_program_scratch_bytes(const ak_backend_program *program);
 ak_status ak_vulkan_queue_create(ak_backend_device *device, ak_backend_queue **result);
 void ak_vulkan_queue_destroy(ak_backend_queue *queue);
 ak_status ak_vulkan_queue_record(ak_backend_queue *queue, const ak_dispatch *dispatch);

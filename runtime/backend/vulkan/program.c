@@ -1,54 +1,12 @@
 /* A binary is a uint32_t count of SPIR-V bytes, the SPIR-V, and then the driver's pipeline cache.
  */
-#include <inttypes.h>
 #include <string.h>
 
 #include "backend/vulkan/compiler.h"
 
 enum {
-    HEADER_BYTES = sizeof(uint32_t),
-    MAX_STATISTICS = 64
+    HEADER_BYTES = sizeof(uint32_t)
 };
-
-static void append_statistic(char *text, size_t capacity,
-                             const VkPipelineExecutableStatisticKHR *statistic)
-{
-    ak_append(text, capacity, "%s%s = ", *text ? ", " : "", statistic->name);
-    switch (statistic->format) {
-    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_BOOL32_KHR:
-        ak_append(text, capacity, "%s", statistic->value.b32 ? "yes" : "no");
-        break;
-    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR:
-        ak_append(text, capacity, "%" PRId64, statistic->value.i64);
-        break;
-    case VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR:
-        ak_append(text, capacity, "%" PRIu64, statistic->value.u64);
-        break;
-    default:
-        ak_append(text, capacity, "%g", statistic->value.f64);
-    }
-}
-
-static void log_statistics(const ak_backend_program *program, const char *name)
-{
-    const ak_backend_device *device = program->device;
-    uint32_t count = MAX_STATISTICS;
-    VkPipelineExecutableStatisticKHR *statistics = ak_allocate(count, sizeof *statistics);
-    if (!statistics)
-        return;
-    for (uint32_t i = 0; i < count; i++)
-        statistics[i].sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR;
-    const VkPipelineExecutableInfoKHR info = {
-        .sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, .pipeline = program->pipeline};
-    if (device->vk.GetPipelineExecutableStatisticsKHR(device->handle, &info, &count, statistics) >=
-        0) {
-        char text[AK_MESSAGE_BYTES] = "";
-        for (uint32_t i = 0; i < count; i++)
-            append_statistic(text, sizeof text, &statistics[i]);
-        ak_log(device->logger, AK_LOG_DEBUG, "statistics of %s: %s", name, text);
-    }
-    ak_free(statistics);
-}
 
 /* Drivers need not check these, and may crash instead. */
 static ak_status check_group(const ak_vulkan_adapter *adapter, const ak_program_source *source)
@@ -89,7 +47,7 @@ static VkResult create_pipeline(ak_backend_device *device, const ak_program_sour
                   .pName = "main"},
         .layout = device->pipeline_layout};
     if (source->subgroup_size) {
-        info.stage.pNext = &lanes;
+        info.stage.pNext = device->adapter.takes_subgroup_size ? &lanes : NULL;
         info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
     }
     if (device->adapter.capabilities.statistics)
@@ -138,7 +96,9 @@ static ak_status finish_program(ak_backend_program *program, const ak_program_so
         "build a pipeline");
     if (status != AK_OK)
         ak_set_error("%s: %s", source->name, ak_last_error());
-    else if (binary)
+    else if (device->adapter.capabilities.statistics)
+        status = ak_vulkan_read_statistics(program, source);
+    if (status == AK_OK && binary)
         status = pack_binary(device, spirv, cache, binary);
     device->vk.DestroyPipelineCache(device->handle, cache, NULL);
     return status;
@@ -158,8 +118,6 @@ static ak_status create_program(ak_backend_device *device, const ak_program_sour
         ak_vulkan_program_destroy(program);
         return status;
     }
-    if (device->adapter.capabilities.statistics)
-        log_statistics(program, source->name);
     *result = program;
     return AK_OK;
 }

@@ -71,11 +71,13 @@ static ak_status copy_chunks(const ak_backend_buffer *buffer, uint64_t start_byt
         const size_t chunk = (size_t)AK_MIN(size_bytes - done, chunk_bytes);
         if (from) {
             memcpy(staging->memory.host, from + done, chunk);
+            AK_TRY(ak_vulkan_memory_flush(buffer->device, &staging->memory));
             AK_TRY(copy_and_wait(staging, staging->memory.buffer, buffer->memory.buffer,
                                  (VkBufferCopy){0, start_bytes + done, chunk}));
         } else if (to) {
             AK_TRY(copy_and_wait(staging, buffer->memory.buffer, staging->memory.buffer,
                                  (VkBufferCopy){start_bytes + done, 0, chunk}));
+            AK_TRY(ak_vulkan_memory_invalidate(buffer->device, &staging->memory));
             memcpy(to + done, staging->memory.host, chunk);
         }
     }

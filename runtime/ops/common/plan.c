@@ -3,9 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "device/context.h"
 #include "device/offline.h"
 #include "plan/candidates.h"
 #include "stream/stream.h"
+
+enum {
+    MOST_SCRATCH_BYTES = 256 /* of a thread: a quarter of its registers on AMD, half on Intel */
+};
 
 /* A program's note: empty when it passed its self-test. */
 typedef struct verdict {
@@ -75,8 +80,22 @@ static ak_status design_tuned(ak_plan *plan, const ak_plan_request *request,
     return AK_OK;
 }
 
+ak_status ak_plan_check_spills(const ak_plan *plan)
+{
+    for (uint32_t i = 0; i < plan->design->program_count; i++) {
+        const uint32_t bytes =
+            plan->device->backend->program_scratch_bytes(plan->programs[i]->handle);
+        if (bytes > MOST_SCRATCH_BYTES)
+            return ak_fail(AK_ERROR_UNSUPPORTED, "%s spills %u bytes in each thread",
+                           plan->design->programs[i].name, bytes);
+    }
+    return AK_OK;
+}
+
+/* Unless `spills` is NULL, a variant that spills heavily is refused, and sets it. */
 static ak_status build_variant(ak_plan *plan, const ak_plan_request *request,
-                               const ak_variant *variant, const ak_plan_options *options)
+                               const ak_variant *variant, const ak_plan_options *options,
+                               bool *spills)
 {
     AK_TRY(ak_target_check_variant(&plan->device->target, variant));
     AK_TRY(design_tuned(plan, request, variant, options));
@@ -89,6 +108,10 @@ static ak_status build_variant(ak_plan *plan, const ak_plan_request *request,
         AK_TRY(ak_program_get(plan->device->programs, &design->programs[i], &plan->programs[i],
                               &compiled));
         plan->compiled_count += compiled;
+    }
+    if (spills && ak_plan_check_spills(plan) != AK_OK) {
+        *spills = true;
+        return AK_ERROR_UNSUPPORTED;
     }
     for (uint32_t i = 0; i < design->program_count && variant->needs_self_test; i++)
         AK_TRY(prove_program(plan, request, i));
@@ -104,15 +127,15 @@ static ak_status build_forced(ak_plan *plan, const ak_plan_request *request,
     const ak_variant *variant = ak_variant_find(request->operation, options->variant);
     if (!variant)
         return ak_fail(AK_ERROR_UNSUPPORTED, "%s has no variant %s", operation, options->variant);
-    const ak_status status = build_variant(plan, request, variant, options);
+    const ak_status status = build_variant(plan, request, variant, options, NULL);
     if (ak_status_rules_out_variant(status))
         return ak_fail(status, "variant %s cannot serve this %s: %s", variant->name, operation,
                        ak_last_error());
     return status;
 }
 
-static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
-                            const ak_plan_options *options)
+static ak_status build_first(ak_plan *plan, const ak_plan_request *request,
+                             const ak_plan_options *options, bool *spills)
 {
     const ak_variant *order[AK_MAX_VARIANTS];
     bool is_preferred = false;
@@ -124,7 +147,10 @@ static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
                   order[0]->name);
     ak_status status = AK_ERROR_UNSUPPORTED;
     for (uint32_t i = 0; i < count; i++) {
-        status = build_variant(plan, request, order[i], options);
+        /* What the user prefers has been timed, spills and all. */
+        const bool is_timed = ak_target_user_prefers(&plan->device->target, order[i],
+                                                     request->dtype, request->size, request->phase);
+        status = build_variant(plan, request, order[i], options, is_timed ? NULL : spills);
         if (!ak_status_rules_out_variant(status))
             return status;
         ak_log(plan->device->logger, status == AK_ERROR_UNSUPPORTED ? AK_LOG_INFO : AK_LOG_WARNING,
@@ -136,6 +162,18 @@ static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
     return ak_fail(status, "no variant can serve this %s on %s: %s",
                    ak_operation_name(request->operation), plan->device->target.facts.name,
                    plan->passed_over);
+}
+
+/* Spills count against a variant only while another does without. */
+static ak_status build_best(ak_plan *plan, const ak_plan_request *request,
+                            const ak_plan_options *options)
+{
+    bool spills = false;
+    const ak_status status = build_first(plan, request, options, &spills);
+    if (!spills || !ak_status_rules_out_variant(status))
+        return status;
+    plan->passed_over[0] = '\0';
+    return build_first(plan, request, options, NULL);
 }
 
 static ak_status read_options(const ak_plan_options *given, uint32_t max_splits,

@@ -1,7 +1,8 @@
 /* Facts of OpenCL devices that are not here, from simulated answers of their drivers. */
 #include <string.h>
 
-#include "backend/opencl/facts.h"
+#include "backend/opencl/objects.h"
+#include "plan/wmma.h"
 #include "support/expect.h"
 
 typedef struct answer {
@@ -64,14 +65,19 @@ static cl_int CL_API_CALL platform_info(cl_platform_id platform, cl_uint query, 
     return reply(query, capacity, value, size_bytes);
 }
 
-static ak_device_facts describe(const answer *answers)
+static ak_opencl_adapter describe_adapter(const answer *answers)
 {
     const ak_opencl_functions cl = {.clGetDeviceInfo = device_info,
                                     .clGetPlatformInfo = platform_info};
     ak_opencl_adapter adapter = {0};
     overrides = answers;
     expect_ok(ak_opencl_describe(&cl, &adapter));
-    return adapter.facts;
+    return adapter;
+}
+
+static ak_device_facts describe(const answer *answers)
+{
+    return describe_adapter(answers).facts;
 }
 
 static void rocm_counts_pairs_on_rdna(void **state)
@@ -138,6 +144,68 @@ static void nvidia_packs_device_and_function_into_a_slot(void **state)
     assert_int_equal(facts.kind, AK_DEVICE_DISCRETE);
 }
 
+static void every_rdna3_chip_has_wmma_and_rdna2_has_pairs(void **state)
+{
+    (void)state;
+    static const struct {
+        char name[8];
+        bool has_wmma, has_pairs;
+    } chips[] = {{"gfx1100", true, true},  {"gfx1152", true, true},  {"gfx1153", true, true},
+                 {"gfx1201", false, true}, {"gfx1030", false, true}, {"gfx1010", false, false}};
+    for (size_t i = 0; i < AK_COUNT(chips); i++) {
+        const ak_device_facts facts = describe((const answer[]){
+            WORDS(CL_PLATFORM_NAME, "AMD Accelerated Parallel Processing"),
+            WORDS(CL_DEVICE_NAME, chips[i].name), NUMBER(CL_DEVICE_WAVEFRONT_WIDTH_AMD, 32), END});
+        assert_int_equal(ak_wmma_check_device(&facts) == AK_OK, chips[i].has_wmma);
+        assert_int_equal(facts.multiplies_pairs, chips[i].has_pairs);
+    }
+}
+
+static void intel_is_known_by_its_id_and_counted_in_cores(void **state)
+{
+    (void)state;
+    const cl_uint id_query = 0x4251, core_units_query = 0x4254;
+    const ak_device_facts facts = describe((const answer[]){
+        WORDS(CL_DEVICE_NAME, "Intel(R) Arc(TM) Graphics"), NUMBER(CL_DEVICE_VENDOR_ID, 0x8086),
+        WORDS(CL_DEVICE_EXTENSIONS, "cl_intel_device_attribute_query"), NUMBER(id_query, 0x64a0),
+        NUMBER(CL_DEVICE_MAX_COMPUTE_UNITS, 64), NUMBER(core_units_query, 8), END});
+    assert_string_equal(facts.architecture, "xe2");
+    assert_int_equal(facts.compute_units, 8);
+}
+
+static cl_int CL_API_CALL profiling_info(cl_event event, cl_profiling_info query, size_t capacity,
+                                         void *value, size_t *size_bytes)
+{
+    (void)event;
+    return reply(query, capacity, value, size_bytes);
+}
+
+static uint64_t time_of_24000_ticks(const answer *answers)
+{
+    const ak_opencl_functions cl = {.clGetEventProfilingInfo = profiling_info};
+    const ak_backend_device device = {.cl = &cl, .adapter = describe_adapter(answers)};
+    const cl_ulong start = 1000, end = 25000;
+    const answer times[] = {{CL_PROFILING_COMMAND_START, &start, sizeof start},
+                            {CL_PROFILING_COMMAND_END, &end, sizeof end},
+                            END};
+    overrides = times;
+    return ak_opencl_event_ns(&device, NULL);
+}
+
+static void apples_runtime_counts_ticks_on_its_own_chips(void **state)
+{
+    (void)state;
+    const answer apple[] = {WORDS(CL_PLATFORM_NAME, "Apple"), WORDS(CL_DEVICE_NAME, "Apple M2"),
+                            END};
+    const answer mesa[] = {WORDS(CL_PLATFORM_NAME, "rusticl"), WORDS(CL_DEVICE_NAME, "Apple M2"),
+                           END};
+    const answer radeon[] = {WORDS(CL_PLATFORM_NAME, "Apple"),
+                             WORDS(CL_DEVICE_NAME, "AMD Radeon Pro 5500M"), END};
+    assert_in_range(time_of_24000_ticks(apple), 999999, 1000000);
+    assert_int_equal(time_of_24000_ticks(mesa), 24000);
+    assert_int_equal(time_of_24000_ticks(radeon), 24000);
+}
+
 static void oclgrind_is_software(void **state)
 {
     (void)state;
@@ -163,6 +231,9 @@ int main(void)
         cmocka_unit_test(rocm_counts_single_units_on_cdna),
         cmocka_unit_test(rusticl_has_the_architecture_without_the_builtins),
         cmocka_unit_test(nvidia_packs_device_and_function_into_a_slot),
+        cmocka_unit_test(every_rdna3_chip_has_wmma_and_rdna2_has_pairs),
+        cmocka_unit_test(intel_is_known_by_its_id_and_counted_in_cores),
+        cmocka_unit_test(apples_runtime_counts_ticks_on_its_own_chips),
         cmocka_unit_test(oclgrind_is_software),
         cmocka_unit_test(an_unusable_device_says_why),
     };

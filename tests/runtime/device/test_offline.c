@@ -107,10 +107,8 @@ static void wmma_serves_rdna3_at_every_head_size(void **state)
         expect_variant(AK_F16, 1, "wmma", "");
         expect_variant(AK_BF16, 256, "wmma", "");
         expect_variant(AK_F32, 64, "portable", "Q is f32");
-        expect_variant(AK_F16, 257, "portable", "prefers portable");
-        ak_plan *made = NULL;
-        expect_ok(plan(AK_F16, AK_MAX_HEAD_SIZE, "wmma", &made));
-        ak_plan_destroy(made);
+        expect_variant(AK_F16, 257, "wmma", "");
+        expect_variant(AK_F16, AK_MAX_HEAD_SIZE, "wmma", "");
     }
 }
 

@@ -4,6 +4,8 @@
 
 #define OUT_SIZE VALUE_SIZE
 #define OWN_TENSORS 1
+#define SOURCE_SIZE(view) ((view) == VIEW_V ? VALUE_SIZE : HEAD_SIZE)
+#define SOURCE_DTYPE(view) ((view) == VIEW_Q ? Q_DTYPE : (view) == VIEW_K ? K_DTYPE : V_DTYPE)
 #define THREAD_FIELDS             \
     work_share share;             \
     attention_tile tile;          \
@@ -15,13 +17,11 @@
 
 #include "runtime/ops/attention/kernels/portable_tiles.h"
 
-FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned)
+FUNCTION uint64_t source_address(CONTEXT, uint view, uint row)
 {
     if (view == VIEW_Q)
-        return load_four(scratch.own_rows[0][row], column, HEAD_SIZE, Q_DTYPE, aligned);
-    return load_four(key_address(PASS, self.tile, self.keys, view, row), column,
-                     view == VIEW_K ? HEAD_SIZE : VALUE_SIZE, view == VIEW_K ? K_DTYPE : V_DTYPE,
-                     aligned);
+        return scratch.own_rows[0][row];
+    return key_address(PASS, self.tile, self.keys, view, row);
 }
 
 FUNCTION void compute_scores(CONTEXT, uint first_key, bool may_hide)
@@ -30,6 +30,9 @@ FUNCTION void compute_scores(CONTEXT, uint first_key, bool may_hide)
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
             uint key = first_key + k * KEY_THREADS + KEY_LANE;
             float product = self.scores[r][k];
+#if ROUNDS_Q
+            product *= scratch.growths[ROW_LANE * THREAD_ROWS + r];
+#endif
             self.scores[r][k] =
                 may_hide
                     ? bounded_score(PASS, self.rules[r], key, self.tile.kv_len,
@@ -100,6 +103,28 @@ FUNCTION void start_rows(CONTEXT)
     group_barrier();
 }
 
+#if ROUNDS_Q
+/* Finds the power of two that brings each query below 2^15, or 1 for those that are. */
+FUNCTION void measure_queries(CONTEXT)
+{
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
+        self.shared_value[r] = 16384.0f;
+    KEPT_FOR (uint column = KEY_LANE; column < HEAD_SIZE; column += KEY_THREADS) {
+        UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+            uint bits = load_u32(scratch.own_rows[0][ROW_LANE * THREAD_ROWS + r] + column * 4u);
+            uint power = smaller(bits & 0x7F800000u, 0x7F000000u);
+            self.shared_value[r] = fmax(self.shared_value[r], float_of(power));
+        }
+    }
+    combine_rows(PASS, /* adds */ false);
+    if (KEY_LANE == 0u) {
+        UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
+            scratch.growths[ROW_LANE * THREAD_ROWS + r] = self.shared_value[r] * (1.0f / 16384.0f);
+    }
+    group_barrier();
+}
+#endif
+
 FUNCTION void store_rows(CONTEXT)
 {
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
@@ -123,6 +148,9 @@ FUNCTION void attend(CONTEXT, uint group)
     self.tile = locate_tile(PASS, self.share.tile);
     self.keys = locate_keys(PASS, self.tile, self.share, STEP_KEYS);
     start_rows(PASS);
+#if ROUNDS_Q
+    measure_queries(PASS);
+#endif
     KEPT_FOR (uint key = next_step(PASS, self.keys, self.keys.begin); key < self.keys.end;
               key = next_step(PASS, self.keys, key + STEP_KEYS)) {
         multiply_rows(PASS, VIEW_Q, VIEW_K, key, HEAD_SIZE);
@@ -131,7 +159,8 @@ FUNCTION void attend(CONTEXT, uint group)
         else
             compute_scores(PASS, key, false);
         update_row_stats(PASS);
-        accumulate_rows(PASS, VIEW_V, key, true); /* a second copy of its loop costs more */
+        accumulate_rows(PASS, VIEW_V, key,
+                        HAS_PLAIN_LOOP == 0 || step_may_hide(PASS, self.keys, key, STEP_KEYS));
     }
     store_rows(PASS);
 }

@@ -7,6 +7,9 @@
 
 #define OUT_SIZE (QK_GRADIENTS != 0 ? HEAD_SIZE : VALUE_SIZE)
 #define OWN_TENSORS 2
+#define IS_QK(view) ((view) == VIEW_Q || (view) == VIEW_K)
+#define SOURCE_SIZE(view) (IS_QK(view) ? HEAD_SIZE : VALUE_SIZE)
+#define SOURCE_DTYPE(view) Q_DTYPE
 #define THREAD_FIELDS    \
     backward_work work;  \
     backward_step place; \
@@ -14,13 +17,10 @@
 
 #include "runtime/ops/attention/kernels/portable_tiles.h"
 
-FUNCTION float4 load_source(CONTEXT, uint view, uint row, uint column, bool aligned)
+FUNCTION uint64_t source_address(CONTEXT, uint view, uint row)
 {
-    bool is_qk = view == VIEW_Q || view == VIEW_K;
-    uint64_t address = IS_OWNED(view)
-                           ? scratch.own_rows[is_qk ? 0 : 1][row]
-                           : input_address(PASS, self.work.tile, view, self.place.head, row);
-    return load_four(address, column, is_qk ? HEAD_SIZE : VALUE_SIZE, Q_DTYPE, aligned);
+    return IS_OWNED(view) ? scratch.own_rows[IS_QK(view) ? 0 : 1][row]
+                          : input_address(PASS, self.work.tile, view, self.place.head, row);
 }
 
 #define OWN_ROW(r) (self.work.tile.first_row + ROW_LANE * THREAD_ROWS + (r))
