@@ -89,6 +89,7 @@ struct thread_state;
 #define lowest_bit(word) highest_bit((word) & -(word))
 #define highest_bit(word) (31u - clz((uint)(word)))
 #define WORD_OF(chunk, index) ((__local uint *)&(chunk))[index]
+#define FLOAT_OF(vector, index) ((__local float *)&(vector))[index]
 #define shared_store(variable, value) atomic_xchg(&(variable), value)
 #define shared_or(variable, value) atomic_or(&(variable), value)
 #define shared_max(variable, value) atomic_max(&(variable), value)

@@ -105,6 +105,7 @@ FUNCTION uint anchored(uint value, uint key)
 }
 
 #define zero_sums() ((float8)(0.0f))
+#define make_sums(values) vload8(0, values)
 #define multiply_add(registers, memory, sums) wmma(memory, registers, sums, MATRIX_DTYPE)
 #define weigh_add(weights, values, sums) wmma(values, weights, sums, VALUE_MATRIX_DTYPE)
 #define scale_rows(sums, factors) ((sums) * (factors)[0])

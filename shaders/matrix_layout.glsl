@@ -70,6 +70,13 @@ void read_sums(accumulator sums, out float values[SUM_ELEMENTS])
     REPEAT(SUM_ELEMENTS, i, values[i] = sums[i]);
 }
 
+accumulator make_sums(float values[SUM_ELEMENTS])
+{
+    accumulator sums;
+    REPEAT(SUM_ELEMENTS, i, sums[i] = values[i]);
+    return sums;
+}
+
 accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
 {
     REPEAT(SUM_ELEMENTS, i, sums[i] *= factors[slot_of(i)]);
@@ -109,14 +116,21 @@ void read_sums(accumulator sums, out float values[SUM_ELEMENTS])
     subgroup_barrier();
 }
 
+accumulator make_sums(float values[SUM_ELEMENTS])
+{
+    REPEAT(SUM_ELEMENTS, i, SUM_PLACE(i) = values[i]);
+    subgroup_barrier();
+    accumulator sums;
+    coopMatLoad(sums, sum_exchange, SUM_START, BLOCK_COLUMNS, ROWS_OUTER);
+    subgroup_barrier();
+    return sums;
+}
+
 accumulator scale_rows(accumulator sums, float factors[SUM_SLOTS])
 {
-    REPEAT(SUM_ELEMENTS, i, SUM_PLACE(i) = factors[slot_of(i)]);
-    subgroup_barrier();
-    accumulator spread;
-    coopMatLoad(spread, sum_exchange, SUM_START, BLOCK_COLUMNS, ROWS_OUTER);
-    subgroup_barrier();
-    return sums * spread;
+    float spread[SUM_ELEMENTS];
+    REPEAT(SUM_ELEMENTS, i, spread[i] = factors[slot_of(i)]);
+    return sums * make_sums(spread);
 }
 
 weight_operand make_operand(float values[OPERAND_ELEMENTS])

@@ -112,6 +112,7 @@ layout(set = 0, binding = 0, std140) uniform argument_lines
 #define lowest_bit(word) uint(findLSB(word))
 #define highest_bit(word) uint(findMSB(word))
 #define WORD_OF(chunk, index) chunk[index]
+#define FLOAT_OF WORD_OF
 #define shared_store atomicExchange /* where several threads may store */
 #define shared_or atomicOr
 #define shared_max atomicMax

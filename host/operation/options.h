@@ -78,6 +78,7 @@ typedef struct option_spec {
 #define OWN_OPTION(index) offsetof(problem_options, own[index])
 
 /* clang-format off */
+#define LAYOUT_OPTION {"--layout", "L", OPTION_LAYOUT, 0, OPTION_IN_SCHEMA_1, "bhsd (default), bshd, or thd for packed sequences"}
 #define SCALE_OPTION {"--scale", "X", OPTION_REAL, offsetof(problem_options, scale), OPTION_IN_SCHEMA_1, \
                       "multiplies the scores (default 1/sqrt(D); softmax: 1)"}
 #define WORKING_TYPE_OPTION {"--dtype", "T", OPTION_DTYPE, offsetof(problem_options, working_type), OPTION_OF_VERIFY, \

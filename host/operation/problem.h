@@ -38,7 +38,8 @@ enum {
     SLOT_OUT_LAYOUT = 1 << 5,    /* `out_layout`, if set, takes the place of `layout` */
     SLOT_MAY_BE_SCALAR = 1 << 6, /* of the first: a file's scalar is a row of one */
     SLOT_LSE = 1 << 7, /* a by-product of `out`, whose axes and empty rows kernels disagree on */
-    SLOT_OFTEN_IGNORED = 1 << 8 /* `verify` tries whether the results fit without it */
+    SLOT_OFTEN_IGNORED = 1 << 8, /* `verify` tries whether the results fit without it */
+    SLOT_TELLS_APART = 1 << 9    /* a result that a mistake which explains `out` must explain too */
 };
 
 #define TYPE_BIT(dtype) (1U << (unsigned)(dtype))

@@ -1,6 +1,7 @@
 #include "ops/table.h"
 
 #include "ops/attention/cases.h"
+#include "ops/delta/cases.h"
 #include "ops/linear/cases.h"
 #include "ops/logits/cases.h"
 #include "ops/matmul/cases.h"
@@ -15,6 +16,7 @@ const operation *const all_operations[] = {
     &kv_append_operation,
     &matmul_operation,
     &linear_attention_operation,
+    &delta_rule_operation,
     &cross_entropy_operation, &sample_operation,
     NULL};
 
@@ -23,7 +25,7 @@ const case_suite *const all_suites[] = {
     &backward_suite, &softmax_backward_suite, &tiny_backward_suite,
     &packed_suite, &window_suite, &variations_suite, &models_suite, &matmul_suite,
     &guards_suite, &softmax_guards_suite,
-    &linear_suite, &cross_entropy_suite, &sample_suite, &training_suite,
+    &linear_suite, &delta_suite, &cross_entropy_suite, &sample_suite, &training_suite,
     NULL};
 
 const case_builder *const shape_builder = &attention_builder;
@@ -64,6 +66,8 @@ static const test_case compile_cases[] = {
     SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
     LINEAR_ATTENTION("linear-f16-64", SHAPE(4, 16, 16, 8192, 8192, 64), .traits[LINEAR_WITH_GRADIENTS] = true),
     LINEAR_ATTENTION("linear-f32-576", SHAPE(1, 2, 2, 1024, 1024, 576), .dtype = AK_F32),
+    DELTA_RULE("delta-f16-128", SHAPE(1, 32, 16, 4096, 4096, 128)),
+    DELTA_RULE("delta-channels-f32-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_F32, .traits[DELTA_RULE_BY_CHANNEL] = true),
     CROSS_ENTROPY("cross-entropy-bf16", SHAPE(1, 1, 1, 512, 8192, 1024), .dtype = AK_BF16),
     SAMPLE("sample-f16", MATRIX(256, 128000)),
 };

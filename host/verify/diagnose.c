@@ -100,11 +100,11 @@ static bool try_candidate(const stage *from, const candidate *chosen, double wor
     }
     /* A precision that suits the output by luck must not win over one that suits the LSE too. */
     const operation *kind = from->given->subject.operation;
-    bool with_lse =
-        chosen->kind == CAUSE_PRECISION && strcmp(kind->slots[from->slot].name, "out") == 0;
+    unsigned companions = SLOT_TELLS_APART | (chosen->kind == CAUSE_PRECISION ? SLOT_LSE : 0);
+    bool is_output = strcmp(kind->slots[from->slot].name, "out") == 0;
     uint32_t required = 1U << from->slot;
-    for (int slot = 0; with_lse && slot < kind->slot_count; slot++) {
-        required |= kind->slots[slot].flags & SLOT_LSE ? 1U << slot : 0;
+    for (int slot = 0; is_output && slot < kind->slot_count; slot++) {
+        required |= kind->slots[slot].flags & companions ? 1U << slot : 0;
     }
     return judge_submission(&idea->changed, work_budget > 0 ? required : from->found->judged,
                             work_budget, found) &&

@@ -14,7 +14,8 @@
 #define FAULT_POSITIONS 4u
 #define FAULT_TARGETS 5u
 #define FAULT_LOGITS 6u
-#define FAULT_COUNT 7u
+#define FAULT_STARTS 7u
+#define FAULT_COUNT 8u
 
 #define NAN_ROW_OFFSET 256u
 #define NAN_ROW_BYTES 2304u

@@ -122,6 +122,11 @@ FUNCTION float component(float4 value, uint index)
     return index < 2u ? (index == 0u ? value.x : value.y) : (index == 2u ? value.z : value.w);
 }
 
+FUNCTION float add_dot(float sum, float4 a, float4 b)
+{
+    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+
 FUNCTION void store_if_inside(uint64_t row, uint column, uint size, uint dtype, float value)
 {
     if (column < size)

@@ -1,6 +1,7 @@
 /* The one list of operations and their variants. */
 #include "ops/attention/append.h"
 #include "ops/attention/backward.h"
+#include "ops/delta/plan.h"
 #include "ops/linear/plan.h"
 #include "ops/logits/plan.h"
 #include "ops/matmul/plan.h"
@@ -27,6 +28,10 @@ const ak_operation_row ak_operations[] = {
     {AK_OP_KV_APPEND, "kv-append", VARIANTS(&ak_kv_append_portable_variant)},
     {AK_OP_LINEAR_ATTENTION, "linear-attention",
      VARIANTS(&ak_linear_chunked_variant, &ak_linear_cumsum_variant)},
+    {AK_OP_DELTA_RULE, "delta-rule",
+     VARIANTS(&ak_delta_matrix_variant, &ak_delta_wmma_variant, &ak_delta_subgroup_variant,
+              &ak_delta_portable_variant, &ak_delta_wmma_emulated_variant),
+     ak_delta_candidates},
     {AK_OP_CROSS_ENTROPY, "cross-entropy", VARIANTS(&ak_cross_entropy_portable_variant)},
     {AK_OP_SAMPLE, "sample", VARIANTS(&ak_sample_portable_variant)},
     {0},

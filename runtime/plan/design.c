@@ -65,3 +65,19 @@ void ak_launch_set_args(ak_launch *launch, const void *args, size_t args_bytes,
         launch->buffers[i] = operand->buffer;
     }
 }
+
+/* OpenCL has shuffles only on AMD's runtime, among 32 lanes whatever the wave's size. */
+uint32_t ak_shuffled_lanes(const ak_device_facts *facts)
+{
+    if (facts->api == AK_API_VULKAN)
+        return facts->subgroup_size;
+    return facts->amdgcn_builtins && facts->subgroup_size >= 32 ? 32 : 0;
+}
+
+ak_status ak_check_shuffles(const ak_device_facts *facts)
+{
+    if (ak_shuffled_lanes(facts) == 0)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "the device cannot promise full subgroups with shuffles");
+    return AK_OK;
+}

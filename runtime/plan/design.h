@@ -45,6 +45,10 @@ uint32_t ak_design_value(ak_design *design, uint32_t tunable, uint32_t fallback)
  * allows none, one unit, which ak_design_complete refuses. */
 uint32_t ak_design_threads(const ak_design *design, uint32_t wanted, uint32_t unit);
 
+/* The lanes among which a kernel may use lane_xor, or 0; and a check_device that demands some. */
+uint32_t ak_shuffled_lanes(const ak_device_facts *facts);
+ak_status ak_check_shuffles(const ak_device_facts *facts);
+
 /* Whether a scale can be left for the exponent: its factor is then finite, and still drives hidden
  * scores to weight 0. */
 static inline bool ak_scale_suits_raw_scores(float scale)

@@ -25,6 +25,9 @@ static const char *const fault_texts[FAULT_COUNT] = {
                       "AK_IGNORED_TARGET, so the loss is NaN",
     [FAULT_LOGITS] = "a row of the logits has NaN or only -inf, so no token can be drawn, and its "
                      "entry in tokens is -1",
+    [FAULT_STARTS] =
+        "cu_seqlens falls or is outside 0 to the token count, so that sequence's final "
+        "state is NaN, and its rows of the output are not to be used",
 };
 
 ak_status ak_stream_create_faults(ak_stream *stream)

@@ -144,6 +144,7 @@ const scenario device_scenarios[] = {
      .workload = "attention-backward", .api = "vulkan", .starts_cold = true},
     OPERATION("kv-append", "vulkan"),
     OPERATION("linear-attention", "vulkan"),
+    OPERATION("delta-rule", "vulkan"),
     OPERATION("softmax", NULL),
     OPERATION("softmax-backward", "vulkan"),
     OPERATION("matmul", "vulkan"),

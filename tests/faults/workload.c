@@ -1,5 +1,6 @@
 #include "faults/workload.h"
 
+#include <attnkit/delta_rule.h>
 #include <attnkit/linear_attention.h>
 #include <attnkit/logits.h>
 #include <attnkit/matmul.h>
@@ -148,6 +149,33 @@ static ak_status run_linear(ak_stream *stream, ak_plan *const *plans, ak_buffer 
     return ak_linear_attention_run(stream, plans[0], &args);
 }
 
+static ak_status plan_delta(ak_device *device, ak_plan **plans)
+{
+    const ak_delta_rule_desc desc = {.struct_size = sizeof desc,
+                                     .flags = AK_DELTA_RULE_BETA | AK_DELTA_RULE_NORMALIZE,
+                                     .dtype = AK_F32,
+                                     .head_count = 1,
+                                     .head_size = WIDTH,
+                                     .max_length = ROWS,
+                                     .scale = 1};
+    return ak_delta_rule_plan(device, &desc, NULL, plans);
+}
+
+/* One key, which recalls its last value. */
+static ak_status run_delta(ak_stream *stream, ak_plan *const *plans, ak_buffer *buffer)
+{
+    const ak_tensor *ones = HEADS(AK_F32, ONES_F32);
+    const ak_delta_rule_args args = {.struct_size = sizeof args,
+                                     .q = ones,
+                                     .k = ones,
+                                     .v = ones,
+                                     .g = TENSOR(AK_F32, ZEROS, 1, 1, ROWS, 1),
+                                     .beta = TENSOR(AK_F32, ONES_F32, 1, 1, ROWS, 1),
+                                     .out = HEADS(AK_F32, ANSWER),
+                                     WITH_WORKSPACE};
+    return ak_delta_rule_run(stream, plans[0], &args);
+}
+
 /* ---- Rows ---- */
 
 static const ak_softmax_desc softmax_desc = {
@@ -234,6 +262,7 @@ static const workload workloads[] = {
     {"attention-backward", plan_backward, run_attention, AK_F16, ELEMENTS, 1},
     {"kv-append", plan_kv_append, run_kv_append, AK_F32, ELEMENTS, 1},
     {"linear-attention", plan_linear, run_linear, AK_F32, ELEMENTS, 1},
+    {"delta-rule", plan_delta, run_delta, AK_F32, ELEMENTS, 1},
     {"softmax", plan_softmax, run_softmax, AK_F32, ELEMENTS, 1.0f / WIDTH},
     {"softmax-backward", plan_softmax_backward, run_softmax_backward, AK_F32, ELEMENTS, 1 - WIDTH},
     {"matmul", plan_matmul, run_matmul, AK_F32, ELEMENTS, WIDTH},

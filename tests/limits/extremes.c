@@ -27,6 +27,7 @@ static const extreme largest_heads[] = {
     {"portable", ATTENTION("decode", SHAPE(2, 6, 2, 2, 80, 576), EVERY_FEATURE, .kv_lens = LENGTHS(80, 37))},
     {"portable", BACKWARD("backward", SHAPE(1, 2, 1, 21, 40, 576), EVERY_SCORE_FEATURE)},
     {"cumsum", LINEAR_ATTENTION("cumsum", SHAPE(1, 1, 1, 9, 0, 576), .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true)},
+    {"portable", DELTA_RULE("delta-rule", SHAPE(1, 1, 1, 20, 0, 256), .traits[DELTA_RULE_BY_CHANNEL] = true)},
     {"portable", {"append", &kv_append_builder, SHAPE(1, 0, 2, 5, 8, 576), .k_dtype = AK_Q8_0}},
 };
 

@@ -22,6 +22,7 @@ static bool (*const checks[])(draw *one) = {
     [AK_OP_KV_APPEND] = check_kv_append,
     [AK_OP_MATMUL] = check_matmul,
     [AK_OP_LINEAR_ATTENTION] = check_linear_attention,
+    [AK_OP_DELTA_RULE] = check_delta_rule,
     [AK_OP_CROSS_ENTROPY] = check_logits,
     [AK_OP_SAMPLE] = check_logits,
 };

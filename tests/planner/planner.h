@@ -109,6 +109,7 @@ bool check_softmax(draw *one);
 bool check_matmul(draw *one);
 bool check_kv_append(draw *one);
 bool check_linear_attention(draw *one);
+bool check_delta_rule(draw *one);
 bool check_logits(draw *one);
 
 #endif

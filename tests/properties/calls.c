@@ -32,6 +32,7 @@ static case_drawer *const drawers[] = {
     [AK_OP_KV_APPEND] = draw_kv_append,
     [AK_OP_MATMUL] = draw_matmul,
     [AK_OP_LINEAR_ATTENTION] = draw_linear_attention,
+    [AK_OP_DELTA_RULE] = draw_delta_rule,
     [AK_OP_CROSS_ENTROPY] = draw_cross_entropy,
     [AK_OP_SAMPLE] = draw_sample,
 };

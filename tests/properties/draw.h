@@ -23,6 +23,7 @@ typedef void case_drawer(dice *program, dice *call, drawn_case *drawn);
 
 case_drawer draw_attention, draw_attention_backward, draw_kv_append, draw_linear_attention;
 case_drawer draw_softmax, draw_softmax_backward, draw_matmul, draw_cross_entropy, draw_sample;
+case_drawer draw_delta_rule;
 
 /* Shared by those. */
 ak_dtype draw_float_dtype(dice *source);

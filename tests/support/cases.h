@@ -3,6 +3,7 @@
 #define TESTS_SUPPORT_CASES_H
 
 #include "ops/attention/cases.h"
+#include "ops/delta/cases.h"
 #include "ops/linear/cases.h"
 #include "ops/logits/cases.h"
 #include "ops/matmul/cases.h"

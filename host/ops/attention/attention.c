@@ -28,7 +28,7 @@ const slot_spec attention_slots[ATTENTION_BACKWARD_SLOT_COUNT] = {
 };
 
 const option_spec attention_options[] = {
-    {"--layout", "L", OPTION_LAYOUT, 0, OPTION_IN_SCHEMA_1, "bhsd (default), bshd, or thd for packed sequences"},
+    LAYOUT_OPTION,
     {"--out-layout", "L", OPTION_OUT_LAYOUT, offsetof(problem_options, out_layout), OPTION_OF_FILES,
      "bhsd or bshd, where out and dout differ from --layout"},
     {"--causal", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_CAUSAL), OPTION_IN_SCHEMA_1,

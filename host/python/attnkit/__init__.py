@@ -14,6 +14,7 @@ from attnkit._attention import (
     attention_forward,
 )
 from attnkit._check_kernel import check_kernel
+from attnkit._delta import DeltaRuleResult, delta_rule
 from attnkit._device import (
     Device,
     DeviceInfo,
@@ -54,6 +55,7 @@ __all__ = [
     "AttentionResult",
     "CompileError",
     "CrossEntropyResult",
+    "DeltaRuleResult",
     "Device",
     "DeviceInfo",
     "DeviceLostError",
@@ -75,6 +77,7 @@ __all__ = [
     "check_kernel",
     "cross_entropy",
     "default_device",
+    "delta_rule",
     "devices",
     "empty",
     "kv_append",

@@ -11,6 +11,7 @@ AK_MAX_RANK = 4
 AK_MAX_HEAD_SIZE = 576
 AK_STATS_SIZE = 4
 AK_MAX_LENGTH = 268435456
+AK_DELTA_RULE_MAX_HEAD_SIZE = 256
 AK_MAX_HIDDEN_SIZE = 65536
 AK_IGNORED_TARGET = -100
 AK_OK = 0
@@ -65,6 +66,7 @@ AK_OP_SOFTMAX_BACKWARD = 6
 AK_OP_LINEAR_ATTENTION = 7
 AK_OP_CROSS_ENTROPY = 8
 AK_OP_SAMPLE = 9
+AK_OP_DELTA_RULE = 10
 AK_OPERATION_WIDTH = 2147483647
 AK_VARIANT_MANUAL = 1
 AK_ATTENTION_CAUSAL = 1
@@ -80,6 +82,13 @@ AK_ATTENTION_OFFSET_SET = 65536
 AK_ATTENTION_KV_LEN_SET = 131072
 AK_SOFTMAX_LOG = 1
 AK_SOFTMAX_SCALE_SET = 2
+AK_DELTA_RULE_BETA = 1
+AK_DELTA_RULE_CHANNEL_GATES = 2
+AK_DELTA_RULE_NORMALIZE = 4
+AK_DELTA_RULE_TILED_HEADS = 8
+AK_DELTA_RULE_TRANSPOSED_STATE = 16
+AK_DELTA_RULE_PACKED = 32
+AK_DELTA_RULE_SCALE_SET = 64
 AK_LINEAR_ATTENTION_GRADIENTS = 1
 AK_LOGITS_GRADIENTS = 1
 AK_CROSS_ENTROPY_SCALE_SET = 65536
@@ -234,6 +243,21 @@ class ak_softmax_backward_args(Struct):
         (c.c_uint64, "workspace_offset_bytes"),
     )
 
+class ak_delta_rule_desc(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags dtype head_count key_head_count head_size"),
+        (c.c_uint32, "value_head_size max_batch max_length"),
+        (c.c_float, "scale"),
+    )
+
+class ak_delta_rule_args(Struct):
+    _fields_ = fields(
+        (c.c_uint32, "struct_size flags"),
+        (c.POINTER(ak_tensor), "q k v g beta out state final_state history cu_seqlens"),
+        (c.c_void_p, "workspace"),
+        (c.c_uint64, "workspace_offset_bytes"),
+    )
+
 class ak_linear_attention_desc(Struct):
     _fields_ = fields(
         (c.c_uint32, "struct_size flags dtype head_count head_size value_head_size"),
@@ -340,6 +364,8 @@ FUNCTIONS: dict[str, list[Any]] = {
     "ak_softmax_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_softmax_args)],
     "ak_softmax_backward_plan": [c.c_int, c.c_void_p, c.POINTER(ak_softmax_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
     "ak_softmax_backward_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_softmax_backward_args)],
+    "ak_delta_rule_plan": [c.c_int, c.c_void_p, c.POINTER(ak_delta_rule_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
+    "ak_delta_rule_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_delta_rule_args)],
     "ak_linear_attention_plan": [c.c_int, c.c_void_p, c.POINTER(ak_linear_attention_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],
     "ak_linear_attention_run": [c.c_int, c.c_void_p, c.c_void_p, c.POINTER(ak_linear_attention_args)],
     "ak_cross_entropy_plan": [c.c_int, c.c_void_p, c.POINTER(ak_logits_desc), c.POINTER(ak_plan_options), c.POINTER(c.c_void_p)],

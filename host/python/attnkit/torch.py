@@ -14,10 +14,11 @@ import torch
 
 from attnkit._attention import AttentionOptions
 from attnkit._autograd import FLOAT_TYPES, OPTIONS, SMALL_TENSORS, forward
+from attnkit._delta_operator import delta_rule_operator
 from attnkit._device import Device
 from attnkit.errors import InvalidError, UnsupportedError
 
-__all__ = ["attention", "packed_attention", "scaled_dot_product_attention"]
+__all__ = ["attention", "gated_delta_rule", "packed_attention", "scaled_dot_product_attention"]
 
 _OPTION_NAMES = tuple(AttentionOptions.__annotations__)
 _INTEGERS = (int, torch.SymInt, np.integer, torch.Tensor)
@@ -274,3 +275,39 @@ def scaled_dot_product_attention(
     return _broadcast_attention(
         query, key, value, attn_mask, enable_gqa, dropout_p=dropout_p, scale=scale, **causality
     )
+
+
+def gated_delta_rule(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    g: torch.Tensor,
+    beta: torch.Tensor | None = None,
+    *,
+    scale: float | None = None,
+    initial_state: torch.Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    cu_seqlens: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """`attnkit.delta_rule` as flash-linear-attention and transformers call it, without gradients.
+
+    Tensors are (B, T, H, ...), and with `cu_seqlens` B is 1. It gives the output and the state.
+    """
+    tensors = dict(query=query, key=key, value=value, g=g, beta=beta, initial_state=initial_state)
+    for name, tensor in tensors.items():
+        if tensor is not None or name not in ("beta", "initial_state"):
+            _check_dense(**{name: tensor})
+            _refuse_gradient(name, tensor)
+    query, key, value = map(_autocast, (query, key, value))
+    _check_types(query, key, value)
+    if query.dim() != 4 or value.dim() != 4 or (cu_seqlens is not None and len(query) != 1):
+        raise InvalidError(
+            f"query and value are {tuple(query.shape)} and {tuple(value.shape)}; "
+            "they must be (B, T, H, D), and with cu_seqlens B must be 1"
+        )
+    wide = [None if tensor is None else tensor.float() for tensor in (g, beta, initial_state)]
+    out, state = delta_rule_operator(
+        query, key, value, *wide, cu_seqlens, scale, bool(use_qk_l2norm_in_kernel)
+    )
+    return out, state if output_final_state else None

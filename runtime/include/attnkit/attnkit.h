@@ -1,8 +1,8 @@
 /* attnkit: attention and softmax kernels, compiled at load time for Vulkan and OpenCL devices.
  *
- * The headers beside this one add operations (linear_attention.h, logits.h, matmul.h), an
- * application's own objects (vulkan.h, opencl.h) and tools (tuning.h, offline.h). These conventions
- * hold for all of them:
+ * The headers beside this one add operations (delta_rule.h, linear_attention.h, logits.h,
+ * matmul.h), an application's own objects (vulkan.h, opencl.h) and tools (tuning.h, offline.h).
+ * These conventions hold for all of them:
  *
  * - A struct starts with `struct_size`, which the caller sets to its sizeof, for outputs too.
  *   Structs grow only at the end, and a zero field means the default, so clear what you do not set.
@@ -346,6 +346,7 @@ typedef enum ak_operation {
     AK_OP_LINEAR_ATTENTION = 7,
     AK_OP_CROSS_ENTROPY = 8,
     AK_OP_SAMPLE = 9,
+    AK_OP_DELTA_RULE = 10,
     AK_OPERATION_WIDTH = AK_ENUM_WIDTH
 } ak_operation;
 

@@ -18,29 +18,13 @@ enum {
     BATCH_SEGMENTS = 16384 /* that are measured before they are normalised */
 };
 
-/* OpenCL has shuffles only on AMD's runtime, among 32 lanes whatever the wave's size. */
-static uint32_t shuffled_lanes(const ak_device_facts *facts)
-{
-    if (facts->api == AK_API_VULKAN)
-        return facts->subgroup_size;
-    return facts->amdgcn_builtins && facts->subgroup_size >= 32 ? 32 : 0;
-}
-
-static ak_status check_subgroups(const ak_device_facts *facts)
-{
-    if (shuffled_lanes(facts) == 0)
-        return ak_fail(AK_ERROR_UNSUPPORTED,
-                       "the device cannot promise full subgroups with shuffles");
-    return AK_OK;
-}
-
 const ak_variant ak_softmax_subgroup_variant = {
     .operation = AK_OP_SOFTMAX,
     .name = "subgroup",
     .needs_self_test = true,
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
-    .check_device = check_subgroups,
+    .check_device = ak_check_shuffles,
 };
 
 const ak_variant ak_softmax_portable_variant = {
@@ -56,7 +40,7 @@ const ak_variant ak_softmax_backward_subgroup_variant = {
     .needs_self_test = true,
     .tunables = tunables,
     .tunable_count = TUNABLE_COUNT,
-    .check_device = check_subgroups,
+    .check_device = ak_check_shuffles,
 };
 
 const ak_variant ak_softmax_backward_portable_variant = {
@@ -89,7 +73,7 @@ ak_status ak_softmax_design_complete(ak_design *base)
     const ak_softmax_desc *desc = &design->desc;
     const ak_device_facts *facts = &base->target->facts;
     const uint32_t lanes =
-        base->variant->check_device == check_subgroups ? shuffled_lanes(facts) : 0;
+        base->variant->check_device == ak_check_shuffles ? ak_shuffled_lanes(facts) : 0;
     const uint32_t most_threads = ak_floor_power_of_two(facts->max_group_threads);
     const uint32_t threads =
         AK_MAX(ak_design_value(base, THREADS, AK_MIN(128, most_threads)), lanes);

@@ -1,4 +1,5 @@
 /* The conventions at the top of attnkit.h, held against every operation. */
+#include <attnkit/delta_rule.h>
 #include <attnkit/linear_attention.h>
 #include <attnkit/logits.h>
 #include <attnkit/matmul.h>
@@ -17,6 +18,7 @@ typedef union any_struct {
     ak_softmax_desc softmax;
     ak_matmul_desc matmul;
     ak_linear_attention_desc linear;
+    ak_delta_rule_desc delta;
     ak_logits_desc logits;
     unsigned char bytes[512];
 } any_struct;
@@ -37,6 +39,7 @@ WRAP(softmax)
 WRAP(softmax_backward)
 WRAP(matmul)
 WRAP(linear_attention)
+WRAP(delta_rule)
 WRAP(cross_entropy)
 WRAP(sample)
 
@@ -57,6 +60,8 @@ static const any_struct softmax = {
 static const any_struct matmul = {.matmul = {sizeof(ak_matmul_desc), .dtype = AK_F16}};
 static const any_struct linear = {.linear = {sizeof(ak_linear_attention_desc), .dtype = AK_F16,
                                              .head_count = 1, .head_size = 8, .max_length = 8}};
+static const any_struct delta = {.delta = {sizeof(ak_delta_rule_desc), .dtype = AK_F16,
+                                           .head_count = 1, .head_size = 8, .max_length = 8}};
 static const any_struct logits = {
     .logits = {sizeof(ak_logits_desc), .dtype = AK_F16, .vocabulary_size = 8, .max_rows = 8}};
 
@@ -69,6 +74,7 @@ static const operation operations[] = {
     {CALLS(softmax_backward), &softmax, AK_SOFTMAX_LOG, 0},
     {CALLS(matmul), &matmul, AK_MATMUL_SCALE_SET, 0},
     {CALLS(linear_attention), &linear, AK_LINEAR_ATTENTION_GRADIENTS, 0},
+    {CALLS(delta_rule), &delta, AK_DELTA_RULE_BETA, 0},
     {CALLS(cross_entropy), &logits, AK_LOGITS_GRADIENTS, AK_CROSS_ENTROPY_SCALE_SET},
     {CALLS(sample), &logits, AK_LOGITS_GRADIENTS, AK_SAMPLE_TEMPERATURE_SET},
 };

@@ -1,0 +1,393 @@
+/* The delta rule's variants. Each has the scan, and all but `subgroup` add chunks to it. */
+#include "ops/delta/plan.h"
+
+#include "base/arithmetic.h"
+#include "base/dtype.h"
+#include "plan/matrix_choice.h"
+#include "plan/wmma.h"
+
+_Static_assert(sizeof(delta_args) % 16 == 0, "the block must be laid out as std140 would");
+
+/* Counted from a variant's first tunable that is not of AK_MATRIX_TUNABLES. */
+enum {
+    THREADS,
+    PARTS, /* threads that share a column of the state */
+    THREAD_COLUMNS,
+    STAGE_TOKENS,
+    SCAN_TUNABLE_COUNT,
+    CHUNK_TOKENS = SCAN_TUNABLE_COUNT,
+    SHORT_TOKENS,
+    SWEEP_COLUMNS,
+    SWEEP_THREADS,
+    FLIGHT_CHUNKS,
+    TUNABLE_COUNT
+};
+
+static const ak_tunable tunables[] = {
+    AK_MATRIX_TUNABLES,
+    {"threads", 8, 512, true},
+    {"parts", 1, 32, true},
+    {"thread_columns", 1, 8, true},
+    {"stage_tokens", 1, 32, true},
+    {"chunk_tokens", 16, 32, true},
+    {"short_tokens", 1, 4096, false},
+    {"sweep_columns", 8, AK_DELTA_RULE_MAX_HEAD_SIZE, true},
+    {"sweep_threads", 8, 512, true},
+    {"flight_chunks", 1, 65536, false},
+};
+
+enum {
+    PREPARE_THREADS = 128,
+    WINDOW_TOKENS = 4096,
+    MOST_THREAD_VECTORS = 32,
+    MOST_THREAD_LOADS = 32
+};
+
+#define SHARED_TUNABLES(count)                                                     \
+    .operation = AK_OP_DELTA_RULE, .tunables = tunables + AK_MATRIX_TUNABLE_COUNT, \
+    .tunable_count = (count)
+
+const ak_variant ak_delta_matrix_variant = {
+    .operation = AK_OP_DELTA_RULE,
+    .name = "matrix",
+    .api = AK_API_VULKAN,
+    .needs_self_test = true,
+    .tunables = tunables,
+    .tunable_count = AK_COUNT(tunables),
+    .check_device = ak_matrix_check_device,
+    .find_dtypes = ak_matrix_find_dtypes,
+};
+
+const ak_variant ak_delta_wmma_variant = {
+    SHARED_TUNABLES(TUNABLE_COUNT),
+    .name = "wmma",
+    .api = AK_API_OPENCL,
+    .needs_self_test = true,
+    .check_device = ak_wmma_check_device,
+    .find_dtypes = ak_wmma_find_dtypes,
+};
+
+const ak_variant ak_delta_wmma_emulated_variant = {
+    SHARED_TUNABLES(TUNABLE_COUNT),
+    .name = "wmma-emulated",
+    .api = AK_API_OPENCL,
+    .manual = true,
+    .find_dtypes = ak_wmma_find_dtypes,
+};
+
+const ak_variant ak_delta_subgroup_variant = {
+    SHARED_TUNABLES(SCAN_TUNABLE_COUNT),
+    .name = "subgroup",
+    .needs_self_test = true,
+    .check_device = ak_check_shuffles,
+};
+
+const ak_variant ak_delta_portable_variant = {SHARED_TUNABLES(TUNABLE_COUNT), .name = "portable"};
+
+/* clang-format off */
+const ak_candidate_row ak_delta_candidates[] = {
+    {"subgroup", .tunables = "parts=8,thread_columns=2"},
+    {"subgroup", .tunables = "parts=16,thread_columns=2"},
+    {"subgroup", .tunables = "parts=16,thread_columns=4"},
+    {"subgroup", .tunables = "parts=4,thread_columns=1"},
+    {"subgroup", .tunables = "threads=64"},
+    {"matrix", .tunables = "sweep_columns=32"},
+    {"matrix", .tunables = "sweep_columns=128,sweep_threads=256"},
+    {"wmma", .tunables = "sweep_columns=128,sweep_threads=256"},
+    {NULL, .tunables = "chunk_tokens=16"},
+    {NULL, .tunables = "flight_chunks=256"},
+    {NULL, .tunables = "flight_chunks=4096"},
+    {"portable", .for_software = true, .tunables = "parts=1,thread_columns=1"},
+    {0},
+};
+/* clang-format on */
+
+/* The shape of a vocabulary's blocks, and what it adds to a program. */
+typedef struct vocabulary {
+    const char *name, *file;
+    uint32_t lanes, rows, columns, depth;
+    uint32_t subgroup_bytes;
+    bool needs_the_group; /* every subgroup must multiply */
+    ak_matrix_use use;
+} vocabulary;
+
+static uint32_t *slot_of(ak_delta_design *design, uint32_t tunable)
+{
+    const bool is_matrix = design->base.variant == &ak_delta_matrix_variant;
+    return &design->base.values.at[tunable + (is_matrix ? AK_MATRIX_TUNABLE_COUNT : 0)];
+}
+
+static uint32_t value_of(ak_delta_design *design, uint32_t tunable, uint32_t fallback)
+{
+    uint32_t *value = slot_of(design, tunable);
+    return *value = *value ? *value : fallback;
+}
+
+static uint32_t has(const ak_delta_design *design, uint32_t flag)
+{
+    return (design->desc.flags & flag) != 0;
+}
+
+static bool is_software(const ak_delta_design *design)
+{
+    return design->base.target->facts.kind == AK_DEVICE_SOFTWARE;
+}
+
+static ak_program_spec *add_program(ak_delta_design *design, const char *name, const char *file,
+                                    uint32_t threads)
+{
+    uint32_t index = 0;
+    ak_program_spec *spec = ak_design_add_program(&design->base, name, file, DELTA_VIEW_COUNT,
+                                                  sizeof(delta_args), &index);
+    spec->group_threads = threads;
+    const ak_define defines[] = {
+        {"DTYPE", design->desc.dtype},
+        {"MASK_DTYPE", 0},
+        {"HAS_BETA", has(design, AK_DELTA_RULE_BETA)},
+        {"CHANNEL_GATES", has(design, AK_DELTA_RULE_CHANNEL_GATES)},
+        {"KEEPS_LOOPS", is_software(design)},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    return spec;
+}
+
+/* The most steps of `loops` iterations each that fit the driver's limit beside `fixed` others. */
+static uint32_t steps_within_limit(const ak_delta_design *design, uint32_t most, uint32_t loops,
+                                   uint32_t fixed)
+{
+    const uint32_t limit = design->base.target->profile.max_loop_iterations;
+    return limit ? AK_MIN((limit - AK_MIN(fixed, limit)) / loops, most) : most;
+}
+
+static ak_status design_scan(ak_delta_design *design)
+{
+    const ak_target *target = design->base.target;
+    const uint32_t lanes =
+        design->base.variant->needs_self_test ? ak_shuffled_lanes(&target->facts) : 0;
+    const uint32_t threads =
+        value_of(design, THREADS, AK_MAX(is_software(design) ? 32 : 128, lanes));
+    const uint32_t row_vectors = (uint32_t)ak_divide_up(design->desc.head_size, 4);
+    const uint32_t widest = lanes ? lanes : threads;
+    const uint32_t parts =
+        value_of(design, PARTS, AK_MIN(ak_next_power_of_two(AK_MAX(row_vectors / 4, 2)), widest));
+    const uint32_t columns = value_of(design, THREAD_COLUMNS, 2);
+    const uint32_t vectors = (uint32_t)ak_divide_up(row_vectors, parts);
+    if (parts > widest || widest > threads || vectors * columns > MOST_THREAD_VECTORS)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "%u threads in %u parts with %u columns each do not suit a head size of %u "
+                       "and subgroups of %u",
+                       threads, parts, columns, design->desc.head_size, lanes);
+    const uint32_t strip = design->scan_columns = threads / parts * columns;
+    /* A subgroup's stores of its outputs then fall in different banks. */
+    const uint32_t padding = lanes / parts * columns % strip;
+    const uint32_t sides = 2 + has(design, AK_DELTA_RULE_CHANNEL_GATES);
+    const uint32_t token_bytes =
+        16 * (sides * parts * vectors + 1) + 4 * (strip + parts * (strip + padding));
+    const uint32_t other_bytes = lanes ? 0 : 8 * columns * threads;
+    const uint32_t room = AK_MIN(target->facts.local_memory_bytes, 40 << 10);
+    const uint32_t fitting =
+        ak_floor_power_of_two((room - AK_MIN(other_bytes, room)) / token_bytes);
+    const uint32_t stage =
+        value_of(design, STAGE_TOKENS,
+                 AK_MAX(AK_MIN(AK_MIN(fitting, threads), is_software(design) ? 4 : 16), 1));
+    if (stage > threads)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "%u threads cannot stage %u tokens", threads, stage);
+
+    /* The most iterations that a token and its history cost, if the driver unrolls nothing. */
+    const uint32_t token_loops = 8 * vectors * columns + 4 * (vectors + parts) * (columns + 1) + 64;
+    const uint32_t most =
+        steps_within_limit(design, WINDOW_TOKENS, token_loops, 2 * token_loops + strip);
+    design->scan_window = AK_MAX(most, 1);
+    uint32_t part_bits = 0;
+    while (parts >> part_bits > 1)
+        part_bits++;
+    ak_program_spec *spec =
+        add_program(design, "delta-rule-scan", "runtime/ops/delta/kernels/delta_scan.h", threads);
+    spec->subgroup_size = lanes;
+    const ak_define defines[] = {{"PARTS", parts},        {"PART_BITS", part_bits},
+                                 {"COLUMNS", columns},    {"VECTORS", vectors},
+                                 {"STAGE_TOKENS", stage}, {"OUTPUT_PADDING", padding}};
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    return ak_target_check_group(target, threads, stage * token_bytes + other_bytes);
+}
+
+static ak_status choose_vocabulary(ak_delta_design *design, vocabulary *words)
+{
+    const ak_variant *variant = design->base.variant;
+    if (variant == &ak_delta_portable_variant) {
+        *words = (vocabulary){"delta-rule-portable",
+                              "runtime/ops/delta/kernels/delta_portable.h",
+                              1,
+                              1,
+                              4,
+                              .depth = 4};
+        return AK_OK;
+    }
+    if (design->desc.dtype == AK_F32)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it takes f16 and bf16, and the inputs are f32");
+    if (variant != &ak_delta_matrix_variant) {
+        const bool is_emulated = variant->manual;
+        *words = (vocabulary){is_emulated ? "delta-rule-wmma-emulated" : "delta-rule-wmma",
+                              "runtime/ops/delta/kernels/delta_wmma.cl",
+                              AK_WMMA_LANES,
+                              AK_WMMA_SIDE,
+                              AK_WMMA_SIDE,
+                              AK_WMMA_SIDE,
+                              is_emulated ? AK_WMMA_EMULATED_BYTES : 0,
+                              .needs_the_group = is_emulated};
+        return AK_OK;
+    }
+    ak_matrix_use use;
+    AK_TRY(ak_matrix_choose(&design->base, design->desc.dtype, &use));
+    *words = (vocabulary){"delta-rule-matrix",
+                          "runtime/ops/delta/kernels/delta_matrix.comp",
+                          use.lane_count,
+                          use.block_rows,
+                          use.block_columns,
+                          use.block_depth,
+                          ak_matrix_pool_bytes(&use, 1, 0, 0),
+                          use.elements == AK_ELEMENTS_SHARED,
+                          use};
+    return AK_OK;
+}
+
+/* The sizes of kernels/delta_record.h. */
+typedef struct record_shape {
+    uint32_t dtype, tokens, runs, key_span, value_span;
+    uint32_t shared_cells;  /* those that every strip needs */
+    uint32_t padding_cells; /* that the pool adds */
+} record_shape;
+
+static record_shape shape_record(const ak_delta_design *design, uint32_t tokens, uint32_t depth)
+{
+    const uint32_t dtype = design->on_matrix_units ? design->desc.dtype : AK_F32;
+    const uint32_t run = 16 / (uint32_t)ak_dtype_bytes(dtype, 1);
+    const uint32_t span = (uint32_t)ak_round_up(design->desc.head_size, AK_MAX(depth, 16));
+    const uint32_t rows = (1 + has(design, AK_DELTA_RULE_BETA)) * tokens;
+    return (record_shape){dtype,
+                          tokens,
+                          tokens / run,
+                          span,
+                          (uint32_t)ak_round_up(design->desc.value_head_size, 32),
+                          (rows * span + (span + tokens) * tokens) / run + span / 4,
+                          rows + span + tokens};
+}
+
+static void define_record(const record_shape *record, ak_program_spec *spec)
+{
+    const ak_define defines[] = {{"RECORD_DTYPE", record->dtype},
+                                 {"CHUNK_TOKENS", record->tokens},
+                                 {"RUNS", record->runs},
+                                 {"KEY_SPAN", record->key_span},
+                                 {"VALUE_SPAN", record->value_span}};
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+}
+
+static ak_status design_prepare(ak_delta_design *design, const record_shape *record)
+{
+    const uint32_t sides = 2 + has(design, AK_DELTA_RULE_CHANNEL_GATES);
+    const uint32_t vectors = sides == 2 && record->key_span % 64 == 0 ? 16 : 8;
+    ak_program_spec *spec = add_program(
+        design, "delta-rule-prepare", "runtime/ops/delta/kernels/delta_prepare.h", PREPARE_THREADS);
+    define_record(record, spec);
+    ak_spec_define(spec, "SLICE_VECTORS", vectors);
+    if (design->base.variant == &ak_delta_matrix_variant)
+        ak_spec_define(spec, "ROUNDS_TO_NEAREST", 1); /* or an overflow might not show */
+    const uint32_t token_bytes = 16 * sides * (vectors + 1) + 8 * record->tokens + 48;
+    return ak_target_check_group(design->base.target, PREPARE_THREADS,
+                                 record->tokens * token_bytes + 8 * PREPARE_THREADS);
+}
+
+static uint32_t sweep_bytes(const vocabulary *words, const record_shape *record, uint32_t columns)
+{
+    return 16 * (record->shared_cells + record->padding_cells + record->runs * columns) +
+           columns / words->rows * words->subgroup_bytes;
+}
+
+static ak_status design_sweep(ak_delta_design *design, const vocabulary *words,
+                              const record_shape *record)
+{
+    const uint32_t columns = design->sweep_columns;
+    const uint32_t multiplying = columns / words->rows * words->lanes;
+    const bool takes_helpers = design->on_matrix_units && !words->needs_the_group;
+    const uint32_t threads =
+        value_of(design, SWEEP_THREADS,
+                 AK_MAX(multiplying, takes_helpers && !is_software(design) ? 128 : 0));
+    const uint32_t loads =
+        (uint32_t)ak_divide_up(record->shared_cells + record->runs * columns, threads);
+    if (!multiplying || threads < multiplying || (threads > multiplying && !takes_helpers) ||
+        record->tokens < words->depth)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "%u threads, %u columns and chunks of %u do not suit blocks of %u by %u",
+                       threads, columns, record->tokens, words->rows, words->depth);
+    ak_program_spec *spec = add_program(design, words->name, words->file, threads);
+    define_record(record, spec);
+    const ak_define defines[] = {
+        {"STRIP", columns},
+        {"KEY_BLOCKS", record->key_span / words->columns},
+        {"KEY_DEPTHS", record->key_span / words->depth},
+        {"TOKEN_BLOCKS", record->tokens / words->columns},
+        {"TOKEN_DEPTHS", record->tokens / words->depth},
+        {"PREFETCHES", words->lanes > 1 && loads <= MOST_THREAD_LOADS},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    if (design->base.variant == &ak_delta_matrix_variant)
+        ak_matrix_use_define(&words->use, spec);
+    else if (design->base.variant != &ak_delta_portable_variant)
+        ak_wmma_define(design->desc.dtype, design->base.variant->manual, spec);
+
+    /* The scan must be able to take a window again. */
+    const uint32_t chunk_loops = 6 * record->tokens * record->key_span / 4 + 2 * loads + 256;
+    design->window_chunks =
+        steps_within_limit(design, design->scan_window / record->tokens, chunk_loops, chunk_loops);
+    if (design->window_chunks == 0)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "a chunk of %u tokens would pass the driver's loop limit", record->tokens);
+    return ak_target_check_group(design->base.target, threads, sweep_bytes(words, record, columns));
+}
+
+static ak_status design_chunks(ak_delta_design *design, const vocabulary *words)
+{
+    const uint32_t rows = is_software(design) ? 32 : 64;
+    design->sweep_columns =
+        value_of(design, SWEEP_COLUMNS, AK_MIN(rows, 256 / words->lanes * words->rows));
+    design->flight_chunks = value_of(design, FLIGHT_CHUNKS, is_software(design) ? 16 : 1024);
+    const record_shape longer = shape_record(design, 32, words->depth);
+    const bool suits = design->on_matrix_units && !is_software(design) && longer.key_span <= 128 &&
+                       sweep_bytes(words, &longer, design->sweep_columns) <=
+                           design->base.target->facts.local_memory_bytes;
+    design->chunk_tokens = value_of(design, CHUNK_TOKENS, suits || words->depth > 16 ? 32 : 16);
+    const record_shape record = shape_record(design, design->chunk_tokens, words->depth);
+    design->record_bytes =
+        (uint32_t)ak_round_up(16ull * (record.shared_cells + record.runs * record.value_span), 128);
+    AK_TRY(design_prepare(design, &record));
+    return design_sweep(design, words, &record);
+}
+
+/* `portable` must serve every device, so where its chunks do not fit, it scans. */
+static ak_status add_chunks(ak_delta_design *design)
+{
+    vocabulary words;
+    AK_TRY(choose_vocabulary(design, &words));
+    design->on_matrix_units = design->base.variant != &ak_delta_portable_variant;
+    design->short_tokens = value_of(design, SHORT_TOKENS, is_software(design) ? 8 : 64);
+    if (design->desc.max_length <= design->short_tokens)
+        return AK_OK;
+    const ak_delta_design scanning = *design;
+    const bool is_optional = !design->on_matrix_units && !*slot_of(design, CHUNK_TOKENS);
+    const ak_status status = design_chunks(design, &words);
+    if (status == AK_OK || !is_optional)
+        return status;
+    *design = scanning;
+    return AK_OK;
+}
+
+ak_status ak_delta_design_complete(ak_design *base)
+{
+    ak_delta_design *design = (ak_delta_design *)base;
+    AK_TRY(design_scan(design));
+    if (base->variant != &ak_delta_subgroup_variant)
+        AK_TRY(add_chunks(design));
+    base->workspace_bytes = ak_delta_workspace_bytes(design);
+    return AK_OK;
+}

@@ -1,0 +1,357 @@
+/* Makes the record of one chunk (delta_record.h), in f32 and without matrix units. All the chunks
+ * of a window are prepared at once.
+ *
+ * First each thread multiplies PAIR_ROWS tokens by PAIR_KEYS keys, for L and P. Then each takes two
+ * columns of K or V through the chunk, and solves for them by substitution. A decay is always a
+ * product of gates, never a quotient, so that no gate is too strong. */
+#include "runtime/ops/delta/kernels/delta_record.h"
+
+#define STAGERS (GROUP_THREADS / CHUNK_TOKENS) /* of one token */
+#define SLICE_PITCH (SLICE_VECTORS + 1)
+#define PAIR_PITCH (CHUNK_TOKENS + 4)
+#define PAIR_KEYS (CHUNK_TOKENS / 8)
+#define PAIR_ROWS (CHUNK_TOKENS * 8 / GROUP_THREADS)
+#define PAIR_ROW(r) (self.thread / 8u * PAIR_ROWS + (r))
+#define PAIR_KEY(n) (self.thread % 8u + (n)*8u)
+#define STAGED(side, t, vector) scratch.staged[side][(t)*SLICE_PITCH + (vector)]
+#define EACH_PAIR(statement)                           \
+    UNROLLED_FOR (uint r = 0u; r < PAIR_ROWS; r++) {   \
+        UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) \
+            statement;                                 \
+    }
+
+/* The weights of a token past the end are 0, and its decay is 1. */
+STRUCT(group_memory)
+{
+    float4 staged[2 + CHANNEL_GATES][CHUNK_TOKENS * SLICE_PITCH]; /* q, k, the channels' decays */
+    float4 lower[CHUNK_TOKENS * CHUNK_TOKENS / 4];                /* -L */
+    /* What all channels of a pair are multiplied by, and then P. */
+    float4 scores[CHUNK_TOKENS * PAIR_PITCH / 4];
+    float2 squares[GROUP_THREADS];
+    float decays[CHUNK_TOKENS];
+    float2 row_weights[CHUNK_TOKENS];        /* of P and -L */
+    float query_weights[CHUNK_TOKENS];       /* of Q' */
+    float leaving_weights[CHUNK_TOKENS];     /* of K' */
+    float entering_weights[2][CHUNK_TOKENS]; /* of the right sides of W and V' */
+    float chunk_decay;
+};
+
+STRUCT(thread_state)
+{
+    uint thread;
+    piece own;
+    uint first;
+    uint count; /* 0 when the record has no chunk */
+    uint64_t record;
+    float2 squares;
+    float2 pairs[PAIR_ROWS][PAIR_KEYS]; /* q . k and k . k */
+    float2 columns[CHUNK_TOKENS];
+};
+
+DECLARE_STATE();
+
+#define CHUNK_ROW(view, t) TOKEN_ROW(self.own, view, self.first + smaller(t, self.count - 1u))
+#define SCORE(i, j) FLOAT_OF(scratch.scores[((i)*PAIR_PITCH + (j)) / 4u], (j) % 4u)
+
+/* The last packed sequence whose records start at `record` or before. */
+FUNCTION uint find_owner(CONTEXT, uint record)
+{
+    uint low = 0u;
+    KEPT_FOR (uint high = args.batch_count; high - low > 1u;) {
+        uint middle = (low + high) / 2u;
+        bool is_before = first_record(PASS, middle, load_start(PASS, middle)) <= record;
+        low = is_before ? middle : low;
+        high = is_before ? high : middle;
+    }
+    return low;
+}
+
+/* Neighbouring groups are neighbouring heads, which may share their keys. */
+FUNCTION void locate_chunk(CONTEXT, uint group)
+{
+    uint record = group / args.head_count % args.head_groups;
+    uint batch =
+        HAS(DELTA_PACKED) ? find_owner(PASS, record) : group / args.head_count / args.head_groups;
+    self.own = locate_piece(PASS, batch, group % args.head_count);
+    uint chunk = record - first_record(PASS, batch, self.own.start);
+    bool exists = chunk < DIVIDE_UP(self.own.stop - self.own.begin, CHUNK_TOKENS);
+    self.first = self.own.begin + chunk * CHUNK_TOKENS;
+    self.count = exists ? smaller(self.own.stop - self.first, CHUNK_TOKENS) : 0u;
+    self.record = RECORD_OF(self.own, record);
+}
+
+/* ---- L and P ---- */
+
+FUNCTION void stage_slice(CONTEXT, uint first_channel, bool aligned)
+{
+    uint t = self.thread / STAGERS;
+    UNROLLED_FOR (uint n = 0u; n < SLICE_VECTORS / STAGERS; n++) {
+        uint vector = n * STAGERS + self.thread % STAGERS;
+        uint channel = first_channel + vector * 4u;
+        float4 q = load_four(CHUNK_ROW(DELTA_Q, t), channel, args.key_size, DTYPE, aligned);
+        float4 k = load_four(CHUNK_ROW(DELTA_K, t), channel, args.key_size, DTYPE, aligned);
+        STAGED(0, t, vector) = q;
+        STAGED(1, t, vector) = k;
+        self.squares = make_float2(add_dot(self.squares.x, q, q), add_dot(self.squares.y, k, k));
+#if CHANNEL_GATES
+        STAGED(2, t, vector) =
+            decays_of(load_four(CHUNK_ROW(DELTA_G, t), channel, args.key_size, DTYPE_F32, aligned));
+#endif
+    }
+}
+
+#if CHANNEL_GATES
+#define DECAY_KEYS(t)                              \
+    UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) \
+    keys[n] = (t) > PAIR_KEY(n) ? keys[n] * STAGED(2, t, vector) : keys[n]
+#endif
+
+FUNCTION void multiply_vector(CONTEXT, uint vector)
+{
+    float4 keys[PAIR_KEYS];
+    UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++)
+        keys[n] = STAGED(1, PAIR_KEY(n), vector);
+#if CHANNEL_GATES
+    KEPT_FOR (uint t = 1u; t < PAIR_ROW(0u); t++) {
+        DECAY_KEYS(t);
+    }
+#endif
+    UNROLLED_FOR (uint r = 0u; r < PAIR_ROWS; r++) {
+        float4 q = STAGED(0, PAIR_ROW(r), vector);
+        float4 k = STAGED(1, PAIR_ROW(r), vector);
+#if CHANNEL_GATES
+        DECAY_KEYS(PAIR_ROW(r));
+#endif
+        UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) {
+            self.pairs[r][n].x = add_dot(self.pairs[r][n].x, q, keys[n]);
+            if (HAS_BETA != 0)
+                self.pairs[r][n].y = add_dot(self.pairs[r][n].y, k, keys[n]);
+        }
+    }
+}
+
+FUNCTION void multiply_pairs(CONTEXT)
+{
+    self.squares = make_float2(0.0f, 0.0f);
+    EACH_PAIR(self.pairs[r][n] = make_float2(0.0f, 0.0f));
+    uint channels = self.count != 0u ? args.key_size : 0u;
+    KEPT_FOR (uint first = 0u; first < channels; first += SLICE_VECTORS * 4u) {
+        group_barrier();
+        if (HAS(DELTA_ALIGNED))
+            stage_slice(PASS, first, true);
+        else
+            stage_slice(PASS, first, false);
+        group_barrier();
+        KEPT_FOR (uint vector = 0u; vector < SLICE_VECTORS; vector += 2u) {
+            multiply_vector(PASS, vector);
+            multiply_vector(PASS, vector + 1u);
+        }
+    }
+    scratch.squares[self.thread] = self.squares;
+}
+
+/* A thread for each token. */
+FUNCTION void weigh_token(CONTEXT, uint j, float beta)
+{
+    float2 squares = make_float2(0.0f, 0.0f);
+    UNROLLED_FOR (uint i = 0u; i < STAGERS; i++)
+        squares += scratch.squares[j * STAGERS + i];
+    float q_factor = j < self.count ? norm_factor(PASS, squares.x) : 0.0f;
+    float k_factor = j < self.count ? norm_factor(PASS, squares.y) : 0.0f;
+    float before = 1.0f;
+    float after = k_factor;
+    UNROLLED_FOR (uint i = 0u; i < CHUNK_TOKENS; i++) {
+        before *= i <= j ? scratch.decays[i] : 1.0f;
+        after *= i > j ? scratch.decays[i] : 1.0f;
+        SCORE(i, j) = after;
+    }
+    scratch.row_weights[j] = make_float2(q_factor, -beta * k_factor);
+    scratch.query_weights[j] = q_factor * before;
+    scratch.leaving_weights[j] = after;
+    scratch.entering_weights[0][j] = -beta * k_factor * before;
+    scratch.entering_weights[1][j] = j < self.count ? beta : 0.0f;
+    if (j == CHUNK_TOKENS - 1u)
+        scratch.chunk_decay = before;
+}
+
+FUNCTION void weigh_pair(CONTEXT, uint i, uint j, float2 products)
+{
+    float2 weighed = products * scratch.row_weights[i] * SCORE(i, j);
+    SCORE(i, j) = j <= i ? weighed.x : 0.0f;
+    FLOAT_OF(scratch.lower[(i * CHUNK_TOKENS + j) / 4u], j % 4u) = weighed.y;
+}
+
+/* ---- The record ---- */
+
+#define CELL(index) (self.record + (index)*16u)
+
+FUNCTION void store_run(uint64_t cell, float4 low, float4 high)
+{
+    if (RECORD_DTYPE == DTYPE_F32)
+        store_vector(cell, 0u, DTYPE_F32, low);
+    else
+        store_u32x4(cell, pack_chunk(low, high, RECORD_DTYPE));
+}
+
+FUNCTION void store_scores(CONTEXT)
+{
+    KEPT_FOR (uint index = self.thread; index < RUNS * CHUNK_TOKENS; index += GROUP_THREADS) {
+        uint vector = (index % CHUNK_TOKENS * PAIR_PITCH + index / CHUNK_TOKENS * RUN_TOKENS) / 4u;
+        store_run(CELL(RECORD_P + index), scratch.scores[vector],
+                  scratch.scores[vector + RUN_TOKENS / 8u]);
+    }
+}
+
+FUNCTION float2 load_pair(uint64_t row, uint column, uint size, uint dtype, bool aligned)
+{
+    if (!aligned)
+        return make_float2(load_or_zero(row, column, size, dtype),
+                           load_or_zero(row, column + 1u, size, dtype));
+    uint inside = smaller(column, size - 2u);
+    if (dtype != DTYPE_F32) {
+        uint word = load_u32(row + inside * 2u);
+        return unpack_pair(column < size ? word : 0u, dtype);
+    }
+    uint2 words = load_u32x2(row + inside * 4u);
+    return column < size ? make_float2(float_of(words.x), float_of(words.y))
+                         : make_float2(0.0f, 0.0f);
+}
+
+FUNCTION void load_column_pair(CONTEXT, uint64_t row, uint64_t stride, uint column, uint size)
+{
+#define LOAD_COLUMNS(aligned)                                           \
+    REPEAT(CHUNK_TOKENS, t, {                                           \
+        self.columns[t] = load_pair(row, column, size, DTYPE, aligned); \
+        row += t + 1u < self.count ? stride : to_u64(0u);               \
+    })
+    if (HAS(DELTA_ALIGNED)) {
+        LOAD_COLUMNS(true);
+    } else {
+        LOAD_COLUMNS(false);
+    }
+}
+
+/* Two channels of a row of Q' or W. */
+FUNCTION void store_pair(CONTEXT, uint start, uint t, uint channel, float2 value)
+{
+    uint64_t place = CELL(start) + channel * (16u / RUN_TOKENS) + to_u64(t * ROW_CELLS * 16u);
+    if (RECORD_DTYPE == DTYPE_F32)
+        store_u32x2(place, make_uint2(bits_of(value.x), bits_of(value.y)));
+    else
+        store_u32(place, pack_pair(value.x, value.y, RECORD_DTYPE));
+}
+
+#define FOUR_OF(values, first, part)                                                            \
+    make_float4((values)[first].part, (values)[(first) + 1u].part, (values)[(first) + 2u].part, \
+                (values)[(first) + 3u].part)
+#define STORE_RUNS(cell, values, first)                                                        \
+    store_run(cell, FOUR_OF(values, first, x), FOUR_OF(values, (first) + RUN_TOKENS - 4u, x)); \
+    store_run((cell) + 16u, FOUR_OF(values, first, y),                                         \
+              FOUR_OF(values, (first) + RUN_TOKENS - 4u, y))
+
+FUNCTION float2 channel_decays(CONTEXT, uint t, uint channel)
+{
+    if (CHANNEL_GATES == 0)
+        return make_float2(1.0f, 1.0f);
+    float2 gates = load_pair(CHUNK_ROW(DELTA_G, t), channel, args.key_size, DTYPE_F32, false);
+    return t < self.count ? make_float2(decay_of(gates.x), decay_of(gates.y))
+                          : make_float2(1.0f, 1.0f);
+}
+
+/* Stores K' and the chunk's decay, from the last token back. */
+FUNCTION void store_keys(CONTEXT, uint channel)
+{
+    float2 decays = make_float2(1.0f, 1.0f);
+    REPEAT(RUNS, back, {
+        const uint run = RUNS - 1u - back;
+        float2 keys[RUN_TOKENS];
+        UNROLLED_FOR (uint i = RUN_TOKENS; i > 0u; i--) {
+            uint t = run * RUN_TOKENS + i - 1u;
+            keys[i - 1u] = self.columns[t] * scratch.leaving_weights[t] * decays;
+            decays *= channel_decays(PASS, t, channel);
+        }
+        STORE_RUNS(CELL(RECORD_K + run * KEY_SPAN + channel), keys, 0u);
+    });
+    decays *= scratch.chunk_decay;
+    store_u32x2(CELL(RECORD_DECAYS) + channel * 4u,
+                make_uint2(bits_of(decays.x), bits_of(decays.y)));
+}
+
+FUNCTION void decay_columns(CONTEXT, uint channel)
+{
+    float2 decays = make_float2(1.0f, 1.0f);
+    REPEAT(CHUNK_TOKENS, t, {
+        decays *= channel_decays(PASS, t, channel);
+        self.columns[t] *= decays;
+    });
+}
+
+FUNCTION void substitute(CONTEXT, uint i)
+{
+    UNROLLED_FOR (uint j = 0u; j < CHUNK_TOKENS; j++) {
+        if (j < i)
+            self.columns[i] +=
+                component(scratch.lower[(i * CHUNK_TOKENS + j) / 4u], j % 4u) * self.columns[j];
+    }
+}
+
+/* The columns of K, V and Q are counted through. */
+FUNCTION void take_columns(CONTEXT, uint index)
+{
+    bool of_keys = index < KEY_SPAN;
+    bool of_values = !of_keys && index < KEY_SPAN + VALUE_SPAN;
+    uint column = of_keys ? index : index - KEY_SPAN - (of_values ? 0u : VALUE_SPAN);
+    uint view = of_keys ? DELTA_K : of_values ? DELTA_V : DELTA_Q;
+    load_column_pair(PASS, CHUNK_ROW(view, 0u), args.views[view].row_stride, column,
+                     of_values ? args.value_size : args.key_size);
+    if (of_keys)
+        store_keys(PASS, column);
+    if (CHANNEL_GATES != 0 && !of_values)
+        decay_columns(PASS, column);
+    if (!of_keys && !of_values) {
+        REPEAT(CHUNK_TOKENS, t,
+               store_pair(PASS, RECORD_Q, t, column, self.columns[t] * scratch.query_weights[t]));
+    } else {
+        REPEAT(CHUNK_TOKENS, t, self.columns[t] *= scratch.entering_weights[of_keys ? 0 : 1][t]);
+#if HAS_BETA
+        REPEAT(CHUNK_TOKENS, t, substitute(PASS, t));
+        if (of_keys) {
+            REPEAT(CHUNK_TOKENS, t, store_pair(PASS, RECORD_W, t, column, self.columns[t]));
+        }
+#endif
+        if (of_values) {
+            REPEAT(RUNS, run,
+                   STORE_RUNS(CELL(RECORD_V + run * VALUE_SPAN + column), self.columns,
+                              run * RUN_TOKENS));
+        }
+    }
+}
+
+FUNCTION void prepare(CONTEXT, uint group)
+{
+    self.thread = thread_index() % GROUP_THREADS;
+    locate_chunk(PASS, group);
+    float gate = 0.0f;
+    float beta = 1.0f;
+    if (self.thread < self.count && CHANNEL_GATES == 0)
+        gate = load_element(CHUNK_ROW(DELTA_G, self.thread), 0u, DTYPE_F32);
+    if (self.thread < self.count && HAS_BETA != 0)
+        beta = load_element(CHUNK_ROW(DELTA_BETA, self.thread), 0u, DTYPE_F32);
+    multiply_pairs(PASS);
+    if (self.thread < CHUNK_TOKENS)
+        scratch.decays[self.thread] = decay_of(gate);
+    group_barrier();
+    if (self.thread < CHUNK_TOKENS)
+        weigh_token(PASS, self.thread, beta);
+    group_barrier();
+    EACH_PAIR(weigh_pair(PASS, PAIR_ROW(r), PAIR_KEY(n), self.pairs[r][n]));
+    group_barrier();
+    if (self.count == 0u)
+        return;
+    store_scores(PASS);
+    KEPT_FOR (uint index = 2u * self.thread; index < 2u * KEY_SPAN + VALUE_SPAN;
+              index += 2u * GROUP_THREADS)
+        take_columns(PASS, index);
+}
+
+DEFINE_ENTRY(prepare)
