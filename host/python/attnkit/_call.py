@@ -9,7 +9,7 @@ from attnkit import _abi
 from attnkit._device import Device, default_device
 from attnkit._dtypes import BF16, F32, Array, ElementType, encode, type_of
 from attnkit._struct import Struct
-from attnkit._tensor import Tensor, allocate, upload_input
+from attnkit._tensor import Tensor, lease, upload_input
 from attnkit.errors import InvalidError
 
 # Results are of the same kind as an operation's first argument.
@@ -24,7 +24,7 @@ def round_length(length: int, least: int = 1) -> int:
 
 def require_rank(name: str, tensor: Tensor, axes: str) -> None:
     """`axes` is such as "B, H, S, D"."""
-    if tensor.ndim != len(axes.split(",")):
+    if len(tensor.shape) != axes.count(",") + 1:
         raise InvalidError(f"{name} has shape {tensor.shape}; it must be ({axes})")
 
 
@@ -89,7 +89,7 @@ class Call(Generic[Data]):
         self, shape: tuple[int, ...], kind: ElementType, given: Tensor | None = None
     ) -> Tensor:
         if given is None:
-            return allocate(self.device, shape, kind)
+            return lease(self.device, shape, kind)
         require_shape("out", self.resident("out", given), shape)
         return given
 

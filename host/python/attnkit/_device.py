@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from attnkit import _abi
 from attnkit._library import Handle, call, forward_log, logger, to_bytes, to_text
+from attnkit._memory import Memory
 from attnkit._struct import Struct
-from attnkit.errors import InvalidError
+from attnkit.errors import DeviceTimeoutError, InvalidError
 
 _MAX_PLANS = 256
 _APIS = {_abi.AK_API_VULKAN: "vulkan", _abi.AK_API_OPENCL: "opencl"}
@@ -43,8 +44,9 @@ class DeviceInfo:
 class DeviceStats:
     program_count: int  # compiled, or loaded from the cache, since the device was opened
     plan_count: int  # made since then
-    allocated_bytes: int
-    peak_allocated_bytes: int
+    allocated_bytes: int  # in tensors and the workspace
+    peak_allocated_bytes: int  # spare memory included
+    spare_bytes: int  # kept for the next calls
 
 
 class _Plan(NamedTuple):
@@ -122,6 +124,7 @@ class Device:
         info = _abi.ak_device_info()
         call("ak_device_get_info", self._handle.address, info)
         self.info = _read_info(info)
+        self._memory = Memory(self._handle, info.memory_bytes)
         if selector == "auto" and self.info.kind == "software":
             logger.warning("attnkit found no usable GPU, and runs on the CPU: %s", self.info.name)
 
@@ -131,13 +134,14 @@ class Device:
     def stats(self) -> DeviceStats:
         stats = _abi.ak_device_stats()
         call("ak_device_get_stats", self._handle.address, stats)
+        spare = self._memory.spare_bytes
         return DeviceStats(
-            stats.program_count, self._plan_count, stats.allocated_bytes, stats.peak_allocated_bytes
+            stats.program_count, self._plan_count, stats.allocated_bytes - spare, stats.peak_allocated_bytes, spare
         )
 
-    def _allocate(self, size_bytes: int, data: int | None = None) -> Handle:
-        params = _abi.ak_buffer_params(size_bytes=size_bytes, data=data)
-        return Handle("ak_buffer_create", "ak_buffer_destroy", self._handle, params)
+    def free_spare_memory(self) -> None:
+        """Gives the driver what was kept for the next calls, as when another library needs it."""
+        self._memory.free_spares()
 
     def _find_plan(self, operation: str, desc: Struct, variant: str | None) -> _Plan:
         key = (operation, bytes(desc), variant)
@@ -156,7 +160,7 @@ class Device:
     def _find_workspace(self, size_bytes: int) -> Handle:
         if self._workspace is None or size_bytes > self._workspace_bytes:
             self._workspace = None  # so that the old one and the new are never held together
-            self._workspace = self._allocate(size_bytes)
+            self._workspace = self._memory.allocate(size_bytes)
             self._workspace_bytes = size_bytes
         return self._workspace
 
@@ -170,9 +174,19 @@ class Device:
             try:
                 call(f"ak_{operation}_run", stream, plan.handle.address, args)
             finally:
-                call("ak_stream_finish", stream)
+                self._finish(stream, args)
+
+    def _finish(self, stream: int, args: Struct) -> None:
+        try:
+            call("ak_stream_finish", stream)
+        except DeviceTimeoutError:
+            _unfinished.setdefault(self._key, []).append(args)
+            raise
+        _unfinished.pop(self._key, None)
 
 
+# By device, the calls that timed out and may still be running. They keep their memory from reuse.
+_unfinished: dict[str, list[Struct]] = {}
 _default: Device | None = None
 _default_lock = threading.Lock()
 _open_devices: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()

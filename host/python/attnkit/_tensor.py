@@ -1,6 +1,7 @@
 """Tensors in device memory, and the copies to and from them."""
 
 import ctypes
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -15,27 +16,32 @@ from attnkit import _abi
 from attnkit._device import Device, default_device
 from attnkit._dtypes import BF16, Array, ElementType, encode, parse_type, type_of, widen_bf16
 from attnkit._library import Handle, call
+from attnkit._memory import Lease
 from attnkit.errors import InvalidError
 
 _Index = int | slice | EllipsisType
 
 
 def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
     """A view of device memory, from `to_device`, `empty`, `zeros` or an operation.
 
-    Slicing, `transpose` and `reshape` give views of the same memory, which is freed with the last.
+    Slicing, `transpose` and `reshape` give views of the same memory, which lasts as long as any.
     """
 
     device: Device
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
     _type: ElementType
-    _buffer: Handle
+    _buffer: Handle | Lease
     _offset_bytes: int = 0
 
     @property
@@ -141,8 +147,12 @@ class Tensor:
 
     def _describe(self, name: str) -> Any:
         """A pointer to an ak_tensor, which keeps the memory alive."""
-        if self.ndim > _abi.AK_MAX_RANK:
+        if len(self.shape) > _abi.AK_MAX_RANK:
             raise InvalidError(f"{name} has rank {self.ndim}; the most is {_abi.AK_MAX_RANK}")
+        return self._pointer
+
+    @functools.cached_property
+    def _pointer(self) -> Any:
         described = _abi.ak_tensor(
             dtype=self._type.code,
             buffer=self._buffer.address,
@@ -151,7 +161,7 @@ class Tensor:
             sizes=self.shape,
             strides=self.strides,
         )
-        described.owner = self
+        described.owner = self._buffer
         return ctypes.pointer(described)
 
 
@@ -171,21 +181,14 @@ def _check_blocks(shape: tuple[int, ...], kind: ElementType) -> None:
         )
 
 
-def allocate(device: Device, shape: Sequence[int], kind: ElementType) -> Tensor:
-    sizes = tuple(map(operator.index, shape))
-    if any(size < 0 for size in sizes):
-        raise InvalidError(f"the shape is {sizes}; no size may be negative")
-    _check_blocks(sizes, kind)
-    buffer = device._allocate(kind.count_bytes(math.prod(sizes)))
-    return Tensor(device, sizes, _dense_strides(sizes), kind, buffer)
+def lease(device: Device, shape: tuple[int, ...], kind: ElementType) -> Tensor:
+    """A dense tensor for a call's input or result, in memory that later calls reuse."""
+    buffer = device._memory.lease(kind.count_bytes(math.prod(shape)))
+    return Tensor(device, shape, _dense_strides(shape), kind, buffer)
 
 
-def upload(device: Device, stored: Array, kind: ElementType) -> Tensor:
-    """Copies encoded values to the device, densely."""
-    shape = stored.shape
-    if kind.is_quantised:
-        shape = (*shape[:-1], shape[-1] // kind.block_bytes * kind.block_size)
-    tensor = allocate(device, shape, kind)
+def _upload(device: Device, stored: Array, kind: ElementType) -> Tensor:
+    tensor = lease(device, stored.shape, kind)
     tensor._copy("ak_buffer_write", np.ascontiguousarray(stored))
     return tensor
 
@@ -196,12 +199,12 @@ def upload_input(device: Device, stored: Array, kind: ElementType) -> Tensor:
     Outer axes stay in their order in memory, which spares a transposed array a copy on the host,
     and a broadcast axis is sent once.
     """
-    if stored.ndim < 2 or not stored.size:
-        return upload(device, stored, kind)
+    if stored.ndim < 2 or not stored.size or stored.flags.c_contiguous:
+        return _upload(device, stored, kind)
     outer = range(stored.ndim - 1)
     once = stored[tuple(slice(None if stored.strides[axis] else 1) for axis in outer)]
     order = [*sorted(outer, key=lambda axis: -abs(once.strides[axis])), stored.ndim - 1]
-    tensor = upload(device, once.transpose(order), kind).transpose(*np.argsort(order))
+    tensor = _upload(device, once.transpose(order), kind).transpose(*np.argsort(order))
     strides = [tensor.strides[axis] if stored.strides[axis] else 0 for axis in outer]
     return replace(tensor, shape=stored.shape, strides=(*strides, 1))
 
@@ -212,14 +215,26 @@ def to_device(
     """Copies values to a device, rounded to `dtype`. A quantised type takes its blocks' bytes."""
     array = np.asarray(values)
     kind = type_of("the array", array) if dtype is None else parse_type(dtype)
-    return upload(device or default_device(), encode("the array", array, kind), kind)
+    stored = encode("the array", array, kind)
+    shape = stored.shape
+    if kind.is_quantised:
+        shape = (*shape[:-1], shape[-1] // kind.block_bytes * kind.block_size)
+    tensor = empty(shape, kind.name, device=device)
+    tensor._copy("ak_buffer_write", np.ascontiguousarray(stored))
+    return tensor
 
 
 def empty(
     shape: Sequence[int], dtype: DTypeLike = "f32", *, device: Device | None = None
 ) -> Tensor:
     """A dense tensor whose contents are undefined."""
-    return allocate(device or default_device(), shape, parse_type(dtype))
+    sizes, kind = tuple(map(operator.index, shape)), parse_type(dtype)
+    if any(size < 0 for size in sizes):
+        raise InvalidError(f"the shape is {sizes}; no size may be negative")
+    _check_blocks(sizes, kind)
+    device = device or default_device()
+    buffer = device._memory.allocate(kind.count_bytes(math.prod(sizes)))
+    return Tensor(device, sizes, _dense_strides(sizes), kind, buffer)
 
 
 def zeros(

@@ -1,0 +1,81 @@
+"""A device's memory. Allocating takes longer than most kernels run, so calls reuse theirs."""
+
+import contextlib
+from typing import NamedTuple
+
+from attnkit import _abi
+from attnkit._library import Handle
+from attnkit.errors import OutOfMemoryError
+
+_MOST_SPARE_BUFFERS = 32
+_MOST_SPARE_BYTES = 1 << 30
+_MOST_SPARE_SHARE = 16  # one part in so many of the device's memory
+
+
+class _Spare(NamedTuple):
+    size_bytes: int
+    handle: Handle
+
+
+class Lease:
+    """A buffer that goes back to its Memory with its last reference."""
+
+    __slots__ = ("_memory", "_spare")
+
+    def __init__(self, memory: "Memory", spare: _Spare) -> None:
+        self._memory, self._spare = memory, spare
+
+    @property
+    def address(self) -> int:
+        return self._spare.handle.address
+
+    def __del__(self) -> None:
+        self._memory._take_back(self._spare)
+
+
+class Memory:
+    """It has no lock, because a Lease may end at any moment of any thread. Each change is one
+    operation on the list, and may find that another has come first."""
+
+    def __init__(self, device: Handle, device_bytes: int) -> None:
+        self._device = device
+        self._most_spare_bytes = min(_MOST_SPARE_BYTES, device_bytes // _MOST_SPARE_SHARE)
+        self._spares: list[_Spare] = []  # the oldest first
+
+    @property
+    def spare_bytes(self) -> int:
+        return sum([spare.size_bytes for spare in self._spares[:]])
+
+    def free_spares(self) -> None:
+        self._spares.clear()
+
+    def _create(self, **params: int) -> Handle:
+        given = _abi.ak_buffer_params(**params)
+        return Handle("ak_buffer_create", "ak_buffer_destroy", self._device, given)
+
+    def allocate(self, size_bytes: int) -> Handle:
+        """A buffer that is freed with its last reference."""
+        with contextlib.suppress(OutOfMemoryError):
+            return self._create(size_bytes=size_bytes)
+        self.free_spares()
+        return self._create(size_bytes=size_bytes)
+
+    def lease(self, size_bytes: int) -> Handle | Lease:
+        """A buffer that may have been used before, and be up to an eighth larger."""
+        unit = 1 << max(size_bytes.bit_length() - 4, 8)
+        rounded = -(-size_bytes // unit) * unit
+        if rounded > self._most_spare_bytes:
+            return self.allocate(size_bytes)
+        for spare in self._spares[::-1]:
+            if spare.size_bytes == rounded:
+                try:
+                    self._spares.remove(spare)
+                except ValueError:
+                    continue
+                return Lease(self, spare)
+        return Lease(self, _Spare(rounded, self.allocate(rounded)))
+
+    def _take_back(self, spare: _Spare) -> None:
+        self._spares.append(spare)
+        while len(self._spares) > _MOST_SPARE_BUFFERS or self.spare_bytes > self._most_spare_bytes:
+            del self._spares[:1]
