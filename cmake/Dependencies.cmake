@@ -30,11 +30,20 @@ if(NOT WIN32)
 endif()
 
 set(deps_prefix "${ATTNKIT_DEPS_PREFIX}")
-if(deps_prefix STREQUAL "" AND NOT CMAKE_CROSSCOMPILING
-   AND EXISTS "${PROJECT_SOURCE_DIR}/.deps/include/glslang/build_info.h")
+if(deps_prefix STREQUAL "" AND NOT CMAKE_CROSSCOMPILING)
     include(cmake/SystemIsRecent.cmake)
-    if(NOT ATTNKIT_SYSTEM_IS_RECENT)
+    if(ATTNKIT_SYSTEM_IS_RECENT)
+        # The system's serves.
+    elseif(EXISTS "${PROJECT_SOURCE_DIR}/.deps/include/glslang/build_info.h")
         set(deps_prefix "${PROJECT_SOURCE_DIR}/.deps")
+    elseif(SKBUILD AND PROJECT_IS_TOP_LEVEL AND UNIX AND NOT "$ENV{ATTNKIT_CONDA}" STREQUAL "0")
+        # pip builds in a clone that ./run has never seen.
+        execute_process(COMMAND bash -c [[source "$1" && install_conda_compiler "$2"]] -
+                                "${PROJECT_SOURCE_DIR}/scripts/setup.sh" "${PROJECT_BINARY_DIR}/conda"
+                        RESULT_VARIABLE status)
+        if(status EQUAL 0)
+            set(deps_prefix "${PROJECT_BINARY_DIR}/conda")
+        endif()
     endif()
 endif()
 

@@ -23,6 +23,11 @@ add_conda_packages() {
         say "could not get $* from conda-forge"
 }
 
+# cmake/Dependencies.cmake calls this too, for a wheel.
+install_conda_compiler() {
+    install_conda "$1" glslang=16 libvulkan-headers=1.4
+}
+
 choose_deps_prefix() {
     local wish=${ATTNKIT_CONDA:-}
     if [[ $wish == 0 ]]; then
@@ -31,7 +36,7 @@ choose_deps_prefix() {
         deps_prefix=$(cd "$ATTNKIT_DEPS_PREFIX" && pwd) || die "ATTNKIT_DEPS_PREFIX is no directory"
     elif [[ $wish != 1 ]] && system_is_recent; then
         return
-    elif install_conda "$root/.deps" glslang=16 libvulkan-headers=1.4; then
+    elif install_conda_compiler "$root/.deps"; then
         deps_prefix=$root/.deps
         add_conda_packages mesa-lavapipe=26.2
     elif [[ $wish == 1 ]]; then

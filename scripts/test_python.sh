@@ -26,12 +26,12 @@ install_in_every_way() {
     make_repository "$source"
     # These only save time: the C code is not optimised, and the first two ways share its build.
     local quick=(-C cmake.build-type=None) shared=(-C "build-dir=$work/build")
-    export ATTNKIT_DEPS_PREFIX=$deps_prefix
+    # Like any fresh clone this has no .deps, so the build gets its own glslang.
+    [[ $deps_prefix == "$root/.deps" ]] || export ATTNKIT_DEPS_PREFIX=$deps_prefix
     quietly "$python" -m pip wheel --no-deps -w "$work" "${quick[@]}" "${shared[@]}" "$source"
     (cd "$source" && install_package folder "${quick[@]}" "${shared[@]}" .)
-    # A fresh clone has no conda prefix, so this one takes the system's glslang.
     unset ATTNKIT_DEPS_PREFIX
-    install_package git --no-cache-dir "${quick[@]}" "git+file://${source// /%20}"
+    ATTNKIT_CONDA=0 install_package git --no-cache-dir "${quick[@]}" "git+file://${source// /%20}"
     rm -rf "$source" "$work/build"
     install_package wheel "$work"/attnkit-*.whl
 }
@@ -65,11 +65,13 @@ test_package() {
         VK_ADD_DRIVER_FILES=$users_driver_files expect_working_package "$way"
     done
     quietly "$python" -m pip install --no-deps --target "$work/tested" "$work"/attnkit-*.whl
+    [[ $deps_prefix == OFF ]] || compgen -G "$work/tested/attnkit/_native/lib/attnkit/libglslang.so*" >/dev/null ||
+        fail "the wheel lacks conda-forge's glslang"
     PYTHONPATH=$work/tested run_pytest tests/host/python
     # Unlike the wheel's, this library would by itself load the system's C++ runtime.
     local from_git=("$work"/git/lib/*/site-packages/attnkit/_native/lib/libattnkit.so.0)
     ATTNKIT_LIBRARY=${from_git[0]} PYTHONPATH=$work/tested \
-        run_pytest tests/host/python/test_package_torch.py -k imported_first
+        run_pytest tests/host/python/test_package_{torch,tensors}.py -k 'imported_first or old_compiler'
 }
 
 # The python stage takes only a sample of them.

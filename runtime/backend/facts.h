@@ -49,6 +49,7 @@ typedef struct ak_device_facts {
     /* Shapes that both the driver and the linked compiler support. */
     ak_matrix_shape matrix_shapes[AK_MAX_MATRIX_SHAPES];
     uint32_t matrix_shape_count;
+    bool compiler_lacks_bf16;   /* though the driver has it */
     char no_matrix_reason[256]; /* when there is no shape: why, and how to get one */
 
     char unusable_reason[256]; /* "" when the device can be opened */

@@ -45,9 +45,12 @@ ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,
             (!best || merit_of(shape) > merit_of(best)))
             best = shape;
     }
+    if (dtype == AK_BF16 && facts->compiler_lacks_bf16)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "this build's glslang or Vulkan headers are too old for bf16 matrices; "
+                       "rebuild with the Vulkan SDK, or with micromamba installed");
     if (!has_dtype)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "the driver or the linked glslang has no %s matrices",
-                       ak_dtype_name(dtype));
+        return ak_fail(AK_ERROR_UNSUPPORTED, "the driver has no %s matrices", ak_dtype_name(dtype));
     if (!best)
         return ak_fail(AK_ERROR_UNSUPPORTED, "the device has no %s matrices of a suitable shape",
                        ak_dtype_name(dtype));

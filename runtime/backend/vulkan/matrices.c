@@ -4,10 +4,16 @@
 
 #if defined(VK_KHR_cooperative_matrix) && AK_GLSLANG_AT_LEAST(13, 0)
 
+#if defined(VK_KHR_shader_bfloat16) && AK_GLSLANG_AT_LEAST(15, 3)
+#define COMPILES_BF16 1
+#else
+#define COMPILES_BF16 0
+#endif
+
 /* 0 for a type that no kernel can use. */
 static uint32_t operand_dtype(const ak_vulkan_capabilities *capabilities, VkComponentTypeKHR type)
 {
-#if defined(VK_KHR_shader_bfloat16) && AK_GLSLANG_AT_LEAST(15, 3)
+#if COMPILES_BF16
     if (type == VK_COMPONENT_TYPE_BFLOAT16_KHR && capabilities->bfloat16 &&
         capabilities->bfloat16_matrix)
         return AK_BF16;
@@ -78,6 +84,7 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
                         : "a newer driver may have it");
         return AK_OK;
     }
+    facts->compiler_lacks_bf16 = !COMPILES_BF16 && capabilities->extensions[AK_VULKAN_BFLOAT16];
     AK_TRY(list_shapes(vk, adapter));
     if (facts->matrix_shape_count == 0)
         AK_DESCRIBE(facts->no_matrix_reason,
@@ -95,7 +102,7 @@ ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
     AK_DESCRIBE(
         adapter->facts.no_matrix_reason,
         "%sthis build's glslang %d.%d or Vulkan headers %u.%u.%d are too old (13 and 1.3.255 "
-        "are needed); rebuild with the Vulkan SDK, or install micromamba and ./run takes "
+        "are needed); rebuild with the Vulkan SDK, or with micromamba installed, which takes "
         "them from conda-forge",
         driver_has_it ? "" : "the driver lacks VK_KHR_cooperative_matrix, and ",
         GLSLANG_VERSION_MAJOR, GLSLANG_VERSION_MINOR,
