@@ -85,6 +85,10 @@ typedef struct ak_backend {
     /* Buffers start on a 16-byte boundary and are readable up to the next multiple of 4 bytes. */
     ak_status (*buffer_create)(ak_backend_device *device, uint64_t size_bytes, ak_memory_kind kind,
                                ak_backend_buffer **buffer);
+    /* For kernels to read the host's memory in place, on unified memory. `data` is aligned, and the
+     * size is not 0. AK_ERROR_UNSUPPORTED when the driver will not take it. */
+    ak_status (*buffer_borrow)(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                               ak_backend_buffer **buffer);
     void (*buffer_destroy)(ak_backend_buffer *buffer);
     ak_status (*buffer_write)(ak_backend_buffer *buffer, uint64_t offset_bytes, const void *data,
                               uint64_t size_bytes);

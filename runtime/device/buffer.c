@@ -16,10 +16,11 @@ static void raise_peak(ak_device *device, uint64_t held_bytes)
 
 static ak_status check_params(const ak_device *device, const ak_buffer_params *params)
 {
-    if (params->flags & ~(uint32_t)AK_BUFFER_MAPPABLE)
-        return ak_fail(AK_ERROR_INVALID,
-                       "params.flags is 0x%x, but the only flag is AK_BUFFER_MAPPABLE",
-                       params->flags);
+    if (params->flags && params->flags != AK_BUFFER_MAPPABLE && params->flags != AK_BUFFER_BORROWED)
+        return ak_fail(
+            AK_ERROR_INVALID,
+            "params.flags is 0x%x; it must be 0, AK_BUFFER_MAPPABLE or AK_BUFFER_BORROWED",
+            params->flags);
     /* Backends round sizes up to whole words. */
     const ak_device_facts *facts = &device->target.facts;
     const uint64_t limit_bytes = AK_MIN(facts->max_allocation_bytes, SIZE_MAX) / 4 * 4;
@@ -55,6 +56,29 @@ static ak_status allocate(ak_device *device, const ak_buffer_params *params, ak_
     return AK_OK;
 }
 
+static ak_status borrow(ak_device *device, const ak_buffer_params *params, ak_buffer **buffer)
+{
+    if (!params->data || (uintptr_t)params->data % 16)
+        return ak_fail(
+            AK_ERROR_INVALID,
+            "params.data is %p; to be borrowed it must be an address that is a multiple of 16",
+            params->data);
+    if (!params->size_bytes || params->size_bytes % 4)
+        return ak_fail(AK_ERROR_INVALID,
+                       "params.size_bytes is %" PRIu64
+                       "; to be borrowed it must be a positive multiple of 4",
+                       params->size_bytes);
+    if (!device->target.facts.unified_memory || !device->backend->buffer_borrow)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "%s does not share the host's memory",
+                       device->target.facts.name);
+    ak_backend_buffer *handle = NULL;
+    AK_TRY(
+        device->backend->buffer_borrow(device->handle, params->data, params->size_bytes, &handle));
+    AK_TRY(ak_buffer_adopt(device, handle, params->size_bytes, buffer));
+    (*buffer)->is_borrowed = true;
+    return AK_OK;
+}
+
 ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params, ak_buffer **buffer)
 {
     AK_REQUIRE(buffer);
@@ -63,6 +87,8 @@ ak_status ak_buffer_create(ak_device *device, const ak_buffer_params *params, ak
     ak_buffer_params own;
     AK_TRY(AK_STRUCT_READ("params", params, &own, data));
     AK_TRY(check_params(device, &own));
+    if (own.flags & AK_BUFFER_BORROWED)
+        return borrow(device, &own, buffer);
 
     ak_buffer *created = NULL;
     AK_TRY(allocate(device, &own, &created));
@@ -118,6 +144,8 @@ ak_status ak_buffer_write(ak_buffer *buffer, uint64_t offset_bytes, const void *
                           uint64_t size_bytes)
 {
     AK_TRY(check_copy(buffer, offset_bytes, data, size_bytes));
+    if (buffer->is_borrowed)
+        return ak_fail(AK_ERROR_INVALID, "buffer is borrowed, and so can only be read");
     if (size_bytes == 0)
         return AK_OK;
     return buffer->device->backend->buffer_write(buffer->handle, offset_bytes, data, size_bytes);

@@ -31,7 +31,7 @@ struct ak_buffer {
     uint64_t size_bytes;
     bool is_wrapped;                  /* the memory is the application's */
     bool is_read_only, is_write_only; /* for kernels */
-    bool is_mappable;
+    bool is_mappable, is_borrowed;
     _Atomic bool is_mapped;
 };
 

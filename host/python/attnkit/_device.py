@@ -118,13 +118,14 @@ class Device:
         self._lock = threading.Lock()
         self._plans: OrderedDict[tuple[str, bytes, str | None], _Plan] = OrderedDict()
         self._plan_count = 0
+        self._has_advised = False
         self._workspace: Handle | None = None
         self._workspace_bytes = 0
 
         info = _abi.ak_device_info()
         call("ak_device_get_info", self._handle.address, info)
         self.info = _read_info(info)
-        self._memory = Memory(self._handle, info.memory_bytes)
+        self._memory = Memory(self._handle, info)
         if selector == "auto" and self.info.kind == "software":
             logger.warning("attnkit found no usable GPU, and runs on the CPU: %s", self.info.name)
 
@@ -136,12 +137,24 @@ class Device:
         call("ak_device_get_stats", self._handle.address, stats)
         spare = self._memory.spare_bytes
         return DeviceStats(
-            stats.program_count, self._plan_count, stats.allocated_bytes - spare, stats.peak_allocated_bytes, spare
+            stats.program_count,
+            self._plan_count,
+            stats.allocated_bytes - spare,
+            stats.peak_allocated_bytes,
+            spare,
         )
 
     def free_spare_memory(self) -> None:
         """Gives the driver what was kept for the next calls, as when another library needs it."""
         self._memory.free_spares()
+
+    def _advise(self, passed_over: str) -> None:
+        """Says once that only the build keeps a call from the device's matrix units."""
+        if not self._has_advised and "matrix: this build's glslang" in passed_over:
+            self._has_advised = True
+            logger.warning(
+                "attnkit runs slower than it could, until it is installed again: %s", passed_over
+            )
 
     def _find_plan(self, operation: str, desc: Struct, variant: str | None) -> _Plan:
         key = (operation, bytes(desc), variant)
@@ -150,6 +163,7 @@ class Device:
             handle = Handle(f"ak_{operation}_plan", "ak_plan_destroy", self._handle, desc, options)
             info = _abi.ak_plan_info()
             call("ak_plan_get_info", handle.address, info)
+            self._advise(to_text(info.passed_over))
             self._plans[key] = _Plan(handle, info.workspace_bytes)
             self._plan_count += 1
             if len(self._plans) > _MAX_PLANS:
@@ -185,7 +199,7 @@ class Device:
         _unfinished.pop(self._key, None)
 
 
-# By device, the calls that timed out and may still be running. They keep their memory from reuse.
+# By device, the calls that timed out and may still be running. Their memory must stay theirs.
 _unfinished: dict[str, list[Struct]] = {}
 _default: Device | None = None
 _default_lock = threading.Lock()

@@ -1,15 +1,20 @@
 """A device's memory. Allocating takes longer than most kernels run, so calls reuse theirs."""
 
 import contextlib
+import threading
+import weakref
 from typing import NamedTuple
 
 from attnkit import _abi
+from attnkit._dtypes import Array
 from attnkit._library import Handle
-from attnkit.errors import OutOfMemoryError
+from attnkit.errors import OutOfMemoryError, UnsupportedError
 
 _MOST_SPARE_BUFFERS = 32
 _MOST_SPARE_BYTES = 1 << 30
 _MOST_SPARE_SHARE = 16  # one part in so many of the device's memory
+_LEAST_BORROWED_BYTES = 1 << 16  # a smaller array is copied sooner than a driver takes it
+_MOST_BORROWED_SPREAD = 4  # a driver pins the gaps too
 
 
 class _Spare(NamedTuple):
@@ -33,14 +38,31 @@ class Lease:
         self._memory._take_back(self._spare)
 
 
+class Loan:
+    """A buffer that is an array's own memory."""
+
+    def __init__(self, handle: Handle, array: Array, addresses: range) -> None:
+        self._handle, self._array, self.addresses = handle, array, addresses
+
+    @property
+    def address(self) -> int:
+        return self._handle.address
+
+
+Buffer = Handle | Lease | Loan
+
+
 class Memory:
-    """It has no lock, because a Lease may end at any moment of any thread. Each change is one
+    """The spare buffers have no lock, because a Lease may end at any moment of any thread. Each change is one
     operation on the list, and may find that another has come first."""
 
-    def __init__(self, device: Handle, device_bytes: int) -> None:
+    def __init__(self, device: Handle, info: _abi.ak_device_info) -> None:
         self._device = device
-        self._most_spare_bytes = min(_MOST_SPARE_BYTES, device_bytes // _MOST_SPARE_SHARE)
+        self._most_spare_bytes = min(_MOST_SPARE_BYTES, info.memory_bytes // _MOST_SPARE_SHARE)
         self._spares: list[_Spare] = []  # the oldest first
+        self._is_unified = bool(info.flags & _abi.AK_DEVICE_UNIFIED_MEMORY)
+        self._loans: weakref.WeakSet[Loan] = weakref.WeakSet()
+        self._loans_lock = threading.Lock()
 
     @property
     def spare_bytes(self) -> int:
@@ -74,6 +96,30 @@ class Memory:
                     continue
                 return Lease(self, spare)
         return Lease(self, _Spare(rounded, self.allocate(rounded)))
+
+    def borrow(self, array: Array) -> Loan | None:
+        """The array's memory from its first element to its last, if kernels can read it there."""
+        if not self._is_unified or array.nbytes < _LEAST_BORROWED_BYTES:
+            return None
+        start, steps = array.ctypes.data, array.strides
+        if start % 16 or steps[-1] != array.itemsize or any(s < 0 or s % steps[-1] for s in steps):
+            return None
+        reach = array.itemsize + sum((n - 1) * s for n, s in zip(array.shape, steps, strict=True))
+        if reach % 4 or reach > _MOST_BORROWED_SPREAD * array.nbytes:
+            return None
+        wanted = range(start, start + reach)
+        with self._loans_lock:
+            if any(
+                start < one.addresses.stop and one.addresses.start < wanted.stop
+                for one in self._loans
+            ):
+                return None
+            try:
+                handle = self._create(flags=_abi.AK_BUFFER_BORROWED, size_bytes=reach, data=start)
+            except (UnsupportedError, OutOfMemoryError):
+                return None
+            self._loans.add(loan := Loan(handle, array, wanted))
+        return loan
 
     def _take_back(self, spare: _Spare) -> None:
         self._spares.append(spare)

@@ -7,7 +7,7 @@ from typing import Any
 
 from attnkit.errors import InvalidError
 
-_RANGES = {
+_RANGES: dict[Any, range] = {
     ctypes.c_int32: range(-(2**31), 2**31),
     ctypes.c_int64: range(-(2**63), 2**63),
     ctypes.c_uint32: range(2**32),

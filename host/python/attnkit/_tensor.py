@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from attnkit import _abi
 from attnkit._device import Device, default_device
 from attnkit._dtypes import BF16, Array, ElementType, encode, parse_type, type_of, widen_bf16
-from attnkit._library import Handle, call
-from attnkit._memory import Lease
+from attnkit._library import call
+from attnkit._memory import Buffer
 from attnkit.errors import InvalidError
 
 _Index = int | slice | EllipsisType
@@ -41,7 +41,7 @@ class Tensor:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in elements
     _type: ElementType
-    _buffer: Handle | Lease
+    _buffer: Buffer
     _offset_bytes: int = 0
 
     @property
@@ -194,11 +194,14 @@ def _upload(device: Device, stored: Array, kind: ElementType) -> Tensor:
 
 
 def upload_input(device: Device, stored: Array, kind: ElementType) -> Tensor:
-    """Copies values that will only be read, and so may keep their layout.
+    """Values that one call will only read, and so may keep their layout, or even their place.
 
-    Outer axes stay in their order in memory, which spares a transposed array a copy on the host,
+    In a copy, outer axes stay in their order in memory, which spares a transposed array a copy on the host,
     and a broadcast axis is sent once.
     """
+    if loan := device._memory.borrow(stored):
+        steps = tuple(stride // stored.itemsize for stride in stored.strides)
+        return Tensor(device, stored.shape, steps, kind, loan)
     if stored.ndim < 2 or not stored.size or stored.flags.c_contiguous:
         return _upload(device, stored, kind)
     outer = range(stored.ndim - 1)

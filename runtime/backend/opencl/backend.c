@@ -32,6 +32,7 @@ const ak_backend ak_opencl_backend = {
     .device_set_timeout = device_set_timeout,
     .device_identity = device_identity,
     .buffer_create = ak_opencl_buffer_create,
+    .buffer_borrow = ak_opencl_buffer_borrow,
     .buffer_destroy = ak_opencl_buffer_destroy,
     .buffer_write = ak_opencl_buffer_write,
     .buffer_read = ak_opencl_buffer_read,

@@ -109,6 +109,26 @@ ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes
     return status;
 }
 
+ak_status ak_opencl_buffer_borrow(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                                  ak_backend_buffer **result)
+{
+    ak_backend_buffer *buffer = ak_allocate(1, sizeof *buffer);
+    if (!buffer)
+        return AK_ERROR_OUT_OF_MEMORY;
+    *buffer = (ak_backend_buffer){
+        .remnant.release = release, .device = device, .size_bytes = (size_t)size_bytes};
+    cl_int error = CL_SUCCESS;
+    buffer->memory =
+        device->cl->clCreateBuffer(device->context, CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR,
+                                   buffer->size_bytes, (void *)data, &error);
+    if (ak_opencl_check(error, "import host memory") != AK_OK) {
+        ak_free(buffer);
+        return AK_ERROR_UNSUPPORTED;
+    }
+    *result = buffer;
+    return AK_OK;
+}
+
 ak_status ak_opencl_wrap(ak_backend_device *device, cl_mem memory, cl_mem_flags *flags,
                          ak_backend_buffer **result)
 {

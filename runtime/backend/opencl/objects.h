@@ -69,6 +69,8 @@ ak_status ak_opencl_device_open(ak_backend_instance *instance, uint32_t index,
 bool ak_opencl_device_close(ak_backend_device *device);
 ak_status ak_opencl_buffer_create(ak_backend_device *device, uint64_t size_bytes,
                                   ak_memory_kind kind, ak_backend_buffer **result);
+ak_status ak_opencl_buffer_borrow(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                                  ak_backend_buffer **result);
 void ak_opencl_buffer_destroy(ak_backend_buffer *buffer);
 ak_status ak_opencl_buffer_write(ak_backend_buffer *buffer, uint64_t offset_bytes, const void *data,
                                  uint64_t size_bytes);

@@ -51,6 +51,26 @@ ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes
     return AK_OK;
 }
 
+ak_status ak_vulkan_buffer_borrow(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                                  ak_backend_buffer **result)
+{
+    ak_backend_buffer *buffer = ak_allocate(1, sizeof *buffer);
+    if (!buffer)
+        return AK_ERROR_OUT_OF_MEMORY;
+    const ak_status status =
+        ak_vulkan_memory_borrow(device, data, size_bytes, &buffer->memory, &buffer->offset_bytes);
+    if (status != AK_OK) {
+        ak_free(buffer);
+        return status;
+    }
+    buffer->remnant.release = release;
+    buffer->device = device;
+    buffer->address = address_of(device, buffer->memory.buffer) + buffer->offset_bytes;
+    buffer->size_bytes = size_bytes;
+    *result = buffer;
+    return AK_OK;
+}
+
 ak_status ak_vulkan_wrap(ak_backend_device *device, const ak_vulkan_buffer_params *params,
                          ak_backend_buffer **result)
 {

@@ -22,6 +22,7 @@ static const struct {
     [AK_VULKAN_MIXED_DOT] = {"VK_VALVE_shader_mixed_float_dot_product", false},
     [AK_VULKAN_STATISTICS] = {"VK_KHR_pipeline_executable_properties", false},
     [AK_VULKAN_PORTABILITY] = {"VK_KHR_portability_subset", false},
+    [AK_VULKAN_HOST_MEMORY] = {"VK_EXT_external_memory_host", false},
     [AK_VULKAN_PCI_BUS] = {"VK_EXT_pci_bus_info", true},
     [AK_VULKAN_NVIDIA_UNITS] = {"VK_NV_shader_sm_builtins", true},
     [AK_VULKAN_AMD_UNITS] = {"VK_AMD_shader_core_properties2", true},

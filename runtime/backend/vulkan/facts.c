@@ -17,6 +17,7 @@ typedef struct property_chain {
     VkPhysicalDeviceSubgroupSizeControlProperties size_control;
     VkPhysicalDeviceMaintenance4Properties maintenance4;
     VkPhysicalDeviceShaderIntegerDotProductProperties dots;
+    VkPhysicalDeviceExternalMemoryHostPropertiesEXT host_memory;
     VkPhysicalDevicePCIBusInfoPropertiesEXT pci;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCoreProperties2AMD amd;
@@ -42,6 +43,9 @@ static void query_properties(const ak_vulkan_instance_functions *vk,
     ak_vulkan_chain(chain, &chain->dots,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES,
                     ak_vulkan_is_1_3(capabilities));
+    ak_vulkan_chain(chain, &chain->host_memory,
+                    VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT,
+                    has[AK_VULKAN_HOST_MEMORY]);
     ak_vulkan_chain(chain, &chain->pci,
                     VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT,
                     has[AK_VULKAN_PCI_BUS]);
@@ -152,6 +156,7 @@ static void describe_details(const ak_vulkan_instance_functions *vk, ak_vulkan_a
         ak_describe_location(facts, chain.pci.pciDomain, chain.pci.pciBus, chain.pci.pciDevice,
                              chain.pci.pciFunction);
     facts->compute_units = AK_MAX(chain.nvidia.shaderSMCount, chain.amd.activeComputeUnitCount);
+    adapter->import_page_bytes = chain.host_memory.minImportedHostPointerAlignment;
     /* A buffer must not pass maxBufferSize. An allocation may pass maxMemoryAllocationSize, at the
      * risk of failing; NVIDIA's driver takes such ones. */
     adapter->promised_allocation_bytes = chain.core11.maxMemoryAllocationSize;

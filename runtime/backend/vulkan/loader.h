@@ -74,6 +74,7 @@
     X(GetBufferDeviceAddress)             \
     X(GetBufferMemoryRequirements)        \
     X(GetDeviceQueue)                     \
+    X(GetMemoryHostPointerPropertiesEXT)  \
     X(GetPipelineCacheData)               \
     X(GetPipelineExecutableStatisticsKHR) \
     X(GetQueryPoolResults)                \

@@ -21,6 +21,7 @@ typedef struct ak_vulkan_adapter {
     bool takes_subgroup_size;     /* otherwise there is only one, and it must not be asked for */
     bool emulates_matrices;       /* any that the driver lists */
     bool rounds_to_nearest;       /* a shader can require it */
+    uint64_t import_page_bytes;   /* host memory is imported in these units; 0: not at all */
     uint32_t queue_family;
     uint32_t timestamp_bits;
     ak_device_facts facts;
@@ -122,6 +123,10 @@ ak_status ak_vulkan_describe(const ak_vulkan_instance_functions *vk, ak_vulkan_a
 ak_status ak_vulkan_describe_matrices(const ak_vulkan_instance_functions *vk,
                                       ak_vulkan_adapter *adapter);
 
+/* `data` lies `offset_bytes` into the VkBuffer. */
+ak_status ak_vulkan_memory_borrow(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                                  ak_vulkan_memory *memory, uint64_t *offset_bytes);
+
 /* A failure leaves `memory` zeroed, and destroying that does nothing. */
 ak_status ak_vulkan_memory_create(ak_backend_device *device, uint64_t size_bytes,
                                   ak_vulkan_memory_use use, ak_vulkan_memory *memory);
@@ -197,6 +202,8 @@ ak_status ak_vulkan_device_open(ak_backend_instance *instance, uint32_t index,
 bool ak_vulkan_device_close(ak_backend_device *device);
 ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes,
                                   ak_memory_kind kind, ak_backend_buffer **result);
+ak_status ak_vulkan_buffer_borrow(ak_backend_device *device, const void *data, uint64_t size_bytes,
+                                  ak_backend_buffer **result);
 void ak_vulkan_buffer_destroy(ak_backend_buffer *buffer);
 ak_status ak_vulkan_buffer_write(ak_backend_buffer *buffer, uint64_t offset_bytes, const void *data,
                                  uint64_t size_bytes);

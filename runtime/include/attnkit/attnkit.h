@@ -217,7 +217,12 @@ AK_API ak_status ak_device_reset_peak(ak_device *device);
 /* ---- Buffers and tensors ---- */
 
 enum {
-    AK_BUFFER_MAPPABLE = 1 << 0 /* allow ak_buffer_map; on unified memory nothing is copied */
+    AK_BUFFER_MAPPABLE = 1 << 0, /* allow ak_buffer_map; on unified memory nothing is copied */
+    /* The buffer is `data` itself, which calls may only read. Its address is a multiple of 16, its
+     * size a multiple of 4, and it overlaps no other borrowed buffer. It must stay unchanged until
+     * the buffer is destroyed and all work that reads it has finished. AK_ERROR_UNSUPPORTED without
+     * AK_DEVICE_UNIFIED_MEMORY, or for memory that the driver will not take: copy it then. */
+    AK_BUFFER_BORROWED = 1 << 1
 };
 
 typedef struct ak_buffer_params {

@@ -15,6 +15,8 @@ static ak_status check_buffer(const ak_device *device, const char *name, const a
                        name);
     if (buffer->is_mapped)
         return ak_fail(AK_ERROR_INVALID, "%s's buffer is mapped; unmap it before the call", name);
+    if (is_output && buffer->is_borrowed)
+        return ak_fail(AK_ERROR_INVALID, "%s's buffer is borrowed, but the call writes it", name);
     if (is_output ? buffer->is_read_only : buffer->is_write_only)
         return ak_fail(AK_ERROR_INVALID, "%s's buffer is CL_MEM_%s_ONLY, but the call %s it", name,
                        is_output ? "READ" : "WRITE", is_output ? "writes" : "reads");

@@ -84,6 +84,23 @@ def test_running_on_the_cpu_is_said_or_refused(caplog: pytest.LogCaptureFixture)
         attnkit.Device(require_gpu=True)
 
 
+def test_only_an_old_compiler_is_complained_of(caplog: pytest.LogCaptureFixture) -> None:
+    a = normal(0, 16, 16).astype(np.float16)
+    for info in (
+        one for one in attnkit.devices() if one.api == "vulkan" and not one.unusable_reason
+    ):
+        caplog.clear()
+        device, reason = attnkit.Device(info.id), ""
+        for rows in (1, 16):
+            attnkit.matmul(a[:rows], a, device=device)
+        try:
+            attnkit.matmul(a, a, device=device, variant="matrix")
+        except attnkit.UnsupportedError as error:
+            reason = str(error)
+        is_the_cause = "too old" in reason and "driver lacks" not in reason
+        assert caplog.text.count("micromamba") == is_the_cause
+
+
 def test_a_devices_file_is_read(tmp_path: Path) -> None:
     (path := tmp_path / "mes périphériques.json").write_text("{")
     with pytest.raises(ValueError, match="périphériques"):

@@ -86,6 +86,32 @@ static void an_empty_buffer_works(void **state)
     ak_buffer_destroy(buffer);
 }
 
+static void borrowed_memory_is_only_read(void **state)
+{
+    (void)state;
+    static _Alignas(16) char text[32] = "0123456789abcdefghijklmnopqrstu";
+    ak_buffer *buffer = NULL;
+    ak_buffer_params params = {sizeof params, AK_BUFFER_BORROWED, 8, text + 4};
+    expect_error(ak_buffer_create(device, &params, &buffer), AK_ERROR_INVALID, "multiple of 16");
+    params = (ak_buffer_params){sizeof params, AK_BUFFER_BORROWED, 6, text + 16};
+    expect_error(ak_buffer_create(device, &params, &buffer), AK_ERROR_INVALID, "multiple of 4");
+    params.size_bytes = 16;
+    const bool is_unified = device->target.facts.unified_memory;
+    device->target.facts.unified_memory = false;
+    expect_error(ak_buffer_create(device, &params, &buffer), AK_ERROR_UNSUPPORTED, "not share");
+    device->target.facts.unified_memory = is_unified;
+    if (device->target.facts.kind != AK_DEVICE_SOFTWARE)
+        skip();
+
+    buffer = new_buffer(AK_BUFFER_BORROWED, 16, text + 16);
+    char end[4] = "";
+    expect_ok(ak_buffer_read(buffer, 12, end, sizeof end));
+    assert_string_equal(end, "stu");
+    expect_error(ak_buffer_write(buffer, 0, "x", 1), AK_ERROR_INVALID, "borrowed");
+    assert_int_equal(device_stats().allocated_bytes, 0);
+    ak_buffer_destroy(buffer);
+}
+
 static void the_device_keeps_account(void **state)
 {
     (void)state;
@@ -186,6 +212,7 @@ int main(void)
         cmocka_unit_test(copies_stay_inside_the_buffer),
         cmocka_unit_test(mapping_has_rules),
         cmocka_unit_test(an_empty_buffer_works),
+        cmocka_unit_test(borrowed_memory_is_only_read),
         cmocka_unit_test(the_device_keeps_account),
         cmocka_unit_test(types_have_names_and_sizes),
         cmocka_unit_test(threads_share_a_program_and_every_group_runs_once),
