@@ -11,11 +11,14 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask, sdpa_mask
 from transformers.utils.import_utils import is_tracing
 
+import attnkit
+from attnkit._autograd import _TYPES, _fetch, _refuse_forward_mode, _send
+from attnkit._device_cache import DeviceCache, rows_on_device
 from attnkit._model_checks import NAME, install_model_checks
 from attnkit.errors import UnsupportedError
 from attnkit.torch import _broadcast_attention
 
-__all__ = ["attention_forward"]
+__all__ = ["DeviceCache", "attention_forward"]
 
 # What some models pass for a kernel of their own. To ignore it would change the result.
 _REFUSED_ARGUMENTS = ("head_mask", "indices", "block_indices", "cache")
@@ -43,6 +46,37 @@ def _is_only_causal(mask: torch.Tensor, q_len: int, kv_len: int) -> bool:
         return False
     causal = mask.new_full((q_len, kv_len), torch.finfo(mask.dtype).min).triu_(kv_len - q_len + 1)
     return bool(torch.equal(mask, causal.expand_as(mask)))
+
+
+def _attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    dropout: float,
+    **options: Any,
+) -> torch.Tensor:
+    """Reads a DeviceCache in place, unless the call needs PyTorch's operator or its refusals."""
+    k, v = rows_on_device(key), rows_on_device(value)
+    others = {"mask": mask, "sinks": options["sinks"]}
+    given = {name: tensor for name, tensor in others.items() if tensor is not None}
+    if (
+        k is None
+        or v is None
+        or dropout
+        or not query.dtype == key.dtype == value.dtype
+        or torch.is_autocast_enabled(query.device.type)
+        or (mask is not None and mask.dtype not in _TYPES)
+        or (torch.is_grad_enabled() and any(one.requires_grad for one in (query, *given.values())))
+    ):
+        return _broadcast_attention(
+            query, key, value, mask, enable_gqa=True, dropout_p=dropout, **options
+        )
+    _refuse_forward_mode()
+    for name, tensor in given.items():
+        options[name] = _send(k.device, tensor.float() if name == "sinks" else tensor)
+    out = attnkit.attention(_send(k.device, query), k, v, **options)
+    return _fetch(out, query.dtype, query.device)
 
 
 def attention_forward(
@@ -78,13 +112,12 @@ def attention_forward(
     if position_bias is not None:
         mask = _add_bias(mask, position_bias)
     causal = mask is not None and _is_only_causal(mask, query.shape[2], key.shape[2])
-    out = _broadcast_attention(
+    out = _attend(
         query,
         key,
         value,
         None if causal else mask,
-        enable_gqa=True,
-        dropout_p=dropout if module.training else 0.0,
+        dropout if module.training else 0.0,
         causal=causal,
         scale=scaling,
         softcap=softcap,

@@ -1,7 +1,6 @@
 """attn_implementation="attnkit", and the example that checks a model."""
 
 import copy
-import runpy
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -11,9 +10,9 @@ import torch
 import transformers
 from formulas import HEAD_SIZE, heads, normal
 
+import attnkit.check_model
 import attnkit.transformers
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "host/python/examples/check_model.py"
 SMALL: dict[str, Any] = {
     "vocab_size": 64,
     "hidden_size": 64,
@@ -42,7 +41,7 @@ def make_pair(config: Any, other: str, auto: Any = transformers.AutoModelForCaus
 
 @pytest.fixture
 def run_example() -> Any:
-    yield runpy.run_path(str(EXAMPLE))["main"]
+    yield attnkit.check_model.main
     transformers.AttentionInterface.register("attnkit", attnkit.transformers.attention_forward)
 
 

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Checks a Hugging Face model before use: its logits under attnkit against those under eager.
 
 The batch is one short text and one long one, so that padding is tested too. MODEL is a name on the
@@ -86,7 +85,7 @@ def largest_difference(first: torch.Tensor, second: torch.Tensor, batch: Batch) 
     differences = (first - second).abs()
     if differences.dim() == 3:
         differences = differences[batch["attention_mask"].bool()]
-    return differences.max().item()
+    return float(differences.max())
 
 
 def check(name: str, dtype: torch.dtype) -> bool:
