@@ -20,7 +20,7 @@ elseif(WIN32)
     enable_language(RC)
     target_sources(attnkit_host_headers INTERFACE support/utf8.rc)
 endif()
-set(scripts __init__.py tensors.py kernel.py server.py) # each after those that it imports
+set(scripts __init__.py tensors.py kernel.py delta.py server.py) # each after those that it imports
 list(JOIN scripts "\n" lines)
 file(CONFIGURE OUTPUT embedded.txt CONTENT "${lines}\n")
 list(TRANSFORM scripts PREPEND python/attnkit/_judge/)

@@ -218,7 +218,13 @@ bool safetensors_write(const char *path, const operation *kind, const array *ten
         for (int slot = 0; slot < kind->slot_count; slot++) {
             const array *tensor = &tensors[slot];
             if (tensor->dtype && element_bytes(tensor->dtype, 1) == width) {
-                add_entry(&header, kind->slots[slot].name, tensor, data_bytes);
+                /* A state that goes in has the name of the one that comes out. */
+                const char *name = kind->slots[slot].name;
+                int first = operation_find_slot(kind, name);
+                char own[64];
+                (void)snprintf(own, sizeof own, "%s%s",
+                               first < slot && tensors[first].dtype ? "final_" : "", name);
+                add_entry(&header, own, tensor, data_bytes);
                 spans[span_count++] = (byte_span){tensor->data, tensor->size_bytes};
                 data_bytes += tensor->size_bytes;
             }

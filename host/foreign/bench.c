@@ -56,7 +56,8 @@ static void race(foreign *judge, kernel *python, const problem *subject, bench_r
     for (size_t index = 0; index < COUNT_OF(entrants); index++) {
         runners[index] = (contender){.measure = measure, .user = &entrants[index]};
     }
-    size_t count = settings->skips & SKIP_BASELINE ? 1 : COUNT_OF(entrants);
+    size_t count =
+        (settings->skips & SKIP_BASELINE) || judge->facts.is_delta ? 1 : COUNT_OF(entrants);
     if (count > 1 && python != &judge->theirs) {
         bool is_ready = kernel_load(python) &&
                         python_run(python, subject, SDPA, GUARD_NONE, NULL) == ANSWER_GIVEN;
@@ -185,6 +186,12 @@ device_bench foreign_bench(foreign *judge, ak_context *context, const char *sele
                            const selection *chosen, const bench_settings *settings)
 {
     device_bench bench = bench_list_rows(&judge->device, chosen);
+    bench.row_count = 0;
+    for (size_t index = 0; index < chosen->count; index++) {
+        if (foreign_runs(judge, chosen, chosen->cases[index].row)) {
+            bench.rows[bench.row_count++] = bench.rows[index];
+        }
+    }
     bool is_python = kernel_is_python(judge->request.spec);
     kernel spare = {.tensors = judge->facts.on_gpu ? NULL : "cpu"};
     for (size_t index = 0; index < bench.row_count; index++) {

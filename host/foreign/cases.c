@@ -63,8 +63,11 @@ guard_kind foreign_guard_of(const test_case *row)
 
 const char *foreign_why_not(const test_case *row)
 {
+    if (foreign_is_delta(row)) {
+        return foreign_why_not_delta(row);
+    }
     if (row->builder != &attention_builder && row->builder != &attention_backward_builder) {
-        return "only attention is judged";
+        return "only attention and the delta rule are judged";
     }
     if (row->options.layout == LAYOUT_THD || row->page_size || row->kv_lens.count > 0 ||
         row->options.own[ATTENTION_KV_LEN].set || (row->flags & CASE_GROWING)) {
@@ -126,7 +129,8 @@ void foreign_select(selection *chosen, const foreign_request *request, const sel
     }
     size_t kept_count = 0;
     for (size_t index = 0; index < chosen->count; index++) {
-        if (!foreign_why_not(chosen->cases[index].row)) {
+        const test_case *row = chosen->cases[index].row;
+        if (!foreign_why_not(row) && (kernel_is_python(request->spec) || !foreign_is_delta(row))) {
             chosen->cases[kept_count++] = chosen->cases[index];
         }
     }
@@ -135,6 +139,15 @@ void foreign_select(selection *chosen, const foreign_request *request, const sel
         add_suite(chosen, 0, &(case_suite)SUITE("edges", kernel_cases), request, rules);
         add_suite(chosen, chosen->count, &(case_suite)SUITE("guards", guard_cases), request, rules);
     }
+}
+
+bool foreign_runs(const foreign *judge, const selection *chosen, const test_case *row)
+{
+    bool has_own = false;
+    for (size_t index = 0; index < chosen->count && !has_own; index++) {
+        has_own = foreign_is_delta(chosen->cases[index].row) == judge->facts.is_delta;
+    }
+    return !has_own || foreign_is_delta(row) == judge->facts.is_delta;
 }
 
 test_case foreign_adopt(const foreign *judge, const test_case *row)
@@ -149,6 +162,10 @@ test_case foreign_adopt(const foreign *judge, const test_case *row)
     }
     options->foreign = true;
     options->layout_given = true;
+    if (foreign_is_delta(row)) {
+        options->layout = LAYOUT_BSHD;
+        return adopted;
+    }
     options->own[ATTENTION_WITHOUT_LSE].set = true;
     options->own[ATTENTION_ROUNDED_SCORES].set = judge->request.rounded_scores;
     if (judge->facts.layout == LAYOUT_BSHD && options->layout != LAYOUT_THD) {

@@ -43,6 +43,7 @@ static void find_taste(foreign *judge, introduction *met)
             ATTENTION("taste", SHAPE(1, 2, 2, offer.length, offer.length, offer.head_size),
                       .dtype = offer.dtype);
         row.options.own[ATTENTION_CAUSAL].set = offer.needs_causal;
+        row = judge->facts.is_delta ? foreign_delta_taster(offer, !offer.needs_causal) : row;
         hearing heard = {.row = foreign_adopt(judge, &row)};
         answer said = hearing_hold(&heard, judge, 0, GUARD_NONE);
         hearing_free(&heard);
@@ -173,15 +174,17 @@ static void explain_failures(foreign *judge, result_list *results, const run_set
 
 result_list foreign_check(foreign *judge, const selection *chosen, const run_settings *settings)
 {
-    result_list results = {.items = allocate(chosen->count, sizeof(case_result)),
-                           .count = chosen->count};
+    result_list results = {.items = allocate(chosen->count, sizeof(case_result))};
     for (size_t index = 0; index < chosen->count; index++) {
+        if (!foreign_runs(judge, chosen, chosen->cases[index].row)) {
+            continue;
+        }
         if (settings->progress) {
             settings->progress("checking", index, chosen->count, chosen->cases[index].name);
         }
-        results.items[index] =
+        results.items[results.count] =
             (case_result){.which = &chosen->cases[index], .where = &judge->where};
-        settle(judge, &results.items[index], settings->seed);
+        settle(judge, &results.items[results.count++], settings->seed);
     }
     /* Refusing the guards is no merit in a kernel that refuses everything. */
     bool has_computed = false;

@@ -116,8 +116,8 @@ static void save(const hearing *heard, const char *folder, const char *name, exp
                               &subject->options);
         text_add_shell_word(&words, path.bytes);
         (void)snprintf(out->saved, sizeof out->saved, "%s", path.bytes);
-        (void)snprintf(out->arguments, sizeof out->arguments, "attention%s %s", words.bytes,
-                       text_string(&options));
+        (void)snprintf(out->arguments, sizeof out->arguments, "%s%s %s", subject->operation->name,
+                       words.bytes, text_string(&options));
         text_free(&options);
     } else {
         (void)snprintf(out->unsaved, sizeof out->unsaved, "%s", failure_message());

@@ -63,6 +63,13 @@ typedef struct hearing {
     outcome result;
 } hearing;
 
+/* Each concession changes a row, or gives false where that would leave it pointless. */
+typedef bool concession(test_case *row, const taste *takes);
+
+/* Whether to run a case: one of the kernel's own operation, or any if `chosen` has none of those,
+ * so that each says why it is skipped. */
+bool foreign_runs(const foreign *judge, const selection *chosen, const test_case *row);
+
 /* NULL when a kernel can be given the case. */
 const char *foreign_why_not(const test_case *row);
 guard_kind foreign_guard_of(const test_case *row);
@@ -82,6 +89,12 @@ void foreign_describe(const test_case *row, char *out, size_t capacity);
 
 /* Of a case that fails: names the cause, shrinks it and saves it. */
 void foreign_explain(foreign *judge, const selected_case *which, uint64_t seed, explanation *out);
+
+/* The delta rule's side of these. Its concessions end with NULL. */
+bool foreign_is_delta(const test_case *row);
+const char *foreign_why_not_delta(const test_case *row);
+test_case foreign_delta_taster(taste offer, bool has_beta);
+extern concession *const foreign_delta_concessions[];
 
 /* As task_recall, for the tasks of cases, in their order. */
 task_state foreign_recall(foreign *judge, const task *which, void *result, size_t size_bytes);

@@ -22,11 +22,12 @@ void foreign_describe(const test_case *row, char *out, size_t capacity)
     test_case copy = *row;
     text sizes = {0};
     option_value offset = row->options.own[ATTENTION_OFFSET];
+    bool is_causal = !foreign_is_delta(row) && row->options.own[ATTENTION_CAUSAL].set;
     bool is_top_left = offset.set && offset.whole == 0 && row->shape.q_len != row->shape.kv_len;
     copy.software_shape = row->shape;
     case_add_reduced_sizes(&sizes, &copy);
     (void)snprintf(out, capacity, "%s %s%s%s", element_type_of(case_dtype(row, 0))->name,
-                   text_string(&sizes), row->options.own[ATTENTION_CAUSAL].set ? ", causal" : "",
+                   text_string(&sizes), is_causal ? ", causal" : "",
                    is_top_left ? ", top-left" : "");
     text_free(&sizes);
 }
@@ -77,9 +78,11 @@ static void judge_results(hearing *heard)
         outcome_end(result, STATUS_ERROR);
         return;
     }
-    allow_early_scale(heard);
+    if (!foreign_is_delta(&heard->row)) {
+        allow_early_scale(heard);
+    }
     outcome_take_verdict(result, given, &heard->found);
-    const array *out = &given->results[ATTENTION_OUT];
+    const array *out = &given->results[operation_find_slot(given->subject.operation, "out")];
     if (result->status == STATUS_PASS && result->checked_rows < result->total_rows &&
         !array_is_finite(out)) {
         failure_set("out holds NaN or infinity");
@@ -96,6 +99,10 @@ answer hearing_hold(hearing *heard, foreign *judge, uint64_t seed, guard_kind gu
     answer said = ANSWER_NEVER;
     if (foreign_why_not(row)) {
         failure_set("%s", foreign_why_not(row));
+    } else if (foreign_is_delta(row) != judge->facts.is_delta) {
+        failure_set(judge->facts.is_delta
+                        ? "it has gates, so its cases are those of --suite delta-rule"
+                        : "it has no parameter g or gk, so it is attention");
     } else if (case_define(row, &given->subject) &&
                row->builder->fill(row, random_key_of_name(seed, row->name), 0, &given->subject)) {
         double start = system_seconds();
@@ -128,9 +135,6 @@ void hearing_free(hearing *heard)
     verdict_free(&heard->found);
     *heard = (hearing){.row = heard->row};
 }
-
-/* Each concession changes a row, or gives false where that would leave it pointless. */
-typedef bool concession(test_case *row, const taste *takes);
 
 static bool has_needles(const test_case *row)
 {
@@ -225,13 +229,14 @@ static bool round_lengths(test_case *row, const taste *takes)
 }
 
 /* Counting through the subsets tries every earlier concession before a later, costlier one. */
-static concession *const concessions[] = {align_top_left,   change_type, make_causal,
-                                          change_head_size, ungroup,     make_square,
-                                          round_lengths};
+static concession *const attention_concessions[] = {align_top_left,   change_type, make_causal,
+                                                    change_head_size, ungroup,     make_square,
+                                                    round_lengths,    NULL};
 
-static bool concede(test_case *row, const taste *takes, unsigned subset)
+static bool concede(concession *const *concessions, test_case *row, const taste *takes,
+                    unsigned subset)
 {
-    for (size_t index = 0; index < COUNT_OF(concessions); index++) {
+    for (size_t index = 0; concessions[index]; index++) {
         if ((subset >> index & 1U) && !concessions[index](row, takes)) {
             return false;
         }
@@ -260,10 +265,15 @@ void hearing_fit(hearing *heard, foreign *judge, const test_case *row, uint64_t 
     answer said = hearing_hold(heard, judge, seed, GUARD_NONE);
     outcome refusal = heard->result;
     bool is_changed = false;
-    for (unsigned subset = 1; said == ANSWER_DECLINED && subset >> COUNT_OF(concessions) == 0;
-         subset++) {
+    concession *const *concessions =
+        foreign_is_delta(row) ? foreign_delta_concessions : attention_concessions;
+    unsigned subset_count = 1;
+    for (concession *const *one = concessions; *one; one++) {
+        subset_count *= 2;
+    }
+    for (unsigned subset = 1; said == ANSWER_DECLINED && subset < subset_count; subset++) {
         test_case changed = *row;
-        if (concede(&changed, &judge->takes, subset)) {
+        if (concede(concessions, &changed, &judge->takes, subset)) {
             hearing_free(heard);
             heard->row = changed;
             said = hearing_hold(heard, judge, seed, GUARD_NONE);

@@ -1,4 +1,5 @@
-/* Somebody else's attention kernel: a Python function, a C function or a ggml back end. */
+/* Somebody else's attention kernel: a Python function, a C function or a ggml back end. A Python
+ * function may be of the delta rule instead. */
 #ifndef HOST_FOREIGN_KERNEL_H
 #define HOST_FOREIGN_KERNEL_H
 
@@ -40,6 +41,7 @@ typedef struct kernel_facts {
     char convention[160]; /* how it is called */
     axis_layout layout;   /* in which it finds tensors dense */
     bool on_gpu;
+    bool is_delta;
 } kernel_facts;
 
 /* Starts zeroed, but for the first two. */

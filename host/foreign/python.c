@@ -3,9 +3,10 @@
  * Each message is a count of 8 bytes and that much JSON. The tensors' bytes follow it. */
 #include "foreign/kernel.h"
 
+#include "files/names.h"
 #include "foreign/script.h"
 #include "isolation/worker.h"
-#include "ops/attention/attention.h"
+#include "ops/delta/delta.h"
 #include "support/system.h"
 
 #include <cjson/cJSON.h>
@@ -172,7 +173,8 @@ bool python_load(kernel *theirs)
     kernel_facts *facts = &theirs->facts;
     *facts = (kernel_facts){.kind = "python",
                             .layout = number_at(reply, "bshd") != 0 ? LAYOUT_BSHD : LAYOUT_BHSD,
-                            .on_gpu = number_at(reply, "on_gpu") != 0};
+                            .on_gpu = number_at(reply, "on_gpu") != 0,
+                            .is_delta = number_at(reply, "delta") != 0};
     (void)snprintf(facts->name, sizeof facts->name, "%s", text_at(reply, "name"));
     (void)snprintf(facts->device, sizeof facts->device, "%s", text_at(reply, "device"));
     (void)snprintf(facts->convention, sizeof facts->convention, "%s", text_at(reply, "convention"));
@@ -203,25 +205,34 @@ static void add_integers(cJSON *object, const char *key, const int64_t *values, 
     }
 }
 
-static bool send_problem(const kernel *theirs, const problem *subject, contestant who,
-                         guard_kind guard)
+static void add_attention_options(cJSON *request, const problem *subject)
 {
     ak_kernel_call call = kernel_describe(subject);
-    cJSON *request = cJSON_CreateObject();
-    cJSON_AddNumberToObject(request, "run", who);
-    cJSON_AddNumberToObject(request, "guard", guard);
     cJSON_AddBoolToObject(request, "causal", (call.features & AK_KERNEL_CAUSAL) != 0);
     cJSON_AddNumberToObject(request, "offset", (double)call.offset);
     add_integers(request, "window", (int64_t[]){call.window_left, call.window_right}, 2);
     cJSON_AddNumberToObject(request, "softcap", call.softcap);
+}
+
+static bool send_problem(const kernel *theirs, const problem *subject, contestant who,
+                         guard_kind guard)
+{
+    cJSON *request = cJSON_CreateObject();
+    cJSON_AddNumberToObject(request, "run", who);
+    cJSON_AddNumberToObject(request, "guard", guard);
+    if (subject->operation == &delta_rule_operation) {
+        cJSON_AddBoolToObject(request, "normalize", subject->options.own[DELTA_RULE_NORMALIZE].set);
+    } else {
+        add_attention_options(request, subject);
+    }
     if (subject->options.scale.set) {
-        cJSON_AddNumberToObject(request, "scale", call.scale);
+        cJSON_AddNumberToObject(request, "scale", subject->options.scale.real);
     }
     cJSON *tensors = cJSON_AddObjectToObject(request, "tensors");
     for (int slot = 0; slot < MAX_SLOTS; slot++) {
         const array *tensor = &subject->tensors[slot];
         if (is_sent(subject, slot)) {
-            cJSON *about = cJSON_AddObjectToObject(tensors, attention_slots[slot].name);
+            cJSON *about = cJSON_AddObjectToObject(tensors, subject->operation->slots[slot].name);
             cJSON_AddStringToObject(about, "dtype", element_type_of(tensor->dtype)->name);
             cJSON_AddNumberToObject(about, "bytes", (double)tensor->size_bytes);
             add_integers(about, "sizes", tensor->sizes, tensor->rank);
@@ -260,7 +271,7 @@ answer python_run(kernel *theirs, const problem *subject, contestant who, guard_
     const cJSON *name = NULL;
     cJSON_ArrayForEach(name, cJSON_GetObjectItem(reply, "results"))
     {
-        int slot = operation_find_slot(subject->operation, name->valuestring);
+        int slot = slot_for_name(subject->operation, name->valuestring, true);
         if (!receive_result(theirs, subject->tensors[slot], number_at(reply, "wide") != 0,
                             &results[slot])) {
             given = note_crash(theirs);

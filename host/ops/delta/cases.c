@@ -17,7 +17,7 @@ static void let_starts_pass_the_end(problem *subject)
 #define F32 .dtype = AK_F32
 #define BF16 .dtype = AK_BF16
 #define TOKENS(batch, heads, key_heads, length, size) SHAPE(batch, heads, key_heads, length, length, size)
-#define SMALL(length) TOKENS(1, 2, 1, length, 32)
+#define SMALL(length) TOKENS(1, 2, 1, length, DELTA_RULE_USUAL_SIZE)
 #define WITH(option) .options.own[DELTA_RULE_##option].set = true
 #define COUNTED(option, count) .options.own[DELTA_RULE_##option] = {true, .whole = (count)}
 #define IS(trait) .traits[DELTA_RULE_##trait] = true

@@ -16,6 +16,10 @@ enum delta_trait {
     DELTA_RULE_RESETS     /* one gate in this many is -inf */
 };
 
+enum {
+    DELTA_RULE_USUAL_SIZE = 32 /* of a head, in the cases that are not about that */
+};
+
 extern const case_builder delta_builder;
 extern const case_suite delta_suite;
 

@@ -179,3 +179,23 @@ def test_pytorchs_words_for_what_it_cannot_do_decline_a_case(words):
     Path("mine.py").write_text(f"def attend(q, k, v):\n    raise RuntimeError({words!r})\n")
     cases = judge("mine.py:attend", "--filter", "edges/kernel-ragged", status=3)
     assert [case["status"] for case in cases.values()] == ["skip"]
+
+
+def test_a_function_with_gates_is_judged_as_the_delta_rule():
+    cases = judge(f"{HERE / 'delta_kernels.py'}:right")
+    assert {name.split("/")[0] for name in cases} == {"delta-rule"}
+    assert {case["status"] for case in cases.values()} == {"pass"}
+    cases = judge(f"{HERE / 'delta_kernels.py'}:narrow", "--filter", "*/length-96")
+    assert cases["delta-rule/length-96"]["note"] == "fitted to f32 1x2x96x64"
+    timed = ["--filter", "delta-rule/f16-32x16x512", "--repeats", "3", "--skip", "baseline"]
+    cases = judge(f"{HERE / 'delta_kernels.py'}:right", *timed, command="bench")
+    assert cases["delta-rule/f16-32x16x512"]["ms"] > 0
+
+
+def test_a_wrong_delta_rule_is_explained_and_saved():
+    kernel = f"{HERE / 'delta_kernels.py'}:transposes"
+    done = run("check", "--kernel", kernel, "--filter", "delta-rule/length-7")
+    assert done.returncode == 1 and "the state is transposed" in done.stdout + done.stderr
+    saved = ["delta-rule", "attnkit-failures/delta-rule-length-7.safetensors", "--layout", "bshd"]
+    assert run("verify", *saved, "--normalize").returncode == 1
+    assert run("verify", *saved, "--normalize", "--transposed-state").returncode == 0

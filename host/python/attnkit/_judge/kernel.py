@@ -86,9 +86,13 @@ class Kernel:
         axes = "(B, S, H, D)" if self.is_flash else "(B, H, S, D)"
         return f"called with {', '.join([axes, *self.names.values()])}"
 
-    def turn(self, tensor: Any) -> Any:
+    def turn(self, tensor: Any, _name: str = "") -> Any:
         """Between the command's order of axes and the kernel's."""
         return tensor.swapaxes(-3, -2) if self.is_flash else tensor
+
+    def shapes(self, tensors: Record) -> Record:
+        out = (*tensors["q"].shape[:3], tensors["v"].shape[3])
+        return {"out": out} | {f"d{name}": tensors[name].shape for name in "qkv"}
 
     def call(self, q: Any, k: Any, v: Any, options: Record) -> Any:
         usual = {"causal": False, "scale": q.shape[-1] ** -0.5, "window": (-1, -1)}

@@ -31,7 +31,8 @@ from . import (
     Record,
     Verdict,
 )
-from .kernel import Kernel, import_function, sdpa_signature
+from .delta import DeltaKernel, has_gates
+from .kernel import Kernel, find_parameters, import_function, sdpa_signature
 from .tensors import Arrays, Tensors
 
 # PyTorch, FlashAttention and Triton have no exception of their own for what they do not take.
@@ -70,7 +71,13 @@ class Server:
         self.kind = Tensors(wanted) if wanted != "numpy" and (wanted or uses_torch) else Arrays()
         reply = {"device": self.kind.name, "on_gpu": self.kind.on_gpu}
         if self.function:
-            self.kernel = Kernel(self.function, self.kind)
+            parameters = find_parameters(self.function)
+            reply["delta"] = has_gates(parameters)
+            self.kernel: Kernel | DeltaKernel = (
+                DeltaKernel(self.function, self.kind, parameters)
+                if reply["delta"]
+                else Kernel(self.function, self.kind)
+            )
             reply |= {"convention": self.kernel.describe(), "bshd": self.kernel.is_flash}
         return reply | {"name": name if path else getattr(self.function, "__name__", "kernel")}
 
@@ -90,8 +97,7 @@ class Server:
         if request["run"] != THE_KERNEL:
             return {}, []
         storages, tensors = self.make_tensors(self.kind)
-        q, v = tensors["q"], tensors["v"]
-        shapes = {"out": (*q.shape[:3], v.shape[3])} | {f"d{x}": tensors[x].shape for x in "qkv"}
+        q, shapes = tensors["q"], self.kernel.shapes(tensors)
         results = self.kernel.bind(request, tensors)()
         self.kind.wait()
         for name, storage in storages.items():
@@ -101,18 +107,18 @@ class Server:
             raise Verdict(BROKEN_PROMISE, "the kernel gave a result for shapes that disagree")
         floats = []
         for result, (name, shape) in zip(results, shapes.items()):  # noqa: B905
-            wanted = tuple(self.kernel.turn(self.kind.numpy.broadcast_to(0, shape)).shape)
+            wanted = tuple(self.kernel.turn(self.kind.numpy.broadcast_to(0, shape), name).shape)
             wanted = wanted[request["guard"] == THREE_AXES :]
             if tuple(getattr(result, "shape", ())) != wanted:
                 found = tuple(result.shape) if hasattr(result, "shape") else type(result).__name__
                 raise Verdict(
                     BROKEN_PROMISE, f"{name} is {found}, but must have the shape {wanted}"
                 )
-            floats.append(self.kind.to_floats(self.kernel.turn(result)))
+            floats.append(self.kind.to_floats(self.kernel.turn(result, name)))
         return {"results": list(shapes)[: len(floats)], "wide": results[0].dtype != q.dtype}, floats
 
     def prepare_timing(self, who: int) -> tuple[Callable[[], Any], Arrays, int]:
-        kind = self.kind
+        kind, kernel = self.kind, None
         if who == SDPA:
             kind = kind if isinstance(kind, Tensors) else Tensors("cpu")
             kernel = Kernel(
@@ -120,9 +126,7 @@ class Server:
             )
         elif who == MATERIALISED:
             kernel = Kernel(kind.materialise, kind)
-        else:
-            kernel = self.kernel
-        call = kernel.bind(self.request, self.make_tensors(kind)[1])
+        call = (kernel or self.kernel).bind(self.request, self.make_tensors(kind)[1])
         call()
         until = time.perf_counter() + WARM_SECONDS * (kind.on_gpu and not self.calls)
         while time.perf_counter() < until:

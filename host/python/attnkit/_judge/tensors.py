@@ -38,6 +38,10 @@ class Arrays:
     def dense(self, tensor: Any) -> Any:
         return self.numpy.ascontiguousarray(tensor)
 
+    def normalise(self, tensor: Any) -> Any:
+        wide = tensor.astype("float64")
+        return (wide / ((wide * wide).sum(-1, keepdims=True) + 1e-6) ** 0.5).astype(tensor.dtype)
+
     def wait(self) -> None:
         """Until the device is idle."""
 
@@ -90,6 +94,10 @@ class Tensors(Arrays):
 
     def dense(self, tensor: Any) -> Any:
         return tensor.contiguous()
+
+    def normalise(self, tensor: Any) -> Any:
+        wide = tensor.float()
+        return (wide * (wide.square().sum(-1, keepdim=True) + 1e-6).rsqrt()).to(tensor.dtype)
 
     def wait(self) -> None:
         self.module.synchronize()
