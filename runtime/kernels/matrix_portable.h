@@ -16,10 +16,16 @@
 #define STAGING_THREAD thread_index()
 #define SUBGROUP_INDEX self.thread
 #define MATRIX_MEMORY
-#define MATRICES_NEED_THE_GROUP                                       \
-    1 /* no group returns before a barrier, which PoCL compiles badly \
-       */
+#define MATRICES_NEED_THE_GROUP                                                         \
+    1                   /* no group returns before a barrier, which PoCL compiles badly \
+                         */
+#if defined(__AMDGCN__) /* as in cl/wmma.cl */
+#define PIN(value) __asm__ volatile("" : "+v"(value))
+#define KEEP_ORDER() __builtin_amdgcn_sched_barrier(0)
+#else
+#define PIN(value)
 #define KEEP_ORDER()
+#endif
 #define LOADS_AND_BARRIER(loads) \
     loads;                       \
     group_barrier()

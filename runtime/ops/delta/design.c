@@ -4,6 +4,7 @@
 #include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "plan/matrix_choice.h"
+#include "plan/vocabulary.h"
 #include "plan/wmma.h"
 
 _Static_assert(sizeof(delta_args) % 16 == 0, "the block must be laid out as std140 would");
@@ -40,7 +41,8 @@ enum {
     PREPARE_THREADS = 128,
     WINDOW_TOKENS = 4096,
     MOST_THREAD_VECTORS = 32,
-    MOST_THREAD_LOADS = 32
+    MOST_THREAD_LOADS = 32,
+    PORTABLE_CHANNELS = 64 /* of a column, which one thread holds in the portable sweep */
 };
 
 #define SHARED_TUNABLES(count)                                                     \
@@ -85,6 +87,8 @@ const ak_variant ak_delta_subgroup_variant = {
 const ak_variant ak_delta_portable_variant = {SHARED_TUNABLES(TUNABLE_COUNT), .name = "portable"};
 
 /* clang-format off */
+#define ON_MATRIX_UNITS(text) {"matrix", .tunables = (text)}, {"wmma", .tunables = (text)}
+
 const ak_candidate_row ak_delta_candidates[] = {
     {"subgroup", .tunables = "parts=8,thread_columns=2"},
     {"subgroup", .tunables = "parts=16,thread_columns=2"},
@@ -94,22 +98,13 @@ const ak_candidate_row ak_delta_candidates[] = {
     {"matrix", .tunables = "sweep_columns=32"},
     {"matrix", .tunables = "sweep_columns=128,sweep_threads=256"},
     {"wmma", .tunables = "sweep_columns=128,sweep_threads=256"},
-    {NULL, .tunables = "chunk_tokens=16"},
-    {NULL, .tunables = "flight_chunks=256"},
-    {NULL, .tunables = "flight_chunks=4096"},
+    ON_MATRIX_UNITS("chunk_tokens=16"),
+    ON_MATRIX_UNITS("flight_chunks=256"),
+    ON_MATRIX_UNITS("flight_chunks=4096"),
     {"portable", .for_software = true, .tunables = "parts=1,thread_columns=1"},
     {0},
 };
 /* clang-format on */
-
-/* The shape of a vocabulary's blocks, and what it adds to a program. */
-typedef struct vocabulary {
-    const char *name, *file;
-    uint32_t lanes, rows, columns, depth;
-    uint32_t subgroup_bytes;
-    bool needs_the_group; /* every subgroup must multiply */
-    ak_matrix_use use;
-} vocabulary;
 
 static uint32_t *slot_of(ak_delta_design *design, uint32_t tunable)
 {
@@ -211,46 +206,6 @@ static ak_status design_scan(ak_delta_design *design)
     return ak_target_check_group(target, threads, stage * token_bytes + other_bytes);
 }
 
-static ak_status choose_vocabulary(ak_delta_design *design, vocabulary *words)
-{
-    const ak_variant *variant = design->base.variant;
-    if (variant == &ak_delta_portable_variant) {
-        *words = (vocabulary){"delta-rule-portable",
-                              "runtime/ops/delta/kernels/delta_portable.h",
-                              1,
-                              1,
-                              4,
-                              .depth = 4};
-        return AK_OK;
-    }
-    if (design->desc.dtype == AK_F32)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "it takes f16 and bf16, and the inputs are f32");
-    if (variant != &ak_delta_matrix_variant) {
-        const bool is_emulated = variant->manual;
-        *words = (vocabulary){is_emulated ? "delta-rule-wmma-emulated" : "delta-rule-wmma",
-                              "runtime/ops/delta/kernels/delta_wmma.cl",
-                              AK_WMMA_LANES,
-                              AK_WMMA_SIDE,
-                              AK_WMMA_SIDE,
-                              AK_WMMA_SIDE,
-                              is_emulated ? AK_WMMA_EMULATED_BYTES : 0,
-                              .needs_the_group = is_emulated};
-        return AK_OK;
-    }
-    ak_matrix_use use;
-    AK_TRY(ak_matrix_choose(&design->base, design->desc.dtype, &use));
-    *words = (vocabulary){"delta-rule-matrix",
-                          "runtime/ops/delta/kernels/delta_matrix.comp",
-                          use.lane_count,
-                          use.block_rows,
-                          use.block_columns,
-                          use.block_depth,
-                          ak_matrix_pool_bytes(&use, 1, 0, 0),
-                          use.elements == AK_ELEMENTS_SHARED,
-                          use};
-    return AK_OK;
-}
-
 /* The sizes of kernels/delta_record.h. */
 typedef struct record_shape {
     uint32_t dtype, tokens, runs, key_span, value_span;
@@ -298,13 +253,14 @@ static ak_status design_prepare(ak_delta_design *design, const record_shape *rec
                                  record->tokens * token_bytes + 8 * PREPARE_THREADS);
 }
 
-static uint32_t sweep_bytes(const vocabulary *words, const record_shape *record, uint32_t columns)
+static uint32_t sweep_bytes(const ak_vocabulary *words, const record_shape *record,
+                            uint32_t columns)
 {
     return 16 * (record->shared_cells + record->padding_cells + record->runs * columns) +
            columns / words->rows * words->subgroup_bytes;
 }
 
-static ak_status design_sweep(ak_delta_design *design, const vocabulary *words,
+static ak_status design_sweep(ak_delta_design *design, const ak_vocabulary *words,
                               const record_shape *record)
 {
     const uint32_t columns = design->sweep_columns;
@@ -320,7 +276,12 @@ static ak_status design_sweep(ak_delta_design *design, const vocabulary *words,
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "%u threads, %u columns and chunks of %u do not suit blocks of %u by %u",
                        threads, columns, record->tokens, words->rows, words->depth);
-    ak_program_spec *spec = add_program(design, words->name, words->file, threads);
+    static const char *const files[] = {
+        "runtime/ops/delta/kernels/delta_portable.h",
+        [AK_API_VULKAN] = "runtime/ops/delta/kernels/delta_matrix.comp",
+        [AK_API_OPENCL] = "runtime/ops/delta/kernels/delta_wmma.cl"};
+    ak_program_spec *spec =
+        add_program(design, "delta-rule-sweep", files[design->base.variant->api], threads);
     define_record(record, spec);
     const ak_define defines[] = {
         {"STRIP", columns},
@@ -331,10 +292,8 @@ static ak_status design_sweep(ak_delta_design *design, const vocabulary *words,
         {"PREFETCHES", words->lanes > 1 && loads <= MOST_THREAD_LOADS},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    if (design->base.variant == &ak_delta_matrix_variant)
-        ak_matrix_use_define(&words->use, spec);
-    else if (design->base.variant != &ak_delta_portable_variant)
-        ak_wmma_define(design->desc.dtype, design->base.variant->manual, spec);
+    if (design->on_matrix_units)
+        ak_vocabulary_define(&design->base, words, spec);
 
     /* The scan must be able to take a window again. */
     const uint32_t chunk_loops = 6 * record->tokens * record->key_span / 4 + 2 * loads + 256;
@@ -346,7 +305,7 @@ static ak_status design_sweep(ak_delta_design *design, const vocabulary *words,
     return ak_target_check_group(design->base.target, threads, sweep_bytes(words, record, columns));
 }
 
-static ak_status design_chunks(ak_delta_design *design, const vocabulary *words)
+static ak_status design_chunks(ak_delta_design *design, const ak_vocabulary *words)
 {
     const uint32_t rows = is_software(design) ? 32 : 64;
     design->sweep_columns =
@@ -367,14 +326,18 @@ static ak_status design_chunks(ak_delta_design *design, const vocabulary *words)
 /* `portable` must serve every device, so where its chunks do not fit, it scans. */
 static ak_status add_chunks(ak_delta_design *design)
 {
-    vocabulary words;
-    AK_TRY(choose_vocabulary(design, &words));
+    /* As runtime/kernels/matrix_portable.h. */
+    ak_vocabulary words = {.dtype = AK_F32, .lanes = 1, .rows = 1, .columns = 4, .depth = 4};
     design->on_matrix_units = design->base.variant != &ak_delta_portable_variant;
+    if (design->on_matrix_units)
+        AK_TRY(ak_vocabulary_choose(&design->base, design->desc.dtype, &words));
     design->short_tokens = value_of(design, SHORT_TOKENS, is_software(design) ? 8 : 64);
     if (design->desc.max_length <= design->short_tokens)
         return AK_OK;
     const ak_delta_design scanning = *design;
     const bool is_optional = !design->on_matrix_units && !*slot_of(design, CHUNK_TOKENS);
+    if (is_optional && design->desc.head_size > PORTABLE_CHANNELS)
+        return AK_OK;
     const ak_status status = design_chunks(design, &words);
     if (status == AK_OK || !is_optional)
         return status;

@@ -117,7 +117,8 @@ FUNCTION float load_state_element(CONTEXT, state_place place, uint channel, uint
 {
     uint bits = load_u32(state_element(PASS, place, smaller(channel, args.key_size - 1u),
                                        smaller(column, args.value_size - 1u)));
-    return channel < args.key_size && column < args.value_size ? float_of(bits) : 0.0f;
+    return float_of(bits &
+                    (0u - to_uint(channel < args.key_size) * to_uint(column < args.value_size)));
 }
 
 FUNCTION void store_state_element(CONTEXT, state_place place, uint channel, uint column,

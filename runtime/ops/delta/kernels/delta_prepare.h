@@ -286,12 +286,17 @@ FUNCTION void decay_columns(CONTEXT, uint channel)
     });
 }
 
-FUNCTION void substitute(CONTEXT, uint i)
+FUNCTION void substitute(CONTEXT, uint i, uint key)
 {
-    UNROLLED_FOR (uint j = 0u; j < CHUNK_TOKENS; j++) {
-        if (j < i)
-            self.columns[i] +=
-                component(scratch.lower[(i * CHUNK_TOKENS + j) / 4u], j % 4u) * self.columns[j];
+    uint row = opaque(0u, key) + i * CHUNK_TOKENS / 4u;
+    UNROLLED_FOR (uint vector = 0u; vector < CHUNK_TOKENS / 4; vector++) {
+        if (4u * vector < i) {
+            float4 factors = scratch.lower[row + vector];
+            UNROLLED_FOR (uint j = 4u * vector; j < 4u * vector + 4u; j++) {
+                if (j < i)
+                    self.columns[i] += component(factors, j % 4u) * self.columns[j];
+            }
+        }
     }
 }
 
@@ -301,9 +306,17 @@ FUNCTION void take_columns(CONTEXT, uint index)
     bool of_keys = index < KEY_SPAN;
     bool of_values = !of_keys && index < KEY_SPAN + VALUE_SPAN;
     uint column = of_keys ? index : index - KEY_SPAN - (of_values ? 0u : VALUE_SPAN);
-    uint view = of_keys ? DELTA_K : of_values ? DELTA_V : DELTA_Q;
-    load_column_pair(PASS, CHUNK_ROW(view, 0u), args.views[view].row_stride, column,
-                     of_values ? args.value_size : args.key_size);
+    uint64_t row = of_keys     ? CHUNK_ROW(DELTA_K, 0u)
+                   : of_values ? CHUNK_ROW(DELTA_V, 0u)
+                               : CHUNK_ROW(DELTA_Q, 0u);
+    uint64_t q_stride = args.views[DELTA_Q].row_stride;
+    uint64_t k_stride = args.views[DELTA_K].row_stride;
+    uint64_t v_stride = args.views[DELTA_V].row_stride;
+    load_column_pair(PASS, row,
+                     of_keys     ? k_stride
+                     : of_values ? v_stride
+                                 : q_stride,
+                     column, of_values ? args.value_size : args.key_size);
     if (of_keys)
         store_keys(PASS, column);
     if (CHANNEL_GATES != 0 && !of_values)
@@ -314,7 +327,7 @@ FUNCTION void take_columns(CONTEXT, uint index)
     } else {
         REPEAT(CHUNK_TOKENS, t, self.columns[t] *= scratch.entering_weights[of_keys ? 0 : 1][t]);
 #if HAS_BETA
-        REPEAT(CHUNK_TOKENS, t, substitute(PASS, t));
+        REPEAT(CHUNK_TOKENS, t, substitute(PASS, t, index));
         if (of_keys) {
             REPEAT(CHUNK_TOKENS, t, store_pair(PASS, RECORD_W, t, column, self.columns[t]));
         }

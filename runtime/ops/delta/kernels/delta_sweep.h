@@ -123,6 +123,7 @@ FUNCTION void commit_record(CONTEXT, uint64_t record)
         load_columns(rows, (start) + (block)*BLOCK_COLUMNS * (pitch) + (depth)*DEPTH_CHUNKS, \
                      pitch);                                                                 \
         (sums)[block] = weigh_add(operand, rows, (sums)[block]);                             \
+        PIN((sums)[block]);                                                                  \
     }
 
 FUNCTION float staged_value(CONTEXT, uint t, uint column)
@@ -165,6 +166,7 @@ FUNCTION void decay_state(CONTEXT, uint block)
         values[i] *= float_of(WORD_OF(scratch.pool[POOL_DECAYS + channel / 4u], channel % 4u));
     });
     HELD(state)[block] = make_sums(values);
+    PIN(HELD(state)[block]);
 }
 
 FUNCTION void write_state(CONTEXT, uint depth)
@@ -249,6 +251,13 @@ FUNCTION void finish_piece(CONTEXT, bool is_active)
                }));
 }
 
+/* Addresses are worked out again, or each would keep its registers through the whole loop. */
+FUNCTION void forget_places(CONTEXT, uint key)
+{
+    self.thread = opaque(self.thread, key) % GROUP_THREADS;
+    self.first_column = opaque(self.first_column, key);
+}
+
 FUNCTION void sweep(CONTEXT, uint group)
 {
     self.thread = STAGING_THREAD % GROUP_THREADS; /* which tells the compiler its range */
@@ -269,12 +278,14 @@ FUNCTION void sweep(CONTEXT, uint group)
     KEPT_FOR (uint first = self.own.begin; first < self.own.stop; first += CHUNK_TOKENS) {
         record += first + CHUNK_TOKENS < self.own.stop ? args.views[DELTA_RECORDS].row_stride
                                                        : to_u64(0u);
+        forget_places(PASS, first);
         LOADS_AND_BARRIER(fetch_record(PASS, record));
         if (MULTIPLIES)
             take_chunk(PASS, first);
         group_barrier();
         commit_record(PASS, record);
     }
+    forget_places(PASS, group);
     finish_piece(PASS, is_active && MULTIPLIES);
 }
 
