@@ -65,6 +65,7 @@ static const test_case compile_cases[] = {
     SOFTMAX("softmax-f16-1024", MATRIX(65536, 1024)),
     SOFTMAX("softmax-f32-131072", MATRIX(512, 131072), .dtype = AK_F32, .mask_dtype = AK_F32),
     LINEAR_ATTENTION("linear-f16-64", SHAPE(4, 16, 16, 8192, 8192, 64), .traits[LINEAR_WITH_GRADIENTS] = true),
+    LINEAR_ATTENTION("linear-forward-f16-128", SHAPE(4, 16, 16, 8192, 8192, 128)),
     LINEAR_ATTENTION("linear-f32-576", SHAPE(1, 2, 2, 1024, 1024, 576), .dtype = AK_F32),
     DELTA_RULE("delta-f16-128", SHAPE(1, 32, 16, 4096, 4096, 128)),
     DELTA_RULE("delta-channels-f32-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_F32, .traits[DELTA_RULE_BY_CHANNEL] = true),

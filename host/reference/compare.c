@@ -197,7 +197,8 @@ relative_errors relative_errors_measure(const problem *subject, const expectatio
     relative_errors errors = {0};
     for (int slot = 0; slot < MAX_SLOTS && errors.count < MAX_RELATIVE_ERRORS; slot++) {
         if (problem_has_output(subject, slot) &&
-            (subject->operation->slots[slot].flags & SLOT_FOLLOWS_LAYOUT)) {
+            ((subject->operation->slots[slot].flags & SLOT_FOLLOWS_LAYOUT) ||
+             slot == operation_find_slot(subject->operation, "out"))) {
             relative_error *item = &errors.items[errors.count++];
             (void)snprintf(item->output, sizeof item->output, "%s",
                            subject->operation->slots[slot].name);

@@ -10,9 +10,17 @@ typedef struct linear_call {
     ledger written[AK_LINEAR_TENSOR_COUNT]; /* heads by tokens; a state is one token */
 } linear_call;
 
-static uint64_t groups_needed(const linear_call *work, const linear_args *block)
+static uint64_t groups_needed(const linear_call *work, const linear_args *block, uint32_t program)
 {
-    const ak_program_spec *spec = &work->design.base.programs[0];
+    const ak_program_spec *spec = &work->design.base.programs[program];
+    if (program > 0) {
+        uint32_t rows = work->design.tile_rows[program];
+        uint64_t strips = ak_divide_up(block->value_size, work->design.matrix_columns);
+        uint32_t tokens = define_of(spec, "BLOCK_TOKENS");
+        return strips * (define_of(spec, "SUMS_BLOCKS") ? ak_divide_up(block->token_total, tokens) *
+                                                              ak_divide_up(block->key_size, rows)
+                                                        : ak_divide_up(block->token_total, rows));
+    }
     uint64_t blocks = ak_divide_up(block->token_total, TILE);
     uint32_t width = block->flags & LINEAR_OF_FEATURES ? block->key_size : block->value_size;
     uint32_t parts = define_of(spec, "PARTS");
@@ -33,8 +41,9 @@ static bool check_workspace(const linear_call *work, const linear_args *block)
     const tensor_view *slots = &block->views[LINEAR_SLOTS];
     const tensor_view *weighed = &block->views[LINEAR_WEIGHED];
     uint64_t heads = (uint64_t)work->call.batch * block->head_count;
-    uint64_t slot_count =
-        ak_linear_is_chunked(&work->design) ? ak_divide_up(block->token_total, TILE) + 1 : 2;
+    uint32_t tokens = work->design.block_tokens;
+    uint64_t slot_count = AK_MAX(tokens ? ak_divide_up(block->token_total, tokens) + 1 : 0,
+                                 ak_linear_is_chunked(&work->design) ? 1 : 2);
     REQUIRE(block->pass != LINEAR_PASS_CARRY || block->end < slot_count);
     REQUIRE(slots->row_stride >= 4 * block->key_size * (block->value_pitch + 1));
     REQUIRE(slots->head_stride >= slot_count * slots->row_stride);
@@ -42,6 +51,10 @@ static bool check_workspace(const linear_call *work, const linear_args *block)
     if (work->call.operands[AK_LINEAR_DOUT].buffer && block->token_total > 0) {
         REQUIRE(weighed->address >= end && weighed->row_stride >= 4 * (block->value_pitch + 2));
         REQUIRE(weighed->head_stride >= block->token_total * weighed->row_stride);
+        end = weighed->address + heads * weighed->head_stride;
+    }
+    if (work->design.matrix_columns) {
+        REQUIRE(weighed->address >= end && weighed->head_stride >= 4);
         end = weighed->address + heads * weighed->head_stride;
     }
     REQUIRE(end <= work->design.base.workspace_bytes);
@@ -53,13 +66,17 @@ static bool check_launch(void *user, const ak_launch *launch)
     linear_call *work = user;
     linear_args block;
     memcpy(&block, launch->args, sizeof block);
-    REQUIRE(block.head_groups == groups_needed(work, &block));
+    REQUIRE(block.head_groups == groups_needed(work, &block, launch->program_index));
     REQUIRE(launch->group_count % block.head_groups == 0);
     PASS_ON(check_workspace(work, &block));
+    if (block.flags & LINEAR_RESCUES) {
+        return true; /* it writes only what was spoilt */
+    }
     patch part = {block.first_head, launch->group_count / block.head_groups, 0, block.token_total};
     if (block.pass == LINEAR_PASS_CARRY) {
         part.column_count = 1;
-    } else if (block.pass == LINEAR_PASS_PRODUCT && !ak_linear_is_chunked(&work->design)) {
+    } else if (block.pass == LINEAR_PASS_PRODUCT && !ak_linear_is_chunked(&work->design) &&
+               launch->program_index == 0) {
         part.first_column = block.first;
         part.column_count = block.end - block.first;
     }

@@ -1,5 +1,6 @@
 /* Linear attention. A variant has one program for each type, forward and backward, and `cumsum`
- * one for each range of head sizes. The quick selection keeps to f32 with heads of 49 to 64. */
+ * one for each range of head sizes. The quick selection keeps to heads of 49 to 64. Matrix units
+ * take the 16-bit cases without gradients. */
 #include "ops/linear/cases.h"
 
 /* clang-format off */
@@ -35,6 +36,15 @@ static const test_case cases[] = {
     GUARD("guard-narrow-state", RESIZE(LINEAR_STATE, 3, -1), "state 63 64"),
     GUARD("guard-gradient-past-its-buffer", STRETCH(LINEAR_DK, 1), "dk buffer"),
 
+    LINEAR_ATTENTION("f16-length-600", TOKENS(2, 1, 600, 64), CARRIED, SHIFT(0.5F), .max_relative_error = 2e-3),
+    LINEAR_ATTENTION("f16-needle-before-a-block", TOKENS(1, 1, 300, 64), .values[LINEAR_K] = AT_ROW(255, 30, -3)),
+    LINEAR_ATTENTION("f16-needle-starts-a-block", TOKENS(1, 1, 300, 64), .values[LINEAR_K] = AT_ROW(256, 30, -3)),
+    LINEAR_ATTENTION("f16-unaligned-61-by-59", TOKENS(1, 2, 300, 61), .value_head_size = 59, CARRIED, .placement.misaligned = true),
+    LINEAR_ATTENTION("f16-features-below-its-range", TOKENS(1, 2, 100, 64), .values[LINEAR_K] = NORMAL(-18, 1), .max_relative_error = 2e-3),
+    LINEAR_ATTENTION("f16-scores-pass-65504", TOKENS(1, 1, 100, 64), CARRIED, .values[LINEAR_Q] = NORMAL(0, 100), .values[LINEAR_K] = NORMAL(0, 100)),
+    LINEAR_ATTENTION("f16-length-3", TOKENS(1, 2, 3, 64), CARRIED),
+    LINEAR_ATTENTION("bf16-200-by-130", TOKENS(1, 1, 300, 200), .value_head_size = 130, .dtype = AK_BF16, CARRIED, SLOW),
+    LINEAR_ATTENTION("f16-length-70000", TOKENS(1, 1, 70000, 2), .value_head_size = 1, .values[LINEAR_V] = NORMAL(1, 1), .max_relative_error = 2e-3, SLOW),
     LINEAR_ATTENTION("f16-sums-pass-65504", TOKENS(1, 1, 300, 64), .values[LINEAR_K] = ALL(40), .values[LINEAR_V] = ALL(1024), .values[LINEAR_OUT] = ALL(1024), SLOW),
     LINEAR_ATTENTION("bf16-100-by-130", TOKENS(1, 2, 130, 100), .value_head_size = 130, .dtype = AK_BF16, BOTH_WAYS, CARRIED, SLOW),
     LINEAR_ATTENTION("head-size-576", TOKENS(1, 1, 66, 576), F32, BOTH_WAYS, SLOW),
@@ -45,6 +55,7 @@ static const test_case cases[] = {
     LINEAR_ATTENTION("f16-4x16x8192x64-gradients", LARGE(8192), BOTH_WAYS),
 
     LINEAR_ATTENTION("tiny-two-blocks", TOKENS(1, 1, 66, 4), F32, BOTH_WAYS, CARRIED, TINY(0)),
+    LINEAR_ATTENTION("tiny-f16", TOKENS(1, 1, 66, 8), CARRIED, TINY(0)),
     LINEAR_ATTENTION("tiny-unaligned", TOKENS(1, 1, 3, 3), F32, BOTH_WAYS, TINY(0)),
 };
 /* clang-format on */

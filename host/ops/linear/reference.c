@@ -26,6 +26,7 @@ typedef struct linear_job {
     int64_t length, key_size, value_size;
     int64_t head_total, head_count; /* the latter are computed */
     uint64_t seed;
+    double narrowing, floor; /* what an operand of matrix units may lose: relative, and absolute */
     atomic_bool out_of_memory;
 } linear_job;
 
@@ -34,6 +35,7 @@ typedef struct head_work {
     int64_t head, place; /* among all heads, and among those computed */
     score *state;        /* key_size x (value_size + 1) */
     score *weighed;      /* for each token, the gradients of its numerators and its denominator */
+    double value_sums[ROW_CAPACITY]; /* of the magnitudes so far */
     score q[ROW_CAPACITY], k[ROW_CAPACITY], v[ROW_CAPACITY], result[ROW_CAPACITY];
 } head_work;
 
@@ -85,6 +87,11 @@ static void expect_row(const head_work *work, int slot, int64_t row, const score
     }
 }
 
+static score narrowed(const linear_job *job, score x)
+{
+    return (score){x.value, x.error + job->narrowing * fabs(x.value) + job->floor};
+}
+
 static void load_token(head_work *work, int64_t token)
 {
     const linear_job *job = work->job;
@@ -93,15 +100,18 @@ static void load_token(head_work *work, int64_t token)
     load_row(work, LINEAR_V, token, job->value_size, work->v);
     work->v[job->value_size] = (score){1, 0};
     for (int64_t row = 0; row < job->key_size; row++) {
-        work->q[row] = feature(work->q[row].value + job->subject->options.own[LINEAR_SHIFT].real);
-        work->k[row] = feature(work->k[row].value + job->subject->options.own[LINEAR_SHIFT].real);
+        double shift = job->subject->options.own[LINEAR_SHIFT].real;
+        work->q[row] = narrowed(job, feature(work->q[row].value + shift));
+        work->k[row] = narrowed(job, feature(work->k[row].value + shift));
     }
 }
 
-/* A term takes part in a block's sums, and in a sum along each of the state's axes. */
+/* A term takes part in a block's sums, and in a sum along each of the state's axes. Matrix
+ * units narrow it once more, as a score or as an element of the state. */
 static double term_roundings(const linear_job *job)
 {
-    return (double)(BLOCK_TOKENS + job->key_size + job->value_size + SPARE_ROUNDINGS);
+    return (double)(BLOCK_TOKENS + job->key_size + job->value_size + SPARE_ROUNDINGS) +
+           job->narrowing / F32_ROUNDING;
 }
 
 static void load_state(head_work *work, int slot)
@@ -160,6 +170,24 @@ static void multiply_by_state(head_work *work, const score *features)
     }
 }
 
+/* A score may be an f16 subnormal, and so may the state once it is divided by its largest norm. */
+static void allow_for_subnormals(head_work *work)
+{
+    const linear_job *job = work->job;
+    int64_t pitch = job->value_size + 1;
+    double largest_norm = 1;
+    double query_sum = 0;
+    for (int64_t row = 0; row < job->key_size; row++) {
+        largest_norm = fmax(largest_norm, fabs(work->state[row * pitch + pitch - 1].value));
+        query_sum += work->q[row].value;
+    }
+    for (int64_t column = 0; column < pitch; column++) {
+        work->value_sums[column] += fabs(work->v[column].value);
+        work->result[column].error +=
+            job->floor * (work->value_sums[column] + 2 * largest_norm * query_sum);
+    }
+}
+
 /* Where a kernel's divisor may lie on the other side of the threshold, both answers are right. */
 static score inverse_of(score divisor)
 {
@@ -208,6 +236,9 @@ static void sweep_forward(head_work *work)
         load_token(work, token);
         add_to_state(work, work->k, work->v);
         multiply_by_state(work, work->q);
+        if (job->floor > 0) {
+            allow_for_subnormals(work);
+        }
         score inverse = inverse_of(work->result[job->value_size]);
         for (int64_t column = 0; column < job->value_size; column++) {
             work->result[column] = times(work->result[column], inverse);
@@ -266,6 +297,11 @@ bool reference_linear_attention(const problem *subject, const reference_params *
                       .value_size = subject->tensors[LINEAR_V].sizes[3],
                       .head_total = sizes[0] * sizes[1],
                       .seed = params->seed};
+    /* A call with gradients keeps to f32. */
+    ak_dtype operands =
+        problem_has(subject, LINEAR_DOUT) ? AK_F32 : subject->tensors[LINEAR_Q].dtype;
+    job.narrowing = narrowing_error(operands);
+    job.floor = operands == AK_F16 ? 0x1p-24 : 0;
     /* Two products an element, or six with gradients, and three more for the error of each. */
     double head_work_count = (double)job.length * (double)(job.key_size * job.value_size) *
                              (problem_has(subject, LINEAR_DOUT) ? 24 : 8);

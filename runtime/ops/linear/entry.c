@@ -33,6 +33,7 @@ ak_status ak_linear_attention_plan(ak_device *device, const ak_linear_attention_
         .dtype = blank.desc.dtype,
         .size = AK_MAX(blank.desc.head_size, blank.desc.value_head_size),
         .complete = ak_linear_design_complete,
+        .self_test = ak_linear_self_test,
     };
     return ak_plan_create(device, &request, options, plan);
 }

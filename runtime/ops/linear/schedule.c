@@ -8,7 +8,8 @@ enum {
     SLOTS,
     ABSENT,
     OPERAND_COUNT,
-    CARRY_LAUNCH_SLOTS = 1024
+    CARRY_LAUNCH_SLOTS = 1024,
+    SHORT_TOKENS = 16 /* which the recurrence takes faster than matrix units */
 };
 
 /* Which tensors play the parts of a causal product. */
@@ -41,6 +42,7 @@ typedef struct schedule {
 typedef struct extent {
     uint64_t groups;
     double operations, bytes;
+    uint32_t program;
 } extent;
 
 static uint32_t form_of(uint32_t tensor)
@@ -55,14 +57,17 @@ static ak_status emit(const schedule *work, linear_args args, const product *par
     const ak_operand views[LINEAR_VIEW_COUNT] = {
         at[parts->a],       at[parts->b], at[parts->c], at[parts->result],
         at[parts->partner], at[WEIGHED],  at[SLOTS]};
-    args.flags = parts->flags;
+    args.flags |= parts->flags;
     args.a_form = form_of(parts->a);
     args.b_form = form_of(parts->b);
     args.c_form = form_of(parts->c);
     args.result_form = form_of(parts->result);
     args.head_groups = (uint32_t)size.groups;
-    ak_launch launch = {.first_group_ns = ak_target_estimate_ns(work->design->base.target, false,
-                                                                size.operations, size.bytes)};
+    ak_launch launch = {.program_index = size.program,
+                        .first_group_ns =
+                            ak_target_estimate_ns(work->design->base.target, size.program > 0,
+                                                  size.operations, size.bytes),
+                        .is_upper_bound = args.flags & LINEAR_RESCUES};
     launch.last_group_ns = launch.first_group_ns;
     while (args.head_groups && args.first_head < work->head_total) {
         const uint32_t heads =
@@ -100,7 +105,7 @@ static ak_status carry(const schedule *work, bool starts, uint32_t from, uint32_
     const double elements = (double)TILE_THREADS * (end - first + 1);
     const uint64_t groups =
         ak_divide_up((uint64_t)args.key_size * (args.value_pitch + 1), TILE_THREADS);
-    return emit(work, args, &parts, (extent){groups, 16 * elements, 8 * elements});
+    return emit(work, args, &parts, (extent){groups, 16 * elements, 8 * elements, 0});
 }
 
 static ak_status weigh(const schedule *work)
@@ -113,7 +118,7 @@ static ak_status weigh(const schedule *work)
     const uint32_t tokens = TILE_THREADS / LINEAR_WEIGH_LANES;
     const double elements = (double)tokens * args.value_size;
     return emit(work, args, &parts,
-                (extent){ak_divide_up(args.token_total, tokens), 16 * elements, 16 * elements});
+                (extent){ak_divide_up(args.token_total, tokens), 16 * elements, 16 * elements, 0});
 }
 
 /* Leaves in each slot the state before its block, from the B and C of `parts`. */
@@ -121,10 +126,17 @@ static ak_status sum_blocks(const schedule *work, const product *parts, uint32_t
 {
     linear_args args = work->args;
     args.pass = LINEAR_PASS_BLOCK_SUMS;
-    const uint32_t blocks = (uint32_t)ak_divide_up(args.token_total, TILE);
-    const uint64_t tiles = ak_divide_up(args.key_size, TILE) * ak_divide_up(args.value_size, TILE);
+    const ak_linear_design *design = work->design;
+    const uint32_t program = design->matrix_columns ? AK_LINEAR_SUMS_PROGRAM : 0;
+    const uint32_t rows = program ? design->tile_rows[program] : TILE;
+    const uint32_t columns = program ? design->matrix_columns : TILE;
+    const uint32_t blocks = (uint32_t)ak_divide_up(args.token_total, design->block_tokens);
+    const uint64_t tiles =
+        ak_divide_up(args.key_size, rows) * ak_divide_up(args.value_size, columns);
+    const double tokens = design->block_tokens;
     AK_TRY(emit(work, args, parts,
-                (extent){blocks * tiles, 2.0 * TILE * TILE * TILE, 12.0 * TILE * TILE}));
+                (extent){blocks * tiles, 2 * tokens * rows * columns,
+                         4 * (tokens * (rows + columns) + rows * columns), program}));
     uint32_t first = 0;
     do {
         const uint32_t end = AK_MIN(first + CARRY_LAUNCH_SLOTS, blocks);
@@ -141,8 +153,9 @@ static ak_status multiply_blocks(const schedule *work, const product *parts)
     const double keys = (double)ak_round_up(args.key_size, TILE);
     const double values = (double)ak_round_up(args.value_size, TILE);
     const double elements = keys * values + TILE * (keys + values);
-    return emit(work, args, parts,
-                (extent){ak_divide_up(args.token_total, TILE), 2 * TILE * elements, 8 * elements});
+    return emit(
+        work, args, parts,
+        (extent){ak_divide_up(args.token_total, TILE), 2 * TILE * elements, 8 * elements, 0});
 }
 
 static ak_status recur(const schedule *work, const product *parts, uint32_t from, uint32_t to)
@@ -151,13 +164,14 @@ static ak_status recur(const schedule *work, const product *parts, uint32_t from
     args.pass = LINEAR_PASS_PRODUCT;
     const uint32_t strip = work->design->strip_columns;
     const uint32_t width = parts->flags & LINEAR_OF_FEATURES ? args.key_size : args.value_size;
-    AK_TRY(carry(work, true, from, ABSENT, 0, 0));
+    if (!(args.flags & LINEAR_RESCUES)) /* or the first slot has the state already */
+        AK_TRY(carry(work, true, from, ABSENT, 0, 0));
     for (; args.first < args.token_total; args.first = args.end, args.slot = 1 - args.slot) {
         args.end = AK_MIN(args.first + work->design->launch_tokens, args.token_total);
         const double elements =
             (double)(args.end - args.first) * AK_MAX(args.key_size, args.value_size);
         AK_TRY(emit(work, args, parts,
-                    (extent){ak_divide_up(width, strip), 16 * elements * strip, 8 * elements}));
+                    (extent){ak_divide_up(width, strip), 16 * elements * strip, 8 * elements, 0}));
     }
     return carry(work, false, ABSENT, to, args.slot, args.slot);
 }
@@ -187,6 +201,24 @@ static ak_status schedule_cumsum(const schedule *work)
     return recur(work, &for_dk, AK_LINEAR_DFINAL_STATE, AK_LINEAR_DSTATE);
 }
 
+/* The recurrence takes spoilt heads again, from the state in the first slot. */
+static ak_status schedule_matrix(schedule *work, bool rescues)
+{
+    const ak_linear_design *design = work->design;
+    AK_TRY(sum_blocks(work, &forward, AK_LINEAR_STATE, AK_LINEAR_FINAL_STATE));
+    linear_args args = work->args;
+    args.pass = LINEAR_PASS_PRODUCT;
+    const uint32_t rows = design->tile_rows[AK_LINEAR_PRODUCT_PROGRAM];
+    const uint64_t groups = ak_divide_up(args.token_total, rows) *
+                            ak_divide_up(args.value_size, design->matrix_columns);
+    const double elements =
+        ((double)design->block_tokens + args.key_size) * (args.key_size + design->matrix_columns);
+    AK_TRY(emit(work, args, &forward,
+                (extent){groups, 2 * elements * rows, 2 * elements, AK_LINEAR_PRODUCT_PROGRAM}));
+    work->args.flags = LINEAR_RESCUES;
+    return rescues ? recur(work, &forward, AK_LINEAR_STATE, AK_LINEAR_FINAL_STATE) : AK_OK;
+}
+
 ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_call *call,
                              const ak_launch_sink *sink)
 {
@@ -208,6 +240,9 @@ ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_cal
     for (uint32_t tensor = AK_LINEAR_Q; tensor <= AK_LINEAR_DV; tensor++)
         work.args.aligned &=
             ak_operand_is_aligned(&call->operands[tensor], ak_dtype_bytes(desc->dtype, 4));
+    work.args.whole_cells = desc->head_size % 8 == 0 && desc->value_head_size % 8 == 0;
+    for (uint32_t tensor = AK_LINEAR_Q; tensor <= AK_LINEAR_V; tensor++)
+        work.args.whole_cells &= ak_operand_is_aligned(&call->operands[tensor], 16);
 
     const ak_operand *space = &call->operands[AK_LINEAR_WORKSPACE];
     const ak_linear_layout layout = ak_linear_lay_out(design, call->batch, call->length);
@@ -220,5 +255,7 @@ ak_status ak_linear_schedule(const ak_linear_design *design, const ak_linear_cal
             space->buffer,
             space->offset_bytes + layout.all_slot_bytes,
             {desc->head_count * layout.head_row_bytes, layout.head_row_bytes, layout.row_bytes}};
+    if (design->matrix_columns && call->length > SHORT_TOKENS)
+        return schedule_matrix(&work, !call->skips_rescue);
     return ak_linear_is_chunked(design) ? schedule_chunked(&work) : schedule_cumsum(&work);
 }

@@ -1,4 +1,4 @@
-/* The argument block of both linear attention kernels.
+/* The argument block of linear attention's kernels.
  *
  * The output and each gradient is one causal product, out[t] = A[t] . (M + sum of B[j] C[j]^T over
  * j <= t, or over j >= t in reverse), where M is the state before the first token. A reads the
@@ -30,6 +30,9 @@
 #define LINEAR_STATE_OUT LINEAR_RESULT
 #define LINEAR_NORM_OUT LINEAR_PARTNER
 
+/* On matrix units there are no gradients, and each head has a word here: its result will not do. */
+#define LINEAR_SPOILT LINEAR_WEIGHED
+
 #define LINEAR_PASS_CARRY 0u
 #define LINEAR_PASS_WEIGH 1u
 #define LINEAR_PASS_PRODUCT 2u
@@ -45,6 +48,7 @@
 #define LINEAR_STORES_STATE 128u
 #define LINEAR_STORES_NORM 256u
 #define LINEAR_STORES_OUT 512u /* the weighing pass also rounds y into the result */
+#define LINEAR_RESCUES 1024u   /* the launch takes only spoilt heads */
 
 #define LINEAR_WEIGH_LANES 8u
 
@@ -73,8 +77,8 @@ STRUCT(linear_args)
 
     uint32_t first_head; /* counted over the batch too */
     uint32_t value_pitch;
-    uint32_t padding0;
-    uint32_t padding1;
+    uint32_t whole_cells; /* the inputs' rows are made of whole, aligned runs of 16 bytes */
+    uint32_t padding;
 };
 
 #endif

@@ -155,7 +155,7 @@ FUNCTION void store_tokens(CONTEXT, uint first, uint count)
 FUNCTION void run_pass(CONTEXT, uint group)
 {
     uint part = enter_head(PASS, group);
-    bool recurs = args.pass == LINEAR_PASS_PRODUCT;
+    bool recurs = args.pass == LINEAR_PASS_PRODUCT && takes_head(PASS);
     self.first_column = part * STRIP;
     self.last_row = 0.0f;
     UNROLLED_FOR (uint v = 0u; v < THREAD_VECTORS; v++)

@@ -1,36 +1,18 @@
-/* What both linear attention kernels share: the feature map, the pass that carries states between
- * the caller and the slots, and the pass that weighs dout. It needs `scratch.lanes`. */
+/* What both f32 kernels of linear attention share: the pass that carries states between the caller
+ * and the slots, and the pass that weighs dout. It needs `scratch.lanes`. */
 #ifndef AK_KERNELS_LINEAR_PASSES_H
 #define AK_KERNELS_LINEAR_PASSES_H
 
-#define HAS(flag) ((args.flags & (flag)) != 0u)
-#define ROW_OF(view, row) row_address(args.views[view], self.batch, self.head, row)
+#include "runtime/ops/linear/kernels/linear_head.h"
+
 #define DEPTH (HAS(LINEAR_OF_FEATURES) ? args.value_size : args.key_size)
 #define WIDTH (HAS(LINEAR_OF_FEATURES) ? args.key_size : args.value_size)
-#define NORM_START (args.key_size * args.value_pitch)
 #define DIVISOR_COLUMN (args.value_pitch + 1u)
 #define CARRY_BATCH 8u
 
-/* Finds the group's head, and gives its number within that head. */
-FUNCTION uint enter_head(CONTEXT, uint group)
-{
-    uint head = args.first_head + group / args.head_groups;
-    self.batch = head / args.head_count;
-    self.head = head % args.head_count;
-    return group % args.head_groups;
-}
-
-FUNCTION float feature(float u)
-{
-    return u > 0.0f ? u + 1.0f : fast_exp2(u * LOG2_E);
-}
-
 FUNCTION float4 prepare_factor(CONTEXT, float4 value, uint form)
 {
-    if ((form & FORM_FEATURES) == 0u)
-        return value;
-    float4 u = value + args.shift;
-    return make_float4(feature(u.x), feature(u.y), feature(u.z), feature(u.w));
+    return (form & FORM_FEATURES) != 0u ? features_of(PASS, value) : value;
 }
 
 FUNCTION float feature_slope(CONTEXT, float x)
@@ -40,12 +22,12 @@ FUNCTION float feature_slope(CONTEXT, float x)
 
 FUNCTION float divide(float sum, float divisor)
 {
-    return fabs(divisor) <= 1e-10f ? 0.0f : sum / divisor;
+    return fabs(divisor) <= SMALLEST_DIVISOR ? 0.0f : sum / divisor;
 }
 
 FUNCTION float4 divide_four(float4 sums, float divisor)
 {
-    return fabs(divisor) <= 1e-10f ? splat4(0.0f) : sums * (1.0f / divisor);
+    return fabs(divisor) <= SMALLEST_DIVISOR ? splat4(0.0f) : sums * (1.0f / divisor);
 }
 
 /* The column that follows a token's row of V, or of the weighed rows. 0 past the last token. */
@@ -54,6 +36,11 @@ FUNCTION float last_column(CONTEXT, uint token, bool of_weighed)
     if (token >= args.token_total)
         return 0.0f;
     return of_weighed ? load_f32(ROW_OF(LINEAR_WEIGHED, token), args.value_pitch) : 1.0f;
+}
+
+FUNCTION bool takes_head(CONTEXT)
+{
+    return !HAS(LINEAR_RESCUES) || load_u32(ROW_OF(LINEAR_SPOILT, 0u)) != 0u;
 }
 
 /* A thread for each element of the state. It turns slots `first` to `end` into running sums. */
@@ -127,7 +114,7 @@ FUNCTION void finish_weighing(CONTEXT, uint part)
  * the code that follows a barrier in a branch. */
 FUNCTION void run_shared_pass(CONTEXT, uint part)
 {
-    if (args.pass == LINEAR_PASS_CARRY)
+    if (args.pass == LINEAR_PASS_CARRY && takes_head(PASS))
         carry_states(PASS, part);
     if (args.pass == LINEAR_PASS_WEIGH)
         weigh_rows(PASS, part);

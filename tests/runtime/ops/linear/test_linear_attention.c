@@ -13,6 +13,12 @@ static const test_case whole =
     LINEAR_ATTENTION("whole", SHAPE(2, 1, 1, LENGTH, LENGTH, 64), .dtype = AK_F32,
                      .traits[LINEAR_WITH_GRADIENTS] = true, .traits[LINEAR_WITH_STATE] = true);
 
+static void on_f32_variants(void (*body)(const target *where))
+{
+    on_each_target_of(AK_OP_LINEAR_ATTENTION, "chunked", body);
+    on_each_target_of(AK_OP_LINEAR_ATTENTION, "cumsum", body);
+}
+
 /* Records the trial's call on some of its tokens, with the tensors that `sources` names by slot. */
 static void record_part(const trial *run, const target *where, int64_t first, int64_t end,
                         const int *sources)
@@ -20,10 +26,13 @@ static void record_part(const trial *run, const target *where, int64_t first, in
     ak_tensor views[LINEAR_SLOT_COUNT];
     device_call call = run->call;
     for (int slot = 0; slot < LINEAR_SLOT_COUNT; slot++) {
-        call.tensors[slot] = sources[slot] < 0 ? NULL : &views[slot];
+        call.tensors[slot] =
+            sources[slot] < 0 || !problem_has(run->subject, slot) ? NULL : &views[slot];
         views[slot] = run->views[sources[slot] < 0 ? slot : sources[slot]];
-        if (slot <= LINEAR_DOUT || (slot >= LINEAR_OUT && slot <= LINEAR_DV)) {
-            views[slot].offset_bytes += (uint64_t)(first * views[slot].strides[2]) * sizeof(float);
+        if (call.tensors[slot] &&
+            (slot <= LINEAR_DOUT || (slot >= LINEAR_OUT && slot <= LINEAR_DV))) {
+            views[slot].offset_bytes += (uint64_t)element_bytes((ak_dtype)views[slot].dtype,
+                                                                first * views[slot].strides[2]);
             views[slot].sizes[2] = end - first;
         }
     }
@@ -79,7 +88,7 @@ static void compare_two_calls(const target *where)
 static void two_calls_equal_one(void **state)
 {
     (void)state;
-    on_each_target(AK_OP_LINEAR_ATTENTION, compare_two_calls);
+    on_f32_variants(compare_two_calls);
 }
 
 /* Its inputs are NaN, from `first` to before `end`, in the two slots. */
@@ -130,7 +139,45 @@ static void compare_with_nan_out_of_sight(const target *where)
 static void nan_reaches_only_the_tokens_that_see_it(void **state)
 {
     (void)state;
-    on_each_target(AK_OP_LINEAR_ATTENTION, compare_with_nan_out_of_sight);
+    on_f32_variants(compare_with_nan_out_of_sight);
+}
+
+/* The second call is spoilt by NaN, and has already overwritten the state that it started from. */
+static void compare_rescue_in_place(const target *where)
+{
+    static const test_case narrow = LINEAR_ATTENTION("narrow", SHAPE(1, 2, 2, LENGTH, LENGTH, 64),
+                                                     .traits[LINEAR_WITH_STATE] = true);
+    prepared_case prepared;
+    trial run;
+    array outputs[MAX_SLOTS];
+    int sources[LINEAR_SLOT_COUNT];
+    assert_true(prepared_create(&prepared, &narrow, 0));
+    array_set(&prepared.subject.tensors[LINEAR_V], 150 * 64 + 5, NAN);
+    expectation_free(&prepared.expected);
+    assert_true(
+        reference_linear_attention(&prepared.subject, &(reference_params){0}, &prepared.expected));
+    prepared.expected.has_junk = true;
+    start_trial(&run, &prepared.subject, where);
+    for (int slot = 0; slot < LINEAR_SLOT_COUNT; slot++) {
+        sources[slot] = slot;
+    }
+    record_part(&run, where, 0, 101, sources);
+    sources[LINEAR_STATE] = LINEAR_FINAL_STATE;
+    sources[LINEAR_NORM] = LINEAR_FINAL_NORM;
+    record_part(&run, where, 101, LENGTH, sources);
+    expect_ok(ak_stream_finish(where->on->stream));
+    expect_ok(trial_download(&run, outputs));
+    assert_int_equal(compare_outputs(&prepared.subject, &prepared.expected, outputs).wrong_count,
+                     0);
+    outputs_free(outputs);
+    trial_close(&run);
+    prepared_free(&prepared);
+}
+
+static void nan_on_matrix_units_reaches_no_earlier_token(void **state)
+{
+    (void)state;
+    on_each_target_of(AK_OP_LINEAR_ATTENTION, "wmma-emulated", compare_rescue_in_place);
 }
 
 static uint64_t workspace_for(const target *where, uint32_t length)
@@ -175,7 +222,7 @@ static void check_promises(const target *where)
 static void plans_keep_their_promises(void **state)
 {
     (void)state;
-    on_each_target(AK_OP_LINEAR_ATTENTION, check_promises);
+    on_f32_variants(check_promises);
 }
 
 int main(void)
@@ -183,6 +230,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(two_calls_equal_one),
         cmocka_unit_test(nan_reaches_only_the_tokens_that_see_it),
+        cmocka_unit_test(nan_on_matrix_units_reaches_no_earlier_token),
         cmocka_unit_test(plans_keep_their_promises),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
