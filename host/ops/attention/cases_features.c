@@ -105,6 +105,8 @@ static const test_case cases[] = {
     /* Values near 0 are then the difference of two large terms. */
     ATTENTION("format-q4_1-cancelling", SHAPE(1, 2, 1, 40, 40, 64), CACHES(Q5_0, Q4_1), WINDOW(0, 0), SLOW),
     ATTENTION("format-bf16-f8-iq4_nl", SHAPE(1, 2, 1, 40, 133, 64), .dtype = AK_BF16, CACHES(F8_E4M3, IQ4_NL), CAUSAL, SLOW),
+    ATTENTION("format-bf16-unseen-junk", SHAPE(1, 2, 1, 40, 133, 64), .dtype = AK_BF16, CACHES(F8_E4M3, IQ4_NL), CAUSAL,
+              OFFSET(0), UNSEEN_JUNK(40, 41, CASE_SLOW)),
     ATTENTION("mixed-types", SHAPE(1, 2, 1, 40, 133, 64), .dtype = AK_F32, .k_dtype = AK_F16, .v_dtype = AK_BF16, SLOW),
     HEADS("f32", AK_F32, 64, 64),
     HEADS("f32", AK_F32, 128, 128),

@@ -17,19 +17,22 @@ static inline float f8_e4m3_put(uint8_t *block, uint32_t index, uint32_t code)
 
 #elif HOLDS_FORMAT(DTYPE_F8_E4M3)
 
-/* Bytes 0 and 2 as two f16 values that are 256 times too small. Only NaN carries into the top bit
- * of the exponent. */
-FUNCTION uint f8_e4m3_halves(uint word)
+/* Bytes `first` and `first + 2` as f16 values that are 256 times too small. Adding 1 to a byte's
+ * magnitude carries only for NaN, and that carry becomes the top bit of the exponent. */
+FUNCTION uint f8_e4m3_halves(uint word, uint first)
 {
-    uint magnitudes = word << 7 & 0x3F803F80u;
-    return magnitudes | (magnitudes + 0x00800080u & 0x40004000u) | (word << 8 & 0x80008000u);
+    uint magnitudes = word & 0x7F7F7F7Fu;
+    uint marked = magnitudes | (magnitudes + 0x01010101u & 0x80808080u);
+    if (first == 0u)
+        return (marked << 7 & 0x7F807F80u) | (word << 8 & 0x80008000u);
+    return (marked >> 1 & 0x7F807F80u) | (word & 0x80008000u);
 }
 
 FUNCTION float4 f8_e4m3_load_four(uint64_t block, uint index)
 {
     uint word = load_u32(block + index);
-    float2 even = unpack_f16x2(f8_e4m3_halves(word));
-    float2 odd = unpack_f16x2(f8_e4m3_halves(word >> 8));
+    float2 even = unpack_f16x2(f8_e4m3_halves(word, 0u));
+    float2 odd = unpack_f16x2(f8_e4m3_halves(word, 1u));
     return make_float4(even.x, odd.x, even.y, odd.y) * 256.0f;
 }
 
@@ -46,13 +49,15 @@ FUNCTION float8 f8_e4m3_load_eight(uint64_t block, uint index)
 #ifdef PIECE_WORDS
 FUNCTION uint f8_e4m3_operands(fetched_piece block, uint index, uint operand_dtype)
 {
-    uint halves = f8_e4m3_halves(block.words[index / 4u] >> index % 4u * 8u);
+    uint halves = f8_e4m3_halves(block.words[index / 4u], index % 4u);
 #ifdef ROUNDS_TO_NEAREST
     if (operand_dtype == DTYPE_F16)
         return packFloat2x16(unpackFloat2x16(halves) * float16_t(256.0f));
 #endif
     float2 values = unpack_f16x2(halves) * 256.0f;
-    return pack_pair(values.x, values.y, operand_dtype);
+    if (operand_dtype == DTYPE_F16)
+        return pack_f16x2(values);
+    return bits_of(values.x) >> 16 | (bits_of(values.y) & 0xFFFF0000u); /* bf16 holds them all */
 }
 #endif
 

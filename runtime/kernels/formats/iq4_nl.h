@@ -67,7 +67,7 @@ FUNCTION uint iq4_nl_operands(fetched_piece block, uint index, uint operand_dtyp
     float2 x = float_levels(word, 0xFu, 0u, 7.0f);
     float2 levels = IQ4_NL_LEVELS(x);
 #endif
-    return pack_pair(levels.x * leading_half(block), levels.y * leading_half(block), operand_dtype);
+    return pack_operands(levels * leading_half(block), operand_dtype);
 }
 #endif
 

@@ -25,17 +25,8 @@ FUNCTION uint word_from(fetched_piece block, uint byte)
     return to_uint(around >> (block.skipped_bits + 16u));
 }
 
-/* The levels of the codes in the `mask` of bytes 0 and 2. With the bits `flip` flipped, a code is
- * `offset` above its level. */
-FUNCTION float2 float_levels(uint word, uint mask, uint flip, float offset)
-{
-    uint codes = (word & mask * 0x10001u) ^ flip * 0x10001u;
-    PRECISE float2 levels = make_float2(to_float(codes & 0xFFFFu), to_float(codes >> 16)) - offset;
-    return levels;
-}
-
 #ifdef ROUNDS_TO_NEAREST
-/* Likewise. In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
+/* As float_levels. In f16, 0x6400 + n is 1024 + n, so two elements convert with one subtraction. */
 FUNCTION f16vec2 half_levels(uint word, uint mask, uint flip, float offset)
 {
     /* Masking and biasing are one instruction unless both operands are known constants. */
@@ -44,6 +35,33 @@ FUNCTION f16vec2 half_levels(uint word, uint mask, uint flip, float offset)
     return levels;
 }
 #endif
+
+/* The levels of the codes in the `mask` of bytes 0 and 2. With the bits `flip` flipped, a code is
+ * `offset` above its level. */
+FUNCTION float2 float_levels(uint word, uint mask, uint flip, float offset)
+{
+#ifdef ROUNDS_TO_NEAREST
+    return vec2(half_levels(word, mask, flip, offset));
+#else
+    uint codes = (word & mask * 0x10001u) ^ flip * 0x10001u;
+    return make_float2(to_float(codes & 0xFFFFu), to_float(codes >> 16)) - offset;
+#endif
+}
+
+/* Adds half of bf16's last place, so that cutting off the rest rounds. Unlike adding to the bits,
+ * that needs no test for NaN. */
+FUNCTION uint raised_bits(float value)
+{
+    return bits_of(float_of(bits_of(value) & 0xFF800000u) * 0.00390625f + value);
+}
+
+/* Every way to an operand rounds as this does, so that none changes a bit of the result. */
+FUNCTION uint pack_operands(float2 values, uint operand_dtype)
+{
+    if (operand_dtype == DTYPE_F16)
+        return pack_f16x2(values);
+    return raised_bits(values.x) >> 16 | (raised_bits(values.y) & 0xFFFF0000u);
+}
 
 /* Two operands: those levels times `scale`. */
 FUNCTION uint scale_codes(uint word, uint mask, uint flip, float offset, float scale,
@@ -55,20 +73,13 @@ FUNCTION uint scale_codes(uint word, uint mask, uint flip, float offset, float s
         return packFloat2x16(scaled);
     }
 #endif
-    float2 levels = float_levels(word, mask, flip, offset);
-    return pack_pair(levels.x * scale, levels.y * scale, operand_dtype);
+    return pack_operands(float_levels(word, mask, flip, offset) * scale, operand_dtype);
 }
 
 /* Two operands: the codes times the first f16 of `halves`, plus the second. The terms cancel, and a
  * driver need not fuse them, so this takes f32, in which the product is exact. */
 FUNCTION uint scale_and_add(uint word, uint mask, uint halves, uint operand_dtype)
 {
-#ifdef ROUNDS_TO_NEAREST
-    float2 codes = vec2(half_levels(word, mask, 0u, 0.0f));
-#else
-    float2 codes = float_levels(word, mask, 0u, 0.0f);
-#endif
     float2 line = unpack_f16x2(halves);
-    float2 values = codes * line.x + line.y;
-    return pack_pair(values.x, values.y, operand_dtype);
+    return pack_operands(float_levels(word, mask, 0u, 0.0f) * line.x + line.y, operand_dtype);
 }

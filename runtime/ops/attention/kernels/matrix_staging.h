@@ -232,7 +232,9 @@ FUNCTION uint4 gather_key(CONTEXT, uint view, uint first_key, uint row, uint chu
     if (IS_QUANTISED(DTYPE_OF(view))) {
         float4 low = load_vector(address, column, DTYPE_OF(view));
         float4 high = load_vector(address, column + 4u, DTYPE_OF(view));
-        gathered = pack_chunk(low.xzyw, high.xzyw, OPERANDS_OF(view));
+        gathered = make_uint4(
+            pack_operands(low.xz, OPERANDS_OF(view)), pack_operands(low.yw, OPERANDS_OF(view)),
+            pack_operands(high.xz, OPERANDS_OF(view)), pack_operands(high.yw, OPERANDS_OF(view)));
     } else {
         gathered = gather_chunk(address, column, SIZE_OF(view));
     }
