@@ -293,10 +293,10 @@ FALLIBLE(GetQueryPoolResults, WORK,
          (device, pool, first, count, size_bytes, data, stride, flags))
 /* clang-format on */
 
-static void VKAPI_CALL fake_GetDeviceQueue(VkDevice device, uint32_t family, uint32_t index,
-                                           VkQueue *queue)
+static void VKAPI_CALL fake_GetDeviceQueue2(VkDevice device, const VkDeviceQueueInfo2 *info,
+                                            VkQueue *queue)
 {
-    real.GetDeviceQueue(device, family, index, queue);
+    real.GetDeviceQueue2(device, info, queue);
     memo_keep("VkQueue", (const void *)queue, sizeof(VkQueue), device);
 }
 
@@ -353,7 +353,7 @@ const stand_in vulkan_stand_ins[] = {
     FAKE(AllocateMemory) FAKE(FreeMemory) FAKE(BindBufferMemory) FAKE(MapMemory)
     FAKE(AllocateCommandBuffers) FAKE(AllocateDescriptorSets)
     FAKE(BeginCommandBuffer) FAKE(EndCommandBuffer) FAKE(ResetCommandPool) FAKE(ResetFences)
-    FAKE(GetDeviceQueue) FAKE(QueueSubmit) FAKE(WaitForFences) FAKE(GetQueryPoolResults)
+    FAKE(GetDeviceQueue2) FAKE(QueueSubmit) FAKE(WaitForFences) FAKE(GetQueryPoolResults)
     FAKE(EnumerateInstanceVersion) FAKE(EnumerateInstanceExtensionProperties)
     FAKE(EnumeratePhysicalDevices) FAKE(EnumerateDeviceExtensionProperties)
     FAKE(GetPhysicalDeviceProperties) FAKE(GetPhysicalDeviceProperties2)

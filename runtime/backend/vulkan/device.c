@@ -74,8 +74,11 @@ static ak_status connect_to(ak_backend_device *device, const ak_vulkan_instance_
     if (!device->vk.GetBufferDeviceAddress)
         return ak_fail(AK_ERROR_INVALID, "the VkDevice lacks vkGetBufferDeviceAddress; its "
                                          "instance needs an apiVersion of 1.2 or later");
-    device->vk.GetDeviceQueue(handle, adapter->queue_family, imported ? imported->queue_index : 0,
-                              &device->queue);
+    const VkDeviceQueueInfo2 queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_INFO_2,
+                                      .flags = adapter->queue_flags,
+                                      .queueFamilyIndex = adapter->queue_family,
+                                      .queueIndex = imported ? imported->queue_index : 0};
+    device->vk.GetDeviceQueue2(handle, &queue, &device->queue);
     write_identity(device);
     return create_layouts(device);
 }

@@ -63,30 +63,35 @@ ak_status ak_vulkan_amend_create_info(const ak_vulkan_device_params *params, boo
     return AK_OK;
 }
 
-static ak_status check_queue_was_created(const ak_vulkan_device_params *params)
+/* Gives the flags that the queue was created with, without which it cannot be asked for. */
+static ak_status find_queue(const ak_vulkan_device_params *params, VkDeviceQueueCreateFlags *flags)
 {
     const VkDeviceCreateInfo *info = params->create_info;
     for (uint32_t i = 0; i < info->queueCreateInfoCount; i++) {
         const VkDeviceQueueCreateInfo *queues = &info->pQueueCreateInfos[i];
+        *flags = queues->flags;
         if (queues->queueFamilyIndex == params->queue_family_index &&
-            params->queue_index < queues->queueCount && queues->flags == 0)
+            params->queue_index < queues->queueCount &&
+            !(queues->flags & VK_DEVICE_QUEUE_CREATE_PROTECTED_BIT))
             return AK_OK;
     }
     return ak_fail(AK_ERROR_INVALID,
                    "params.queue_index is %u in family %u, but params.create_info has no such "
-                   "queue without flags",
+                   "queue that is unprotected",
                    params->queue_index, params->queue_family_index);
 }
 
 ak_status ak_vulkan_import(const ak_logger *logger, const ak_vulkan_device_params *params,
                            ak_backend_device **result)
 {
-    AK_TRY(check_queue_was_created(params));
+    VkDeviceQueueCreateFlags queue_flags = 0;
+    AK_TRY(find_queue(params, &queue_flags));
     ak_vulkan_instance_functions vk;
     ak_vulkan_adapter adapter;
     AK_TRY(examine(params, &vk, &adapter));
     adapter.is_imported = true;
     adapter.queue_family = params->queue_family_index;
+    adapter.queue_flags = queue_flags;
     ak_vulkan_capabilities *capabilities = &adapter.capabilities;
     ak_vulkan_extensions_keep_enabled(params->create_info, capabilities);
     ak_vulkan_features_keep_enabled(params->create_info, capabilities);

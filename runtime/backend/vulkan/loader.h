@@ -73,7 +73,7 @@
     X(FreeMemory)                         \
     X(GetBufferDeviceAddress)             \
     X(GetBufferMemoryRequirements)        \
-    X(GetDeviceQueue)                     \
+    X(GetDeviceQueue2)                    \
     X(GetMemoryHostPointerPropertiesEXT)  \
     X(GetPipelineCacheData)               \
     X(GetPipelineExecutableStatisticsKHR) \

@@ -23,6 +23,7 @@ typedef struct ak_vulkan_adapter {
     bool rounds_to_nearest;       /* a shader can require it */
     uint64_t import_page_bytes;   /* host memory is imported in these units; 0: not at all */
     uint32_t queue_family;
+    VkDeviceQueueCreateFlags queue_flags;
     uint32_t timestamp_bits;
     ak_device_facts facts;
 } ak_vulkan_adapter;
