@@ -10,6 +10,8 @@ else()
 endif()
 
 install(TARGETS attnkit EXPORT attnkit INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
+install(TARGETS attnkit_static)
+add_dependencies(attnkit attnkit_static) # so that whatever builds one can install both
 install(DIRECTORY runtime/include/attnkit TYPE INCLUDE FILES_MATCHING PATTERN "*.h")
 install(DIRECTORY docs host/examples TYPE DOC)
 install(FILES README.md CHANGELOG.md TYPE DOC)
@@ -19,12 +21,18 @@ if(ATTNKIT_BUILD_COMMAND)
     install(TARGETS attnkit_command)
 endif()
 
-# The library's dependencies are all private, so the exported target is the whole package.
-install(EXPORT attnkit NAMESPACE attnkit:: FILE attnkit-config.cmake DESTINATION "${package_dir}")
-write_basic_package_version_file(attnkit-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES "${PROJECT_BINARY_DIR}/attnkit-config-version.cmake" DESTINATION "${package_dir}")
-
+install(EXPORT attnkit NAMESPACE attnkit:: FILE attnkit-targets.cmake DESTINATION "${package_dir}")
 file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+get_target_property(static_name attnkit_static OUTPUT_NAME)
+set(static_file "${CMAKE_STATIC_LIBRARY_PREFIX}${static_name}${CMAKE_STATIC_LIBRARY_SUFFIX}")
+configure_package_config_file(cmake/attnkit-config.cmake.in attnkit-config.cmake
+                              INSTALL_DESTINATION "${package_dir}" NO_SET_AND_CHECK_MACRO)
+write_basic_package_version_file(attnkit-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES "${PROJECT_BINARY_DIR}/attnkit-config.cmake" cmake/attnkit-ggml.cmake
+              "${PROJECT_BINARY_DIR}/attnkit-config-version.cmake" DESTINATION "${package_dir}")
+# The adapter is source, because it is compiled against the application's own ggml.
+install(DIRECTORY host/ggml DESTINATION "${package_dir}")
+
 configure_file(cmake/attnkit.pc.in attnkit.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/attnkit.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
 

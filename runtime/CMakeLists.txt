@@ -41,6 +41,16 @@ elseif(NOT WIN32)
     set_target_properties(attnkit PROPERTIES LINK_DEPENDS "${exports}")
 endif()
 
+add_library(attnkit_static STATIC)
+add_library(attnkit::static ALIAS attnkit_static)
+target_link_libraries(attnkit_static PRIVATE attnkit_objects)
+target_include_directories(attnkit_static INTERFACE include)
+if(MSVC) # attnkit.lib is the DLL's
+    set_target_properties(attnkit_static PROPERTIES OUTPUT_NAME attnkit_static)
+else()
+    set_target_properties(attnkit_static PROPERTIES OUTPUT_NAME attnkit)
+endif()
+
 # The same code with its inner functions visible, for the unit tests.
 add_library(attnkit_internal STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(attnkit_internal PUBLIC attnkit_objects)

@@ -13,7 +13,7 @@ project_files() {
 }
 
 stage_format() {
-    project_files '*.[ch]' '*.cl' '*.glsl' '*.comp' | xargs -0 clang-format --dry-run --Werror
+    project_files '*.[ch]' '*.[ch]pp' '*.cl' '*.glsl' '*.comp' | xargs -0 clang-format --dry-run --Werror
 }
 
 stage_shell() {

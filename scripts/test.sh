@@ -5,6 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
 source "$root/scripts/test_faults.sh"
 source "$root/scripts/test_fuzz.sh"
+source "$root/scripts/test_llama.sh"
 source "$root/scripts/test_mutations.sh"
 source "$root/scripts/test_packages.sh"
 source "$root/scripts/test_properties.sh"
@@ -13,7 +14,7 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 # The longest come first, so that stages which run side by side end together.
-full_stages=(python windows sanitize mutations matrix faults gfx1151 system limits properties beyond
+full_stages=(llama python windows sanitize mutations matrix faults gfx1151 system limits properties beyond
     wmma validation radv fuzz vectors clblast races threads subproject archive interface)
 
 # Reports, logs and caches.

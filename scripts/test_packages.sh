@@ -104,6 +104,13 @@ run_examples() {
     expect_output '^token 100 attends to a mean of 0\.495$' "$1/decode_loop"
 }
 
+# expect_static_example DIRECTORY: with no OpenCL driver it takes Vulkan, and so needs glslang.
+expect_static_example() {
+    [[ $(ldd "$1/first_call_static") != *libattnkit* ]] || fail "attnkit::static is not static"
+    mkdir -p "$work/no-drivers"
+    OCL_ICD_VENDORS=$work/no-drivers expect_output '15\.50$' "$1/first_call_static"
+}
+
 stage_archive() {
     install_apt "${loader_packages[@]}" pkgconf:pkg-config
     make_work_directory
@@ -119,6 +126,8 @@ stage_archive() {
 
     build_project "$prefix/share/doc/attnkit/examples" examples "-DCMAKE_PREFIX_PATH=$prefix"
     run_examples "$work/examples"
+    build_project "$root/tests/subproject" static "-DCMAKE_PREFIX_PATH=$prefix"
+    expect_static_example static
 
     mv "$prefix" moved
     export PKG_CONFIG_PATH
@@ -149,4 +158,5 @@ stage_subproject() {
     mkdir "$work/no-drivers"
     export VK_ADD_DRIVER_FILES=$users_driver_files OCL_ICD_VENDORS=$work/no-drivers
     expect_output '15\.50$' "$work/fetched/first_call"
+    expect_static_example "$work/fetched"
 }

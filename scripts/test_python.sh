@@ -96,7 +96,7 @@ stage_python() {
     local log=$results/package.log package status=0
     test_package >"$log" 2>&1 &
     package=$!
-    run_pytest tests --ignore tests/host/python || status=$?
+    run_pytest tests --ignore tests/host/python --ignore tests/host/ggml || status=$?
     wait "$package" || status=$?
     cat "$log"
     return "$status"

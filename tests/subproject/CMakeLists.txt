@@ -1,4 +1,5 @@
-# An application that builds attnkit as a part of itself, from ATTNKIT_URL or else from ATTNKIT_DIR.
+# An application that builds attnkit as a part of itself, from ATTNKIT_URL or ATTNKIT_DIR, or else
+# finds an installed one.
 cmake_minimum_required(VERSION 3.21)
 project(application LANGUAGES C)
 
@@ -6,12 +7,16 @@ if(ATTNKIT_URL)
     include(FetchContent)
     FetchContent_Declare(attnkit GIT_REPOSITORY "${ATTNKIT_URL}" GIT_TAG main)
     FetchContent_MakeAvailable(attnkit)
-else()
+elseif(ATTNKIT_DIR)
     add_subdirectory("${ATTNKIT_DIR}" attnkit)
+else()
+    find_package(attnkit 0.1 REQUIRED COMPONENTS static)
 endif()
 
 add_executable(first_call ../../host/examples/first_call.c)
 target_link_libraries(first_call PRIVATE attnkit::attnkit)
+add_executable(first_call_static ../../host/examples/first_call.c)
+target_link_libraries(first_call_static PRIVATE attnkit::static)
 
 foreach(target attnkit_command attnkit_host decode_loop test_stream)
     if(TARGET ${target})

@@ -1,0 +1,212 @@
+/* GGML_OP_FLASH_ATTN_EXT. Q, K, V and the mask are attnkit's with their axes reversed, and the
+ * result has its tokens outside its heads. */
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "operations.hpp"
+#include "report.hpp"
+
+namespace attnkit_ggml
+{
+namespace
+{
+
+/* The tensors and numbers of a node. */
+struct Call {
+    const ggml_tensor &q, &k, &v;
+    const ggml_tensor *mask, *sinks;
+    const ggml_tensor *rows; /* each sequence's list of rows of K and V */
+    struct {
+        float scale, max_bias, softcap;
+        int32_t precision;
+        int32_t most_visible_keys; /* a promise about the mask; 0: none */
+    } params{};
+
+    explicit Call(const ggml_tensor &node)
+        : q(*node.src[0]), k(*node.src[1]), v(*node.src[2]), mask(node.src[3]), sinks(node.src[4]),
+          rows(node.src[5])
+    {
+        std::memcpy(&params, node.op_params, sizeof params);
+    }
+
+    int64_t q_len() const
+    {
+        return q.ne[1];
+    }
+
+    int64_t kv_len() const
+    {
+        return rows ? rows->ne[0] : k.ne[1];
+    }
+};
+
+/* Something that a later ggml adds to the operation must not be ignored. */
+void check_is_known(const ggml_tensor &node)
+{
+    const auto is_set = [](auto value) { return bool(value); };
+    const int32_t *unknown = node.op_params + sizeof Call::params / sizeof(int32_t);
+    if (std::any_of(node.src + 6, std::end(node.src), is_set) ||
+        std::any_of(unknown, std::end(node.op_params), is_set))
+        throw Refusal("the attention has an input or a parameter that attnkit does not know");
+}
+
+void check_tensors(const ggml_tensor &node, const Call &call)
+{
+    for (const ggml_tensor *tensor : {&node, &call.q, &call.k, &call.v})
+        layout_of(*tensor);
+    if (node.type != GGML_TYPE_F32 || call.q.type != GGML_TYPE_F32 ||
+        (call.sinks && call.sinks->type != GGML_TYPE_F32))
+        throw Refusal("Q, the sinks or the result is not f32");
+    if (!std::equal(call.k.ne + 1, std::end(call.k.ne), call.v.ne + 1))
+        throw Refusal("K and V differ in their length, heads or batch");
+    if (call.mask && (call.mask->ne[0] < call.kv_len() || call.mask->ne[1] < call.q_len()))
+        throw Refusal("the mask is smaller than the call");
+    if (call.rows && (call.rows->type != GGML_TYPE_I32 || !call.mask || call.k.ne[3] != 1))
+        throw Refusal("the attention's sixth input is not a list of rows");
+    for (const ggml_tensor *cache : {&call.k, &call.v})
+        if (dtype_of(*cache) == AK_F8_E4M3 &&
+            (cache->view_offs | cache->nb[1] | cache->nb[2] | cache->nb[3]) % 8)
+            throw Refusal("the rows of an f8_e4m3 cache are not on 8-byte boundaries");
+}
+
+bool is_tiled(const Call &call, int axis)
+{
+    return call.mask && call.mask->ne[axis] != 1 && call.mask->ne[axis] != call.q.ne[axis];
+}
+
+/* All but the lengths. */
+ak_attention_desc describe(const Call &call)
+{
+    ak_attention_desc desc;
+    std::memset(&desc, 0, sizeof desc); /* its bytes are a key */
+    desc.struct_size = sizeof desc;
+    desc.flags = AK_ATTENTION_ROUND_Q | AK_ATTENTION_SCALE_SET;
+    if (call.mask && call.params.max_bias > 0)
+        desc.flags |= AK_ATTENTION_MASK_FACTORS;
+    if (is_tiled(call, 2) || is_tiled(call, 3))
+        desc.flags |= AK_ATTENTION_TILED_MASK;
+    desc.dtype = AK_F32;
+    desc.k_dtype = dtype_of(call.k);
+    desc.v_dtype = dtype_of(call.v);
+    desc.mask_dtype = call.mask ? dtype_of(*call.mask) : 0;
+    desc.head_count = uint32_t(call.q.ne[2]);
+    desc.kv_head_count = uint32_t(call.k.ne[2]);
+    desc.head_size = uint32_t(call.k.ne[0]);
+    desc.value_head_size = uint32_t(call.v.ne[0]);
+    desc.page_size = call.rows ? 1 : 0;
+    desc.scale = call.params.scale;
+    desc.softcap = call.params.softcap;
+    return desc;
+}
+
+/* ALiBi's slopes. Past the largest power of two, the heads take every other slope of the next. */
+std::vector<float> mask_factors(uint32_t head_count, float max_bias)
+{
+    const double whole = std::exp2(std::floor(std::log2(head_count)));
+    std::vector<float> factors(head_count);
+    for (uint32_t head = 0; head < head_count; head++) {
+        const double steps = head < whole ? head + 1 : head - whole + 0.5;
+        factors[head] = float(std::exp2(-max_bias * steps / whole));
+    }
+    return factors;
+}
+
+const Plan &plan(Device &device, const ggml_tensor &node)
+{
+    const Call call(node);
+    check_is_known(node);
+    check_tensors(node, call);
+    ak_attention_desc desc = describe(call);
+    std::string key = "attention";
+    key.append(reinterpret_cast<const char *>(&desc), sizeof desc);
+    key.append(reinterpret_cast<const char *>(&call.params.max_bias), sizeof(float));
+    const auto planner = [&](Plan &made, uint32_t max_length) {
+        desc.max_q_len = desc.max_kv_len = max_length;
+        ak_plan *handle = nullptr;
+        check(ak_attention_plan(device.handle(), &desc, nullptr, &handle));
+        made.adopt(handle, "attention, heads of " + std::to_string(desc.head_size) + " in " +
+                               ggml_type_name(call.k.type));
+        if (desc.flags & AK_ATTENTION_MASK_FACTORS) {
+            const std::vector<float> factors = mask_factors(desc.head_count, call.params.max_bias);
+            made.constants = device.allocate(factors.size() * sizeof(float), factors.data());
+        }
+    };
+    return device.plan(key, std::max(call.q_len(), call.kv_len()), planner);
+}
+
+/* Why ggml's kernel would be the faster by design, or null. */
+const char *advantage_of_ggml(const Device &device, const Plan &plan, const Call &call)
+{
+    constexpr int64_t long_cache = 4096, few_queries = 8, many_scores = 1 << 17;
+    const int64_t visible = call.params.most_visible_keys;
+    if (visible > 0 && call.q_len() <= few_queries &&
+        call.kv_len() >= std::max(long_cache, 4 * visible))
+        return "ggml gathers the few keys of a sparse mask";
+    if (device.matrix_units == MatrixUnits::used && std::strcmp(plan.info.variant, "matrix") != 0 &&
+        call.q_len() * call.kv_len() >= many_scores)
+        return "ggml has matrix units for this prompt, and attnkit has not";
+    return nullptr;
+}
+
+void swap_axes(ak_tensor &tensor, int a, int b)
+{
+    std::swap(tensor.sizes[a], tensor.sizes[b]);
+    std::swap(tensor.strides[a], tensor.strides[b]);
+}
+
+/* Drops the outer axes, whose sizes are 1. */
+ak_tensor innermost(ak_tensor tensor, uint32_t rank)
+{
+    for (int64_t *values : {tensor.sizes, tensor.strides})
+        std::fill(std::copy(values + tensor.rank - rank, values + tensor.rank, values),
+                  values + AK_MAX_RANK, 0);
+    tensor.rank = rank;
+    return tensor;
+}
+
+void record(Session &session, const Plan &plan, const ggml_tensor &node)
+{
+    const Call call(node);
+    const char *advantage = advantage_of_ggml(session.device, plan, call);
+    if (advantage && session.backend->has_kernel(node))
+        throw Refusal(advantage);
+
+    ak_tensor q = session.view(call.q), k = session.view(call.k), v = session.view(call.v);
+    ak_tensor out = session.view(node), mask, sinks, rows;
+    const ak_tensor factors = {sizeof factors, AK_F32, plan.constants.get(), 0, 1,
+                               {call.q.ne[2]}, {1}};
+    swap_axes(out, 1, 2);
+    ak_attention_args args{};
+    args.struct_size = sizeof args;
+    args.q = &q;
+    args.k = &k;
+    args.v = &v;
+    args.out = &out;
+    args.mask_factors = plan.constants ? &factors : nullptr;
+    args.workspace = session.workspace(plan);
+    if (call.mask) {
+        mask = session.view(*call.mask);
+        mask.sizes[2] = call.q_len(); /* an application may pad it */
+        mask.sizes[3] = call.kv_len();
+        args.mask = &mask;
+    }
+    if (call.sinks) {
+        sinks = innermost(session.view(*call.sinks), 1);
+        args.sinks = &sinks;
+    }
+    if (call.rows) { /* pages of one key; the mask hides those that are negative */
+        rows = innermost(session.view(*call.rows), 2);
+        args.page_table = &rows;
+        swap_axes(k, 0, 2);
+        swap_axes(v, 0, 2);
+    }
+    session.record(
+        [&](ak_stream *stream) { return ak_attention_run(stream, plan.handle.get(), &args); });
+}
+
+} // namespace
+
+const Operation attention = {GGML_OP_FLASH_ATTN_EXT, plan, record};
+
+} // namespace attnkit_ggml

@@ -1,0 +1,30 @@
+/* The nodes that attnkit takes over. One more needs a file like attention.cpp, a row in
+ * operations.cpp, and a hook at ggml's call of its own kernel in cmake/attnkit-ggml.cmake. */
+#pragma once
+
+#include "session.hpp"
+
+namespace attnkit_ggml
+{
+
+/* Both functions may throw a Refusal. */
+struct Operation {
+    ggml_op op;
+    /* Sees a node that may have no memory yet. It refuses all that `record` would find wrong with
+     * the node, since ggml may have no kernel to fall back on. */
+    const Plan &(*plan)(Device &device, const ggml_tensor &node);
+    void (*record)(Session &session, const Plan &plan, const ggml_tensor &node);
+};
+
+extern const Operation attention;
+
+/* Null for a node of another kind, which the functions below do not take. */
+const Operation *operation_of(const ggml_tensor &node);
+
+/* Whether attnkit can serve the node. This is where kernels are compiled. */
+bool prepare(Device &device, const ggml_tensor &node);
+
+/* Whether the node was recorded. If not, ggml has a kernel for it and must record that. */
+bool serve(Session &session, const ggml_tensor &node);
+
+} // namespace attnkit_ggml
