@@ -30,6 +30,11 @@ exit_status command_fit(const invocation *call);
 exit_status command_verify(const invocation *call);
 exit_status command_cache(const invocation *call);
 exit_status command_compile(const invocation *call);
+exit_status command_contribute(const invocation *call);
+
+/* Before a command's name: `contribute` started this process, which is no worker but ends with it.
+ */
+#define STEP_ARGUMENT "--as-step"
 
 /* Refuses an output that cannot be written or would replace another file of the command, and keeps
  * `prose` out of a piped one. `groups` are the command's. */

@@ -52,6 +52,8 @@ static const command commands[] = {
     {"compile", " --profile NAME --out DIR", 0,
      GROUP_OFFLINE | GROUP_VARIANT | GROUP_CASES | GROUP_SHAPE | GROUP_OWN_CASE, command_compile,
      "Write the sources and launches for a device that is not here"},
+    {"contribute", "", 0, GROUP_CONTRIBUTE, command_contribute,
+     "Check, time and tune your GPU, and write one file to send to the project"},
     {"cache", " [info|clear]", 1, GROUP_JSON, command_cache,
      "Show or empty the cache of compiled programs"},
 };
@@ -61,7 +63,7 @@ static void print_overview(FILE *stream)
     text out = {0};
     text_add(&out, "Usage: attnkit COMMAND [OPTIONS]\n\n");
     for (const command *row = commands; row < commands + COUNT_OF(commands); row++) {
-        text_add(&out, "  %-9s %s\n", row->name, row->summary);
+        text_add(&out, "  %-10s %s\n", row->name, row->summary);
     }
     text_add(&out,
              "\n`attnkit COMMAND --help` lists its options, and `attnkit --version` the version.\n"
@@ -218,6 +220,13 @@ int main(int count, char **arguments)
     if (count < 2) {
         print_overview(stderr);
         return EXIT_BAD_INPUT;
+    }
+    static channel parent;
+    if (count > 2 && strcmp(arguments[1], STEP_ARGUMENT) == 0 && process_find_parent(&parent)) {
+        process_follow_parent(&parent);
+        arguments[1] = arguments[0];
+        arguments++;
+        count--;
     }
     if (!worker_begin()) {
         interrupt_catch();

@@ -27,6 +27,7 @@ enum {
     GROUP_FIT = 1 << 15,
     GROUP_OFFLINE = 1 << 16,
     GROUP_ISOLATION = 1 << 17,
+    GROUP_CONTRIBUTE = 1 << 23,
     /* The options that operations declare. */
     GROUP_OWN_CASE = 1 << 18,
     GROUP_COMPUTE = 1 << 19,
