@@ -1,5 +1,15 @@
 # What a Python wheel adds to Install.cmake. pip installs no system package, so the small libraries
 # that Python itself does not need go along too, each under the name that is asked for at run time.
+if(WIN32)
+    # A package keeps its DLLs in bin/, beside the lib/ of their import libraries.
+    set(folders "${ATTNKIT_CJSON_LIBRARY}" "${ATTNKIT_XXHASH_LIBRARY}" "${ATTNKIT_ZIP_LIBRARY}"
+                "${ATTNKIT_ZLIB_LIBRARY}")
+    list(TRANSFORM folders REPLACE "/[^/]+/[^/]+$" "/bin")
+    install(CODE "set(BINARIES \"$<TARGET_FILE:attnkit>\" \"$<TARGET_FILE:attnkit_command>\")
+                  set(FOLDERS \"${folders};${deps_prefix}/bin\")
+                  set(DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_BINDIR}\")
+                  include(\"${CMAKE_CURRENT_LIST_DIR}/CarryDlls.cmake\")")
+endif()
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
     return()
 endif()

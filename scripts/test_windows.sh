@@ -41,10 +41,27 @@ build_windows_dependencies() (
     touch "$prefix/complete"
 )
 
+# What a wheel does, on a library that needs a DLL which needs another.
+expect_dlls_carried() (
+    local compile=(x86_64-w64-mingw32-gcc-posix -shared -x c -)
+    mkdir -p "$work/dlls/bin" && cd "$work/dlls" || exit
+    "${compile[@]}" -o bin/far.dll <<<'int far(void) { return 1; }'
+    "${compile[@]}" -o bin/near.dll -x none bin/far.dll <<<'int far(void); int near(void) { return far(); }'
+    "${compile[@]}" -o own.dll -x none bin/near.dll <<<'int near(void); int own(void) { return near(); }'
+    local carry=(cmake -DCMAKE_GET_RUNTIME_DEPENDENCIES_PLATFORM=windows+pe
+        -DCMAKE_GET_RUNTIME_DEPENDENCIES_TOOL=objdump -DCMAKE_OBJDUMP=x86_64-w64-mingw32-objdump
+        "-DBINARIES=$PWD/own.dll" "-DDESTINATION=$PWD/wheel")
+    [[ $("${carry[@]}" -P "$root/cmake/CarryDlls.cmake" 2>&1) == *"needs near.dll"* ]] ||
+        fail "a wheel's missing DLL went unnoticed"
+    quietly "${carry[@]}" "-DFOLDERS=$PWD/bin" -P "$root/cmake/CarryDlls.cmake"
+    [[ $(echo wheel/*) == "wheel/far.dll wheel/near.dll" ]] || fail "a wheel would lack its DLLs"
+)
+
 stage_windows() {
     install_apt g++-mingw-w64-x86-64-posix libz-mingw-w64-dev wine:wine wine64 dpkg-dev \
         xvfb:xvfb-run xauth:xauth libvulkan-dev
     make_work_directory
+    expect_dlls_carried
     local directory=$root/build-windows
     [[ -f $directory/prefix/complete ]] || build_windows_dependencies "$directory/prefix"
     build_project . "$directory" --toolchain "$windows_toolchain" -DATTNKIT_WERROR=ON \

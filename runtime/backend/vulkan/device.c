@@ -24,6 +24,8 @@ static void write_identity(ak_backend_device *device)
     for (size_t i = 0; i < VK_UUID_SIZE; i++)
         ak_append(device->identity, sizeof device->identity, "%02x",
                   properties->pipelineCacheUUID[i]);
+    if (adapter->capabilities.statistics) /* a driver keeps such pipelines apart */
+        ak_append(device->identity, sizeof device->identity, "; statistics");
 }
 
 /* Every program has the same interface: the argument block, and the first group. */

@@ -12,8 +12,10 @@ static ak_status examine(const ak_vulkan_device_params *params, ak_vulkan_instan
                          ak_vulkan_adapter *adapter)
 {
     *vk = (ak_vulkan_instance_functions){.GetInstanceProcAddr = params->get_instance_proc_addr};
-    if (!vk->GetInstanceProcAddr)
-        AK_TRY(ak_vulkan_load(vk));
+    if (!vk->GetInstanceProcAddr) {
+        const PFN_vkGetInstanceProcAddr loader = ak_vulkan_find_library(false);
+        AK_TRY(ak_vulkan_load(vk, loader ? loader : ak_vulkan_find_library(true)));
+    }
     ak_vulkan_load_instance(vk, params->instance);
     if (!vk->GetPhysicalDeviceProperties || !vk->GetPhysicalDeviceFeatures2)
         return ak_fail(AK_ERROR_INVALID, "params.instance lacks the functions of Vulkan 1.2");

@@ -35,10 +35,11 @@ static ak_status check_drivers(VkResult result, const char *action)
     return status;
 }
 
-static ak_status start(ak_backend_instance *instance, uint32_t *version)
+static ak_status start(ak_backend_instance *instance, PFN_vkGetInstanceProcAddr library,
+                       uint32_t *version)
 {
     ak_vulkan_instance_functions *vk = &instance->vk;
-    AK_TRY(ak_vulkan_load(vk));
+    AK_TRY(ak_vulkan_load(vk, library));
     if (vk->EnumerateInstanceVersion)
         AK_TRY(check_drivers(vk->EnumerateInstanceVersion(version), "read Vulkan's version"));
     if (*version < VK_API_VERSION_1_2)
@@ -108,14 +109,15 @@ static ak_status list_adapters(ak_backend_instance *instance, uint32_t version)
     return status;
 }
 
-ak_status ak_vulkan_instance_create(const ak_logger *logger, ak_backend_instance **result)
+static ak_status create(const ak_logger *logger, PFN_vkGetInstanceProcAddr library,
+                        ak_backend_instance **result)
 {
     ak_backend_instance *instance = ak_allocate(1, sizeof *instance);
     if (!instance)
         return AK_ERROR_OUT_OF_MEMORY;
     instance->logger = logger;
     uint32_t version = 0;
-    ak_status status = start(instance, &version);
+    ak_status status = start(instance, library, &version);
     if (status == AK_OK)
         status = list_adapters(instance, version);
     if (status == AK_OK)
@@ -123,6 +125,21 @@ ak_status ak_vulkan_instance_create(const ak_logger *logger, ak_backend_instance
     else
         ak_vulkan_instance_destroy(instance);
     return status;
+}
+
+ak_status ak_vulkan_instance_create_from(const ak_logger *logger,
+                                         PFN_vkGetInstanceProcAddr (*find_library)(bool is_driver),
+                                         ak_backend_instance **result)
+{
+    const ak_status status = create(logger, find_library(false), result);
+    const PFN_vkGetInstanceProcAddr driver =
+        status == AK_ERROR_NO_DEVICE ? find_library(true) : NULL;
+    return driver ? create(logger, driver, result) : status;
+}
+
+ak_status ak_vulkan_instance_create(const ak_logger *logger, ak_backend_instance **result)
+{
+    return ak_vulkan_instance_create_from(logger, ak_vulkan_find_library, result);
 }
 
 void ak_vulkan_instance_destroy(ak_backend_instance *instance)

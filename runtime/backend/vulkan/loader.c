@@ -9,21 +9,30 @@ static const char *const loader_names[] = {
     "vulkan-1.dll",
 #elif defined(__APPLE__)
     "libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
-    /* Homebrew's MoltenVK comes without the loader, and outside the paths that are searched. */
-    "libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib",
 #else
     "libvulkan.so.1", "libvulkan.so",
 #endif
     NULL};
 
+/* Homebrew's MoltenVK lies where neither dlopen nor the loader looks. */
+static const char *const driver_names[] = {
+#if defined(__APPLE__)
+    "libMoltenVK.dylib", "/usr/local/lib/libMoltenVK.dylib", "/opt/homebrew/lib/libMoltenVK.dylib",
+#endif
+    NULL};
+
+PFN_vkGetInstanceProcAddr ak_vulkan_find_library(bool is_driver)
+{
+    const char *const *names = is_driver ? driver_names : loader_names;
+    void *library = *names ? ak_library_open(names) : NULL;
+    return library ? (PFN_vkGetInstanceProcAddr)ak_library_find(library, "vkGetInstanceProcAddr")
+                   : NULL;
+}
+
 #define LOAD(name) vk->name = (PFN_vk##name)find(owner, "vk" #name);
 
-ak_status ak_vulkan_load(ak_vulkan_instance_functions *vk)
+ak_status ak_vulkan_load(ak_vulkan_instance_functions *vk, PFN_vkGetInstanceProcAddr find)
 {
-    void *library = ak_library_open(loader_names);
-    const PFN_vkGetInstanceProcAddr find =
-        library ? (PFN_vkGetInstanceProcAddr)ak_library_find(library, "vkGetInstanceProcAddr")
-                : NULL;
     if (!find)
         return ak_fail(AK_ERROR_NO_DEVICE,
                        "the Vulkan loader (%s) is not installed; install your GPU's driver "

@@ -7,6 +7,8 @@
 #endif
 #include <vulkan/vulkan_core.h>
 
+#include <stdbool.h>
+
 #include "base/status.h"
 
 #define AK_VULKAN_GLOBAL_FUNCTIONS(X)       \
@@ -99,8 +101,11 @@ typedef struct ak_vulkan_device_functions {
     AK_VULKAN_DEVICE_FUNCTIONS(AK_VULKAN_DECLARE)
 } ak_vulkan_device_functions;
 
-/* Opens the system's loader, and fills in the functions that need no instance. */
-ak_status ak_vulkan_load(ak_vulkan_instance_functions *vk);
+/* The system's loader, or a driver that can serve without one. NULL when there is none. */
+PFN_vkGetInstanceProcAddr ak_vulkan_find_library(bool is_driver);
+
+/* Fills in the functions that need no instance. Without `find`, it says what to install. */
+ak_status ak_vulkan_load(ak_vulkan_instance_functions *vk, PFN_vkGetInstanceProcAddr find);
 void ak_vulkan_load_instance(ak_vulkan_instance_functions *vk, VkInstance instance);
 void ak_vulkan_load_device(ak_vulkan_device_functions *vk, PFN_vkGetDeviceProcAddr find,
                            VkDevice device);

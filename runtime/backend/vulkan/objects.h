@@ -181,6 +181,11 @@ ak_status ak_vulkan_stage(const ak_backend_buffer *buffer, uint64_t offset_bytes
                           void *to, uint64_t size_bytes);
 void ak_vulkan_staging_dispose(ak_backend_device *device);
 
+/* Through the loader or, where that is missing or finds no device, through a driver alone. */
+ak_status ak_vulkan_instance_create_from(const ak_logger *logger,
+                                         PFN_vkGetInstanceProcAddr (*find_library)(bool is_driver),
+                                         ak_backend_instance **result);
+
 /* Takes the VkDevice of `imported`, or creates one when that is NULL. */
 ak_status ak_vulkan_device_create(const ak_logger *logger, const ak_vulkan_instance_functions *vk,
                                   const ak_vulkan_adapter *adapter,
