@@ -72,6 +72,6 @@ stage_python() {
 
 (($#)) || set -- format shell circles docs python warnings tidy
 check_stage_names "$@"
-set_up "${build_packages[@]}" "${loader_packages[@]}" libcmocka-dev jq:jq \
+set_up "${build_packages[@]}" "${loader_packages[@]}" libcmocka-dev libdrm-dev jq:jq \
     clang-format:clang-format clang-tidy:clang-tidy shellcheck:shellcheck
 run_stages "$@"

@@ -3,6 +3,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 source "$root/scripts/test_amd.sh"
+source "$root/scripts/test_chips.sh"
 source "$root/scripts/test_faults.sh"
 source "$root/scripts/test_fuzz.sh"
 source "$root/scripts/test_llama.sh"
@@ -14,8 +15,8 @@ source "$root/scripts/test_windows.sh"
 
 quick_stages=(unit check)
 # The longest come first, so that stages which run side by side end together.
-full_stages=(llama python windows sanitize mutations matrix faults gfx1151 system limits properties beyond
-    wmma validation radv fuzz vectors clblast races threads subproject archive interface)
+full_stages=(llama python windows sanitize mutations matrix faults chips gfx1151 system limits properties
+    beyond wmma validation pairs fuzz vectors clblast races threads subproject archive interface)
 
 # Reports, logs and caches.
 results=$root/build/test-results

@@ -42,39 +42,3 @@ stage_gfx1151() {
     build/attnkit compile --profile gfx1151 --out "$folder" >/dev/null
     "${gates[@]}" --compiler clang-22 --default-set | tee "$folder.md"
 }
-
-# Unpacks Debian 12's backport of Mesa into a folder, leaving the system's packages and lists alone.
-unpack_radv() (
-    local mirror options=(-o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=-
-        -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1/cache" -o "APT::Sandbox::User=$(id -un)" -qq)
-    [[ ${ATTNKIT_INSTALL:-} != no ]] && has apt-get || return 1
-    # shellcheck disable=SC2016 # apt fills in the field
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
-    [[ -n $mirror ]] && mkdir -p "$1/lists/partial" "$1/cache" && cd "$1" || return 1
-    say "unpacking Mesa's Vulkan drivers from bookworm-backports into $1"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm-backports main" \
-        >sources.list
-    apt-get "${options[@]}" update &&
-        apt-get "${options[@]}" download {mesa-vulkan-drivers,libdrm2,libdrm-amdgpu1}/bookworm-backports &&
-        find . -maxdepth 1 -name '*.deb' -exec dpkg --extract {} root \; -delete || return 1
-    jq --arg path "$(find "$1/root" -name libvulkan_radeon.so)" '.ICD.library_path = $path' \
-        root/usr/share/vulkan/icd.d/radeon_icd*.json >unpacked.json && mv unpacked.json radv.json
-)
-
-# The Vulkan shaders under AMD's tunings. ATTNKIT_RADV_RECORDS='*' tries every recorded GPU.
-stage_radv() {
-    build build all
-    local folder=$root/.deps/radv records library
-    if [[ -z ${ATTNKIT_RADV_MANIFEST:-} ]]; then
-        [[ -f $folder/radv.json ]] || unpack_radv "$folder" ||
-            fail "this needs RADV from Mesa 25, and Debian 12's backports are out of reach;" \
-                "ATTNKIT_RADV_MANIFEST may name another's radeon_icd.json"
-        library=$(jq -r .ICD.library_path "$folder/radv.json")
-        export ATTNKIT_RADV_MANIFEST=$folder/radv.json LD_LIBRARY_PATH=${library%/*}
-    fi
-    read -ra records <<<"${ATTNKIT_RADV_RECORDS:-gfx1151-vulkan gfx1035-vulkan}"
-    printf '%s\0' "${records[@]}" | xargs -0 -n 1 -P 2 build/tests/test_radv
-    install_apt python3:python3
-    RADV_DEBUG=shaders,nocache build/tests/test_radv gfx1151-vulkan prefill-f16-128 2>&1 |
-        python3 tests/amd/radv_gates.py
-}

@@ -153,8 +153,10 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
             figures.waves >= least_waves
         )
         if any(kind in program["file"] for kind in PREFETCHING_CASES):
+            # Where V may be a part of K, only K is sure to be loading, while V is multiplied.
+            of_values = define_of(source, "OUT_BLOCKS") * define_of(source, "TURN_DEPTHS")
             rules[f"overlaps {figures.overlapped} of {wmma} WMMA with loads"] = (
-                figures.overlapped == wmma
+                figures.overlapped >= (of_values if define_of(source, "MAY_SHARE_LOADS") else wmma)
             )
         if MIX_CASE in program["file"]:
             rules[f"has {vector} vector instructions for {wmma} WMMA"] = (

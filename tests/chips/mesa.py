@@ -61,14 +61,14 @@ HONEYKRISP = Driver(
 class Chip:
     driver: Driver
     name: str  # for the stand-in
-    plays_windows: bool = False
+    role: str = ""  # see plans.c
 
 
 CHIPS = {
     "rdna3.5": Chip(RADV, "strix1"),
     "rdna4": Chip(RADV, "gfx1201"),
-    "rdna3.5-windows": Chip(RADV, "strix1", plays_windows=True),
-    "rdna4-windows": Chip(RADV, "gfx1201", plays_windows=True),
+    "rdna3.5-windows": Chip(RADV, "strix1", "windows"),
+    "rdna4-windows": Chip(RADV, "gfx1201", "windows"),
     "rdna2": Chip(RADV, "navi21"),
     "vega": Chip(RADV, "renoir"),
     "lunar-lake": Chip(ANV, "64a0"),
@@ -76,6 +76,8 @@ CHIPS = {
     "alchemist": Chip(ANV, "56a0"),
     "meteor-lake": Chip(ANV, "7d55"),
     "tiger-lake": Chip(ANV, "9a49"),
+    "unknown-intel": Chip(ANV, "64a0", "stranger"),
+    "unknown-amd": Chip(RADV, "strix1", "stranger"),
     "m1": Chip(HONEYKRISP, "m1"),
 }
 
@@ -108,11 +110,17 @@ class Result:
     plans: list[Plan] = field(default_factory=list)
 
 
+def find(pattern: str) -> Path:
+    for path in MESA.glob(pattern):
+        return path
+    raise SystemExit(f"{MESA} has no {pattern}; `./run test chips` unpacks Mesa if it is absent")
+
+
 def run_on(chip: Chip, command: list[str], **variables: str) -> str:
     """Mesa is built for a later Debian, so it runs on the C library that was unpacked with it."""
     driver = chip.driver
-    loader = next(MESA.glob("usr/lib/*/ld-linux*.so.*"))
-    manifest = next(MESA.glob(f"usr/share/vulkan/icd.d/{driver.manifest}_icd*.json"))
+    loader = find("usr/lib/*/ld-linux*.so.*")
+    manifest = find(f"usr/share/vulkan/icd.d/{driver.manifest}_icd*.json")
     environment = {name: text for name, text in os.environ.items() if not name.startswith("VK_")}
     environment |= {
         "VK_DRIVER_FILES": str(manifest),
@@ -139,7 +147,7 @@ def read(driver: Driver, output: str) -> Result:
     parts = re.split(r"^@(\w+) (.*)$", output, flags=re.MULTILINE)
     for before, word, rest in zip(parts[::3], parts[1::3], parts[2::3], strict=False):
         if word == "device":
-            result = Result(*rest.split("\t"), plans=[])  # type: ignore[misc]
+            result.device, result.version, result.profile, result.subgroup_size = rest.split("\t")
         elif word == "case":
             result.plans.append(Plan(rest))
         elif word == "plan":
@@ -156,8 +164,8 @@ def read(driver: Driver, output: str) -> Result:
 
 def plan_cases(chip: Chip, arguments: list[str], **variables: str) -> tuple[Result, str]:
     variables |= dict([chip.driver.listing_variable], ATTNKIT_PIPELINE_STATS="1")
-    if chip.plays_windows:
-        variables["ATTNKIT_CHIP_WINDOWS"] = "1"
+    if chip.role:
+        variables["ATTNKIT_CHIP_ROLE"] = chip.role
     output = run_on(chip, [str(MODULES / "chip_plans"), *arguments], **variables)
     return read(chip.driver, output), output
 

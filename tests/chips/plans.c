@@ -102,10 +102,29 @@ static void plan_cases(ak_device *device, const char *globs, const ak_plan_optio
     }
 }
 
+/* AMD's Windows driver cannot be run, so RADV compiles what that one would be given. A stranger is
+ * a GPU that devices.json does not know. */
+static ak_status play(ak_device *device, const char *role)
+{
+    ak_device_facts *facts = &device->target.facts;
+    if (strcmp(role, "windows") == 0) {
+        (void)snprintf(facts->driver_name, sizeof facts->driver_name, "AMD proprietary driver");
+        facts->local_memory_bytes = 32768;
+        facts->multiplies_pairs = false;
+    } else {
+        facts->vendor_id = 0;
+    }
+    return ak_profile_resolve(device->context->profiles, facts, &device->target.profile,
+                              &(ak_preference){0});
+}
+
 int main(int count, char **arguments)
 {
+    const char *cache = getenv("ATTNKIT_CHIP_CACHE");
     const ak_context_params params = {.struct_size = sizeof params,
-                                      .flags = AK_CONTEXT_NO_CACHE | AK_CONTEXT_NO_TUNING_FILE,
+                                      .flags = AK_CONTEXT_NO_TUNING_FILE |
+                                               (cache ? 0 : AK_CONTEXT_NO_CACHE),
+                                      .cache_dir = cache,
                                       .devices_file = getenv("ATTNKIT_CHIP_DEVICES"),
                                       .log = print_log};
     const ak_plan_options options = {.struct_size = sizeof options,
@@ -118,21 +137,15 @@ int main(int count, char **arguments)
         (void)fprintf(stderr, "%s\n", ak_last_error());
         return EXIT_FAILURE;
     }
-    ak_device_facts *facts = &device->target.facts;
+    const ak_device_facts *facts = &device->target.facts;
     ak_profile *profile = &device->target.profile;
-    /* AMD's own driver cannot be run, so RADV compiles what that one would be given. */
-    const bool plays_windows = getenv("ATTNKIT_CHIP_WINDOWS") != NULL;
-    if (plays_windows) {
-        (void)snprintf(facts->driver_name, sizeof facts->driver_name, "AMD proprietary driver");
-        facts->local_memory_bytes = 32768;
-        facts->multiplies_pairs = false;
-        if (ak_profile_resolve(context->profiles, facts, profile, &(ak_preference){0}) != AK_OK)
-            return EXIT_FAILURE;
-    }
+    const char *role = getenv("ATTNKIT_CHIP_ROLE");
+    if (role && play(device, role) != AK_OK)
+        return EXIT_FAILURE;
     (void)fprintf(stderr, "\n@device %s\t%s\t%s\t%u\n", facts->name, facts->driver_version,
                   profile->name, facts->subgroup_size);
     plan_cases(device, arguments[1], &options);
-    if (plays_windows)
+    if (role)
         ak_profile_release(profile);
     ak_device_close(device);
     ak_context_destroy(context);

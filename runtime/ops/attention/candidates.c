@@ -61,6 +61,7 @@ const ak_candidate_row ak_attention_candidates[] = {
     PORTABLE(GPU, 16, 16, 4, 4, 32),
     PORTABLE(GPU, 8, 16, 4, 4, 16),
     PORTABLE(GPU, 4, 32, 4, 2, 32),
+    {"portable", AK_TUNING_PREFILL, GPU, 0, "products=f32"},
     PORTABLE(SOFTWARE, 8, 8, 4, 4, 16),
     PORTABLE(SOFTWARE, 2, 16, 8, 2, 16),
 

@@ -85,6 +85,21 @@ static void add_defaults(lister *state, uint32_t tuning_count)
     }
 }
 
+/* These follow from the hardware whatever the tiles, so a row leaves them as the profile has them.
+ */
+static ak_tunable_values values_of_hardware(const lister *state, const ak_variant *variant)
+{
+    const ak_plan_request *request = &state->draft.request;
+    ak_tunable_values values = {{0}};
+    ak_target_find_tuning(&state->draft.device->target, variant, request->dtype, request->size,
+                          request->phase, &values);
+    for (uint32_t i = 0; i < variant->tunable_count; i++)
+        if (strcmp(variant->tunables[i].name, "value_order") != 0 &&
+            strcmp(variant->tunables[i].name, "value_loops") != 0)
+            values.at[i] = 0;
+    return values;
+}
+
 static ak_status add_rows(lister *state, ak_tuning problem_class)
 {
     const ak_candidate_row *row = ak_operation_row_of(state->draft.request.operation)->candidates;
@@ -93,7 +108,7 @@ static ak_status add_rows(lister *state, ak_tuning problem_class)
             problem_class.variant = state->variants[i];
             if (!ak_candidate_row_applies(row, &state->draft.device->target.facts, &problem_class))
                 continue;
-            ak_tunable_values values = {{0}};
+            ak_tunable_values values = values_of_hardware(state, state->variants[i]);
             AK_TRY(ak_tunables_parse(state->variants[i], row->tunables, &values));
             consider(state, state->variants[i], &values);
         }

@@ -162,7 +162,7 @@ static const recorded_gpu recorded_gpus[] = {
     {"Intel(R) Iris(R) Xe Graphics (TGL GT2)", ANV, 0x8086, 0x9a49, 8, 32, true, false, "", "intel", 32, true},
     {"Intel(R) Arc(tm) Graphics (MTL)", ANV, 0x8086, 0x7d55, 8, 32, true, false, "", "intel", 32, true},
     {"Intel(R) Arc(tm) A770 Graphics (DG2)", ANV, 0x8086, 0x56a0, 8, 32, true, false, "xe-hpg", "intel-arc", 8, false},
-    {"Intel(R) Graphics (LNL)", ANV, 0x8086, 0x64a0, 16, 32, true, false, "xe2", "intel-arc", 16, false},
+    {"Intel(R) Graphics (LNL)", ANV, 0x8086, 0x64a0, 16, 32, true, false, "xe2", "intel-xe2", 16, false},
     {"Intel(R) Graphics", ANV, 0x8086, 0xffff, 16, 32, true, false, "", "intel", 16, false},
     {"Apple M1 (G13G B1)", "Honeykrisp", 0x10005, 0, 32, 32, false, false, "agx", "apple", 32, false},
     {"Apple M3 Pro", "KosmicKrisp", 0x10005, 0, 32, 32, false, false, "agx", "apple", 32, false},
