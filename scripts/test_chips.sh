@@ -37,12 +37,14 @@ stage_chips() {
 # The portable kernels' f16 pairs, with the instruction emulated.
 stage_pairs() {
     build build all
-    local name pairs=(--variant portable --tunables "products=pairs,thread_keys=2,decode_thread_keys=2")
+    local name pairs=(--variant portable --tunables "products=pairs,thread_keys=2")
     for name in 'edges/junk-that-*' 'models/small-rounded-q-*' 'models/small-ggml-*' \
         'backward/junk-keys-*'; do
         run_check build pairs --device opencl "${pairs[@]}" --filter "$name"
     done
-    run_check build pairs-vulkan --device vulkan "${pairs[@]}" --shape 1,4,70,72 --kv-heads 2 --causal
-    run_check build pairs-vulkan --device vulkan "${pairs[@]}" --shape 1,4,70,64 --cache-type q8_0
-    run_oclgrind pairs-races "${pairs[@]}"
+    run_check build pairs --device opencl --variant portable --shape 1,4,1,64 --kv-len 300 \
+        --tunables products=pairs,decode_thread_keys=2
+    run_check build pairs --device vulkan "${pairs[@]}" --shape 1,4,70,77 --kv-heads 2 --causal
+    run_check build pairs --device vulkan "${pairs[@]}" --shape 1,4,70,64 --cache-type q8_0
+    run_oclgrind pairs-races "${pairs[@]}" --suite features
 }
