@@ -13,7 +13,6 @@
 #define SUMS_PER_OPERAND 1
 #define HANDED_ELEMENTS 4
 
-#define STAGING_THREAD thread_index()
 #define SUBGROUP_INDEX self.thread
 #define MATRIX_MEMORY
 #define MATRICES_NEED_THE_GROUP                                                         \

@@ -7,7 +7,8 @@
 typedef struct delta_call {
     ak_delta_design design;
     ak_delta_call call;
-    uint32_t next_token, next_program;
+    uint32_t next_token, prepared_end, swept_end;
+    uint64_t prepared_records, swept_records;
     bool has_concluded;
 } delta_call;
 
@@ -57,13 +58,29 @@ static bool check_launch(void *user, const ak_launch *launch)
         work->next_token += is_packed ? 0 : block.tail_tokens;
         return true;
     }
-    REQUIRE(block.first == work->next_token && block.end - block.first <= work->design.scan_window);
-    if (block.chunk_mask) {
-        REQUIRE(program == (work->next_program + 1) % 3 &&
-                block.first % (block.chunk_mask + 1) == 0);
-        work->next_program = program;
+    REQUIRE(block.end - block.first <= work->design.scan_window);
+    REQUIRE(block.first % (block.chunk_mask + 1) == 0);
+    uint64_t records = block.views[DELTA_RECORDS].address;
+    if (program == AK_DELTA_PREPARE) {
+        /* It may overlap a sweep, so it must leave that one's records alone. */
+        uint64_t set_bytes = batch * block.head_count * block.views[DELTA_RECORDS].head_stride;
+        REQUIRE(block.first == work->prepared_end && block.first == work->swept_end);
+        REQUIRE(!launch->is_independent ||
+                (block.first > 0 && (records >= work->swept_records + set_bytes ||
+                                     records + set_bytes <= work->swept_records)));
+        work->prepared_end = block.end;
+        work->prepared_records = records;
+        return true;
     }
-    work->next_token = program == AK_DELTA_SCAN ? block.end : block.first;
+    REQUIRE(block.first == work->next_token && !launch->is_independent);
+    if (program == AK_DELTA_SWEEP) {
+        REQUIRE(block.end == work->prepared_end && records == work->prepared_records);
+        work->swept_end = block.end;
+        work->swept_records = records;
+    } else {
+        REQUIRE(!block.chunk_mask || block.end == work->swept_end);
+        work->next_token = block.end;
+    }
     return true;
 }
 

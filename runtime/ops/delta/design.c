@@ -15,6 +15,7 @@ enum {
     PARTS, /* threads that share a column of the state */
     THREAD_COLUMNS,
     STAGE_TOKENS,
+    RUN_TOKENS,
     SCAN_TUNABLE_COUNT,
     CHUNK_TOKENS = SCAN_TUNABLE_COUNT,
     SHORT_TOKENS,
@@ -30,6 +31,7 @@ static const ak_tunable tunables[] = {
     {"parts", 1, 32, true},
     {"thread_columns", 1, 8, true},
     {"stage_tokens", 1, 32, true},
+    {"run_tokens", 1, 8, true},
     {"chunk_tokens", 16, 32, true},
     {"short_tokens", 1, 4096, false},
     {"sweep_columns", 8, AK_DELTA_RULE_MAX_HEAD_SIZE, true},
@@ -95,9 +97,8 @@ const ak_candidate_row ak_delta_candidates[] = {
     {"subgroup", .tunables = "parts=16,thread_columns=4"},
     {"subgroup", .tunables = "parts=4,thread_columns=1"},
     {"subgroup", .tunables = "threads=64"},
-    {"matrix", .tunables = "sweep_columns=32"},
-    {"matrix", .tunables = "sweep_columns=128,sweep_threads=256"},
-    {"wmma", .tunables = "sweep_columns=128,sweep_threads=256"},
+    {"matrix", .tunables = "sweep_columns=32,sweep_threads=256"},
+    ON_MATRIX_UNITS("sweep_columns=128,sweep_threads=256"),
     ON_MATRIX_UNITS("chunk_tokens=16"),
     ON_MATRIX_UNITS("flight_chunks=256"),
     ON_MATRIX_UNITS("flight_chunks=4096"),
@@ -154,56 +155,71 @@ static uint32_t steps_within_limit(const ak_delta_design *design, uint32_t most,
     return limit ? AK_MIN((limit - AK_MIN(fixed, limit)) / loops, most) : most;
 }
 
-static ak_status design_scan(ak_delta_design *design)
+/* The sizes of kernels/delta_scan.h. */
+typedef struct scan_shape {
+    uint32_t lanes, threads, parts, columns, vectors;
+} scan_shape;
+
+static ak_status shape_scan(ak_delta_design *design, scan_shape *s)
 {
-    const ak_target *target = design->base.target;
-    const uint32_t lanes =
-        design->base.variant->needs_self_test ? ak_shuffled_lanes(&target->facts) : 0;
-    const uint32_t threads =
-        value_of(design, THREADS, AK_MAX(is_software(design) ? 32 : 128, lanes));
-    const uint32_t row_vectors = (uint32_t)ak_divide_up(design->desc.head_size, 4);
-    const uint32_t widest = lanes ? lanes : threads;
-    const uint32_t parts =
-        value_of(design, PARTS, AK_MIN(ak_next_power_of_two(AK_MAX(row_vectors / 4, 2)), widest));
-    const uint32_t columns = value_of(design, THREAD_COLUMNS, 2);
-    const uint32_t vectors = (uint32_t)ak_divide_up(row_vectors, parts);
-    if (parts > widest || widest > threads || vectors * columns > MOST_THREAD_VECTORS)
+    const bool shuffles = design->base.variant->needs_self_test;
+    s->lanes = shuffles ? ak_shuffled_lanes(&design->base.target->facts) : 0;
+    s->threads = value_of(design, THREADS, AK_MAX(is_software(design) ? 32 : 128, s->lanes));
+    const uint32_t row_vectors = (uint32_t)ak_round_up(ak_divide_up(design->desc.head_size, 4), 4);
+    const uint32_t widest = s->lanes ? s->lanes : s->threads;
+    const uint32_t usual_parts = ak_next_power_of_two(AK_MAX(row_vectors / 4, 2));
+    s->parts = value_of(design, PARTS, AK_MIN(usual_parts, widest));
+    s->columns = value_of(design, THREAD_COLUMNS, 2);
+    s->vectors =
+        (uint32_t)ak_round_up(ak_divide_up(row_vectors, s->parts), AK_MAX(4 / s->parts, 1));
+    design->scan_columns = s->threads / s->parts * s->columns;
+    if (s->parts > widest || widest > s->threads || design->scan_columns < 4 ||
+        s->vectors * s->columns > MOST_THREAD_VECTORS)
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "%u threads in %u parts with %u columns each do not suit a head size of %u "
                        "and subgroups of %u",
-                       threads, parts, columns, design->desc.head_size, lanes);
-    const uint32_t strip = design->scan_columns = threads / parts * columns;
+                       s->threads, s->parts, s->columns, design->desc.head_size, s->lanes);
+    return AK_OK;
+}
+
+static ak_status design_scan(ak_delta_design *design)
+{
+    const ak_target *target = design->base.target;
+    scan_shape s;
+    AK_TRY(shape_scan(design, &s));
+    const uint32_t strip = design->scan_columns;
     /* A subgroup's stores of its outputs then fall in different banks. */
-    const uint32_t padding = lanes / parts * columns % strip;
+    const uint32_t padding = s.lanes / s.parts * s.columns % strip / 4 * 4;
     const uint32_t sides = 2 + has(design, AK_DELTA_RULE_CHANNEL_GATES);
     const uint32_t token_bytes =
-        16 * (sides * parts * vectors + 1) + 4 * (strip + parts * (strip + padding));
-    const uint32_t other_bytes = lanes ? 0 : 8 * columns * threads;
-    const uint32_t room = AK_MIN(target->facts.local_memory_bytes, 40 << 10);
+        (16 * sides + 8) * s.parts * s.vectors + 48 + 4 * (strip + s.parts * (strip + padding));
+    const uint32_t other_bytes = s.lanes ? 0 : 8 * s.columns * s.threads;
+    const uint32_t room = AK_MIN(target->facts.local_memory_bytes, 48 << 10);
     const uint32_t fitting =
         ak_floor_power_of_two((room - AK_MIN(other_bytes, room)) / token_bytes);
-    const uint32_t stage =
-        value_of(design, STAGE_TOKENS,
-                 AK_MAX(AK_MIN(AK_MIN(fitting, threads), is_software(design) ? 4 : 16), 1));
-    if (stage > threads)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "%u threads cannot stage %u tokens", threads, stage);
+    const uint32_t usual = AK_MIN(AK_MIN(fitting, s.threads), is_software(design) ? 4 : 16);
+    const uint32_t stage = value_of(design, STAGE_TOKENS, AK_MAX(usual, 1));
+    const uint32_t run = AK_MIN(value_of(design, RUN_TOKENS, is_software(design) ? 2 : 4), stage);
+    if (stage > s.threads)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "%u threads cannot stage %u tokens", s.threads, stage);
 
     /* The most iterations that a token and its history cost, if the driver unrolls nothing. */
-    const uint32_t token_loops = 8 * vectors * columns + 4 * (vectors + parts) * (columns + 1) + 64;
-    const uint32_t most =
-        steps_within_limit(design, WINDOW_TOKENS, token_loops, 2 * token_loops + strip);
-    design->scan_window = AK_MAX(most, 1);
+    const uint32_t token_loops =
+        10 * s.vectors * s.columns + 4 * (s.vectors + s.parts + 4) * (s.columns + 2) + 64;
+    design->scan_window =
+        AK_MAX(steps_within_limit(design, WINDOW_TOKENS, token_loops, 2 * token_loops + strip), 1);
     uint32_t part_bits = 0;
-    while (parts >> part_bits > 1)
+    while (s.parts >> part_bits > 1)
         part_bits++;
     ak_program_spec *spec =
-        add_program(design, "delta-rule-scan", "runtime/ops/delta/kernels/delta_scan.h", threads);
-    spec->subgroup_size = lanes;
-    const ak_define defines[] = {{"PARTS", parts},        {"PART_BITS", part_bits},
-                                 {"COLUMNS", columns},    {"VECTORS", vectors},
-                                 {"STAGE_TOKENS", stage}, {"OUTPUT_PADDING", padding}};
+        add_program(design, "delta-rule-scan", "runtime/ops/delta/kernels/delta_scan.h", s.threads);
+    spec->subgroup_size = s.lanes;
+    const ak_define defines[] = {{"PARTS", s.parts},         {"PART_BITS", part_bits},
+                                 {"COLUMNS", s.columns},     {"VECTORS", s.vectors},
+                                 {"STAGE_TOKENS", stage},    {"RUN", run},
+                                 {"OUTPUT_PADDING", padding}};
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    return ak_target_check_group(target, threads, stage * token_bytes + other_bytes);
+    return ak_target_check_group(target, s.threads, stage * token_bytes + other_bytes);
 }
 
 /* The sizes of kernels/delta_record.h. */
@@ -228,29 +244,59 @@ static record_shape shape_record(const ak_delta_design *design, uint32_t tokens,
                           rows + span + tokens};
 }
 
-static void define_record(const record_shape *record, ak_program_spec *spec)
+/* The sweep's program, and the one that prepares records if it multiplies on matrix units. */
+static ak_program_spec *add_chunk_program(ak_delta_design *design, const ak_vocabulary *words,
+                                          const record_shape *record, bool prepares,
+                                          uint32_t threads)
 {
-    const ak_define defines[] = {{"RECORD_DTYPE", record->dtype},
-                                 {"CHUNK_TOKENS", record->tokens},
-                                 {"RUNS", record->runs},
-                                 {"KEY_SPAN", record->key_span},
-                                 {"VALUE_SPAN", record->value_span}};
+    static const char *const files[] = {
+        "runtime/ops/delta/kernels/delta_portable.h",
+        [AK_API_VULKAN] = "runtime/ops/delta/kernels/delta_matrix.comp",
+        [AK_API_OPENCL] = "runtime/ops/delta/kernels/delta_wmma.cl"};
+    const bool multiplies =
+        design->on_matrix_units && !(prepares && has(design, AK_DELTA_RULE_CHANNEL_GATES));
+    ak_program_spec *spec =
+        add_program(design, prepares ? "delta-rule-prepare" : "delta-rule-sweep",
+                    prepares && !multiplies ? "runtime/ops/delta/kernels/delta_prepare.h"
+                                            : files[design->base.variant->api],
+                    threads);
+    const ak_define defines[] = {
+        {"PAIRS_ON_MATRICES", prepares && multiplies},
+        {"RECORD_DTYPE", record->dtype},
+        {"CHUNK_TOKENS", record->tokens},
+        {"RUNS", record->runs},
+        {"KEY_SPAN", record->key_span},
+        {"VALUE_SPAN", record->value_span},
+        {"KEY_BLOCKS", record->key_span / words->columns},
+        {"KEY_DEPTHS", record->key_span / words->depth},
+        {"TOKEN_BLOCKS", record->tokens / words->columns},
+        {"TOKEN_DEPTHS", record->tokens / words->depth},
+    };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    if (multiplies)
+        ak_vocabulary_define(&design->base, words, spec);
+    else if (design->base.variant == &ak_delta_matrix_variant)
+        ak_spec_define(spec, "ROUNDS_TO_NEAREST", 1); /* or an overflow might not show */
+    return spec;
 }
 
-static ak_status design_prepare(ak_delta_design *design, const record_shape *record)
+static ak_status design_prepare(ak_delta_design *design, const ak_vocabulary *words,
+                                const record_shape *record)
 {
     const uint32_t sides = 2 + has(design, AK_DELTA_RULE_CHANNEL_GATES);
     const uint32_t vectors = sides == 2 && record->key_span % 64 == 0 ? 16 : 8;
-    ak_program_spec *spec = add_program(
-        design, "delta-rule-prepare", "runtime/ops/delta/kernels/delta_prepare.h", PREPARE_THREADS);
-    define_record(record, spec);
-    ak_spec_define(spec, "SLICE_VECTORS", vectors);
-    if (design->base.variant == &ak_delta_matrix_variant)
-        ak_spec_define(spec, "ROUNDS_TO_NEAREST", 1); /* or an overflow might not show */
-    const uint32_t token_bytes = 16 * sides * (vectors + 1) + 8 * record->tokens + 48;
+    ak_spec_define(add_chunk_program(design, words, record, true, PREPARE_THREADS), "SLICE_VECTORS",
+                   vectors);
+    uint32_t token_bytes = 8 * record->tokens + 48, other_bytes = 8 * PREPARE_THREADS;
+    if (design->on_matrix_units && sides == 2) {
+        token_bytes += 4 * record->key_span + 32 +
+                       4 * (1 + has(design, AK_DELTA_RULE_BETA)) * (record->tokens + 4);
+        other_bytes += PREPARE_THREADS / words->lanes * words->subgroup_bytes;
+    } else {
+        token_bytes += 16 * sides * (vectors + 1);
+    }
     return ak_target_check_group(design->base.target, PREPARE_THREADS,
-                                 record->tokens * token_bytes + 8 * PREPARE_THREADS);
+                                 record->tokens * token_bytes + other_bytes);
 }
 
 static uint32_t sweep_bytes(const ak_vocabulary *words, const record_shape *record,
@@ -265,35 +311,21 @@ static ak_status design_sweep(ak_delta_design *design, const ak_vocabulary *word
 {
     const uint32_t columns = design->sweep_columns;
     const uint32_t multiplying = columns / words->rows * words->lanes;
-    const bool takes_helpers = design->on_matrix_units && !words->needs_the_group;
+    const bool takes_loaders = design->on_matrix_units && !words->needs_the_group;
+    const uint32_t most_threads = design->base.target->facts.max_group_threads;
     const uint32_t threads =
         value_of(design, SWEEP_THREADS,
-                 AK_MAX(multiplying, takes_helpers && !is_software(design) ? 128 : 0));
-    const uint32_t loads =
-        (uint32_t)ak_divide_up(record->shared_cells + record->runs * columns, threads);
-    if (!multiplying || threads < multiplying || (threads > multiplying && !takes_helpers) ||
-        record->tokens < words->depth)
+                 takes_loaders && 2 * multiplying <= most_threads ? 2 * multiplying : multiplying);
+    if (!multiplying || threads < multiplying || (threads > multiplying && !takes_loaders) ||
+        record->tokens < AK_MAX(words->depth, words->rows))
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "%u threads, %u columns and chunks of %u do not suit blocks of %u by %u",
                        threads, columns, record->tokens, words->rows, words->depth);
-    static const char *const files[] = {
-        "runtime/ops/delta/kernels/delta_portable.h",
-        [AK_API_VULKAN] = "runtime/ops/delta/kernels/delta_matrix.comp",
-        [AK_API_OPENCL] = "runtime/ops/delta/kernels/delta_wmma.cl"};
-    ak_program_spec *spec =
-        add_program(design, "delta-rule-sweep", files[design->base.variant->api], threads);
-    define_record(record, spec);
-    const ak_define defines[] = {
-        {"STRIP", columns},
-        {"KEY_BLOCKS", record->key_span / words->columns},
-        {"KEY_DEPTHS", record->key_span / words->depth},
-        {"TOKEN_BLOCKS", record->tokens / words->columns},
-        {"TOKEN_DEPTHS", record->tokens / words->depth},
-        {"PREFETCHES", words->lanes > 1 && loads <= MOST_THREAD_LOADS},
-    };
-    ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    if (design->on_matrix_units)
-        ak_vocabulary_define(&design->base, words, spec);
+    const uint32_t loads = (uint32_t)ak_divide_up(record->shared_cells + record->runs * columns,
+                                                  threads - multiplying % threads);
+    ak_program_spec *spec = add_chunk_program(design, words, record, false, threads);
+    ak_spec_define(spec, "STRIP", columns);
+    ak_spec_define(spec, "PREFETCHES", design->on_matrix_units && loads <= MOST_THREAD_LOADS);
 
     /* The scan must be able to take a window again. */
     const uint32_t chunk_loops = 6 * record->tokens * record->key_span / 4 + 2 * loads + 256;
@@ -315,11 +347,12 @@ static ak_status design_chunks(ak_delta_design *design, const ak_vocabulary *wor
     const bool suits = design->on_matrix_units && !is_software(design) && longer.key_span <= 128 &&
                        sweep_bytes(words, &longer, design->sweep_columns) <=
                            design->base.target->facts.local_memory_bytes;
-    design->chunk_tokens = value_of(design, CHUNK_TOKENS, suits || words->depth > 16 ? 32 : 16);
+    design->chunk_tokens =
+        value_of(design, CHUNK_TOKENS, suits || AK_MAX(words->depth, words->rows) > 16 ? 32 : 16);
     const record_shape record = shape_record(design, design->chunk_tokens, words->depth);
     design->record_bytes =
         (uint32_t)ak_round_up(16ull * (record.shared_cells + record.runs * record.value_span), 128);
-    AK_TRY(design_prepare(design, &record));
+    AK_TRY(design_prepare(design, words, &record));
     return design_sweep(design, words, &record);
 }
 

@@ -1,5 +1,8 @@
 /* Cuts a call into windows of tokens, so that neither a group's time nor the workspace grows with
- * its length. A window is one launch of the scan, or one each to prepare, sweep and rescue. */
+ * its length. A window is one launch of the scan, or one each to prepare, sweep and rescue.
+ *
+ * A sweep is long and has few groups, so the next window is prepared beside it, into a second set
+ * of records. */
 #include "ops/delta/plan.h"
 
 #include "base/arithmetic.h"
@@ -29,7 +32,7 @@ static uint64_t sharing_heads(const ak_delta_design *design, uint32_t batch)
 
 static uint32_t window_chunks(const ak_delta_design *design, uint32_t batch, uint32_t length)
 {
-    const uint64_t share = design->flight_chunks / sharing_heads(design, batch);
+    const uint64_t share = design->flight_chunks / 2 / sharing_heads(design, batch);
     const uint64_t most = AK_MIN(design->window_chunks, ak_divide_up(length, design->chunk_tokens));
     return (uint32_t)AK_MIN(AK_MAX(share, LEAST_WINDOW_CHUNKS), most);
 }
@@ -53,10 +56,15 @@ uint64_t ak_delta_workspace_bytes(const ak_delta_design *design)
         return desc->max_length > design->scan_window ? heads * head_bytes(desc) : 0;
     /* A smaller batch has longer windows, and by rounding may have more records. */
     const uint64_t sharing = sharing_heads(design, desc->max_batch);
-    const uint64_t records = AK_MIN(AK_MAX(design->flight_chunks, sharing * LEAST_WINDOW_CHUNKS),
-                                    sharing * window_chunks(design, 1, desc->max_length));
-    return heads * head_bytes(desc) +
-           (records + (is_packed(design) ? heads : 0)) * design->record_bytes;
+    const uint64_t records =
+        AK_MIN(AK_MAX(design->flight_chunks / 2, sharing * LEAST_WINDOW_CHUNKS),
+               sharing * window_chunks(design, 1, desc->max_length));
+    const bool has_one_window =
+        window_chunks(design, desc->max_batch, desc->max_length) * design->chunk_tokens >=
+        desc->max_length;
+    return heads * head_bytes(desc) + (has_one_window ? 1 : 2) *
+                                          (records + (is_packed(design) ? heads : 0)) *
+                                          design->record_bytes;
 }
 
 static ak_status emit(const schedule *work, uint32_t program, delta_args args)
@@ -82,6 +90,7 @@ static ak_status emit(const schedule *work, uint32_t program, delta_args args)
             design->base.target, program == AK_DELTA_SWEEP && design->on_matrix_units,
             8 * tokens * keys * columns, 4 * element_bytes * tokens * keys + 8 * keys * columns),
         .is_upper_bound = args.flags & (DELTA_PACKED | DELTA_RESCUES),
+        .is_independent = program == AK_DELTA_PREPARE && args.first > 0,
         .fault_view = is_packed(design) && program == AK_DELTA_SCAN ? DELTA_FAULTS : 0,
     };
     launch.last_group_ns = launch.first_group_ns;
@@ -115,16 +124,28 @@ static ak_status sweep_windows(schedule *work, bool rescues)
     strides[2] = design->record_bytes;
     strides[1] = args.head_groups * strides[2];
     strides[0] = is_packed(design) ? 0 : args.head_count * strides[1];
-    for (; args.first < body; args.first = args.end) {
-        args.end = AK_MIN(args.first + chunks * design->chunk_tokens, body);
-        AK_TRY(emit(work, AK_DELTA_PREPARE, args));
+    const uint32_t window = chunks * design->chunk_tokens;
+    uint64_t *records = &work->views[DELTA_RECORDS].offset_bytes;
+    const uint64_t sets[] = {*records,
+                             *records + sharing_heads(design, args.batch_count) * strides[1]};
+    args.end = AK_MIN(window, body);
+    AK_TRY(emit(work, AK_DELTA_PREPARE, args));
+    for (uint32_t set = 1; args.first < body; set = 1 - set) {
         AK_TRY(emit(work, AK_DELTA_SWEEP, args));
+        delta_args next = args;
+        next.first = args.end;
+        next.end = AK_MIN(next.first + window, body);
+        *records = sets[next.first < body ? set : 0];
+        if (next.first < body)
+            AK_TRY(emit(work, AK_DELTA_PREPARE, next));
         delta_args again = args;
         again.flags |= DELTA_RESCUES;
         again.flags |= args.end == body && !args.tail_tokens ? DELTA_CONCLUDES : 0;
         if (rescues)
             AK_TRY(emit(work, AK_DELTA_SCAN, again));
+        args = next;
     }
+    args.first = args.end = 0;
     args.flags |= DELTA_TAKES_TAIL | DELTA_CONCLUDES;
     return args.tail_tokens ? emit(work, AK_DELTA_SCAN, args) : AK_OK;
 }
@@ -152,13 +173,17 @@ static uint32_t flags_of(const ak_delta_rule_desc *desc, const ak_operand *opera
     bool rows_aligned = desc->head_size % 4 == 0 && desc->value_head_size % 4 == 0;
     for (uint32_t view = DELTA_Q; view <= DELTA_V; view++)
         rows_aligned &= ak_operand_is_aligned(&operands[view], ak_dtype_bytes(desc->dtype, 4));
+    rows_aligned &= ak_operand_is_aligned(&operands[DELTA_OUT], ak_dtype_bytes(desc->dtype, 4));
+    const bool whole_cells = desc->head_size % 8 == 0 &&
+                             ak_operand_is_aligned(&operands[DELTA_Q], 16) &&
+                             ak_operand_is_aligned(&operands[DELTA_K], 16);
     if (desc->flags & AK_DELTA_RULE_CHANNEL_GATES)
         rows_aligned &= ak_operand_is_aligned(&operands[DELTA_G], 16);
     bool states_aligned = is_transposed && desc->head_size % 4 == 0;
     for (uint32_t view = DELTA_STATE; view <= DELTA_HISTORY; view++)
         states_aligned &= ak_operand_is_aligned(&operands[view], 16);
     return (rows_aligned ? DELTA_ALIGNED : 0) | (states_aligned ? DELTA_STATE_ALIGNED : 0) |
-           (is_transposed ? DELTA_TRANSPOSED : 0) |
+           (whole_cells ? DELTA_WHOLE_CELLS : 0) | (is_transposed ? DELTA_TRANSPOSED : 0) |
            (desc->flags & AK_DELTA_RULE_NORMALIZE ? DELTA_NORMALIZES : 0) |
            (desc->flags & AK_DELTA_RULE_TILED_HEADS ? DELTA_TILED : 0) |
            (desc->flags & AK_DELTA_RULE_PACKED ? DELTA_PACKED : 0) |

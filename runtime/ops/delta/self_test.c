@@ -72,8 +72,6 @@ static ak_status check_token(const ak_delta_rule_desc *desc, uint32_t token, dou
 
 ak_status ak_delta_self_test(const ak_plan *plan, uint32_t program_index)
 {
-    if (program_index == AK_DELTA_PREPARE)
-        return AK_OK; /* it relies on nothing, and runs with the sweep */
     ak_delta_design design = *(const ak_delta_design *)plan->design;
     ak_delta_rule_desc *desc = &design.desc;
     desc->flags = (desc->flags | AK_DELTA_RULE_NORMALIZE) & ~(uint32_t)AK_DELTA_RULE_PACKED;

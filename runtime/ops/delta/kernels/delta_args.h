@@ -33,6 +33,8 @@
 #define DELTA_RESCUES 256u    /* the scan takes only the columns that the sweep spoilt */
 #define DELTA_TAKES_TAIL 512u /* the pieces are the tails, whatever the window */
 #define DELTA_CONCLUDES 1024u /* sequences without tokens pass their state on */
+#define DELTA_WHOLE_CELLS \
+    2048u /* the rows of q and k are made of whole, aligned runs of 16 bytes */
 
 STRUCT(delta_args)
 {

@@ -1,4 +1,8 @@
-/* The delta rule's sweep on cooperative matrices. */
+/* The delta rule's chunks on cooperative matrices. */
 #include "shaders/matrix_layout.glsl"
 
+#if PAIRS_ON_MATRICES
+#include "runtime/ops/delta/kernels/delta_prepare.h"
+#else
 #include "runtime/ops/delta/kernels/delta_sweep.h"
+#endif

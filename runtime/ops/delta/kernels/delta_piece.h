@@ -78,15 +78,21 @@ FUNCTION piece locate_strip(CONTEXT, uint group)
 STRUCT(state_place)
 {
     uint64_t address;
-    uint64_t row_stride;
+    uint64_t channel_stride;
+    uint64_t column_stride;
     bool exists;
 };
 
-#define STATE_PLACE(view, batch, own, is_there)                                            \
-    {                                                                                      \
-        row_address(args.views[view], batch, (own).head, 0u), args.views[view].row_stride, \
-            is_there                                                                       \
-    }
+FUNCTION state_place place_state(CONTEXT, tensor_view view, uint batch, uint head, bool exists)
+{
+    state_place place = {row_address(view, batch, head, 0u),
+                         HAS(DELTA_TRANSPOSED) ? to_u64(4u) : view.row_stride,
+                         HAS(DELTA_TRANSPOSED) ? view.row_stride : to_u64(4u), exists};
+    return place;
+}
+
+#define STATE_PLACE(view, batch, own, exists) \
+    place_state(PASS, args.views[view], batch, (own).head, exists)
 
 FUNCTION state_place state_before(CONTEXT, piece own)
 {
@@ -108,8 +114,7 @@ FUNCTION state_place state_after(CONTEXT, piece own)
 
 FUNCTION uint64_t state_element(CONTEXT, state_place place, uint channel, uint column)
 {
-    return HAS(DELTA_TRANSPOSED) ? place.address + column * place.row_stride + channel * 4u
-                                 : place.address + channel * place.row_stride + column * 4u;
+    return (place.address + column * place.column_stride) + channel * place.channel_stride;
 }
 
 /* 0 outside the state. It does not branch, so that many loads can be in flight. */

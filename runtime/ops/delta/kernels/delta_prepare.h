@@ -1,9 +1,9 @@
-/* Makes the record of one chunk (delta_record.h), in f32 and without matrix units. All the chunks
- * of a window are prepared at once.
+/* Makes the record of one chunk (delta_record.h). All the chunks of a window are prepared at once.
  *
- * First each thread multiplies PAIR_ROWS tokens by PAIR_KEYS keys, for L and P. Then each takes two
- * columns of K or V through the chunk, and solves for them by substitution. A decay is always a
- * product of gates, never a quotient, so that no gate is too strong. */
+ * First come the products of pairs of tokens, of which each thread weighs PAIR_ROWS by PAIR_KEYS
+ * into L and P. Then each takes two columns of V, K or Q through the chunk, and solves for them by
+ * substitution in f32. A decay is always a product of gates, never a quotient, so that no gate is
+ * too strong. */
 #include "runtime/ops/delta/kernels/delta_record.h"
 
 #define STAGERS (GROUP_THREADS / CHUNK_TOKENS) /* of one token */
@@ -13,7 +13,8 @@
 #define PAIR_ROWS (CHUNK_TOKENS * 8 / GROUP_THREADS)
 #define PAIR_ROW(r) (self.thread / 8u * PAIR_ROWS + (r))
 #define PAIR_KEY(n) (self.thread % 8u + (n)*8u)
-#define STAGED(side, t, vector) scratch.staged[side][(t)*SLICE_PITCH + (vector)]
+#define PAIR_SIDES (1 + HAS_BETA)
+#define POOL_PRODUCTS (2 * CHUNK_TOKENS * ROW_PITCH)
 #define EACH_PAIR(statement)                           \
     UNROLLED_FOR (uint r = 0u; r < PAIR_ROWS; r++) {   \
         UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) \
@@ -23,8 +24,13 @@
 /* The weights of a token past the end are 0, and its decay is 1. */
 STRUCT(group_memory)
 {
+#if PAIRS_ON_MATRICES
+    uint4 pool[POOL_PRODUCTS + PAIR_SIDES * CHUNK_TOKENS * PAIR_PITCH / 4]; /* q, k, the products */
+    MATRIX_MEMORY
+#else
     float4 staged[2 + CHANNEL_GATES][CHUNK_TOKENS * SLICE_PITCH]; /* q, k, the channels' decays */
-    float4 lower[CHUNK_TOKENS * CHUNK_TOKENS / 4];                /* -L */
+#endif
+    float4 lower[CHUNK_TOKENS * CHUNK_TOKENS / 4]; /* -L */
     /* What all channels of a pair are multiplied by, and then P. */
     float4 scores[CHUNK_TOKENS * PAIR_PITCH / 4];
     float2 squares[GROUP_THREADS];
@@ -82,73 +88,11 @@ FUNCTION void locate_chunk(CONTEXT, uint group)
 
 /* ---- L and P ---- */
 
-FUNCTION void stage_slice(CONTEXT, uint first_channel, bool aligned)
-{
-    uint t = self.thread / STAGERS;
-    UNROLLED_FOR (uint n = 0u; n < SLICE_VECTORS / STAGERS; n++) {
-        uint vector = n * STAGERS + self.thread % STAGERS;
-        uint channel = first_channel + vector * 4u;
-        float4 q = load_four(CHUNK_ROW(DELTA_Q, t), channel, args.key_size, DTYPE, aligned);
-        float4 k = load_four(CHUNK_ROW(DELTA_K, t), channel, args.key_size, DTYPE, aligned);
-        STAGED(0, t, vector) = q;
-        STAGED(1, t, vector) = k;
-        self.squares = make_float2(add_dot(self.squares.x, q, q), add_dot(self.squares.y, k, k));
-#if CHANNEL_GATES
-        STAGED(2, t, vector) =
-            decays_of(load_four(CHUNK_ROW(DELTA_G, t), channel, args.key_size, DTYPE_F32, aligned));
+#if PAIRS_ON_MATRICES
+#include "runtime/ops/delta/kernels/delta_pairs_matrix.h"
+#else
+#include "runtime/ops/delta/kernels/delta_pairs.h"
 #endif
-    }
-}
-
-#if CHANNEL_GATES
-#define DECAY_KEYS(t)                              \
-    UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) \
-    keys[n] = (t) > PAIR_KEY(n) ? keys[n] * STAGED(2, t, vector) : keys[n]
-#endif
-
-FUNCTION void multiply_vector(CONTEXT, uint vector)
-{
-    float4 keys[PAIR_KEYS];
-    UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++)
-        keys[n] = STAGED(1, PAIR_KEY(n), vector);
-#if CHANNEL_GATES
-    KEPT_FOR (uint t = 1u; t < PAIR_ROW(0u); t++) {
-        DECAY_KEYS(t);
-    }
-#endif
-    UNROLLED_FOR (uint r = 0u; r < PAIR_ROWS; r++) {
-        float4 q = STAGED(0, PAIR_ROW(r), vector);
-        float4 k = STAGED(1, PAIR_ROW(r), vector);
-#if CHANNEL_GATES
-        DECAY_KEYS(PAIR_ROW(r));
-#endif
-        UNROLLED_FOR (uint n = 0u; n < PAIR_KEYS; n++) {
-            self.pairs[r][n].x = add_dot(self.pairs[r][n].x, q, keys[n]);
-            if (HAS_BETA != 0)
-                self.pairs[r][n].y = add_dot(self.pairs[r][n].y, k, keys[n]);
-        }
-    }
-}
-
-FUNCTION void multiply_pairs(CONTEXT)
-{
-    self.squares = make_float2(0.0f, 0.0f);
-    EACH_PAIR(self.pairs[r][n] = make_float2(0.0f, 0.0f));
-    uint channels = self.count != 0u ? args.key_size : 0u;
-    KEPT_FOR (uint first = 0u; first < channels; first += SLICE_VECTORS * 4u) {
-        group_barrier();
-        if (HAS(DELTA_ALIGNED))
-            stage_slice(PASS, first, true);
-        else
-            stage_slice(PASS, first, false);
-        group_barrier();
-        KEPT_FOR (uint vector = 0u; vector < SLICE_VECTORS; vector += 2u) {
-            multiply_vector(PASS, vector);
-            multiply_vector(PASS, vector + 1u);
-        }
-    }
-    scratch.squares[self.thread] = self.squares;
-}
 
 /* A thread for each token. */
 FUNCTION void weigh_token(CONTEXT, uint j, float beta)
@@ -244,9 +188,10 @@ FUNCTION void store_pair(CONTEXT, uint start, uint t, uint channel, float2 value
 #define FOUR_OF(values, first, part)                                                            \
     make_float4((values)[first].part, (values)[(first) + 1u].part, (values)[(first) + 2u].part, \
                 (values)[(first) + 3u].part)
-#define STORE_RUNS(cell, values, first)                                                        \
-    store_run(cell, FOUR_OF(values, first, x), FOUR_OF(values, (first) + RUN_TOKENS - 4u, x)); \
-    store_run((cell) + 16u, FOUR_OF(values, first, y),                                         \
+#define STORE_RUNS(start, span, run, column, values, first)                                        \
+    store_run(CELL((start) + run_cell(span, run, column)), FOUR_OF(values, first, x),              \
+              FOUR_OF(values, (first) + RUN_TOKENS - 4u, x));                                      \
+    store_run(CELL((start) + run_cell(span, run, column) + (span) / 2), FOUR_OF(values, first, y), \
               FOUR_OF(values, (first) + RUN_TOKENS - 4u, y))
 
 FUNCTION float2 channel_decays(CONTEXT, uint t, uint channel)
@@ -270,7 +215,7 @@ FUNCTION void store_keys(CONTEXT, uint channel)
             keys[i - 1u] = self.columns[t] * scratch.leaving_weights[t] * decays;
             decays *= channel_decays(PASS, t, channel);
         }
-        STORE_RUNS(CELL(RECORD_K + run * KEY_SPAN + channel), keys, 0u);
+        STORE_RUNS(RECORD_K, KEY_SPAN, run, channel, keys, 0u);
     });
     decays *= scratch.chunk_decay;
     store_u32x2(CELL(RECORD_DECAYS) + channel * 4u,
@@ -300,12 +245,12 @@ FUNCTION void substitute(CONTEXT, uint i, uint key)
     }
 }
 
-/* The columns of K, V and Q are counted through. */
+/* The columns of V, K and Q are counted through, so that those who had the least work get Q. */
 FUNCTION void take_columns(CONTEXT, uint index)
 {
-    bool of_keys = index < KEY_SPAN;
-    bool of_values = !of_keys && index < KEY_SPAN + VALUE_SPAN;
-    uint column = of_keys ? index : index - KEY_SPAN - (of_values ? 0u : VALUE_SPAN);
+    bool of_values = index < VALUE_SPAN;
+    bool of_keys = !of_values && index < VALUE_SPAN + KEY_SPAN;
+    uint column = of_values ? index : index - VALUE_SPAN - (of_keys ? 0u : KEY_SPAN);
     uint64_t row = of_keys     ? CHUNK_ROW(DELTA_K, 0u)
                    : of_values ? CHUNK_ROW(DELTA_V, 0u)
                                : CHUNK_ROW(DELTA_Q, 0u);
@@ -334,8 +279,7 @@ FUNCTION void take_columns(CONTEXT, uint index)
 #endif
         if (of_values) {
             REPEAT(RUNS, run,
-                   STORE_RUNS(CELL(RECORD_V + run * VALUE_SPAN + column), self.columns,
-                              run * RUN_TOKENS));
+                   STORE_RUNS(RECORD_V, VALUE_SPAN, run, column, self.columns, run * RUN_TOKENS));
         }
     }
 }
@@ -357,7 +301,7 @@ FUNCTION void prepare(CONTEXT, uint group)
     if (self.thread < CHUNK_TOKENS)
         weigh_token(PASS, self.thread, beta);
     group_barrier();
-    EACH_PAIR(weigh_pair(PASS, PAIR_ROW(r), PAIR_KEY(n), self.pairs[r][n]));
+    EACH_PAIR(weigh_pair(PASS, PAIR_ROW(r), PAIR_KEY(n), PAIR_PRODUCTS(r, n)));
     group_barrier();
     if (self.count == 0u)
         return;

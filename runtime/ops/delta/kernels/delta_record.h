@@ -18,6 +18,7 @@
 
 #define RUN_TOKENS (CHUNK_TOKENS / RUNS) /* the elements in a cell */
 #define ROW_CELLS (KEY_SPAN / RUN_TOKENS)
+#define ROW_PITCH (ROW_CELLS | 1) /* in a pool */
 
 #define RECORD_Q 0
 #define RECORD_W (CHUNK_TOKENS * ROW_CELLS)
@@ -25,6 +26,15 @@
 #define RECORD_P (RECORD_K + RUNS * KEY_SPAN)
 #define RECORD_DECAYS (RECORD_P + RUNS * CHUNK_TOKENS) /* f32, one for each channel */
 #define RECORD_V (RECORD_DECAYS + KEY_SPAN / 4)
+
+/* In K' and V' the even columns come first, so that threads with pairs write whole lines. */
+FUNCTION uint run_cell(uint span, uint run, uint column)
+{
+    return run * span + column % 2u * (span / 2u) + column / 2u;
+}
+
+/* Where a row goes in a pool when it will be a column of a product. */
+#define placed_row(row) ((row) - (row) % BLOCK_COLUMNS + staged_column((row) % BLOCK_COLUMNS))
 
 /* Packed sequence b has the records from b + its start / CHUNK_TOKENS on, counted in the window:
  * enough for its piece, without a prefix sum. */

@@ -19,6 +19,7 @@
 #define OWN_COLUMN(c) (self.first_column + TEAM * COLUMNS + (c))
 #define OWN_CHANNEL(n) (((n)*PARTS + PART) * 4u)
 #define OWN_VECTOR(side, t, n) scratch.rows[side][(t)*ROW_VECTORS + (n)*PARTS + PART]
+#define SQUARES(side, t, n) scratch.squares[side][(t) * (ROW_VECTORS / 4 + 1) + (n)]
 #define EACH_VECTOR(statement) REPEAT(VECTORS, n, REPEAT(COLUMNS, c, statement))
 
 STRUCT(group_memory)
@@ -26,7 +27,8 @@ STRUCT(group_memory)
     float4 rows[SIDES][STAGE_VECTORS];
     float4 steps[STAGE_TOKENS]; /* a token's decay, its beta, and the factors of its k and q */
     float values[STAGE_TOKENS * STRIP];
-    float outputs[STAGE_TOKENS][PARTS][STRIP + OUTPUT_PADDING];
+    float4 outputs[STAGE_TOKENS][PARTS][(STRIP + OUTPUT_PADDING) / 4];
+    float4 squares[2][STAGE_VECTORS / 4 + STAGE_TOKENS]; /* of each vector of q and k */
 #if !SUBGROUP_SIZE
     float exchange[2][COLUMNS][GROUP_THREADS];
 #endif
@@ -42,9 +44,19 @@ STRUCT(thread_state)
     uint fetched_values[VALUE_LOADS];
     float fetched_gate;
     float fetched_beta;
+    float4 step; /* these three are of the next token */
+    float4 keys[VECTORS];
+    float values[COLUMNS];
+    float outputs[RUN][COLUMNS];
 };
 
 DECLARE_STATE();
+
+/* Addresses are worked out again, or each would keep its registers through the whole loop. */
+FUNCTION void forget_places(CONTEXT, uint key)
+{
+    self.thread = opaque(self.thread, key) % GROUP_THREADS;
+}
 
 FUNCTION bool takes_column(CONTEXT, uint column)
 {
@@ -170,6 +182,9 @@ FUNCTION void commit_stage(CONTEXT)
                                       args.key_size, SIDE_DTYPE(side));
             if (index < STAGE_VECTORS)
                 scratch.rows[side][index] = side == 2u ? decays_of(value) : value;
+            if (index < STAGE_VECTORS && side < 2u && HAS(DELTA_NORMALIZES))
+                FLOAT_OF(SQUARES(side % 2u, index / ROW_VECTORS, index % ROW_VECTORS / 4u),
+                         index % 4u) = add_dot(-0.0f, value, value);
         }
     }
     UNROLLED_FOR (uint load = 0u; load < VALUE_LOADS; load++) {
@@ -181,17 +196,14 @@ FUNCTION void commit_stage(CONTEXT)
     }
 }
 
-/* Each thread starts at another vector of its row, and so in another bank. */
 FUNCTION void describe_token(CONTEXT, uint t)
 {
     float4 q_squares = splat4(0.0f);
     float4 k_squares = splat4(0.0f);
     if (HAS(DELTA_NORMALIZES)) {
-        UNROLLED_FOR (uint n = 0u; n < ROW_VECTORS; n++) {
-            float4 q = scratch.rows[0][t * ROW_VECTORS + (n + t) % ROW_VECTORS];
-            float4 k = scratch.rows[1][t * ROW_VECTORS + (n + t) % ROW_VECTORS];
-            q_squares += q * q;
-            k_squares += k * k;
+        UNROLLED_FOR (uint n = 0u; n < ROW_VECTORS / 4; n++) {
+            q_squares += SQUARES(0, t, n);
+            k_squares += SQUARES(1, t, n);
         }
     }
     scratch.steps[t] =
@@ -214,50 +226,78 @@ FUNCTION void describe_token(CONTEXT, uint t)
         REPEAT(COLUMNS, c, (sums)[c] += scratch.exchange[(t) % 2u][c][part * TEAM_STRIDE + TEAM]))
 #endif
 
-FUNCTION void take_token(CONTEXT, uint t)
+FUNCTION void load_token(CONTEXT, uint t)
 {
-    float4 step = scratch.steps[t];
+    self.step = scratch.steps[t];
+    REPEAT(VECTORS, n, self.keys[n] = OWN_VECTOR(1, t, n));
+    REPEAT(COLUMNS, c, self.values[c] = scratch.values[t * STRIP + TEAM * COLUMNS + c]);
+}
+
+/* Takes the token that is loaded, and loads the next before it waits for its team. */
+FUNCTION void take_token(CONTEXT, uint t, uint place)
+{
+    float4 step = self.step;
     float4 keys[VECTORS];
-    float recalled[COLUMNS];
-    REPEAT(VECTORS, n, keys[n] = OWN_VECTOR(1, t, n));
-    REPEAT(COLUMNS, c, recalled[c] = -0.0f);
+    float4 queries[VECTORS];
+    float updates[COLUMNS];
+    float sums[2][COLUMNS]; /* of the even vectors and the odd, which halves the wait */
+    REPEAT(VECTORS, n, keys[n] = self.keys[n]);
+    REPEAT(COLUMNS, c, updates[c] = self.values[c]);
+    REPEAT(VECTORS, n, queries[n] = OWN_VECTOR(0, t, n));
 #if CHANNEL_GATES
     EACH_VECTOR(self.state[c][n] *= OWN_VECTOR(2, t, n));
 #endif
+    load_token(PASS, (t + 1u) % STAGE_TOKENS);
 #if HAS_BETA
-    EACH_VECTOR(recalled[c] = add_dot(recalled[c], keys[n], self.state[c][n]));
-    ADD_PARTS(recalled, t);
+    REPEAT(COLUMNS, c, sums[0][c] = sums[1][c] = -0.0f);
+    EACH_VECTOR(sums[n % 2u][c] = add_dot(sums[n % 2u][c], keys[n], self.state[c][n]));
+    REPEAT(COLUMNS, c, sums[0][c] += sums[1][c]);
+    ADD_PARTS(sums[0], t);
+    REPEAT(COLUMNS, c, updates[c] -= (step.x * step.z) * sums[0][c]);
 #endif
 #if !CHANNEL_GATES
     EACH_VECTOR(self.state[c][n] *= step.x);
 #endif
-    float updates[COLUMNS];
-    float outputs[COLUMNS];
     REPEAT(COLUMNS, c, {
-        float value = scratch.values[t * STRIP + TEAM * COLUMNS + c];
-        updates[c] = (step.y * step.z) * (value - (step.x * step.z) * recalled[c]);
-        outputs[c] = -0.0f;
+        updates[c] *= step.y * step.z;
+        self.outputs[place][c] = -0.0f;
     });
     EACH_VECTOR({
         self.state[c][n] += keys[n] * updates[c];
-        outputs[c] = add_dot(outputs[c], OWN_VECTOR(0, t, n), self.state[c][n]);
+        self.outputs[place][c] = add_dot(self.outputs[place][c], queries[n], self.state[c][n]);
     });
-    REPEAT(COLUMNS, c, scratch.outputs[t][PART][TEAM * COLUMNS + c] = outputs[c]);
+}
+
+FUNCTION void keep_outputs(CONTEXT, uint t, uint place)
+{
+    REPEAT(COLUMNS, c, {
+        uint column = TEAM * COLUMNS + c;
+        FLOAT_OF(scratch.outputs[t][PART][column / 4u], column % 4u) = self.outputs[place][c];
+    });
 }
 
 FUNCTION void store_outputs(CONTEXT, uint first, uint count)
 {
-    KEPT_FOR (uint index = self.thread; index < count * STRIP; index += GROUP_THREADS) {
-        uint t = index / STRIP;
-        uint column = self.first_column + index % STRIP;
-        float sum = -0.0f;
-        REPEAT(PARTS, part, sum += scratch.outputs[t][part][index % STRIP]);
-        if (takes_column(PASS, column))
-            store_element(TOKEN_ROW(self.own, DELTA_OUT, first + t), column, DTYPE,
-                          sum * scratch.steps[t].w);
+    KEPT_FOR (uint index = self.thread; index < count * (STRIP / 4); index += GROUP_THREADS) {
+        uint t = index / (STRIP / 4);
+        uint column = self.first_column + index % (STRIP / 4) * 4u;
+        uint64_t row = TOKEN_ROW(self.own, DELTA_OUT, first + t);
+        float4 sums = splat4(-0.0f);
+        REPEAT(PARTS, part, sums += scratch.outputs[t][part][index % (STRIP / 4)]);
+        sums *= scratch.steps[t].w;
+        if (HAS(DELTA_ALIGNED) && !HAS(DELTA_RESCUES)) {
+            store_four(row, column, args.value_size, DTYPE, true, sums);
+        } else {
+            KEPT_FOR (uint i = 0u; i < 4u; i++) {
+                if (takes_column(PASS, column + i))
+                    store_element(row, column + i, DTYPE, component(sums, i));
+            }
+        }
     }
 }
 
+/* Tokens go in runs without a branch, in which one's waits are filled with another's arithmetic.
+ * The last few, and those of the history, go one by one. */
 FUNCTION void take_stage(CONTEXT, uint first)
 {
     uint count = smaller(self.own.stop - first, STAGE_TOKENS);
@@ -268,13 +308,22 @@ FUNCTION void take_stage(CONTEXT, uint first)
     group_barrier();
     if (has_next)
         fetch_stage(PASS, first + count);
-    KEPT_FOR (uint t = 0u; t < count; t++) {
-        take_token(PASS, t);
-        uint later_tokens = self.own.token_total - 1u - (first + t);
+    uint left = self.own.token_total - first;
+    uint in_runs = smaller(count, left - smaller(left, args.history_count)) / RUN * RUN;
+    load_token(PASS, 0u);
+    KEPT_FOR (uint t = 0u; t < in_runs; t += RUN) {
+        REPEAT(RUN, place, take_token(PASS, t + place, place));
+        REPEAT(RUN, place, keep_outputs(PASS, t + place, place));
+    }
+    KEPT_FOR (uint t = in_runs; t < count; t++) {
+        take_token(PASS, t, 0u);
+        keep_outputs(PASS, t, 0u);
+        uint later_tokens = left - 1u - t;
         if (later_tokens < args.history_count) {
-            state_place place = STATE_PLACE(
-                DELTA_HISTORY, later_tokens * args.batch_count + self.own.batch, self.own, true);
-            store_state(PASS, place);
+            forget_places(PASS, t);
+            store_state(PASS,
+                        STATE_PLACE(DELTA_HISTORY, later_tokens * args.batch_count + self.own.batch,
+                                    self.own, true));
         }
     }
     group_barrier();
@@ -330,6 +379,7 @@ FUNCTION void scan(CONTEXT, uint group)
         commit_stage(PASS);
     KEPT_FOR (uint first = self.own.begin; first < stop; first += STAGE_TOKENS)
         take_stage(PASS, first);
+    forget_places(PASS, group);
     state_place place = state_after(PASS, self.own);
     if (is_active && place.exists)
         store_state(PASS, place);

@@ -2,7 +2,8 @@
  *
  * Everything is transposed: a subgroup's rows are BLOCK_ROWS columns of V. Its part of the state
  * stays in accumulators, and is handed over to each product with a record, so subgroups share
- * nothing but the record in the pool. The next record is in flight meanwhile.
+ * nothing but the record in the pool. Meanwhile the next record is in flight, in the threads
+ * beyond the strip if there are any, which do nothing else.
  *
  * A column in which anything comes out not finite is *spoilt*: its state is not stored, and the
  * scan takes it through the window again. So f16 cannot overflow, and NaN reaches no earlier token.
@@ -11,7 +12,6 @@
 
 /* The pool has Q' and W, then a row of tokens for each row of K'^T and P, then the decays and the
  * strip's part of V' as they are in the record. Odd pitches avoid bank conflicts. */
-#define ROW_PITCH (ROW_CELLS | 1)
 #define RUN_PITCH (RUNS | 1)
 #define POOL_W (CHUNK_TOKENS * ROW_PITCH)
 #define POOL_K ((1 + HAS_BETA) * POOL_W)
@@ -19,7 +19,10 @@
 #define POOL_DECAYS (POOL_P + CHUNK_TOKENS * RUN_PITCH)
 #define POOL_V (POOL_DECAYS + KEY_SPAN / 4)
 #define STAGED_CELLS (RECORD_V + RUNS * STRIP)
-#define LOADS DIVIDE_UP(STAGED_CELLS, GROUP_THREADS)
+#define MULTIPLIERS (STRIP / BLOCK_ROWS * LANE_COUNT)
+#define FIRST_LOADER (MULTIPLIERS % GROUP_THREADS)
+#define LOADERS (GROUP_THREADS - FIRST_LOADER)
+#define LOADS DIVIDE_UP(STAGED_CELLS, LOADERS)
 
 STRUCT(group_memory)
 {
@@ -35,6 +38,7 @@ STRUCT(group_memory)
 STRUCT(thread_state)
 {
     uint thread;
+    uint loader;
     uint first_column; /* of the group's strip */
     piece own;
     uint4 fetched[PREFETCHES != 0 ? LOADS : 1];
@@ -50,16 +54,9 @@ DECLARE_STATE();
 #define OWN_COLUMN(slot) (self.first_column + STRIP_COLUMN(slot))
 #define BLOCK_PLACE(block, i) ((block)*BLOCK_COLUMNS + sum_column(i))
 
-/* Subgroups beyond the strip only help to stage. */
-#define MULTIPLIES \
-    (STRIP * LANE_COUNT == GROUP_THREADS * BLOCK_ROWS || SUBGROUP_INDEX < STRIP / BLOCK_ROWS)
+#define LOADER_CELL(n) ((n)*LOADERS + (self.loader % LOADERS))
 
 /* ---- Staging ---- */
-
-FUNCTION uint placed_row(uint row)
-{
-    return row - row % BLOCK_COLUMNS + staged_column(row % BLOCK_COLUMNS);
-}
 
 FUNCTION uint pool_place(uint cell)
 {
@@ -78,8 +75,11 @@ FUNCTION uint4 fetch_cell(CONTEXT, uint64_t record, uint cell)
 {
     if (cell >= RECORD_V) {
         uint index = smaller(cell, STAGED_CELLS - 1u) - RECORD_V;
-        cell = RECORD_V + index / STRIP * VALUE_SPAN +
-               smaller(self.first_column + index % STRIP, VALUE_SPAN - 1u);
+        cell = RECORD_V + run_cell(VALUE_SPAN, index / STRIP,
+                                   smaller(self.first_column + index % STRIP, VALUE_SPAN - 1u));
+    } else if (cell >= RECORD_K && cell < RECORD_P) {
+        cell = RECORD_K +
+               run_cell(KEY_SPAN, (cell - RECORD_K) / KEY_SPAN, (cell - RECORD_K) % KEY_SPAN);
     }
     return prefetch_u32x4(record + cell * 16u);
 }
@@ -88,14 +88,14 @@ FUNCTION void fetch_record(CONTEXT, uint64_t record)
 {
 #if PREFETCHES
     UNROLLED_FOR (uint n = 0u; n < LOADS; n++)
-        self.fetched[n] = fetch_cell(PASS, record, n * GROUP_THREADS + self.thread);
+        self.fetched[n] = fetch_cell(PASS, record, LOADER_CELL(n));
 #endif
 }
 
 FUNCTION void commit_record(CONTEXT, uint64_t record)
 {
     UNROLLED_FOR (uint n = 0u; n < LOADS; n++) {
-        uint cell = n * GROUP_THREADS + self.thread;
+        uint cell = LOADER_CELL(n);
         if (cell < STAGED_CELLS)
             scratch.pool[pool_place(cell)] =
                 PREFETCHES != 0 ? self.fetched[PREFETCHES * n] : fetch_cell(PASS, record, cell);
@@ -191,15 +191,23 @@ FUNCTION void store_block(CONTEXT, uint first, uint block)
     float updates[SUM_ELEMENTS];
     read_sums(HELD(outputs)[block], outputs);
     read_sums(HELD(updates)[block], updates);
+    REPEAT(SUM_ELEMENTS, i, self.magnitudes[slot_of(i)] += fabs(outputs[i]) + fabs(updates[i]));
     uint lane_token = first + sum_column(0u);
-    uint64_t lane_row = TOKEN_ROW(self.own, DELTA_OUT, lane_token);
-    REPEAT(SUM_ELEMENTS, i, {
-        uint t = block * BLOCK_COLUMNS + element_column(i);
-        self.magnitudes[slot_of(i)] += fabs(outputs[i]) + fabs(updates[i]);
-        if (lane_token + t < self.own.stop)
-            store_if_inside(lane_row + t * args.views[DELTA_OUT].row_stride, OWN_COLUMN(slot_of(i)),
-                            args.value_size, DTYPE, outputs[i] * args.scale);
-    });
+    uint64_t lane_place = TOKEN_ROW(self.own, DELTA_OUT, lane_token) +
+                          OWN_COLUMN(0u) * (DTYPE == DTYPE_F32 ? 4u : 2u);
+#define STORE_OUTPUTS(condition)                                             \
+    REPEAT(SUM_ELEMENTS, i, {                                                \
+        uint t = block * BLOCK_COLUMNS + element_column(i);                  \
+        uint64_t place = lane_place + t * args.views[DELTA_OUT].row_stride;  \
+        if (condition)                                                       \
+            store_element(place, slot_row(slot_of(i)) - slot_row(0u), DTYPE, \
+                          outputs[i] * args.scale);                          \
+    })
+    if (first + CHUNK_TOKENS <= self.own.stop && self.first_column + STRIP <= args.value_size) {
+        STORE_OUTPUTS(true);
+    } else {
+        STORE_OUTPUTS(lane_token + t < self.own.stop && OWN_COLUMN(slot_of(i)) < args.value_size);
+    }
 }
 
 FUNCTION void take_chunk(CONTEXT, uint first)
@@ -213,17 +221,20 @@ FUNCTION void take_chunk(CONTEXT, uint first)
 
 /* ---- The state ---- */
 
-FUNCTION void load_state_block(CONTEXT, state_place place, uint block)
+FUNCTION void load_state(CONTEXT, state_place place)
 {
-    float values[SUM_ELEMENTS];
-    REPEAT(SUM_ELEMENTS, i, values[i] = 0.0f);
+    float values[KEY_BLOCKS][SUM_ELEMENTS];
+    REPEAT(KEY_BLOCKS, block, REPEAT(SUM_ELEMENTS, i, values[block][i] = 0.0f));
     if (place.exists) {
-        REPEAT(SUM_ELEMENTS, i,
-               values[i] =
-                   load_state_element(PASS, place, BLOCK_PLACE(block, i), OWN_COLUMN(slot_of(i))));
+        REPEAT(KEY_BLOCKS, block,
+               REPEAT(SUM_ELEMENTS, i,
+                      values[block][i] = load_state_element(PASS, place, BLOCK_PLACE(block, i),
+                                                            OWN_COLUMN(slot_of(i)))));
     }
-    REPEAT(SUM_ELEMENTS, i, self.magnitudes[slot_of(i)] += fabs(values[i]));
-    HELD(state)[block] = make_sums(values);
+    REPEAT(KEY_BLOCKS, block, {
+        REPEAT(SUM_ELEMENTS, i, self.magnitudes[slot_of(i)] += fabs(values[block][i]));
+        HELD(state)[block] = make_sums(values[block]);
+    });
 }
 
 FUNCTION void finish_piece(CONTEXT, bool is_active)
@@ -255,38 +266,50 @@ FUNCTION void finish_piece(CONTEXT, bool is_active)
 FUNCTION void forget_places(CONTEXT, uint key)
 {
     self.thread = opaque(self.thread, key) % GROUP_THREADS;
+    self.loader = opaque(self.thread - FIRST_LOADER, key);
     self.first_column = opaque(self.first_column, key);
 }
 
 FUNCTION void sweep(CONTEXT, uint group)
 {
-    self.thread = STAGING_THREAD % GROUP_THREADS; /* which tells the compiler its range */
+    self.thread = thread_index() % GROUP_THREADS; /* which tells the compiler its range */
     self.own = locate_strip(PASS, group);
     self.first_column = group % args.head_groups * STRIP;
     bool is_active = self.own.begin < self.own.stop;
     if (MATRICES_NEED_THE_GROUP == 0 && !is_active)
         return;
     uint64_t record = RECORD_OF(self.own, first_record(PASS, self.own.batch, self.own.start));
-    if (is_active)
+    self.loader = self.thread - FIRST_LOADER;
+    bool loads = FIRST_LOADER == 0 || self.thread >= FIRST_LOADER;
+    if (is_active && loads)
         fetch_record(PASS, record);
     state_place place = state_before(PASS, self.own);
-    place.exists = place.exists && is_active && MULTIPLIES;
+    place.exists = place.exists && is_active && self.thread < MULTIPLIERS;
     REPEAT(SUM_SLOTS, slot, self.magnitudes[slot] = 0.0f);
-    REPEAT(KEY_BLOCKS, block, load_state_block(PASS, place, block));
-    if (is_active)
+    load_state(PASS, place);
+    if (is_active && loads)
         commit_record(PASS, record);
     KEPT_FOR (uint first = self.own.begin; first < self.own.stop; first += CHUNK_TOKENS) {
         record += first + CHUNK_TOKENS < self.own.stop ? args.views[DELTA_RECORDS].row_stride
                                                        : to_u64(0u);
         forget_places(PASS, first);
-        LOADS_AND_BARRIER(fetch_record(PASS, record));
-        if (MULTIPLIES)
-            take_chunk(PASS, first);
+#if FIRST_LOADER
         group_barrier();
-        commit_record(PASS, record);
+        if (loads) {
+            fetch_record(PASS, record);
+        } else {
+            take_chunk(PASS, first);
+        }
+#else
+        LOADS_AND_BARRIER(fetch_record(PASS, record));
+        take_chunk(PASS, first);
+#endif
+        group_barrier();
+        if (loads)
+            commit_record(PASS, record);
     }
     forget_places(PASS, group);
-    finish_piece(PASS, is_active && MULTIPLIES);
+    finish_piece(PASS, is_active && self.thread < MULTIPLIERS);
 }
 
 DEFINE_ENTRY(sweep)

@@ -12,6 +12,9 @@
 #define FIRST_OWN_ROW (SUBGROUP_INDEX * BLOCK_ROWS)
 #define NORM_BLOCK OUT_BLOCKS
 
+/* Small heads have the registers to keep the first step in flight beside Q and the state. */
+#define FETCHES_EARLY (8 * KEY_CELLS + STRIP <= 128)
+
 /* F16_FLOOR is f16's smallest normal number. Below it, an operand's error stops shrinking. */
 #define F16_FLOOR (1.0f / 16384.0f)
 
@@ -143,7 +146,8 @@ FUNCTION bool divide_totals(CONTEXT, float growth)
 FUNCTION void take_steps(CONTEXT, uint first)
 {
     uint own_end = self.first_row + FIRST_OWN_ROW + BLOCK_ROWS;
-    fetch_step(PASS, first);
+    if (!FETCHES_EARLY)
+        fetch_step(PASS, first);
     group_barrier();
     fill_norm_block(PASS, 0u, 1.0f, true);
     commit_step(PASS, first);
@@ -200,6 +204,8 @@ FUNCTION void run_pass(CONTEXT, uint group)
     self.largest_feature = 0u;
     UNROLLED_FOR (uint index = 0u; index <= NORM_BLOCK; index++)
         HELD(totals)[index] = zero_sums();
+    if (FETCHES_EARLY)
+        fetch_step(PASS, block * BLOCK_TOKENS);
 #if SUMS_BLOCKS
     take_steps(PASS, block * BLOCK_TOKENS);
     float norms[SUM_ELEMENTS];

@@ -68,27 +68,34 @@ FUNCTION uint4 fetch_cell(CONTEXT, uint view, uint token, uint column, bool is_w
 {
     uint64_t row = ROW_OF(view, smaller(token, self.end - 1u));
     uint size = view == LINEAR_C ? args.value_size : args.key_size;
-    return is_whole ? prefetch_u32x4(row + smaller(column, size - 8u) * 2u)
-                    : gather_chunk(row, column, size);
+    return load_cell(row, column, size, is_whole);
 }
 
-FUNCTION float4 features_of_half(CONTEXT, uint low, uint high, uint column, uint end)
+FUNCTION uint feature_pair(CONTEXT, uint word)
 {
-    float2 first = unpack_pair(low, DTYPE);
-    float2 second = unpack_pair(high, DTYPE);
-    float4 four = zero_from(features_of(PASS, make_float4(first.x, first.y, second.x, second.y)),
-                            column, end);
+    float2 u = unpack_pair(word, DTYPE) + args.shift;
+    float first = feature(u.x);
+    float second = feature(u.y);
     if (SUMS_BLOCKS == 0)
-        self.largest_feature = max(max(self.largest_feature, max(bits_of(four.x), bits_of(four.y))),
-                                   max(bits_of(four.z), bits_of(four.w)));
-    return four;
+        self.largest_feature = max(self.largest_feature, max(bits_of(first), bits_of(second)));
+    return pack_pair(first, second, DTYPE);
+}
+
+FUNCTION uint kept_bits(uint column, uint end)
+{
+    return column + 1u < end ? ~0u : column < end ? 0xFFFFu : 0u;
 }
 
 FUNCTION uint4 feature_cell(CONTEXT, uint4 cell, uint token, uint column)
 {
-    uint end = token < self.end ? args.key_size : 0u;
-    return pack_chunk(features_of_half(PASS, cell.x, cell.y, column, end),
-                      features_of_half(PASS, cell.z, cell.w, column + 4u, end), DTYPE);
+    uint4 features = make_uint4(feature_pair(PASS, cell.x), feature_pair(PASS, cell.y),
+                                feature_pair(PASS, cell.z), feature_pair(PASS, cell.w));
+    if (token >= self.end || column + 8u > args.key_size) {
+        uint end = token < self.end ? args.key_size : 0u;
+        features &= make_uint4(kept_bits(column, end), kept_bits(column + 2u, end),
+                               kept_bits(column + 4u, end), kept_bits(column + 6u, end));
+    }
+    return features;
 }
 
 FUNCTION uint placed_row(uint row)
