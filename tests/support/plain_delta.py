@@ -1,9 +1,12 @@
 """The gated delta rule by its definition, in float64, as flash-linear-attention is called."""
 
 import torch
+from torch import Tensor
 
 
-def random_inputs(dtype, length=150, heads=4, key_heads=2, size=32):
+def random_inputs(
+    dtype: torch.dtype, length: int = 150, heads: int = 4, key_heads: int = 2, size: int = 32
+) -> dict[str, Tensor]:
     torch.manual_seed(0)
     q, k = torch.nn.functional.normalize(torch.randn(2, 2, length, key_heads, size), dim=-1)
     return {
@@ -16,11 +19,16 @@ def random_inputs(dtype, length=150, heads=4, key_heads=2, size=32):
     }
 
 
-def recur(q, k, v, g, beta=None, scale=None, initial_state=None, use_qk_l2norm_in_kernel=False):
+def recur(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor | None = None,
+    initial_state: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
     dtype, group = q.dtype, v.shape[2] // q.shape[2]
     q, k = (x.double().repeat_interleave(group, dim=2) for x in (q, k))
-    if use_qk_l2norm_in_kernel:
-        q, k = (x * (x.square().sum(-1, keepdim=True) + 1e-6).rsqrt() for x in (q, k))
     state = q.new_zeros(len(q), *q.shape[2:], v.shape[3])
     state += 0 if initial_state is None else initial_state
     decays = g.double().exp().reshape(*v.shape[:3], -1, 1)
@@ -32,4 +40,4 @@ def recur(q, k, v, g, beta=None, scale=None, initial_state=None, use_qk_l2norm_i
             update = beta[:, t, :, None] * (update - (k[:, t, ..., None] * state).sum(-2))
         state = state + k[:, t, ..., None] * update[:, :, None]
         out[:, t] = (q[:, t, ..., None] * state).sum(-2)
-    return (out * (q.shape[3] ** -0.5 if scale is None else scale)).to(dtype), state.float()
+    return (out * q.shape[3] ** -0.5).to(dtype), state.float()

@@ -78,14 +78,16 @@ def delta_rule(
     given["out"] = call.output(given["v"].shape, given["q"]._type)
     rows = {name: _as_the_library_takes(name, tensor, layout) for name, tensor in given.items()}
 
-    keys, values = rows["q"].shape, rows["v"].shape
+    keys: tuple[int, ...] = rows["q"].shape
+    values: tuple[int, ...] = rows["v"].shape
     batch, length = keys[0], keys[0 if layout == "thd" else 2]
     starts = call.take_optional("cu_seqlens", cu_seqlens, I32)
     if starts is not None:
         require_rank("cu_seqlens", starts, "B + 1")
         find_longest("cu_seqlens", cu_seqlens, length)
         batch = max(starts.shape[0] - 1, 0)
-    head = (values[1], *((values[-1], keys[-1]) if transposed_state else (keys[-1], values[-1])))
+    sides: tuple[int, ...] = (keys[-1], values[-1])
+    head: tuple[int, ...] = (values[1], *(sides[::-1] if transposed_state else sides))
     first = call.take_optional("state", state, F32)
     final = first if first is not None and in_place else call.output((batch, *head), F32)
     past = zeros((history * batch, *head), device=call.device) if history else None

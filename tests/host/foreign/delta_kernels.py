@@ -1,9 +1,13 @@
 """Functions of the delta rule for `--kernel`: a right one, a narrow one and a wrong one."""
 
+from typing import Any
+
 import numpy as np
 
 
-def right(q, k, v, gk, beta, scale, initial_state=None):
+def right(
+    q: Any, k: Any, v: Any, gk: Any, beta: Any, scale: float, initial_state: Any = None
+) -> Any:
     dtype = v.dtype
     q, k = (x.astype("f8").repeat(v.shape[2] // x.shape[2], axis=2) for x in (q, k))
     state = np.zeros((len(v), v.shape[2], q.shape[3], v.shape[3]))
@@ -17,11 +21,11 @@ def right(q, k, v, gk, beta, scale, initial_state=None):
     return out, state.astype("f4")
 
 
-def narrow(q, k, v, g, beta):
+def narrow(q: Any, k: Any, v: Any, g: Any, beta: Any) -> Any:
     assert q.shape == v.shape and q.shape[3] == 64 and q.dtype == np.float32
     return right(q, k, v, g[..., None], beta, 1 / 8)[0]
 
 
-def transposes(q, k, v, g, beta, scale, initial_state):
+def transposes(q: Any, k: Any, v: Any, g: Any, beta: Any, scale: float, initial_state: Any) -> Any:
     out, state = right(q, k, v, g[..., None], beta, scale, initial_state.swapaxes(2, 3))
     return out, state.swapaxes(2, 3)

@@ -142,7 +142,7 @@ static void a_workspace_beyond_the_largest_allocation_passes_the_turn(void **sta
     ak_plan *made = NULL;
     ak_plan_info info = {.struct_size = sizeof info};
     const ak_linear_attention_desc desc = {.struct_size = sizeof desc,
-                                           .dtype = AK_F16,
+                                           .dtype = AK_F32,
                                            .head_count = 32,
                                            .head_size = 128,
                                            .max_length = 1 << 18};
