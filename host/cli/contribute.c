@@ -24,12 +24,13 @@ typedef struct step {
     const char *words[MOST_WORDS];
 } step;
 
-/* A step that is stopped leaves no report, so small ones come first. */
+/* A step that is stopped leaves no report, so small ones come first. The last one tunes. */
 #define BENCH(cases) "bench", "--filter", cases, "--skip", "ceilings,startup"
 static const step steps[] = {
     {0.4, {"devices"}},
     {0.4, {"check", "--shape", "1,8,300,128", "--kv-heads", "2", "--causal"}},
     {0.4, {"bench", "--filter", "prefill/f16-1x32x512x128"}},
+    {0.4, {"check", "--suite", "forward"}},
     {0.4, {"check"}},
     {0.65, {BENCH("decode/*-1x32768")}},
     {0.65, {BENCH("prefill/f16-1x32x4096x128")}},
@@ -79,7 +80,7 @@ static void list_arguments(const job *work, const step *row, double seconds, arg
     if (line->verbose) {
         list->at[list->count++] = "--verbose";
     }
-    if (strcmp(row->words[0], "tune") == 0) {
+    if (row == &steps[COUNT_OF(steps) - 1]) {
         (void)snprintf(list->budget, sizeof list->budget, "%.0f", ceil(tuning_share * seconds));
         add_option(list, "--budget", list->budget);
         add_option(list, "--out", work->tuning_path.bytes);

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Holds each chip, as Mesa's own driver shows and compiles for it, to what its profile promises."""
 
+import json
 import os
 import re
 import sys
@@ -175,6 +176,17 @@ def check_wrong_guesses() -> list[str]:
     return faults
 
 
+def check_users_choice() -> list[str]:
+    """What the user's tuning prefers has been timed, and stays although it spills."""
+    tuning = {"operation": "attention", "variant": "matrix", "preferred": True}
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump({"schema": 1, "entries": [{"name": "mine", "tunings": [tuning]}]}, file)
+        file.flush()
+        chip = mesa.CHIPS["unknown-amd"]
+        result, _ = mesa.plan_cases(chip, ["qwen3.5-chunk"], ATTNKIT_CHIP_DEVICES=file.name)
+    return [] if result.plans[0].variant == "matrix" else ["the user's choice was passed over"]
+
+
 def check_listed_types() -> list[str]:
     """RADV has no bf16 matrices on RDNA3, and `devices` must not promise them."""
     command = [str(mesa.ROOT / "build/attnkit"), "devices", "--device", "vulkan"]
@@ -188,7 +200,7 @@ def main() -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         jobs = [pool.submit(pass_gate, gate) for gate in gates]
         if not sys.argv[1:]:
-            jobs += [pool.submit(check_wrong_guesses), pool.submit(check_listed_types)]
+            jobs += map(pool.submit, (check_wrong_guesses, check_users_choice, check_listed_types))
         faults = [fault for job in jobs for fault in job.result()]
     if faults or not jobs:
         sys.exit("\n".join(faults) or "no gate has such a chip")

@@ -22,27 +22,27 @@ static uint16_t pci_id(void)
     return text ? (uint16_t)strtoul(text, NULL, 16) : 0;
 }
 
-int drmGetDevice2(int file, uint32_t flags, drmDevicePtr *result)
+int drmGetDevice2(int fd, uint32_t flags, drmDevicePtr *device)
 {
     /* Each mapping of this node is fresh memory, which serves for the GPU's buffers. */
     static char node[] = "/dev/zero";
     static char *nodes[DRM_NODE_MAX] = {[DRM_NODE_RENDER] = node};
     static drmPciBusInfo bus = {.dev = 2};
     static drmPciDeviceInfo ids = {.vendor_id = 0x8086};
-    static drmDevice device = {.nodes = nodes,
-                               .available_nodes = 1 << DRM_NODE_RENDER,
-                               .bustype = DRM_BUS_PCI,
-                               .businfo.pci = &bus,
-                               .deviceinfo.pci = &ids};
-    (void)file, (void)flags;
+    static drmDevice only = {.nodes = nodes,
+                             .available_nodes = 1 << DRM_NODE_RENDER,
+                             .bustype = DRM_BUS_PCI,
+                             .businfo.pci = &bus,
+                             .deviceinfo.pci = &ids};
+    (void)fd, (void)flags;
     ids.device_id = pci_id();
-    *result = &device;
+    *device = &only;
     return 0;
 }
 
-int drmGetDevices2(uint32_t flags, drmDevicePtr devices[], int most)
+int drmGetDevices2(uint32_t flags, drmDevicePtr devices[], int max_devices)
 {
-    if (devices && most > 0)
+    if (devices && max_devices > 0)
         (void)drmGetDevice2(-1, flags, devices);
     return 1;
 }

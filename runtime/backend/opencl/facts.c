@@ -139,8 +139,9 @@ static void describe_limits(const subject *device)
     facts->max_group_count = INT32_MAX / AK_MAX(facts->max_group_threads, 1);
     facts->compute_units = query_uint(device, CL_DEVICE_MAX_COMPUTE_UNITS);
     /* Intel counts execution units, of which a group has a whole core's. */
-    if (facts->device_id && facts->kind != AK_DEVICE_SOFTWARE)
-        facts->compute_units /= AK_MAX(query_uint(device, QUERY_CORE_UNITS_INTEL), 1);
+    const cl_uint core_units = facts->device_id ? query_uint(device, QUERY_CORE_UNITS_INTEL) : 0;
+    if (core_units && facts->kind != AK_DEVICE_SOFTWARE)
+        facts->compute_units /= core_units;
     facts->vector_lanes = query_uint(device, CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
     const cl_ulong local_bytes = query_ulong(device, CL_DEVICE_LOCAL_MEM_SIZE);
     facts->local_memory_bytes = (uint32_t)AK_MIN(local_bytes, UINT32_MAX);

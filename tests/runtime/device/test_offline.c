@@ -3,6 +3,7 @@
 
 #include <attnkit/linear_attention.h>
 #include <attnkit/offline.h>
+#include <attnkit/tuning.h>
 
 #include "device/context.h"
 #include "support/expect.h"
@@ -112,6 +113,27 @@ static void wmma_serves_rdna3_at_every_head_size(void **state)
     }
 }
 
+static void tuning_keeps_what_follows_from_the_hardware(void **state)
+{
+    (void)state;
+    ak_plan *made = NULL;
+    ak_candidate_list *list = NULL;
+    ak_candidate_list_info info = {.struct_size = sizeof info};
+    expect_ok(open_record("gfx1151-vulkan"));
+    expect_ok(plan(AK_F16, 128, "portable", &made));
+    expect_ok(ak_candidate_list_create(made, &list));
+    expect_ok(ak_candidate_list_get_info(list, &info));
+    assert_true(info.count > 6);
+    for (uint32_t index = 0; index < info.count; index++) {
+        ak_plan_options options = {.struct_size = sizeof options};
+        expect_ok(ak_candidate_list_get_options(list, index, &options));
+        const bool is_matrix = strcmp(options.variant, "matrix") == 0;
+        expect_text(options.tunables, is_matrix ? "value_order=2" : "value_loops=2");
+    }
+    ak_candidate_list_destroy(list);
+    ak_plan_destroy(made);
+}
+
 static void every_record_opens_under_an_amd_profile(void **state)
 {
     (void)state;
@@ -159,6 +181,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_call_reports_its_programs_and_launches),
         cmocka_unit_test(wmma_serves_rdna3_at_every_head_size),
+        cmocka_unit_test(tuning_keeps_what_follows_from_the_hardware),
         cmocka_unit_test(every_record_opens_under_an_amd_profile),
         cmocka_unit_test(a_workspace_beyond_the_largest_allocation_passes_the_turn),
         cmocka_unit_test(a_bad_record_is_refused),
