@@ -6,7 +6,7 @@ llama_package=llama-cpp-python==0.3.38
 
 # Fills sdk/, venv/ and src/ of the current folder.
 fetch_llama() {
-    install_apt python3-venv ninja-build:ninja
+    install_apt python3-venv ninja-build:ninja clang-tidy:clang-tidy
     # One of ggml's shaders fails in shaderc's optimiser beside a later glslang.
     install_conda "$PWD/sdk" shaderc glslang=16.2 libvulkan-headers libvulkan-loader spirv-headers ||
         fail "ggml's shaders need micromamba, mamba or conda"
@@ -22,15 +22,15 @@ fetch_llama() {
 }
 
 build_llama() {
-    # Only the first two are what a user gives. The others leave out what is not tested, and most of
-    # the host code's optimisation.
-    local options=(-DGGML_VULKAN=ON "-DCMAKE_PROJECT_INCLUDE=$PWD/prefix/lib/cmake/attnkit/attnkit-ggml.cmake"
-        "-DCMAKE_PROJECT_llama.cpp_INCLUDE=$PWD/no-common.cmake" -DLLAVA_BUILD=OFF -DGGML_NATIVE=OFF
-        -DGGML_OPENMP=OFF -DGGML_CCACHE=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+    local hook=$PWD/prefix/lib/cmake/attnkit/attnkit-ggml.cmake
+    # These only save time: they leave out what is not tested, and most of the host's optimisation.
+    local quick=("-DCMAKE_PROJECT_llama.cpp_INCLUDE=$PWD/no-common.cmake" -DLLAVA_BUILD=OFF
+        -DGGML_NATIVE=OFF -DGGML_OPENMP=OFF -DGGML_CCACHE=OFF
         "-DCMAKE_C_FLAGS_RELEASE=-O1 -DNDEBUG" "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DNDEBUG")
     echo 'set(LLAMA_BUILD_COMMON OFF)' >no-common.cmake
-    VULKAN_SDK=$PWD/sdk SKBUILD_CMAKE_ARGS=$(IFS=';' && echo "${options[*]}") \
-        quietly venv/bin/pip install --no-build-isolation -C "build-dir=$PWD/build" ./src
+    CMAKE_ARGS="-DGGML_VULKAN=ON '-DCMAKE_PROJECT_INCLUDE=$hook'" VULKAN_SDK=$PWD/sdk \
+        SKBUILD_CMAKE_ARGS=$(IFS=';' && echo "${quick[*]}") quietly venv/bin/pip install \
+        --no-build-isolation --config-settings "build-dir=$PWD/build" ./src
 
     local ggml=src/vendor/llama.cpp libraries=("$PWD"/venv/lib/*/site-packages/llama_cpp/lib)
     [[ test-backend-ops -nt ready ]] ||
@@ -49,6 +49,9 @@ stage_llama() {
         fetch_llama
         build_llama
     )
+    # The lint stages have no ggml to compile the adapter against.
+    quietly clang-tidy --quiet host/ggml/*.cpp -- -std=c++17 -Wall -Wextra -Iruntime/include \
+        -isystem "$folder/src/vendor/llama.cpp/ggml/include" -isystem "$folder/sdk/include"
     ATTNKIT_LLAMA=$folder ATTNKIT_DEPS_PREFIX=$deps_prefix PYTHONPATH=$root/scripts \
         "$folder/venv/bin/python" -m pytest -q -p no:cacheprovider tests/host/ggml
 }

@@ -10,6 +10,7 @@ from application import FOLDER
 INCLUDE = FOLDER / "prefix/lib/cmake/attnkit/attnkit-ggml.cmake"
 REAL = FOLDER / "src/vendor/llama.cpp/ggml/src/ggml-vulkan/ggml-vulkan.cpp"
 TARGET = "add_library(ggml-vulkan ggml-vulkan.cpp)"
+PROGRAM = "\nadd_executable(app ggml-vulkan.cpp)\ntarget_link_libraries(app ggml-vulkan)"
 
 
 def configure(folder, body, source, include=INCLUDE):
@@ -17,7 +18,7 @@ def configure(folder, body, source, include=INCLUDE):
     (folder / "CMakeLists.txt").write_text(head + body)
     (folder / "ggml-vulkan.cpp").write_text(source)
     command = ["cmake", "-S", folder, "-B", folder / "build", f"-DCMAKE_PROJECT_INCLUDE={include}"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run([*command, "-GUnix Makefiles"], capture_output=True, text=True)
     return done.returncode, " ".join((done.stdout + done.stderr).split())
 
 
@@ -30,9 +31,11 @@ def test_the_libraries_are_found_with_no_environment():
 
 
 def test_a_static_ggml_takes_the_static_library_and_its_source_is_unchanged(tmp_path):
-    status, log = configure(tmp_path, TARGET, REAL.read_text())
+    status, log = configure(tmp_path, TARGET + PROGRAM, REAL.read_text())
     assert status == 0 and "as attnkit::static" in log
     assert (tmp_path / "ggml-vulkan.cpp").read_text() == REAL.read_text()
+    link = (tmp_path / "build/CMakeFiles/app.dir/link.txt").read_text()
+    assert "libattnkit.a" in link and "libglslang" in link
     assert "attnkit_record(" in (tmp_path / "build/attnkit-ggml/ggml-vulkan.cpp").read_text()
 
 
