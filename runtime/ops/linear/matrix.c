@@ -25,6 +25,11 @@ static uint32_t pool_bytes(const tiles *t, uint32_t subgroups, bool sums_blocks)
     return 16 * (AK_MAX(staged, own) + 1) + subgroups * t->words.subgroup_bytes;
 }
 
+static uint32_t even_strip(uint32_t columns, uint32_t most, uint32_t unit)
+{
+    return (uint32_t)ak_round_up(ak_divide_up(columns, ak_divide_up(columns, most)), unit);
+}
+
 static ak_status add_program(ak_linear_design *design, const tiles *t, uint32_t subgroups,
                              bool sums_blocks)
 {
@@ -68,10 +73,8 @@ ak_status ak_linear_add_matrix_programs(ak_linear_design *design)
     tiles t;
     AK_TRY(ak_vocabulary_choose(base, desc->dtype, &t.words));
     const bool is_software = facts->kind == AK_DEVICE_SOFTWARE;
-    const uint32_t strips = (uint32_t)ak_divide_up(desc->value_head_size, MOST_STRIP);
     t.key_span = (uint32_t)ak_round_up(desc->head_size, t.words.depth);
-    t.strip = (uint32_t)ak_round_up(ak_divide_up(desc->value_head_size, strips), t.words.columns);
-    design->matrix_columns = t.strip;
+    t.strip = even_strip(desc->value_head_size, MOST_STRIP, t.words.columns);
 
     uint32_t *subgroups = ak_linear_tunable(design, AK_LINEAR_SUBGROUPS);
     uint32_t *step = ak_linear_tunable(design, AK_LINEAR_KEYS);
@@ -81,6 +84,9 @@ ak_status ak_linear_add_matrix_programs(ak_linear_design *design)
                     : t.key_span + t.strip > 128 ? 32
                                                  : 64,
                     t.words.depth);
+    if (pool_bytes(&t, count, false) > facts->local_memory_bytes)
+        t.strip = even_strip(desc->value_head_size, MOST_STRIP / 2, t.words.columns);
+    design->matrix_columns = t.strip;
     while (!*subgroups && count > 1 &&
            (pool_bytes(&t, count, false) > facts->local_memory_bytes ||
             count * t.words.lanes > facts->max_group_threads))
