@@ -46,6 +46,8 @@
     group_barrier();             \
     loads
 
+#define RARELY(condition) if (condition)
+
 #define REPEAT(count, i, ...)                      \
     UNROLLED_FOR (uint i = 0u; i < (count); i++) { \
         __VA_ARGS__;                               \
@@ -140,12 +142,18 @@ FUNCTION float combine_halves(float own, uint other, bool adds)
 
 #define combine_row(value, adds) combine_halves(value, other_half(bits_of(value)), adds)
 
-/* bf16 needs no care for NaN here, because the row's sum carries it. */
+/* As in shaders/matrix_layout.glsl. */
+#ifdef NARROW_KEEPS_NAN
+#define half_up(value) bits_of(fma(float_of(bits_of(value) & 0xFF800000u), 1.0f / 256.0f, value))
+#else
+#define half_up(value) (bits_of(value) + 0x8000u)
+#endif
+
 FUNCTION uint pack_weight_pair(float first, float second)
 {
     if (VALUE_MATRIX_DTYPE == DTYPE_F16)
         return pack_f16x2(make_float2(first, second));
-    return ((bits_of(first) + 0x8000u) >> 16) | ((bits_of(second) + 0x8000u) & 0xFFFF0000u);
+    return (half_up(first) >> 16) | (half_up(second) & 0xFFFF0000u);
 }
 
 FUNCTION uint4 pack_weights(const float *weights)

@@ -9,7 +9,7 @@ expect_variant_passed() {
 stage_wmma() {
     build build all
     run_check build wmma --device opencl --variant wmma-emulated
-    run_check build wmma-forward --device opencl --variant wmma-emulated --suite forward
+    run_check build wmma-forward --device opencl --variant wmma-emulated --suite forward,matmul
     expect_variant_passed wmma wmma-emulated
 
     # The mock driver runs the tiles that the hardware gets.
@@ -18,6 +18,12 @@ stage_wmma() {
         OCL_ICD_VENDORS=$root/build/tests/libattnkit_mock_icd.so run_check build "wmma-$size" \
             --device opencl --variant wmma --shape "1,2,333,$size" --kv-heads 1 --causal
         expect_variant_passed "wmma-$size" wmma
+    done
+    local filter
+    for filter in 'backward/junk-in-dout' 'backward/bf16-head-256' 'matmul/a-transposed-*'; do
+        OCL_ICD_VENDORS=$root/build/tests/libattnkit_mock_icd.so run_check build wmma-tiles \
+            --device opencl --variant wmma --filter "$filter"
+        expect_variant_passed wmma-tiles wmma
     done
     run_oclgrind wmma-races --variant wmma-emulated
 }

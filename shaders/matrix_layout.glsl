@@ -33,9 +33,6 @@
 #define operand_column(element) \
     (scatter(OPERAND_COLUMN_OF_LANE, LANE) + scatter(OPERAND_COLUMN_OF_ELEMENT, element))
 
-/* What loading a tile's own rows and storing its results need of the pool, at the least. */
-#define LEAST_POOL_CHUNKS (TILE_ROWS * LARGER(DEPTH_CHUNKS | 1, BLOCK_COLUMNS / 4 + 2))
-
 float combine_lanes(float value, uint bit, bool adds)
 {
     float other = subgroupShuffleXor(value, 1u << bit);

@@ -9,7 +9,7 @@
 #include <stddef.h>
 
 enum {
-    MAX_OWN_OPTIONS = 16
+    MAX_OWN_OPTIONS = 20
 };
 
 typedef enum axis_layout {
@@ -81,6 +81,8 @@ typedef struct option_spec {
 #define LAYOUT_OPTION {"--layout", "L", OPTION_LAYOUT, 0, OPTION_IN_SCHEMA_1, "bhsd (default), bshd, or thd for packed sequences"}
 #define SCALE_OPTION {"--scale", "X", OPTION_REAL, offsetof(problem_options, scale), OPTION_IN_SCHEMA_1, \
                       "multiplies the scores (default 1/sqrt(D); softmax: 1)"}
+#define SEED_OPTION(index) {"--seed", "N", OPTION_WIDE, OWN_OPTION(index), OPTION_OF_FILES, \
+                            "of the generator that samples, or drops weights (default 0)"}
 #define WORKING_TYPE_OPTION {"--dtype", "T", OPTION_DTYPE, offsetof(problem_options, working_type), OPTION_OF_VERIFY, \
                              "the type that your kernel worked in, if the files hold another"}
 /* clang-format on */

@@ -6,6 +6,11 @@
 
 #define CHUNK_ELEMENTS 8u
 
+/* RDNA3 cannot transpose as it loads a matrix, so rows that will be a product's depth are turned as
+ * they are staged. Each BLOCK_COLUMNS of their columns then make one block of the pool. */
+#define TURNED_PITCH(rows) ((rows) / 8 | 1)
+#define TURNED_BLOCK_CHUNKS(rows) (BLOCK_COLUMNS * TURNED_PITCH(rows) + 2)
+
 /* Gives a chunk the order in which a format's elements come out; see formats/operands.h. */
 FUNCTION uint4 swap_middles(uint4 chunk)
 {

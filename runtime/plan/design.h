@@ -9,7 +9,7 @@
 #include "plan/target.h"
 
 enum {
-    AK_MAX_DESIGN_PROGRAMS = 4
+    AK_MAX_DESIGN_PROGRAMS = 5
 };
 
 /* Each operation's design starts with this. */

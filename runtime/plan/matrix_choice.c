@@ -89,3 +89,21 @@ ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use
     values[AK_MATRIX_ELEMENTS] = use->elements;
     return AK_OK;
 }
+
+/* Eight threads read a cache line together. More share a row only where that saves loads. */
+ak_chunk_loads ak_matrix_share_chunks(uint32_t threads, uint32_t row_runs, uint32_t chunks)
+{
+    ak_chunk_loads best = {0};
+    for (uint32_t across = 1; threads % across == 0 && across < 2 * chunks; across *= 2) {
+        const ak_chunk_loads some = {across, (uint32_t)ak_divide_up(row_runs, threads / across),
+                                     (uint32_t)ak_divide_up(chunks, across)};
+        if (across <= 8 || some.passes * some.loads < best.passes * best.loads)
+            best = some;
+    }
+    return best;
+}
+
+uint32_t ak_matrix_turned_chunks(uint32_t rows, uint32_t chunks, uint32_t block_columns)
+{
+    return 8 * chunks / block_columns * (block_columns * (rows / 8 | 1) + 2);
+}

@@ -13,6 +13,12 @@ enum {
     AK_MATRIX_TUNABLE_COUNT
 };
 
+/* The choices of `value_order`: how rows that are a product's depth lie in shared memory. */
+enum {
+    AK_VALUES_AS_STORED = 1,
+    AK_VALUES_TRANSPOSED = 2 /* for hardware that cannot transpose as it loads a matrix */
+};
+
 #define AK_MATRIX_TUNABLES                                                           \
     {"matrix_m", 8, 32, true}, {"matrix_n", 8, 32, true}, {"matrix_k", 8, 32, true}, \
         {"orientation", AK_ORIENTATION_PLAIN, AK_ORIENTATION_TRANSPOSED, false},     \
@@ -36,5 +42,15 @@ ak_status ak_matrix_find_shape(const ak_device_facts *facts, uint32_t dtype,
 /* Picks a shape for operands of `dtype`, has its layout measured, and settles the tunables above.
  */
 ak_status ak_matrix_choose(ak_design *design, uint32_t dtype, ak_matrix_use *use);
+
+/* How a group's threads share the loads of a block; see kernels/matrix_chunks.h. */
+typedef struct ak_chunk_loads {
+    uint32_t across, passes, loads;
+} ak_chunk_loads;
+
+ak_chunk_loads ak_matrix_share_chunks(uint32_t threads, uint32_t row_runs, uint32_t chunks);
+
+/* The chunks of the pool that such a block takes when it is turned. */
+uint32_t ak_matrix_turned_chunks(uint32_t rows, uint32_t chunks, uint32_t block_columns);
 
 #endif

@@ -21,6 +21,8 @@ MAX_VECTOR_PER_WMMA = 7
 MIX_CASE = "prefill-f16-128"
 PREFETCHING_CASES = (".prefill-", ".decode-f16")  # aligned rows, and no other loads in the loop
 WMMA_CYCLES = 32
+MAX_BACKWARD_VECTOR_PER_WMMA = 11  # without a mask, softcap or ALiBi
+MAX_MATMUL_VECTOR_PER_WMMA = 4
 
 
 @dataclass
@@ -137,6 +139,39 @@ def define_of(source: str, name: str) -> int:
     return int(re.findall(rf"^#define {name} (\d+)$", source, re.MULTILINE)[0])
 
 
+def backward_rules(source: str, figures: Figures) -> dict[str, bool]:
+    """The kernel has a second copy of its loop, for attempts that take care."""
+    wmma, vector = figures.loop["wmma"], figures.loop["vector"]
+    least_waves = 6 if define_of(source, "HEAD_SIZE") <= 128 else 4
+    # The barrier at which parts meet waits for the loads, half way through a step or later.
+    least_overlapped = wmma if define_of(source, "PARTS") == 1 else wmma // 2
+    is_plain = define_of(source, "RAW_SCORES") and not any(
+        define_of(source, feature) for feature in ("MASK_DTYPE", "HAS_DROPOUT")
+    )
+    return {
+        f"has {wmma} of {figures.wmma_count} WMMA in its loop": 0 < 2 * wmma == figures.wmma_count,
+        f"runs {figures.waves} waves a SIMD, not {least_waves}": figures.waves >= least_waves,
+        f"overlaps {figures.overlapped} of {wmma} WMMA with loads": (
+            figures.overlapped >= least_overlapped
+        ),
+        f"has {vector} vector instructions for {wmma} WMMA": (
+            not is_plain or vector <= MAX_BACKWARD_VECTOR_PER_WMMA * wmma
+        ),
+    }
+
+
+def matmul_rules(figures: Figures) -> dict[str, bool]:
+    wmma, vector = figures.loop["wmma"], figures.loop["vector"]
+    return {
+        f"has {wmma} of {figures.wmma_count} WMMA in its loop": 0 < wmma == figures.wmma_count,
+        f"runs {figures.waves} waves a SIMD, not 5": figures.waves >= 5,
+        f"overlaps {figures.overlapped} of {wmma} WMMA with loads": figures.overlapped == wmma,
+        f"has {vector} vector instructions for {wmma} WMMA": (
+            vector <= MAX_MATMUL_VECTOR_PER_WMMA * wmma
+        ),
+    }
+
+
 def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
     rules = {
         f"uses {figures.scratch_bytes} bytes of scratch": figures.scratch_bytes == 0,
@@ -162,6 +197,10 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
             rules[f"has {vector} vector instructions for {wmma} WMMA"] = (
                 vector <= MAX_VECTOR_PER_WMMA * wmma
             )
+    elif program["name"] == "attention-backward-wmma":
+        rules |= backward_rules(source, figures)
+    elif program["name"] == "matmul-wmma":
+        rules |= matmul_rules(figures)
     elif program["name"] == "softmax" and program["subgroup_size"]:
         lanes = min(define_of(source, "ROW_THREADS"), program["subgroup_size"])
         wanted = {bit for bit in (1, 2, 4, 8, 16) if bit < lanes}
@@ -183,6 +222,7 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
     ]
     files = " ".join(program["file"] for program in programs)
     cases = [f"prefill-{dtype}-{size}" for dtype in ("f16", "bf16") for size in (64, 128, 256)]
+    cases += ["backward-f16-64", "backward-f16-128", "backward-f16-256", "matmul-f16"]
     return gaps + [f"wmma lacks {case}" for case in cases if f"-wmma.{case}." not in files]
 
 

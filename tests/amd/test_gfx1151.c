@@ -1,5 +1,6 @@
 /* The host code on a gfx1151 that tests/amd/mock_icd.c plays, through the real OpenCL loader.
  * Its Vulkan view is this machine's first Vulkan device, with RADV's facts. */
+#include <attnkit/matmul.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -131,6 +132,21 @@ static void a_wrong_layout_fails_the_self_test_and_the_verdict_is_kept(void **st
     start(*state, true, NULL);
     expect_choice("auto", "vulkan:0", "it failed its self-test: output");
     assert_int_equal(compiled_count(), 0);
+}
+
+static void a_wrong_layout_leaves_matmul_to_the_portable_variant(void **state)
+{
+    setenv("MOCK_OPENCL_FAULT", "layout", 1);
+    start(*state, false, NULL);
+    expect_ok(ak_device_open(context, "opencl", &device));
+    const ak_matmul_desc desc = {.struct_size = sizeof desc, .dtype = AK_F16};
+    ak_plan *made = NULL;
+    ak_plan_info plan_info = {.struct_size = sizeof plan_info};
+    expect_ok(ak_matmul_plan(device, &desc, NULL, &made));
+    expect_ok(ak_plan_get_info(made, &plan_info));
+    assert_string_equal(plan_info.variant, "portable");
+    expect_text(plan_info.passed_over, "it failed its self-test: output");
+    ak_plan_destroy(made);
 }
 
 static void the_emulation_notices_halves_that_disagree(void **state)
@@ -265,6 +281,7 @@ int main(void)
         mock_test(amds_runtime_gets_opencl_and_wmma),
         mock_test(a_failed_build_falls_back_to_vulkan),
         mock_test(a_wrong_layout_fails_the_self_test_and_the_verdict_is_kept),
+        mock_test(a_wrong_layout_leaves_matmul_to_the_portable_variant),
         mock_test(the_emulation_notices_halves_that_disagree),
         mock_test(the_self_test_reaches_the_paths_of_long_calls),
         mock_test(a_variant_that_spills_yields_to_one_that_does_not),

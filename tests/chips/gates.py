@@ -24,8 +24,7 @@ FEW_KINDS = "seed-4096x128,llama-chunk-ggml,llama-decode-q4,qwen3.5-chunk,mla-de
 HARD_CASES = "features-*,paged-*,decode-paged-*,backward-*,matmul-f16"
 OTHER_OPERATIONS = "softmax-*,append-*,linear-*,delta-*,cross-*,sample-*"
 EVERYTHING = f"{MODEL_KINDS},{HARD_CASES},{OTHER_OPERATIONS}"
-WIDE_BACKWARD = "backward-f16-256"
-BF16_CASES = "gemma-*,gptoss-*,siglip"
+BF16_CASES = "gemma-*,gptoss-*,siglip,backward-one-kv-*"
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,10 @@ def matrix(narrow: tuple[float, float], wide: tuple[float, float]) -> tuple[Budg
     )
 
 
+def backward(total: float, local: float) -> tuple[Budget, ...]:
+    return tuple(Budget(f"backward-f16-{size}", "matrix", total, local) for size in (128, 256))
+
+
 def portable(kind: str, total: float, local: float) -> tuple[Budget, ...]:
     cases = ("seed-4096x128", "llama-chunk-ggml", "qwen3.5-chunk")
     return tuple(Budget(case, kind, total, local) for case in cases)
@@ -69,16 +72,16 @@ GATES = (
         "amd-rdna3",
         32,
         EVERYTHING,
-        f"f32-*,{BF16_CASES},{WIDE_BACKWARD}",
-        matrix((15, 5), (22, 6.5)),
+        f"f32-*,{BF16_CASES}",
+        (*matrix((15, 5), (22, 6.5)), *backward(33, 6.5)),
     ),
     Gate(
         "rdna4",
         "amd-rdna4",
         32,
         f"{MODEL_KINDS},{HARD_CASES}",
-        f"f32-*,{WIDE_BACKWARD}",
-        matrix((10, 2.5), (11, 3)),
+        "f32-*",
+        (*matrix((10, 2.5), (11, 3)), *backward(29, 4.5)),
     ),
     Gate("lunar-lake", "intel-xe2", 16, EVERYTHING, "*", portable("f32", 2.2, 0.2)),
     Gate(
@@ -86,7 +89,7 @@ GATES = (
         "amd-windows",
         32,
         f"{MODEL_KINDS},{HARD_CASES}",
-        f"f32-*,mla-[cd]*,{BF16_CASES},{WIDE_BACKWARD}",
+        f"f32-*,mla-[cd]*,{BF16_CASES}",
         matrix((16, 4.5), (21, 5.5)),
     ),
     Gate("rdna2", "amd-rdna2", 32, EVERYTHING, "*", portable("pairs", 2, 0.4)),

@@ -95,6 +95,7 @@ static void draw_features(draw *one, bool is_backward, ak_attention_desc *desc)
         desc->page_size = !is_backward && one_in(source, 4) ? draw_extent(one, 64, 4096) : 0;
     }
     desc->softcap = one_in(source, 4) ? 30 : 0;
+    desc->dropout = one_in(source, 6) ? 0.1F : 0;
     desc->window_left = one_in(source, 3) ? (int32_t)draw_extent(one, 500, INT32_MAX) : -1;
     desc->window_right = one_in(source, 3) ? (int32_t)draw_extent(one, 500, INT32_MAX) : -1;
     uint32_t group_size = draw_extent(one, 5, 65536);

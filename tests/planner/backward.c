@@ -6,6 +6,8 @@
 #include "runtime/ops/attention/kernels/attention_tile.h"
 #define AK_KERNELS_HIDDEN_KEYS_H
 #define OWNS_KEYS 1
+#define HEAD_SIZE 1
+#define VALUE_SIZE 1
 #define float_of(bits) NAN
 #define load_vector(address, column, dtype) ((void)(address), (float4){0})
 #include "runtime/ops/attention/kernels/backward_tile.h"
@@ -20,6 +22,7 @@ typedef struct backward_call {
     uint64_t term_rows, sink_rows;
     /* The groups whose totals wait in the workspace. */
     uint32_t paused_step, paused_tile, paused_groups;
+    uint64_t unmerged_tiles;
 } backward_call;
 
 /* What the rows of a tile see, or are seen by, in all. */
@@ -54,6 +57,21 @@ static bool check_last_step(kernel_context *context, backward_work found, uint32
     return true;
 }
 
+/* The splits take each step once. */
+static bool check_splits(kernel_context *context, backward_work found, uint32_t tile_index)
+{
+    uint32_t splits = context->block.split_count, next_step = 0;
+    for (uint32_t split = 0; split < splits; split++) {
+        work_share share = locate_share(context, tile_index * splits + split);
+        uint2 steps = share_steps(context, found, share);
+        REQUIRE(share.tile == tile_index && share.partial == tile_index * splits + split);
+        REQUIRE(steps.x == (steps.y ? next_step : 0));
+        next_step += steps.y;
+    }
+    REQUIRE(next_step == found.step_count);
+    return true;
+}
+
 static bool check_tile(backward_call *work, ak_gradient gradient, kernel_context *context,
                        uint32_t tile_index)
 {
@@ -64,6 +82,7 @@ static bool check_tile(backward_call *work, ak_gradient gradient, kernel_context
         (owns_keys ? locate_work : locate_query_work)(context, tile_index, tiling->step_keys);
     const attention_tile *tile = &found.tile;
     REQUIRE(tile->batch < block->batch_count && tile->row_count <= tiling->rows);
+    PASS_ON(block->split_count == 1 || check_splits(context, found, tile_index));
     uint32_t end_step = AK_MIN(block->end_step, found.step_count);
     REQUIRE(loops_allow(work->one, tiling, end_step - AK_MIN(block->first_step, end_step)));
     if (block->end_step != ALL_STEPS || tile->row_count == 0) {
@@ -111,12 +130,21 @@ static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_l
                            kernel_context *context)
 {
     const ak_program_spec *spec = &work->design.base.programs[launch->program_index];
-    uint32_t slices = AK_MAX(define_of(spec, "SLICE_COUNT"), 1);
+    const ak_attention_desc *desc = &work->problem.desc;
+    uint32_t splits = context->block.split_count;
     REQUIRE(define_of(spec, "OWNS_KEYS") == (gradient != AK_GRADIENT_Q));
     REQUIRE(context->block.tile_rows == work->design.tilings[gradient].rows);
-    REQUIRE(launch->group_count % slices == 0);
+    REQUIRE(launch->group_count % splits == 0 && work->unmerged_tiles == 0);
     PASS_ON(check_pause(work, gradient, launch, &context->block));
-    uint64_t count = launch->group_count / slices;
+    uint64_t count = launch->group_count / splits;
+    if (splits > 1) {
+        uint64_t rows = (uint64_t)launch->group_count * context->block.tile_rows;
+        uint64_t start = context->block.views[VIEW_WORKSPACE].address;
+        REQUIRE(gradient == AK_GRADIENT_K && start >= work->design.terms_bytes);
+        REQUIRE(start + rows * KEY_PARTIAL_BYTES(desc->head_size, desc->value_head_size) <=
+                work->design.base.workspace_bytes);
+        work->unmerged_tiles = count;
+    }
     for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
         PASS_ON(check_tile(work, gradient, context, context->block.first_tile + (uint32_t)tile));
     }
@@ -141,6 +169,17 @@ static bool check_terms(backward_call *work, const ak_launch *launch, const atte
     return true;
 }
 
+static bool check_merge(backward_call *work, const ak_launch *launch, const attention_args *block)
+{
+    const ak_attention_desc *desc = &work->problem.desc;
+    uint64_t threads = work->design.base.programs[launch->program_index].group_threads;
+    REQUIRE(launch->group_count == work->unmerged_tiles * block->merge_groups);
+    REQUIRE(16 * threads * block->merge_groups >=
+            (uint64_t)block->tile_rows * KEY_PARTIAL_BYTES(desc->head_size, desc->value_head_size));
+    work->unmerged_tiles = 0;
+    return true;
+}
+
 static bool check_launch(void *user, const ak_launch *launch)
 {
     backward_call *work = user;
@@ -154,7 +193,8 @@ static bool check_launch(void *user, const ak_launch *launch)
             return check_gradient(work, gradient, launch, &context);
         }
     }
-    return check_terms(work, launch, &context.block);
+    return (launch->program_index == work->design.terms_program_index ? check_terms : check_merge)(
+        work, launch, &context.block);
 }
 
 static ak_status complete(ak_design *design)
@@ -182,10 +222,11 @@ bool check_attention_backward(draw *one)
     uint64_t batch = work.problem.is_packed ? 1 : call->batch_count;
     work.rows[AK_GRADIENT_Q] = (ledger){batch * call->q_len, desc->head_count, NULL, 0};
     work.rows[AK_GRADIENT_K] = (ledger){batch * call->kv_capacity, desc->kv_head_count, NULL, 0};
-    if (!work.design.keys_give_values) {
+    if (((const ak_backward_kernel *)work.design.base.variant->kernel)->can_pause) {
         work.rows[AK_GRADIENT_V] = work.rows[AK_GRADIENT_K];
     }
     PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
+    REQUIRE(work.unmerged_tiles == 0);
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
         PASS_ON(ledger_close(&work.rows[gradient], one->is_followed_whole));
     }

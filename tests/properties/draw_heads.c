@@ -126,6 +126,12 @@ static void draw_either_pass(dice *program, dice *call, drawn_case *drawn)
     row->options.own[ATTENTION_TILED_MASK].set = row->mask_dtype && one_in(program, 3);
     row->options.own[ATTENTION_SOFTCAP].real =
         one_in(program, 4) ? (float)roll_real(call, 1, 50) : 0;
+    if (one_in(program, 5)) {
+        row->options.own[ATTENTION_DROPOUT] =
+            (option_value){true, .real = (float)roll_real(call, 0.01, 0.95)};
+        row->options.own[ATTENTION_SEED] =
+            (option_value){true, .wide = (uint64_t)roll(call, 0, INT32_MAX) * 0x100000001U};
+    }
     row->options.scale = draw_scale(call, !one_in(program, 6));
     row->options.scale.real *= 2 / sqrtf((float)row->shape.head_size);
 
@@ -162,6 +168,8 @@ void draw_attention_backward(dice *program, dice *call, drawn_case *drawn)
 {
     drawn->row.builder = &attention_backward_builder;
     draw_either_pass(program, call, drawn);
+    drawn->row.options.own[ATTENTION_MASK_GRADIENT].set =
+        drawn->row.mask_dtype && drawn->row.mask_dtype != AK_BOOL && one_in(program, 2);
 }
 
 void draw_kv_append(dice *program, dice *call, drawn_case *drawn)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 
@@ -24,12 +25,36 @@ class Rules:
     scale: float | None = None
     softcap: float | None = None
     tiled_mask: bool = False
+    dropout: float | None = None
+    seed: int | None = None
+    mask_gradient: bool = False
 
     def options(self) -> list[str]:
         window = ",".join(map(str, self.window)) if self.window else None
-        values = {**vars(self), "causal": None, "tiled_mask": None, "window": window}
-        words = [f"--{name}={value}" for name, value in values.items() if value is not None]
-        return words + ["--causal"] * self.causal + ["--tiled-mask"] * self.tiled_mask
+        return [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in {**vars(self), "window": window}.items()
+            if value is not None and value is not False
+        ]
+
+
+def kept_weights(shape: tuple[int, ...], share: float, seed: int) -> torch.Tensor:
+    """Dropout's generator, for scores of that shape."""
+
+    def stir(word: Any, salt: Any = 0) -> Any:
+        word = (word ^ word >> 16) * np.uint32(0x7FEB352D)
+        return (word ^ word >> 15 ^ salt) * np.uint32(0x846CA68B)
+
+    def mix(word: Any) -> Any:
+        return stir(word) ^ stir(word) >> 16
+
+    golden = np.uint32(0x9E3779B9)
+    *row, key = np.indices(shape, np.uint32, sparse=True)
+    a, b = (np.array([half], np.uint32) for half in (seed % 2**32, seed >> 32))
+    for number in (0, *row):
+        a = mix(a + b + number)
+        b = mix(b + a + golden)
+    return torch.from_numpy(stir(a + key * golden, b).astype(np.int64) >= int(share * 2**32))
 
 
 def random_inputs(
@@ -81,24 +106,32 @@ def attend(inputs: Tensors, rules: Rules | None = None) -> Tensors:
         name: tensor.detach().double().requires_grad_() if tensor.is_floating_point() else tensor
         for name, tensor in inputs.items()
     }
-    scores = masked_scores(tensors, rules or Rules())
+    rules = rules or Rules()
+    scores = masked_scores(tensors, rules)
     batch, heads, queries, keys = scores.shape
     if "sinks" in tensors:
         sinks = tensors["sinks"].view(1, -1, 1, 1).expand(batch, heads, queries, 1)
         scores = torch.cat([scores, sinks], -1)
     empty = scores.isneginf().all(-1, keepdim=True)
     weights = scores.masked_fill(empty, 0).softmax(-1).masked_fill(empty, 0)[..., :keys]
+    if rules.dropout:
+        weights = (
+            weights
+            * kept_weights(weights.shape, rules.dropout, rules.seed or 0)
+            / (1 - rules.dropout)
+        )
     out = weights @ tensors["v"].repeat_interleave(heads // tensors["v"].shape[1], 1)
     results = {"out": out.detach(), "lse": scores.detach().logsumexp(-1)}
     if "dout" in tensors:
         names = [name for name in ("q", "k", "v", "sinks") if name in tensors]
+        names += ["mask"] * rules.mask_gradient
         gradients = torch.autograd.grad(out, [tensors[name] for name in names], tensors["dout"])
         results.update({f"d{name}": value for name, value in zip(names, gradients, strict=True)})
     return results
 
 
 def rounded(results: Tensors, dtype: torch.dtype) -> Tensors:
-    wide = ("lse", "dsinks")
+    wide = ("lse", "dsinks", "dmask")
     return {name: t.to(torch.float32 if name in wide else dtype) for name, t in results.items()}
 
 

@@ -43,6 +43,11 @@ const option_spec attention_options[] = {
      "an f32 Q may be rounded to 16 bits, for matrix units"},
     {"--tiled-mask", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_TILED_MASK), 0,
      "the mask repeats along the batch and the heads, as in ggml"},
+    {"--mask-gradient", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_MASK_GRADIENT), OPTION_OF_FILES,
+     "with dout: also dmask, the gradient of a mask of floats"},
+    {"--dropout", "P", OPTION_REAL, OWN_OPTION(ATTENTION_DROPOUT), OPTION_OF_FILES,
+     "drop this share of the weights, as --seed decides"},
+    SEED_OPTION(ATTENTION_SEED),
     SCALE_OPTION,
     WORKING_TYPE_OPTION,
     {"--rounded-scores", NULL, OPTION_FLAG, OWN_OPTION(ATTENTION_ROUNDED_SCORES), OPTION_OF_VERIFY,
@@ -112,6 +117,7 @@ static ak_attention_desc attention_desc_of(const problem *subject)
         .window_right = own[ATTENTION_WINDOW_RIGHT].set ? own[ATTENTION_WINDOW_RIGHT].whole : -1,
         .scale = subject->options.scale.real,
         .softcap = own[ATTENTION_SOFTCAP].real,
+        .dropout = own[ATTENTION_DROPOUT].real,
     };
     set_lengths(subject, &sizes, &desc);
     desc.max_kv_len = problem_planned_length(subject, desc.max_kv_len);
@@ -154,6 +160,7 @@ static ak_attention_args attention_args_of(const problem *subject, const device_
         .kv_len = (uint32_t)own[ATTENTION_KV_LEN].whole,
         .stats = call->tensors[ATTENTION_STATS],
         .mask_factors = call->tensors[ATTENTION_MASK_FACTORS],
+        .seed = own[ATTENTION_SEED].wide,
     };
     return args;
 }
@@ -197,6 +204,11 @@ static bool complete_backward(problem *subject)
     problem_define_like(subject, ATTENTION_DQ, &tensors[ATTENTION_Q]);
     problem_define_like(subject, ATTENTION_DK, &tensors[ATTENTION_K]);
     problem_define_like(subject, ATTENTION_DV, &tensors[ATTENTION_V]);
+    const array *mask = &tensors[ATTENTION_MASK];
+    if (subject->options.own[ATTENTION_MASK_GRADIENT].set && mask->dtype &&
+        !array_define(&tensors[ATTENTION_DMASK], AK_F32, mask->rank, mask->sizes, 0)) {
+        return false;
+    }
     const array *q = &tensors[ATTENTION_Q];
     const int64_t dense[] = {q->sizes[0], q->sizes[1], q->sizes[2], AK_STATS_SIZE};
     const int64_t packed[] = {q->sizes[1], q->sizes[0], AK_STATS_SIZE};
@@ -227,6 +239,8 @@ static ak_status plan_backward(const problem *subject, ak_device *device,
 {
     const array *q = &subject->tensors[ATTENTION_Q];
     ak_attention_desc desc = attention_desc_of(subject);
+    desc.flags |=
+        flag_if(subject->options.own[ATTENTION_MASK_GRADIENT].set, AK_ATTENTION_MASK_GRADIENT);
     desc.max_query_count = (uint64_t)(q->sizes[0] * (q->rank == 3 ? 1 : q->sizes[2]));
     return ak_attention_backward_plan(device, &desc, options, plan);
 }

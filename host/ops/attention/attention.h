@@ -27,7 +27,7 @@ enum attention_slot {
     ATTENTION_DK,
     ATTENTION_DV,
     ATTENTION_DSINKS,
-    ATTENTION_DMASK, /* only ever asked for to see it refused */
+    ATTENTION_DMASK,
     ATTENTION_BACKWARD_SLOT_COUNT
 };
 
@@ -39,6 +39,9 @@ enum attention_option {
     ATTENTION_SOFTCAP,
     ATTENTION_ROUND_Q,
     ATTENTION_TILED_MASK,
+    ATTENTION_MASK_GRADIENT,
+    ATTENTION_DROPOUT,
+    ATTENTION_SEED,
     ATTENTION_ROUNDED_SCORES,
     /* No command line has the rest. */
     ATTENTION_KV_LEN, /* keys in use, when K and V hold more */

@@ -48,6 +48,7 @@ static bool check_expressible(const materialised *state)
         }
     }
     return (subject->options.own[ATTENTION_SOFTCAP].real == 0 || FAIL("it takes no softcap")) &&
+           (subject->options.own[ATTENTION_DROPOUT].real == 0 || FAIL("it takes no dropout")) &&
            ((state->first.q_len > 0 && state->first.kv_len > 0) || FAIL("the case is empty"));
 }
 

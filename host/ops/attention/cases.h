@@ -36,6 +36,8 @@ void attention_open_baseline(struct baseline *plain, const struct prepared_case 
 #define SOFTCAP(value) .options.own[ATTENTION_SOFTCAP].real = (value)
 #define CACHES(of_k, of_v) .k_dtype = AK_##of_k, .v_dtype = AK_##of_v
 #define TILED(axes) .options.own[ATTENTION_TILED_MASK].set = true, .mask_axes = (axes)
+#define DROPOUT(share, seed) .options.own[ATTENTION_DROPOUT] = {true, .real = (share)}, .options.own[ATTENTION_SEED] = {true, .wide = (seed)}
+#define MASK_GRADIENT .options.own[ATTENTION_MASK_GRADIENT].set = true
 #define KV_LEN(value) .options.own[ATTENTION_KV_LEN] = {true, .whole = (value)}
 
 /* As in THE(Q) = ALL(0), or for a known answer THE(OUT) = ALL(1). */

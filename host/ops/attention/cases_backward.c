@@ -34,6 +34,7 @@ static void drop_sinks(problem *subject)
 #define CAPPED .mask_dtype = AK_BOOL, SOFTCAP(3), THE(Q) = NORMAL(0, 3), SLOW
 #define ODD_F16 .value_head_size = 40, .mask_dtype = AK_F32, .flags = CASE_ALIBI | CASE_SLOW
 #define ODD_F32 .dtype = AK_F32, .value_head_size = 24, .mask_dtype = AK_F32, SOFTCAP(5)
+#define DMASK_F32(axes) ODD_F32, MASK_GRADIENT, .mask_axes = (axes)
 #define ON_GPUS(more_flags) .flags = (CASE_SLOW | CASE_GPU_ONLY | (more_flags))
 #define LOWEST_F32 ALL(-0x1.fffffep127)
 #define NEEDLE(queries, keys) \
@@ -81,6 +82,10 @@ static const test_case cases[] = {
              .rounds = 3, .flags = CASE_SAME_BITS | CASE_SINKS),
     BACKWARD("sinks", SHAPE(3, 4, 2, 90, 70, 64), CAUSAL, .flags = CASE_SINKS),
     BACKWARD("after-split-keys", SHAPE(1, 4, 2, 40, 300, 64), CAUSAL, .splits = 3, .flags = CASE_SINKS),
+    /* Few tiles of keys with many queries each, which matrix kernels split among groups. */
+    BACKWARD("split-queries", SHAPE(1, 7, 1, 200, 70, 64), HALF_NEEDLES(0.7), .rounds = 2, .flags = CASE_SAME_BITS),
+    BACKWARD("split-queries-with-junk", SHAPE(2, 5, 1, 130, 40, 64), CAUSAL, OFFSET(0), .kv_lens = LENGTHS(40, 9), .row_gap = 3,
+             JUNK(IN(DOUT), 3, 4)),
     BACKWARD("after-another-variant", SHAPE(1, 2, 1, 70, 133, 64), CAUSAL, .options.other_forward = true, .flags = CASE_SINKS),
     BACKWARD("small-dout", SHAPE(1, 2, 1, 70, 133, 64), THE(DOUT) = NORMAL(0, 0.01)),
     BACKWARD("repeats-bit-for-bit", SHAPE(2, 4, 1, 200, 200, 64), .rounds = 20, .flags = CASE_SAME_BITS | CASE_SINKS | CASE_SLOW),
@@ -122,6 +127,19 @@ static const test_case cases[] = {
     BACKWARD("junk-behind-a-mask-f16", SHAPE(1, 2, 1, 40, 70, 64), .mask_dtype = AK_BOOL, SOFTCAP(3),
              THE(MASK) = AT_COLUMN(37, 0, 1), UNSEEN_JUNK(37, 38, CASE_SLOW)),
 
+    /* These judge the output too. The first is for the variants that have no backward pass. */
+    ATTENTION("dropout-forward", SHAPE(2, 4, 2, 70, 200, 64), DROPOUT(0.3F, 11), WINDOW(150, 20), JUNK(IN(V), 190, 191), .splits = 2),
+    BACKWARD("dropout", SHAPE(2, 4, 2, 70, 200, 64), DROPOUT(0.1F, 1), CAUSAL, .flags = CASE_SINKS),
+    BACKWARD("dropout-needles", SHAPE(1, 7, 1, 150, 133, 64), DROPOUT(0.5F, 0xFEDCBA9876543210), HALF_NEEDLES(0.7), .splits = 2,
+             .rounds = 2, .flags = CASE_SAME_BITS),
+    BACKWARD("dropout-packed", PACKED(2, 1, 64), .q_lens = LENGTHS(20, 70, 0, 5), .kv_lens = LENGTHS(140, 33, 9, 0), DROPOUT(0.9F, 2)),
+    BACKWARD("dropout-of-all", SHAPE(1, 2, 1, 40, 70, 64), DROPOUT(1, 3), THE(OUT) = ALL(0), THE(DQ) = ALL(0), THE(DK) = ALL(0), THE(DV) = ALL(0)),
+    BACKWARD("dropout-with-junk", SHAPE(1, 2, 1, 70, 70, 64), DROPOUT(0.5F, 4), WINDOW(9, 3), JUNK(IN(V) | IN(DOUT), 33, 34)),
+    BACKWARD("dropout-one-query", SHAPE(2, 4, 2, 1, 300, 64), DROPOUT(0.25F, 5), .splits = 3, SLOW),
+    BACKWARD("dropout-f32-everything", SHAPE(2, 4, 2, 50, 90, 40), ODD_F32, DROPOUT(0.3F, 6), OFFSET(7), WINDOW(40, 5), SLOW),
+    BACKWARD("dropout-bf16-128", SHAPE(2, 4, 4, 700, 700, 128), .dtype = AK_BF16, DROPOUT(0.1F, 7), HALF_NEEDLES(0.6), CAUSAL, ON_GPUS(0)),
+    BACKWARD("dropout-f16-256", SHAPE(1, 2, 1, 300, 300, 256), DROPOUT(0.2F, 8), ON_GPUS(0)),
+
     BACKWARD("softcap-mask", SHAPE(2, 2, 1, 70, 200, 64), CAPPED, .mask_axes = "bhqk"),
     BACKWARD("softcap-mask-of-keys", SHAPE(2, 2, 2, 40, 133, 64), CAPPED, .mask_axes = "b11k", CAUSAL),
     BACKWARD("softcap-mask-of-queries", SHAPE(1, 2, 2, 40, 70, 64), CAPPED, .mask_axes = "hq1"),
@@ -140,6 +158,19 @@ static const test_case cases[] = {
     BACKWARD("row-of-lowest-f16", SHAPE(1, 2, 1, 35, 70, 72), ODD_F16, THE(MASK) = AT_ROW(1, -65504, 0)),
     BACKWARD("f32-everything", SHAPE(3, 4, 2, 70, 150, 40), ODD_F32, THE(Q) = NORMAL(0, 3), CAUSAL, WINDOW(90, -1), BSHD,
              .kv_lens = LENGTHS(150, 83, 0), .flags = CASE_ALIBI | CASE_SINKS),
+    BACKWARD("dmask", SHAPE(2, 4, 2, 50, 70, 40), DMASK_F32("bhqk"), THE(Q) = NORMAL(0, 3), CAUSAL, .kv_lens = LENGTHS(70, 55), .flags = CASE_ALIBI),
+    BACKWARD("dmask-of-heads", SHAPE(3, 2, 1, 33, 65, 40), DMASK_F32("hqk"), WINDOW(20, 5), BSHD, .rounds = 2, .flags = CASE_ALIBI | CASE_SAME_BITS),
+    BACKWARD("dmask-of-keys", SHAPE(2, 4, 2, 70, 40, 40), DMASK_F32("b11k"), .flags = CASE_ALIBI),
+    BACKWARD("dmask-of-queries", SHAPE(2, 2, 2, 40, 70, 40), DMASK_F32("hq1"), .flags = CASE_ALIBI | CASE_SINKS),
+    BACKWARD("dmask-in-several-dispatches", SHAPE(3, 8, 1, 700, 9, 40), DMASK_F32("k"), .flags = CASE_ALIBI),
+    BACKWARD("dmask-no-queries", SHAPE(1, 2, 2, 0, 40, 40), DMASK_F32("b11k"), THE(DMASK) = ALL(0), .flags = CASE_ALIBI),
+    BACKWARD("dmask-behind-junk", SHAPE(1, 2, 1, 40, 70, 40), DMASK_F32("qk"), THE(MASK) = AT_COLUMN(37, -INFINITY, 0), UNSEEN_JUNK(37, 38, CASE_ALIBI)),
+    /* As in known-dq. */
+    BACKWARD("dmask-known", ONE_HEAD(33, 2), .mask_dtype = AK_F16, MASK_GRADIENT, .mask_axes = "k", THE(MASK) = ALL(0), THE(Q) = ALL(0),
+             THE(V) = AT_ROW(0, 1, 0), THE(DOUT) = ALL(1), THE(DMASK) = AT_COLUMN(0, 528, -528), SLOW),
+    BACKWARD("dmask-dropout-tiled-factors", SHAPE(4, 6, 2, 40, 70, 64), .mask_dtype = AK_F16, MASK_GRADIENT, TILED("23qk"), DROPOUT(0.2F, 9),
+             .flags = CASE_MASK_FACTORS | CASE_SLOW),
+    BACKWARD("dmask-bf16", SHAPE(4, 12, 12, 512, 512, 64), .dtype = AK_BF16, .mask_dtype = AK_BF16, MASK_GRADIENT, .mask_axes = "hqk", DROPOUT(0.1F, 10), ON_GPUS(0)),
     BACKWARD("f32-mask-of-lowest", SHAPE(1, 1, 1, 35, 70, 40), ODD_F32, THE(MASK) = LOWEST_F32, THE(V) = ROW_NUMBERS(0),
              THE(OUT) = ALL(34.5), .flags = CASE_ALIBI),
     BACKWARD("bf16-head-256", SHAPE(1, 2, 1, 70, 133, 256), .dtype = AK_BF16, CAUSAL, .flags = CASE_SINKS | CASE_SLOW),
@@ -153,7 +184,10 @@ static const test_case cases[] = {
     HEADS("f16", AK_F16, 7, 129), HEADS("bf16", AK_BF16, 64, 64), HEADS("bf16", AK_BF16, 80, 80),
     LONG(1, 32, 4096, 128), LONG(2, 24, 4096, 64), LONG(1, 16, 8192, 64),
 
-    GUARD("refuses-dmask", .spoil = ask_for_dmask, "mask", CASE_UNSUPPORTED),
+    GUARD("refuses-dmask-unplanned", .spoil = ask_for_dmask, "dmask AK_ATTENTION_MASK_GRADIENT", 0),
+    GUARD("refuses-dmask-without-a-mask", MASK_GRADIENT, "mask floats none", 0),
+    BACKWARD("refuses-short-dmask", SHAPE(1, 2, 1, 40, 50, 40), DMASK_F32("bhqk"), RESIZE(ATTENTION_DMASK, 3, -1), .refusal = "dmask 49 50", .flags = CASE_ALIBI),
+    GUARD("refuses-dropout-above-1", DROPOUT(1.5F, 0), "dropout 1.5", 0),
     GUARD("refuses-mixed-types", .spoil = retype_k, "type|bf16", CASE_UNSUPPORTED),
     BACKWARD("refuses-shared-keys", SHAPE(2, 4, 4, 40, 50, 64), .refusal = "batch summed", .flags = CASE_SHARED_KEYS | CASE_UNSUPPORTED),
     GUARD("refuses-pages", .spoil = page_the_keys, "page", CASE_UNSUPPORTED),
@@ -166,7 +200,7 @@ static const test_case cases[] = {
 
 static const test_case tiny_cases[] = {
     BACKWARD("tiny-causal", SHAPE(1, 2, 1, 19, 70, 8), CAUSAL, .kv_lens = LENGTHS(66), TINY(CASE_SINKS)),
-    BACKWARD("tiny-everything", SHAPE(1, 1, 1, 17, 21, 40), ODD_F32, WINDOW(9, 2), TINY(CASE_ALIBI)),
+    BACKWARD("tiny-everything", SHAPE(1, 1, 1, 17, 21, 40), ODD_F32, MASK_GRADIENT, .mask_axes = "k", DROPOUT(0.5F, 1), WINDOW(9, 2), TINY(CASE_ALIBI)),
 };
 /* clang-format on */
 

@@ -226,6 +226,7 @@ static bool interleave_heads(suspicion *idea, int variant)
                    {&changed->results[ATTENTION_OUT], 1},
                    {&changed->results[ATTENTION_LSE], changed->results[ATTENTION_LSE].rank - 2},
                    {&changed->results[ATTENTION_DQ], 1},
+                   {&changed->results[ATTENTION_DMASK], changed->results[ATTENTION_DMASK].rank - 3},
                    {&changed->results[ATTENTION_DSINKS], 0}};
     bool applies = sizes.kv_head_count > 1 && sizes.kv_head_count < sizes.head_count;
     for (size_t index = 0; applies && index < COUNT_OF(by_head); index++) {

@@ -179,6 +179,10 @@ const char *attention_name_axis(const problem *subject, int slot, int axis)
     const char *token = slot == ATTENTION_DK || slot == ATTENTION_DV ? "key" : "query";
     const char *const dense[] = {"batch", "head", token, "column"};
     const char *const packed[] = {token, "head", "column", ""};
+    if (slot == ATTENTION_DMASK) {
+        axis += AK_MAX_RANK - subject->tensors[slot].rank;
+        return axis < AK_MAX_RANK - 1 ? dense[axis] : "key";
+    }
     if (slot == ATTENTION_DSINKS || (is_packed(subject) && slot == ATTENTION_LSE)) {
         return dense[axis + 1];
     }

@@ -165,6 +165,10 @@ static void weigh_band(band *work)
             score weight = weigh(row->scores[key - row->keys.first], row->statistics.maximum);
             weight.error += weight.value * (job->weight_error + summing_error) +
                             (weight.value < job->weight_floor ? weight.value : job->weight_floor);
+            if (job->subject->options.own[ATTENTION_DROPOUT].real > 0) {
+                score_place place = {&work->within, row->name.head, row->name.query, key};
+                weight = score_times(weight, attention_kept_factor(job->subject, &place));
+            }
             accumulate(row->sum, row->sum_error, value_row, job->sizes.value_head_size, weight);
         }
     }

@@ -1,4 +1,4 @@
-/* Attention's gradients: decodes the inputs, chooses the rows, runs both passes, sums dsinks. */
+/* Attention's gradients: decodes the inputs, chooses the rows, runs the passes, sums dsinks. */
 #include "ops/attention/reference_gradient.h"
 
 #include "support/failure.h"
@@ -197,7 +197,8 @@ bool reference_attention_backward(const problem *subject, const reference_params
                 decode(&job, ATTENTION_Q, &job.q) && decode(&job, ATTENTION_K, &job.k) &&
                 decode(&job, ATTENTION_V, &job.v) && decode(&job, ATTENTION_DOUT, &job.dout) &&
                 run_pass(&job, false, share, params->seed) &&
-                run_pass(&job, true, share, params->seed) && expect_sinks(&job);
+                run_pass(&job, true, share, params->seed) && expect_sinks(&job) &&
+                gradient_expect_mask(&job, params);
     const decoded_rows *inputs[] = {&job.q, &job.k, &job.v, &job.dout};
     for (size_t index = 0; index < COUNT_OF(inputs); index++) {
         free(inputs[index]->values);

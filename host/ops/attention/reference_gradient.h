@@ -1,4 +1,4 @@
-/* What the two passes of the reference for attention's gradients share.
+/* What the passes of the reference for attention's gradients share.
  *
  * The first pass summarises every query row, and gives dQ for the sampled ones. The second gives dK
  * and dV for the sampled keys. Both multiply BAND rows of one side, stored column by column, with
@@ -85,6 +85,7 @@ score pair_score(const gradient_job *job, const pair *one, score *slope);
 typedef struct pair_terms {
     score p;             /* as it multiplies dO */
     score ds;            /* as it multiplies K or Q, with all of its error but delta's share */
+    score dscore;        /* that without the softcap's derivative, and with delta's share */
     double delta_factor; /* dS moves by this much of delta's error */
 } pair_terms;
 
@@ -102,6 +103,9 @@ void row_sum_add(row_sum *sum, score weight, const decoded_rows *source, int64_t
 /* Stores `scale` times the sum as expected row `index` of an output. */
 void row_sum_store(const gradient_job *job, const row_sum *sum, double scale, int slot,
                    int64_t index);
+
+/* The third pass, when the problem has dmask. */
+bool gradient_expect_mask(const gradient_job *job, const reference_params *params);
 
 /* Tasks of system_run_parallel, one for each of the job's bands. */
 void gradient_query_band(void *user, size_t index);

@@ -67,6 +67,9 @@ static void summarise_query(const query_band *work, int lane)
         double p = weight.value / query->statistics.sum;
         double floor = weight.value < job->narrowing_floor ? weight.value : job->narrowing_floor;
         double p_error = (weight.error + floor) / query->statistics.sum + p * job->narrowing;
+        score kept = attention_kept_factor(job->subject, &one.place);
+        p_error = p_error * (kept.value + kept.error) + p * kept.error;
+        p *= kept.value;
         double magnitude = job->dout.norms[one.query_number] * job->v.norms[one.key_number];
         work->p[one.place.key - work->keys.first][lane] = p;
         query->delta.value += p * one.dp;

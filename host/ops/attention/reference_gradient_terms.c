@@ -93,14 +93,24 @@ pair_terms pair_gradient(const gradient_job *job, const pair *one, int64_t term_
     double dp_error = job->dout.norms[one->query_number] * job->v.norms[one->key_number] *
                           product_sum_error(job->v.width) +
                       fabs(one->dp) * attention_storing_error(job->subject);
-    double difference = one->dp - query->delta.value;
+    score kept = attention_kept_factor(job->subject, &one->place);
+    dp_error = dp_error * (kept.value + kept.error) + fabs(one->dp) * kept.error;
+    double difference = one->dp * kept.value - query->delta.value;
     double span = fabs(difference) + query->delta.error;
     double factor = p.value * slope.value;
     double reach = (p.value + p.error) * (slope.value + slope.error) * (span + dp_error);
+    double bare_reach = (p.value + p.error) * (span + dp_error);
+    score kept_p = {p.value, p.error + narrowed_error(job, p.value + p.error, summing_error)};
+    if (kept.value != 1) {
+        kept_p = score_times(kept_p, kept);
+        kept_p.error += FLT_MIN; /* so that a dropped weight still passes on a NaN in dO */
+    }
     return (pair_terms){
-        .p = {p.value, p.error + narrowed_error(job, p.value + p.error, summing_error)},
+        .p = kept_p,
         .ds = {factor * difference,
                reach - factor * span + narrowed_error(job, reach, summing_error)},
+        .dscore = {p.value * difference, bare_reach - p.value * fabs(difference) +
+                                             narrowed_error(job, bare_reach, summing_error)},
         .delta_factor = factor};
 }
 

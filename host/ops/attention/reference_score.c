@@ -71,6 +71,38 @@ score attention_bias_score(const problem *subject, const score_place *place, sco
     return result;
 }
 
+static uint32_t stir(uint32_t word, uint32_t salt)
+{
+    word = (word ^ word >> 16) * 0x7FEB352DU;
+    return (word ^ word >> 15 ^ salt) * 0x846CA68BU;
+}
+
+static uint32_t mix(uint32_t word)
+{
+    word = stir(word, 0);
+    return word ^ word >> 16;
+}
+
+score attention_kept_factor(const problem *subject, const score_place *place)
+{
+    static const uint32_t golden = 0x9E3779B9U;
+    double share = subject->options.own[ATTENTION_DROPOUT].real;
+    if (share == 0 || share == 1) {
+        return (score){.value = 1 - share};
+    }
+    uint64_t seed = subject->options.own[ATTENTION_SEED].wide;
+    uint32_t first = (uint32_t)seed;
+    uint32_t second = (uint32_t)(seed >> 32);
+    const int64_t numbers[] = {0, place->within->index, place->head, place->query};
+    for (size_t index = 0; index < sizeof numbers / sizeof *numbers; index++) {
+        first = mix(first + second + (uint32_t)numbers[index]);
+        second = mix(second + first + golden);
+    }
+    bool is_kept = stir(first + (uint32_t)place->key * golden, second) >= floor(ldexp(share, 32));
+    double factor = is_kept ? 1 / (1 - share) : 0;
+    return (score){factor, 2 * F32_ROUNDING * factor};
+}
+
 double attention_sink(const problem *subject, int64_t head)
 {
     const array *sinks = &subject->tensors[ATTENTION_SINKS];

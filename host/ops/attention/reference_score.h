@@ -5,6 +5,8 @@
 #include "ops/attention/attention.h"
 #include "reference/weights.h"
 
+#include <math.h>
+
 /* The share of the rows that the work budget allows; 1 or more for all of them. */
 double attention_sample_share(const problem *subject, const reference_params *params);
 
@@ -29,6 +31,16 @@ typedef struct score_place {
 
 /* Adds ALiBi and the mask. */
 score attention_bias_score(const problem *subject, const score_place *place, score capped);
+
+/* What dropout multiplies a weight by: 0, or 1 / (1 - p) with the error of applying that. */
+score attention_kept_factor(const problem *subject, const score_place *place);
+
+/* The product of two numbers, with their errors. */
+static inline score score_times(score one, score other)
+{
+    return (score){one.value * other.value,
+                   one.error * (fabs(other.value) + other.error) + fabs(one.value) * other.error};
+}
 
 /* -inf when there are no sinks. */
 double attention_sink(const problem *subject, int64_t head);

@@ -215,6 +215,15 @@ static bool check_factors(const problem *subject)
 
 bool attention_check_contents(const problem *subject)
 {
+    ak_dtype mask_dtype = subject->tensors[ATTENTION_MASK].dtype;
+    if (subject->options.own[ATTENTION_MASK_GRADIENT].set &&
+        (!subject->operation->forward || !mask_dtype || mask_dtype == AK_BOOL)) {
+        return FAIL("--mask-gradient needs dout, and a mask of floats");
+    }
+    float dropout = subject->options.own[ATTENTION_DROPOUT].real;
+    if (dropout < 0 || dropout > 1) {
+        return FAIL("--dropout is %g, but must be from 0 to 1", dropout);
+    }
     if (!check_first_start(subject, ATTENTION_CU_SEQLENS_Q) ||
         !check_first_start(subject, ATTENTION_CU_SEQLENS_K) || !check_factors(subject)) {
         return false;

@@ -37,7 +37,7 @@ static const option_spec sample_options[] = {
     CHUNK_OPTIONS,
     {"--temperature", "T", OPTION_REAL, OWN_OPTION(SAMPLE_TEMPERATURE), 0,
      "sample: divides the logits; 0 takes the maximum (default 1)"},
-    {"--seed", "N", OPTION_WIDE, OWN_OPTION(SAMPLE_SEED), 0, "sample: of the generator (default 0)"},
+    SEED_OPTION(SAMPLE_SEED),
     {0},
 };
 /* clang-format on */

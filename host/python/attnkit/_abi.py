@@ -79,6 +79,7 @@ AK_ATTENTION_WINDOW_RIGHT_SET = 32
 AK_ATTENTION_ROUND_Q = 64
 AK_ATTENTION_MASK_FACTORS = 128
 AK_ATTENTION_TILED_MASK = 256
+AK_ATTENTION_MASK_GRADIENT = 512
 AK_ATTENTION_OFFSET_SET = 65536
 AK_ATTENTION_KV_LEN_SET = 131072
 AK_SOFTMAX_LOG = 1
@@ -187,6 +188,7 @@ class ak_attention_desc(Struct):
         (c.c_int32, "window_left window_right"),
         (c.c_float, "scale softcap"),
         (c.c_uint64, "max_query_count"),
+        (c.c_float, "dropout"),
     )
 
 class ak_attention_args(Struct):
@@ -199,6 +201,7 @@ class ak_attention_args(Struct):
         (c.c_int32, "offset"),
         (c.c_uint32, "kv_len"),
         (c.POINTER(ak_tensor), "stats mask_factors"),
+        (c.c_uint64, "seed"),
     )
 
 class ak_attention_backward_args(Struct):
@@ -319,6 +322,7 @@ class PlainAttentionOptions(TypedDict, total=False):
     softcap: float | None  # scores become X * tanh(score / X)
     round_q: bool  # an f32 Q may be rounded to 16 bits, for matrix units
     tiled_mask: bool  # the mask repeats along the batch and the heads, as in ggml
+    mask_gradient: bool  # with dout: also dmask, the gradient of a mask of floats
 
 FUNCTIONS: dict[str, list[Any]] = {
     "ak_version": [c.c_char_p],

@@ -40,6 +40,8 @@ class AttentionOptions(_abi.PlainAttentionOptions, total=False):
     offset: int | None  # query i is at position i + offset; default: kv_len - q_len
     window: tuple[int, int] | None  # keys visible before and after that position; -1: all
     scale: float | None  # default: 1 / sqrt(Dk)
+    dropout: float | None  # the share of the weights that is dropped
+    seed: int | None  # which dropout needs; the same one drops the same weights
     mask: Input | None  # bool (true attends) or added; broadcasts to (B, H, Sq, Sk)
     sinks: Input | None  # (H)
     alibi_slopes: Input | None  # (H)
@@ -68,6 +70,7 @@ class AttentionGradients(Generic[Data]):
     dk: Data
     dv: Data
     dsinks: Data | None
+    dmask: Data | None = None  # f32, with `mask_gradient`
 
 
 def _settle_layout(options: AttentionOptions) -> str:
@@ -87,6 +90,8 @@ class _Problem:
         if unknown := options.keys() - AttentionOptions.__annotations__.keys():
             known = ", ".join(AttentionOptions.__annotations__)
             raise TypeError(f"attention has no option {min(unknown)!r}; it has {known}")
+        if options.get("dropout") and options.get("seed") is None:
+            raise InvalidError("dropout needs a seed: a new one for each call, and its backward's")
         self.call, self.options = call, options
         self.layout = _settle_layout(options)
         self.q, self.k, self.v = map(self.take_rows, "qkv", qkv)
@@ -197,6 +202,7 @@ class _Problem:
             window_left=left,
             window_right=right,
             scale=options.get("scale"),
+            dropout=options.get("dropout"),
             **numbers,
             **(
                 self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)
@@ -210,6 +216,7 @@ class _Problem:
             | (kv_len is not None) * _abi.AK_ATTENTION_KV_LEN_SET,
             offset=offset,
             kv_len=kv_len,
+            seed=self.options.get("seed"),
             **describe(q=self.q, k=self.k, v=self.v, mask=self.mask, **self.extras, **outputs),
         )
 
@@ -227,6 +234,8 @@ class _Problem:
         gradients = {name: self.output(of.shape, of._type) for name, of in sources.items()}
         if "sinks" in self.extras:
             gradients["dsinks"] = self.call.output(self.extras["sinks"].shape, F32)
+        if self.options.get("mask_gradient") and self.mask is not None:
+            gradients["dmask"] = self.call.output(self.mask.shape, F32)
         args = _abi.ak_attention_backward_args(
             forward=ctypes.pointer(self.args(out=out, stats=stats)),
             **describe(dout=dout, **gradients),
@@ -290,4 +299,5 @@ def attention_backward(
         require_shape("stats", stats, problem.stats_shape)
     found = problem.run_backward(problem.take_rows("dout", dout), out, stats)
     dq, dk, dv = (call.give(problem.reorder(found[name])) for name in ("dq", "dk", "dv"))
-    return AttentionGradients(dq, dk, dv, call.give_optional(found.get("dsinks")))
+    dsinks, dmask = (call.give_optional(found.get(name)) for name in ("dsinks", "dmask"))
+    return AttentionGradients(dq, dk, dv, dsinks, dmask)

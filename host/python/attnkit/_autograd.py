@@ -5,6 +5,7 @@ back. The device holds nothing between the passes: what backward needs is saved 
 checkpointing, offloading and the check for changes in place all reach it.
 """
 
+import operator
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ SMALL_TENSORS = (
     "page_table",
     "cu_seqlens_q",
     "cu_seqlens_k",
+    "seed",
 )
 _TENSORS = ("sinks", "mask", *SMALL_TENSORS)
 _SETTINGS = {
@@ -39,6 +41,7 @@ _SETTINGS = {
     "window_right": "SymInt?",
     "scale": "float?",
     "softcap": "float?",
+    "dropout": "float?",
     "kv_len": "SymInt?",
     "device": "str?",  # a Device's key
     "variant": "str?",
@@ -79,6 +82,8 @@ def _read_options(values: tuple[Any, ...]) -> dict[str, Any]:
         if (tensor := options[name]) is not None:
             is_small = name in SMALL_TENSORS  # and so checked on the host
             options[name] = tensor.numpy(force=True) if is_small else _send(device, tensor)
+    if options["seed"] is not None:
+        options["seed"] = operator.index(options["seed"]) % 2**64
     return options
 
 
@@ -123,25 +128,29 @@ def _backward(
     needed: list[bool],
     *rest: Any,
 ) -> list[torch.Tensor]:
-    """Gives those of the gradients for Q, K, V and the sinks that are needed."""
+    """Gives those of the gradients for Q, K, V, the sinks and the mask that are needed."""
     options = _read_options(rest)
     device = options["device"]
     # A graph that was traced for inference has kept none, and runs forward again.
     if stats.numel():
         options |= {"out": _send(device, out), "stats": _send(device, stats)}
     sent_dout, q, k, v = (_send(device, tensor) for tensor in (dout, query, key, value))
-    found = attnkit.attention_backward(sent_dout, q, k, v, **options)
-    gradients, sources = (found.dq, found.dk, found.dv, found.dsinks), (query, key, value, rest[0])
+    found = attnkit.attention_backward(sent_dout, q, k, v, mask_gradient=needed[4], **options)
+    gradients = (found.dq, found.dk, found.dv, found.dsinks, found.dmask)
+    sources = (query, key, value, *rest[:2])
+    types = (query.dtype, key.dtype, value.dtype, torch.float32, torch.float32)
     return [
-        _fetch(gradient, source.dtype, source.device)
-        for gradient, source, is_needed in zip(gradients, sources, needed, strict=True)
+        _fetch(gradient, dtype, source.device).to(source.dtype)
+        for gradient, dtype, source, is_needed in zip(
+            gradients, types, sources, needed, strict=True
+        )
         if gradient and is_needed
     ]
 
 
 def _backward_shapes(*arguments: Any) -> list[torch.Tensor]:
-    query, key, value, needed, sinks = arguments[3:8]
-    pairs = zip((query, key, value, sinks), needed, strict=True)
+    query, key, value, needed, sinks, mask = arguments[3:9]
+    pairs = zip((query, key, value, sinks, mask), needed, strict=True)
     return [source.new_empty(source.shape) for source, is_needed in pairs if is_needed]
 
 
@@ -171,13 +180,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[torch.Tensor, torch.T
 
 
 def _differentiate(ctx: Any, dout: torch.Tensor, _dstats: object) -> tuple[Any, ...]:
-    *for_qkv, _, for_sinks = ctx.needs_input_grad[:5]
-    if any(ctx.needs_input_grad[5:]):
-        raise UnsupportedError("attnkit computes no gradient for a mask, its factors or slopes")
-    needed, saved = [*for_qkv, for_sinks], ctx.saved_tensors
+    *for_qkv, _, for_sinks, for_mask = ctx.needs_input_grad[:6]
+    if any(ctx.needs_input_grad[6:]):
+        raise UnsupportedError("attnkit computes no gradient for a mask's factors or for slopes")
+    needed, saved = [*for_qkv, for_sinks, for_mask], ctx.saved_tensors
     found = iter(backward(dout, *saved[:5], needed, *saved[5:], *ctx.settings.values()))
-    dq, dk, dv, dsinks = (next(found) if is_needed else None for is_needed in needed)
-    return dq, dk, dv, None, dsinks, *[None] * (len(OPTIONS) - 1)
+    dq, dk, dv, dsinks, dmask = (next(found) if is_needed else None for is_needed in needed)
+    return dq, dk, dv, None, dsinks, dmask, *[None] * (len(OPTIONS) - 2)
 
 
 def _refuse_second_derivatives(*_: object) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from attnkit import _abi
 from attnkit._attention import AttentionOptions
 from attnkit._autograd import FLOAT_TYPES, OPTIONS, SMALL_TENSORS, forward
 from attnkit._delta_operator import delta_rule_operator
@@ -29,14 +30,21 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-def _refuse_dropout(dropout_p: float) -> None:
+def _settle_dropout(dropout_p: float, options: dict[str, Any]) -> dict[str, Any]:
+    """The seed is a tensor, so that a traced graph draws a new one at each call."""
     if not 0 <= dropout_p <= 1:
         raise InvalidError(f"dropout_p is {dropout_p}; it must be from 0 to 1")
-    if dropout_p > 0:
-        raise UnsupportedError(
-            f"dropout_p is {dropout_p}, but attnkit has no dropout. Set the attention's dropout "
-            "to 0, or for inference call model.eval()."
-        )
+    if dropout_p and options.get("dropout") is not None:
+        raise InvalidError("dropout_p and dropout are the same option: give only one")
+    if dropout_p:
+        options = options | {"dropout": dropout_p}
+    seed = options.get("seed")
+    if seed is None and options.get("dropout"):
+        seed = torch.randint(2**63 - 1, (), dtype=torch.int64, device="cpu")
+    elif seed is not None and not isinstance(seed, torch.Tensor):
+        bits = _abi.ak_attention_args(seed=seed).seed
+        seed = torch.tensor(bits - (bits >> 63 << 64), dtype=torch.int64, device="cpu")
+    return options | {"seed": seed}
 
 
 def _refuse_gradient(name: str, tensor: object) -> None:
@@ -123,14 +131,13 @@ def attention(
     dropout_p: float = 0.0,
     **options: Any,
 ) -> torch.Tensor:
-    """`attnkit.attention`, with its options and conventions. Q, K, V and sinks get gradients."""
-    _refuse_dropout(dropout_p)
+    """`attnkit.attention`, with its options and conventions. Q, K, V, mask and sinks get gradients."""
+    options = _settle_dropout(dropout_p, options)
     _check_dense(query=query, key=key, value=value)
     query, key, value = map(_autocast, (query, key, value))
     _check_types(query, key, value)
     if mask is not None:
         _check_dense(mask=mask)
-        _refuse_gradient("the mask", mask)
         if mask.dtype != torch.bool and mask.dtype not in FLOAT_TYPES:
             raise TypeError(
                 f"the mask is {mask.dtype}; it must be bool, or a float of 32 or 16 bits"
@@ -139,7 +146,7 @@ def attention(
         _check_dense(sinks=sinks)
         sinks = sinks.float()
     keep_stats = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in (query, key, value, sinks)
+        tensor is not None and tensor.requires_grad for tensor in (query, key, value, mask, sinks)
     )
     rest = _order_options({**options, "mask": mask, "sinks": sinks})
     out: torch.Tensor = forward(query, key, value, keep_stats, *rest)[0]
@@ -241,7 +248,9 @@ def _broadcast_attention(
         sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
         if mask.dim() > len(scores) or any(size != full and size != 1 for size, full in sizes):
             raise InvalidError(f"attn_mask is {tuple(mask.shape)}; it must broadcast to {scores}")
-        mask = _merge_batch(widen(mask), batch)
+        mask = widen(mask)
+        is_shared = all(size == 1 for size in mask.shape[:-3])  # so its gradient is summed early
+        mask = _merge_batch(mask, (1,) * len(batch) if is_shared else batch)
     q, k, v = (
         _merge_batch(_repeat_heads(tensor, count), batch)
         for tensor, count in ((q, heads), (k, kv_heads), (v, kv_heads))
@@ -263,7 +272,7 @@ def scaled_dot_product_attention(
     """Stands in for torch.nn.functional.scaled_dot_product_attention, on the default device.
 
     `is_causal` aligns the first query with the first key, and combines with `attn_mask`. A row that
-    sees no key is 0. Dropout, float64 and a mask that requires a gradient are refused.
+    sees no key is 0. float64 is refused.
     """
     causality = _read_causal_bias(attn_mask)
     if causality is None:

@@ -419,7 +419,8 @@ enum {
     AK_ATTENTION_MASK_FACTORS = 1 << 7, /* every call brings `mask_factors`; not with ALiBi */
     /* The mask's batch size and head count, Bm and Hm, may be any divisors of B and H. Head h of
      * sequence b reads mask[b % Bm][h % Hm], as in ggml. */
-    AK_ATTENTION_TILED_MASK = 1 << 8
+    AK_ATTENTION_TILED_MASK = 1 << 8,
+    AK_ATTENTION_MASK_GRADIENT = 1 << 9 /* every backward call brings `dmask`; forward ignores it */
 };
 
 /* What a plan fixes. docs/operations.md defines the result. */
@@ -443,6 +444,7 @@ typedef struct ak_attention_desc {
     float scale;              /* default: 1 / sqrt(head_size) */
     float softcap;            /* default: none */
     uint64_t max_query_count; /* backward only: the most B * Sq, or T; default: `max_q_len` */
+    float dropout;            /* the share of the weights that is dropped, from 0 to 1 */
 } ak_attention_desc;
 
 enum {
@@ -483,6 +485,8 @@ typedef struct ak_attention_args {
     const ak_tensor *stats;
     /* f32 (H), finite: head h adds the mask times mask_factors[h]. -inf hides at any factor. */
     const ak_tensor *mask_factors;
+    /* With dropout: the same seed drops the same weights, so give each layer and step its own. */
+    uint64_t seed;
 } ak_attention_args;
 
 AK_API ak_status ak_attention_plan(ak_device *device, const ak_attention_desc *desc,
@@ -508,8 +512,9 @@ typedef struct ak_attention_backward_args {
     const ak_tensor *dk;
     const ak_tensor *dv;
     const ak_tensor *dsinks; /* optional, f32 (H) */
-    const ak_tensor *dmask;  /* must be NULL: asking for it is refused as unsupported */
-    ak_buffer *workspace;    /* of the backward plan */
+    const ak_tensor
+        *dmask; /* f32, with the mask's sizes: summed over the axes along which that repeats */
+    ak_buffer *workspace; /* of the backward plan */
     uint64_t workspace_offset_bytes;
 } ak_attention_backward_args;
 

@@ -6,6 +6,7 @@
 
 enum {
     TERMS_THREADS = 128,
+    MERGE_THREADS = 256,
     SINK_QUERIES = 1 << 18, /* that one group sums in one dispatch */
     PRODUCTS = 3            /* of a pass, where the forward pass has 2 */
 };
@@ -62,13 +63,29 @@ static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
     return AK_OK;
 }
 
+static void add_merge(ak_backward_design *design)
+{
+    const ak_attention_desc *desc = &design->desc;
+    design->base.workspace_bytes += design->partial_bytes;
+    ak_program_spec *spec = ak_design_add_program(
+        &design->base, "attention-backward-merge", "runtime/ops/attention/kernels/backward_merge.h",
+        BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->merge_program_index);
+    spec->group_threads = ak_design_threads(&design->base, MERGE_THREADS, 1);
+    const ak_attention_desc plain = {.dtype = desc->dtype,
+                                     .head_size = desc->head_size,
+                                     .value_head_size = desc->value_head_size};
+    ak_attention_define(&plain, false, spec);
+    ak_spec_define(spec, "OWNS_KEYS", 1);
+}
+
 ak_status ak_backward_design_complete(ak_backward_design *design)
 {
     const ak_attention_desc *desc = &design->desc;
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
     design->terms_bytes = desc->max_query_count * desc->head_count * TERM_BYTES;
     design->base.workspace_bytes = design->terms_bytes;
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
-        if (gradient != AK_GRADIENT_V || !design->keys_give_values)
+        if (gradient != AK_GRADIENT_V || kernel->can_pause)
             AK_TRY(add_gradient(design, gradient));
 
     ak_program_spec *spec = ak_design_add_program(
@@ -76,7 +93,10 @@ ak_status ak_backward_design_complete(ak_backward_design *design)
         BACKWARD_VIEW_COUNT, sizeof(attention_args), &design->terms_program_index);
     spec->group_threads = ak_design_threads(&design->base, TERMS_THREADS, TERM_LANES);
     ak_attention_define_rows(desc, spec);
-    return AK_OK;
+    design->partial_bytes = kernel->can_pause ? 0 : ak_backward_partial_bytes(design);
+    if (design->partial_bytes)
+        add_merge(design);
+    return desc->flags & AK_ATTENTION_MASK_GRADIENT ? ak_backward_add_mask_gradient(design) : AK_OK;
 }
 
 typedef struct backward_call {
@@ -155,9 +175,28 @@ static ak_status count_tiles(backward_call *work, ak_gradient gradient, uint64_t
     const ak_attention_tiling *tiling = &work->design->tilings[gradient];
     const bool owns_keys = gradient != AK_GRADIENT_Q;
     work->args.tile_rows = tiling->rows;
-    return ak_attention_count_tiles(
-        &work->args, owns_keys ? work->call.kv_capacity : work->call.q_len,
-        owns_keys ? desc->kv_head_count : desc->head_count, tiling->slice_count, tile_count);
+    work->args.head_tile_count = owns_keys ? desc->kv_head_count : desc->head_count;
+    return ak_attention_count_tiles(&work->args,
+                                    owns_keys ? work->call.kv_capacity : work->call.q_len,
+                                    work->args.head_tile_count, tile_count);
+}
+
+static ak_status emit_merge(backward_call *work, uint64_t tile_count)
+{
+    const ak_backward_design *design = work->design;
+    const ak_attention_desc *desc = &design->desc;
+    const uint32_t threads = design->base.programs[design->merge_program_index].group_threads;
+    const uint64_t row_vectors = KEY_PARTIAL_BYTES(desc->head_size, desc->value_head_size) / 16;
+    work->args.merge_groups = (uint32_t)ak_divide_up(work->args.tile_rows * row_vectors, threads);
+    const double bytes = 16.0 * threads * (work->args.split_count + 1);
+    ak_launch launch = {
+        .program_index = design->merge_program_index,
+        .group_count = (uint32_t)tile_count * work->args.merge_groups,
+        .fault_view = ak_attention_fault_view(desc, &work->call),
+        .first_group_ns = ak_target_estimate_ns(design->base.target, false, 8 * bytes, bytes),
+    };
+    launch.last_group_ns = launch.first_group_ns;
+    return emit(work, &launch);
 }
 
 static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
@@ -172,7 +211,10 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     AK_TRY(count_tiles(work, gradient, &tile_count));
 
     const uint32_t length = owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : args->max_kv_len;
-    const uint64_t steps = most_steps(design, gradient, length);
+    args->split_count = owns_keys ? ak_backward_split_count(design, call->batch_count, call->q_len,
+                                                            call->kv_len, tile_count)
+                                  : 1;
+    const uint64_t steps = ak_divide_up(most_steps(design, gradient, length), args->split_count);
     const uint64_t pause_steps = AK_MIN(steps, dispatch_steps(design, gradient));
     const uint64_t batch_tiles = pause_steps == steps
                                      ? tile_count
@@ -183,7 +225,7 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     estimate_groups(work, gradient, pause_steps, pause_steps == steps, &launch);
     for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
         args->first_tile = (uint32_t)tile;
-        launch.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * tiling->slice_count;
+        launch.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * args->split_count;
         for (uint64_t first = 0; first < steps; first += pause_steps) {
             args->first_step = (uint32_t)first;
             args->end_step =
@@ -191,7 +233,7 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
             AK_TRY(emit(work, &launch));
         }
     }
-    return AK_OK;
+    return args->split_count > 1 ? emit_merge(work, tile_count) : AK_OK;
 }
 
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
@@ -216,6 +258,7 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
         if (design->tilings[gradient].rows)
             AK_TRY(count_tiles(&work, gradient, &tile_count));
+    AK_TRY(ak_backward_schedule_mask_gradient(design, work.args, work.call, NULL));
 
     ak_operand *workspace = &work.call.operands[VIEW_WORKSPACE];
     const uint64_t head_bytes = (uint64_t)call->q_len * TERM_BYTES;
@@ -225,6 +268,7 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
                      {work.packed ? 0 : desc->head_count * head_bytes, head_bytes, TERM_BYTES}};
     workspace->offset_bytes += design->terms_bytes;
     AK_TRY(emit_terms(&work));
+    AK_TRY(ak_backward_schedule_mask_gradient(design, work.args, work.call, sink));
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
         if (design->tilings[gradient].rows)
             AK_TRY(emit_gradient(&work, gradient));

@@ -17,9 +17,11 @@ typedef struct ak_backward_design {
     ak_attention_desc desc; /* as in ak_attention_design */
     /* Here a tiling's keys are the streamed rows, which for dK and dV are queries. */
     ak_attention_tiling tilings[AK_GRADIENT_COUNT];
-    bool keys_give_values;
+    ak_attention_tiling mask_tiling; /* of its gradient, if the plan has that */
     uint32_t terms_program_index;
-    uint64_t terms_bytes; /* the workspace starts with these; totals in waiting follow */
+    uint32_t merge_program_index;
+    uint64_t terms_bytes;   /* the workspace starts with these; totals in waiting follow, */
+    uint64_t partial_bytes; /* or these, of split tiles */
 } ak_backward_design;
 
 /* What a backward variant's `kernel` points to. */
@@ -27,8 +29,10 @@ typedef struct ak_backward_kernel {
     const char *name;
     const char *file;
     bool on_matrix_units;
-    bool can_pause; /* a group's steps can be spread over several dispatches */
-    /* As in ak_attention_kernel. It may also set `keys_give_values`. */
+    /* With this, dK and dV have a pass each, and a group's steps can be spread over several
+     * dispatches. Without it they share one, whose steps can be split among groups. */
+    bool can_pause;
+    /* As in ak_attention_kernel. */
     ak_status (*shape)(ak_backward_design *design, ak_gradient gradient,
                        ak_attention_tiling *tiling, ak_program_spec *spec);
 } ak_backward_kernel;
@@ -36,9 +40,25 @@ typedef struct ak_backward_kernel {
 /* Completes a design whose base inputs and `desc` are set. */
 ak_status ak_backward_design_complete(ak_backward_design *design);
 
+/* How many groups share the queries of each of a call's `tile_count` tiles of keys. Packed
+ * sequences give the lengths of them all. */
+uint32_t ak_backward_split_count(const ak_backward_design *design, uint32_t batch_count,
+                                 uint32_t q_len, uint32_t kv_len, uint64_t tile_count);
+
+/* The room that the plan's largest call wants for that, up to a limit. */
+uint64_t ak_backward_partial_bytes(const ak_backward_design *design);
+
+/* The mask's gradient, which is a pass of its own in every variant. `args` and `call` are as the
+ * other passes have them. A NULL sink only asks whether the call can be served. */
+ak_status ak_backward_add_mask_gradient(ak_backward_design *design);
+ak_status ak_backward_schedule_mask_gradient(const ak_backward_design *design, attention_args args,
+                                             ak_attention_call call, const ak_launch_sink *sink);
+
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
                                const ak_launch_sink *sink);
 
-extern const ak_variant ak_backward_matrix_variant, ak_backward_portable_variant;
+extern const ak_variant ak_backward_matrix_variant, ak_backward_wmma_variant,
+    ak_backward_portable_variant, ak_backward_wmma_emulated_variant;
+extern const ak_candidate_row ak_backward_candidates[];
 
 #endif

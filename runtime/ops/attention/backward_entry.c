@@ -12,6 +12,10 @@ static ak_status check_covered(const ak_attention_desc *desc)
         return ak_fail(
             AK_ERROR_UNSUPPORTED, "Q, K and V are %s, %s and %s; the backward pass needs one type",
             ak_dtype_name(desc->dtype), ak_dtype_name(desc->k_dtype), ak_dtype_name(desc->v_dtype));
+    if (desc->flags & AK_ATTENTION_MASK_GRADIENT &&
+        (!desc->mask_dtype || desc->mask_dtype == AK_BOOL))
+        return ak_fail(AK_ERROR_INVALID, "a mask's gradient needs a mask of floats, but %s",
+                       desc->mask_dtype ? "it is boolean" : "there is none");
     /* Groups, and the steps of one group, are counted in 32 bits. */
     if (ak_saturating_multiply(desc->max_query_count, desc->head_count) > INT32_MAX)
         return ak_fail(AK_ERROR_UNSUPPORTED,
@@ -55,8 +59,6 @@ ak_status ak_attention_backward_run(ak_stream *stream, const ak_plan *plan,
     ak_attention_backward_args own;
     AK_TRY(AK_STRUCT_READ("args", args, &own, workspace_offset_bytes));
     AK_TRY(ak_field_check_flags("args.flags", own.flags, 0));
-    if (own.dmask)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "dmask is given; there is no gradient for the mask");
     ak_attention_call call;
     AK_TRY(ak_attention_read_args(plan, &design->desc, own.forward, &own, &call));
     return ak_backward_schedule(design, &call, AK_RECORDER(stream, plan->programs));

@@ -1,16 +1,168 @@
-/* Tile sizes for runtime/ops/attention/kernels/backward_matrix.comp. */
+/* The backward variants on matrix units: their tunables, and the tile sizes of
+ * ops/attention/kernels/backward_matrix.h. */
 #include "base/arithmetic.h"
 #include "ops/attention/backward.h"
 #include "plan/matrix_choice.h"
+#include "plan/wmma.h"
+
+enum {
+    MAX_HEAD_SIZE = 256,
+    UNIT_THREADS = 256 /* that fit a compute unit when each takes all the registers it may */
+};
+
+/* What one pass is asked for, and the hardware that it runs on. */
+typedef struct wishes {
+    uint32_t lane_count, block_rows, block_columns, block_depth;
+    uint32_t subgroup_bytes; /* of local memory that its side of the vocabulary takes */
+    bool turns_rows;
+    uint32_t subgroups, row_blocks, step_rows, buffer_count;
+    bool parts_pairs;
+    uint32_t gradient_dims;
+} wishes;
+
+/* What the kernel makes of them; backward_matrix_tile.h has the meanings. */
+typedef struct tiles {
+    uint32_t parts, threads, staged_rows, step_rows, buffer_count;
+    uint32_t depths[2], blocks[2]; /* of a subgroup's first and second */
+    uint32_t query_bytes;          /* of a streamed row's terms and seed */
+    uint32_t chunks[2];            /* of a streamed row of each pair */
+} tiles;
+
+static tiles cut_tiles(const ak_attention_desc *desc, bool owns_keys, const wishes *w)
+{
+    const uint32_t sizes[2] = {desc->head_size, desc->value_head_size};
+    const uint32_t size = AK_MAX(sizes[0], sizes[1]);
+    const uint32_t pair_parts =
+        ak_next_power_of_two((uint32_t)ak_divide_up(size, w->gradient_dims));
+    tiles t = {.parts = w->parts_pairs || pair_parts > 1 ? 2 * pair_parts : 1,
+               .buffer_count = w->buffer_count};
+    const uint32_t subgroups = (uint32_t)ak_round_up(w->subgroups, t.parts);
+    t.threads = subgroups * w->lane_count;
+    t.staged_rows = subgroups * w->row_blocks * w->block_rows;
+    t.step_rows = (uint32_t)ak_round_up(w->step_rows, w->block_depth);
+    for (uint32_t pair = 0; pair < (t.parts == 1 ? 2 : 1); pair++) {
+        const uint32_t columns =
+            t.parts == 1 ? sizes[pair] : (uint32_t)ak_divide_up(size, pair_parts);
+        t.depths[pair] = (uint32_t)ak_divide_up(columns, w->block_depth);
+        t.blocks[pair] = t.depths[pair] * w->block_depth / w->block_columns;
+        t.chunks[pair] = pair_parts * t.depths[pair] * w->block_depth / 8;
+    }
+    if (owns_keys) {
+        t.query_bytes = TERM_BYTES + (desc->dropout != 0 ? 8 : 0);
+    } else {
+        t.blocks[0] = (uint32_t)ak_divide_up(sizes[0], (uint64_t)t.parts * w->block_columns);
+        t.blocks[1] = 0;
+        t.chunks[0] = AK_MAX(t.chunks[0], t.parts * t.blocks[0] * w->block_columns / 8);
+    }
+    if (t.parts > 1)
+        t.chunks[1] = t.chunks[0];
+    return t;
+}
+
+/* Mirrors `group_memory` in the kernel. */
+static uint32_t local_bytes(bool owns_keys, const wishes *w, const tiles *t)
+{
+    uint32_t buffer = 0;
+    for (uint32_t pair = 0; pair < 2; pair++) {
+        buffer += t->step_rows * (t->chunks[pair] | 1);
+        if (w->turns_rows && (pair == 0 || owns_keys))
+            buffer += ak_matrix_turned_chunks(t->step_rows, t->chunks[pair], w->block_columns);
+    }
+    const uint32_t elements = w->row_blocks * w->block_rows * t->step_rows / w->lane_count;
+    const uint32_t products = t->parts > 1 ? (uint32_t)ak_divide_up(elements, 4) * t->threads : 0;
+    const uint32_t least =
+        t->staged_rows * AK_MAX(w->block_depth / 8 | 1, w->block_columns / 4 + 2);
+    return 16 * (AK_MAX(t->buffer_count * buffer + products, least) + 1) +
+           t->buffer_count * t->step_rows * t->query_bytes + 4 * t->staged_rows / t->parts +
+           t->threads / w->lane_count * w->subgroup_bytes;
+}
+
+static void define_tiles(const wishes *w, const tiles *t, ak_program_spec *spec)
+{
+    const uint32_t row_runs = t->step_rows / (w->turns_rows ? 2 : 1);
+    const ak_chunk_loads qk = ak_matrix_share_chunks(t->threads, row_runs, t->chunks[0]);
+    const ak_chunk_loads vo = ak_matrix_share_chunks(t->threads, row_runs, t->chunks[1]);
+    const ak_define defines[] = {
+        {"ROW_BLOCKS", w->row_blocks},
+        {"PARTS", t->parts},
+        {"STEP_ROWS", t->step_rows},
+        {"STEP_BLOCKS", t->step_rows / w->block_columns},
+        {"STEP_DEPTHS", t->step_rows / w->block_depth},
+        {"TURNS_ROWS", w->turns_rows},
+        {"BUFFER_COUNT", t->buffer_count},
+        {"FIRST_DEPTHS", t->depths[0]},
+        {"SECOND_DEPTHS", t->depths[1]},
+        {"OWN_DEPTHS", t->depths[0] + t->depths[1]},
+        {"FIRST_BLOCKS", t->blocks[0]},
+        {"SECOND_BLOCKS", t->blocks[1]},
+        {"QK_CHUNKS", t->chunks[0]},
+        {"VO_CHUNKS", t->chunks[1]},
+        {"QK_ACROSS", qk.across},
+        {"VO_ACROSS", vo.across},
+        {"MOST_PASSES", AK_MAX(qk.passes, vo.passes)},
+        {"MOST_LOADS", AK_MAX(qk.loads, vo.loads)},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    spec->group_threads = t->threads;
+}
+
+static ak_status grant_wishes(ak_backward_design *design, ak_gradient gradient, const wishes *w,
+                              ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    const ak_target *target = design->base.target;
+    const bool owns_keys = gradient != AK_GRADIENT_Q;
+    tiles t = cut_tiles(&design->desc, owns_keys, w);
+    /* Buffers save barriers. On RDNA they must leave room for three groups on two units. */
+    const uint32_t room = target->facts.local_memory_bytes / 3 * (w->turns_rows ? 2 : 3);
+    while (t.buffer_count > 1 && local_bytes(owns_keys, w, &t) > room)
+        t.buffer_count /= 2;
+    AK_TRY(ak_target_check_group(target, t.threads, local_bytes(owns_keys, w, &t)));
+    if (target->profile.max_loop_iterations)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot bound its loops, as this driver may need");
+    define_tiles(w, &t, spec);
+    /* Software drivers take long over a second copy of the loop. */
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
+    ak_spec_define(spec, "HAS_LEAN_COPY",
+                   kernel->on_matrix_units && target->facts.kind != AK_DEVICE_SOFTWARE);
+    tiling->rows = t.staged_rows / t.parts;
+    tiling->step_keys = t.step_rows;
+    tiling->step_iterations = 1;
+    tiling->groups_per_unit = AK_MAX(UNIT_THREADS / t.threads, 1);
+    return AK_OK;
+}
+
+static uint32_t size_of(const ak_attention_desc *desc)
+{
+    return AK_MAX(desc->head_size, desc->value_head_size);
+}
+
+static bool is_plain(const ak_attention_desc *desc)
+{
+    return ak_attention_has_raw_scores(desc) && !desc->mask_dtype && desc->dropout == 0;
+}
+
+static ak_status check_problem(const ak_attention_desc *desc)
+{
+    if (desc->dtype == AK_F32)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
+    if (size_of(desc) > MAX_HEAD_SIZE)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it takes head sizes up to %d", MAX_HEAD_SIZE);
+    return AK_OK;
+}
+
+/* ---- Cooperative matrices ---- */
 
 enum {
     SUBGROUPS = AK_MATRIX_TUNABLE_COUNT, /* these three for dQ, */
     SUBGROUP_ROWS,
     STEP_ROWS,
     KEY_SUBGROUPS,                     /* and the same for dK and dV */
-    GRADIENT_DIMS = KEY_SUBGROUPS + 3, /* of one gradient that one group takes */
-    KEY_PASSES,                        /* 1: dK and dV together; 2: apart, in fewer registers */
-    REGISTER_DIMS                      /* of dO or V; the rest stay in shared memory */
+    GRADIENT_DIMS = KEY_SUBGROUPS + 3, /* of one tensor that one subgroup takes */
+    KEY_PASSES,                        /* 1: a subgroup gives both dK and dV; 2: only one */
+    REGISTER_DIMS,                     /* the widest head of which a subgroup holds both pairs */
+    VALUE_ORDER,
+    BUFFERS,
+    KEY_BUFFERS
 };
 
 static const ak_tunable tunables[] = {
@@ -24,142 +176,49 @@ static const ak_tunable tunables[] = {
     {"gradient_dims", 8, 256, false},
     {"key_passes", 1, 2, false},
     {"register_dims", 1, 256, false},
+    {"value_order", AK_VALUES_AS_STORED, AK_VALUES_TRANSPOSED, false},
+    {"buffers", 1, 4, true},
+    {"key_buffers", 1, 4, true},
 };
-
-enum {
-    MAX_HEAD_SIZE = 256 /* Q or K stays in registers */
-};
-
-/* One pair of tensors: Q and K, or V and dO. */
-typedef struct side {
-    uint32_t depths;       /* of the product over the head */
-    uint32_t slice_blocks; /* of the gradient; 0 when this pass has none */
-    uint32_t chunks;       /* of a streamed row */
-} side;
-
-typedef struct tiles {
-    ak_matrix_use use;
-    uint32_t subgroups, row_blocks, step_rows, slice_count, buffer_count;
-    side qk, vo;
-    uint32_t vo_depths, register_depths; /* of the owned dO or V */
-} tiles;
-
-static side shape_side(const tiles *t, uint32_t size, bool has_gradient)
-{
-    side result = {.depths = (uint32_t)ak_divide_up(size, t->use.block_depth)};
-    if (has_gradient)
-        result.slice_blocks =
-            (uint32_t)ak_divide_up(ak_divide_up(size, t->slice_count), t->use.block_columns);
-    result.chunks = AK_MAX(result.depths * t->use.block_depth,
-                           t->slice_count * result.slice_blocks * t->use.block_columns) /
-                    8;
-    return result;
-}
-
-static uint32_t tile_rows(const tiles *t)
-{
-    return t->subgroups * t->row_blocks * t->use.block_rows;
-}
-
-/* Mirrors `pool` in the kernel. */
-static uint32_t local_bytes(const tiles *t)
-{
-    const uint32_t chunks =
-        t->buffer_count * t->step_rows * ((t->qk.chunks | 1) + (t->vo.chunks | 1) + 1);
-    const uint32_t resident = (t->vo_depths - t->register_depths) * t->use.block_depth / 8;
-    return ak_matrix_pool_bytes(&t->use, t->subgroups, tile_rows(t), chunks) + 4 * tile_rows(t) +
-           16 * (1 + (resident ? tile_rows(t) * (resident | 1) : 0));
-}
 
 /* dK and dV together fill the registers at a head size of 128, or sooner when the scores have
  * features. Past that, NVIDIA's compiler (driver 580) has been seen to crash as well as to spill.
- * A tuning serves plans with and without features, so no value may ask for one pass there. */
+ * A tuning serves plans with and without features, so no value may ask for both there. */
 static uint32_t choose_key_passes(ak_design *base, const ak_attention_desc *desc)
 {
-    const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype;
-    if (AK_MAX(desc->head_size, desc->value_head_size) > (is_plain ? 128 : 64))
+    if (size_of(desc) > (is_plain(desc) ? 128 : 64))
         base->values.at[KEY_PASSES] = 2;
     return ak_design_value(base, KEY_PASSES, 1);
 }
 
-static ak_status choose_tiles(ak_backward_design *design, ak_gradient gradient, tiles *t)
+static ak_status shape_cooperative(ak_backward_design *design, ak_gradient gradient,
+                                   ak_attention_tiling *tiling, ak_program_spec *spec)
 {
     ak_design *base = &design->base;
-    const ak_device_facts *facts = &base->target->facts;
     const ak_attention_desc *desc = &design->desc;
-    const uint32_t size = AK_MAX(desc->head_size, desc->value_head_size);
-    const uint32_t shift = gradient == AK_GRADIENT_Q ? 0 : KEY_SUBGROUPS - SUBGROUPS;
-    design->keys_give_values = choose_key_passes(base, desc) == 1;
-    t->subgroups = ak_design_value(base, SUBGROUPS + shift, ak_matrix_default_subgroups(facts));
-    t->row_blocks = AK_MAX(
-        ak_design_value(base, SUBGROUP_ROWS + shift, t->use.block_rows) / t->use.block_rows, 1);
-    t->step_rows = (uint32_t)ak_round_up(
-        ak_design_value(base, STEP_ROWS + shift, size <= 128 ? 32 : 16), t->use.block_depth);
-    t->slice_count = (uint32_t)ak_divide_up(size, ak_design_value(base, GRADIENT_DIMS, 128));
-    t->qk = shape_side(t, desc->head_size, gradient != AK_GRADIENT_V);
-    t->vo = shape_side(t, desc->value_head_size,
-                       gradient == (design->keys_give_values ? AK_GRADIENT_K : AK_GRADIENT_V));
-    t->vo_depths = t->qk.slice_blocks ? t->vo.depths : 0; /* dV needs no dP */
-    const uint32_t dims = ak_design_value(base, REGISTER_DIMS, MAX_HEAD_SIZE);
-    t->register_depths = AK_MIN(dims / t->use.block_depth, t->vo_depths);
-    t->buffer_count = 2;
-    if (local_bytes(t) > facts->local_memory_bytes)
-        t->buffer_count = 1;
-
-    const uint32_t threads = t->subgroups * facts->subgroup_size;
-    if (gradient != AK_GRADIENT_Q && t->step_rows > threads)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "its steps of %u queries need as many threads, not %u",
-                       t->step_rows, threads);
-    return ak_target_check_group(base->target, threads, local_bytes(t));
+    ak_matrix_use use;
+    AK_TRY(check_problem(desc));
+    AK_TRY(ak_matrix_choose(base, desc->dtype, &use));
+    const bool owns_keys = gradient != AK_GRADIENT_Q;
+    const uint32_t shift = owns_keys ? KEY_SUBGROUPS - SUBGROUPS : 0;
+    const uint32_t subgroups = ak_matrix_default_subgroups(&base->target->facts);
+    wishes w = {.lane_count = use.lane_count,
+                .block_rows = use.block_rows,
+                .block_columns = use.block_columns,
+                .block_depth = use.block_depth,
+                .subgroup_bytes = ak_matrix_pool_bytes(&use, 1, 0, 0)};
+    w.turns_rows = ak_design_value(base, VALUE_ORDER, AK_VALUES_AS_STORED) == AK_VALUES_TRANSPOSED;
+    w.subgroups = ak_design_value(base, SUBGROUPS + shift, subgroups);
+    w.row_blocks =
+        AK_MAX(ak_design_value(base, SUBGROUP_ROWS + shift, w.block_rows) / w.block_rows, 1);
+    w.step_rows = ak_design_value(base, STEP_ROWS + shift, size_of(desc) <= 128 ? 32 : 16);
+    w.buffer_count = ak_design_value(base, owns_keys ? KEY_BUFFERS : BUFFERS, 2);
+    w.gradient_dims = ak_design_value(base, GRADIENT_DIMS, MAX_HEAD_SIZE);
+    w.parts_pairs = size_of(desc) > ak_design_value(base, REGISTER_DIMS, 128);
+    w.parts_pairs |= choose_key_passes(base, desc) == 2 && owns_keys;
+    ak_matrix_use_define(&use, spec);
+    return grant_wishes(design, gradient, &w, tiling, spec);
 }
-
-static ak_status shape(ak_backward_design *design, ak_gradient gradient,
-                       ak_attention_tiling *tiling, ak_program_spec *spec)
-{
-    const ak_attention_desc *desc = &design->desc;
-    if (desc->dtype == AK_F32)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "matrix units take f16 or bf16, and Q is f32");
-    if (AK_MAX(desc->head_size, desc->value_head_size) > MAX_HEAD_SIZE)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "it takes head sizes up to %d", MAX_HEAD_SIZE);
-    tiles t = {0};
-    AK_TRY(ak_matrix_choose(&design->base, desc->dtype, &t.use));
-    AK_TRY(choose_tiles(design, gradient, &t));
-    const ak_define defines[] = {
-        {"ROW_BLOCKS", t.row_blocks},
-        {"STEP_ROWS", t.step_rows},
-        {"STEP_BLOCKS", t.step_rows / t.use.block_columns},
-        {"STEP_DEPTHS", t.step_rows / t.use.block_depth},
-        /* A second copy of the loop keeps care from taking the first's registers. */
-        {"CARE_IS_APART", design->base.target->facts.kind != AK_DEVICE_SOFTWARE},
-        {"BUFFER_COUNT", t.buffer_count},
-        {"SLICE_COUNT", t.slice_count},
-        {"QK_DEPTHS", t.qk.depths},
-        {"QK_BLOCKS", t.qk.slice_blocks},
-        {"QK_CHUNKS", t.qk.chunks},
-        {"VO_DEPTHS", t.vo_depths},
-        {"REGISTER_DEPTHS", t.register_depths},
-        {"VO_BLOCKS", t.vo.slice_blocks},
-        {"VO_CHUNKS", t.vo.chunks},
-    };
-    ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    ak_matrix_use_define(&t.use, spec);
-    spec->group_threads = t.subgroups * t.use.lane_count;
-    *tiling = (ak_attention_tiling){.rows = tile_rows(&t),
-                                    .step_keys = t.step_rows,
-                                    .slice_count = t.slice_count,
-                                    .step_iterations = 1,
-                                    .program_index = tiling->program_index};
-    if (design->base.target->profile.max_loop_iterations)
-        return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot bound its loops, as this driver may need");
-    return AK_OK;
-}
-
-static const ak_backward_kernel kernel = {
-    .name = "attention-backward-matrix",
-    .file = "runtime/ops/attention/kernels/backward_matrix.comp",
-    .on_matrix_units = true,
-    .shape = shape,
-};
 
 const ak_variant ak_backward_matrix_variant = {
     .operation = AK_OP_ATTENTION_BACKWARD,
@@ -170,5 +229,81 @@ const ak_variant ak_backward_matrix_variant = {
     .tunable_count = AK_COUNT(tunables),
     .check_device = ak_matrix_check_device,
     .find_dtypes = ak_matrix_find_dtypes,
-    .kernel = &kernel,
+    .kernel =
+        &(const ak_backward_kernel){.name = "attention-backward-matrix",
+                                    .file = "runtime/ops/attention/kernels/backward_matrix.comp",
+                                    .on_matrix_units = true,
+                                    .shape = shape_cooperative},
+};
+
+/* ---- RDNA3's WMMA ---- */
+
+enum {
+    WAVES,
+    KEYS,
+    QUERIES,
+    WAVE_GRADIENT_DIMS,
+    WAVE_REGISTER_DIMS
+};
+
+static const ak_tunable wmma_tunables[] = {
+    {"waves", 1, 32, false},
+    {"keys", AK_WMMA_SIDE, 128, true},
+    {"queries", AK_WMMA_SIDE, 128, true},
+    {"gradient_dims", AK_WMMA_SIDE, 256, false},
+    {"register_dims", 1, 256, false},
+};
+
+/* The defaults stay within the registers under every compiler that the tests try. */
+static ak_status shape_wmma(ak_backward_design *design, ak_gradient gradient,
+                            ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    ak_design *base = &design->base;
+    const ak_attention_desc *desc = &design->desc;
+    const bool is_emulated = base->variant == &ak_backward_wmma_emulated_variant;
+    AK_TRY(check_problem(desc));
+    const bool is_light = size_of(desc) <= 64 && is_plain(desc);
+    wishes w = {.lane_count = AK_WMMA_LANES,
+                .block_rows = AK_WMMA_SIDE,
+                .block_columns = AK_WMMA_SIDE,
+                .block_depth = AK_WMMA_SIDE,
+                .subgroup_bytes = is_emulated ? AK_WMMA_EMULATED_BYTES : 0,
+                .turns_rows = true,
+                .row_blocks = 1,
+                .buffer_count = 2};
+    w.subgroups = ak_design_value(base, WAVES, is_emulated ? 2 : 8);
+    w.step_rows = gradient == AK_GRADIENT_Q ? ak_design_value(base, KEYS, is_light ? 32 : 16)
+                                            : ak_design_value(base, QUERIES, 16);
+    w.gradient_dims = ak_design_value(base, WAVE_GRADIENT_DIMS, 128);
+    w.parts_pairs = size_of(desc) > ak_design_value(base, WAVE_REGISTER_DIMS, 64);
+    ak_wmma_define(desc->dtype, is_emulated, spec);
+    return grant_wishes(design, gradient, &w, tiling, spec);
+}
+
+const ak_variant ak_backward_wmma_variant = {
+    .operation = AK_OP_ATTENTION_BACKWARD,
+    .name = "wmma",
+    .api = AK_API_OPENCL,
+    .needs_self_test = true,
+    .tunables = wmma_tunables,
+    .tunable_count = AK_COUNT(wmma_tunables),
+    .check_device = ak_wmma_check_device,
+    .find_dtypes = ak_wmma_find_dtypes,
+    .kernel = &(const ak_backward_kernel){.name = "attention-backward-wmma",
+                                          .file = "runtime/ops/attention/kernels/backward_wmma.cl",
+                                          .on_matrix_units = true,
+                                          .shape = shape_wmma},
+};
+
+const ak_variant ak_backward_wmma_emulated_variant = {
+    .operation = AK_OP_ATTENTION_BACKWARD,
+    .name = "wmma-emulated",
+    .api = AK_API_OPENCL,
+    .manual = true,
+    .tunables = wmma_tunables,
+    .tunable_count = AK_COUNT(wmma_tunables),
+    .find_dtypes = ak_wmma_find_dtypes,
+    .kernel = &(const ak_backward_kernel){.name = "attention-backward-wmma-emulated",
+                                          .file = "runtime/ops/attention/kernels/backward_wmma.cl",
+                                          .shape = shape_wmma},
 };

@@ -76,12 +76,12 @@ static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, self_t
     AK_TRY(ak_attention_trial_create(&test->design.desc, AK_TRIAL_MAX_QUERIES, AK_TRIAL_KEYS, true,
                                      trial));
     test->design.desc = trial->desc;
-    test->design.terms_bytes = 0; /* nothing follows them */
+    test->design.terms_bytes = test->design.partial_bytes = 0; /* nothing follows the terms */
     for (uint32_t query = 0; query < AK_TRIAL_MAX_QUERIES; query++)
         prepare_query(test, query);
     AK_TRY(
         ak_trial_run(plan->device, plan->programs, trial->memory, trial->size_bytes, emit, test));
-    if (gradient == AK_GRADIENT_K && test->design.keys_give_values)
+    if (gradient == AK_GRADIENT_K && !test->design.tilings[AK_GRADIENT_V].rows)
         AK_TRY(check_gradient(test, AK_GRADIENT_V));
     return check_gradient(test, gradient);
 }

@@ -5,13 +5,18 @@
 #include "ops/attention/entry.h"
 #include "ops/common/tensor.h"
 
+enum {
+    DMASK_ROW = BACKWARD_VIEW_COUNT, /* it has no view of its own */
+    ROW_COUNT
+};
+
 typedef struct checked_call {
     const ak_attention_desc *desc;
     ak_attention_args args;
     ak_attention_backward_args gradients; /* zero in a forward call */
     bool is_backward;
     bool packed;
-    ak_checked_tensor at[BACKWARD_VIEW_COUNT];
+    ak_checked_tensor at[ROW_COUNT];
 } checked_call;
 
 /* How a layout spells the axes of each kind of tensor. */
@@ -51,7 +56,7 @@ static ak_status check_tensors(const ak_plan *plan, checked_call *call)
     const uint32_t for_backward = call->is_backward ? 0 : AK_OPTIONAL;
     const ak_tensor *k_starts = args->cu_seqlens_k ? args->cu_seqlens_k : args->cu_seqlens_q;
     /* clang-format off */
-    const ak_tensor_row rows[BACKWARD_VIEW_COUNT] = {
+    const ak_tensor_row rows[ROW_COUNT] = {
         [VIEW_Q] = {"q", args->q, of->q, desc->dtype, .use = AK_INPUT},
         [VIEW_K] = {"k", args->k, of->k, desc->k_dtype, .use = AK_INPUT},
         [VIEW_V] = {"v", args->v, of->v, desc->v_dtype, .use = AK_INPUT},
@@ -71,6 +76,8 @@ static ak_status check_tensors(const ak_plan *plan, checked_call *call)
         [VIEW_DK] = {"dk", back->dk, of->k, desc->dtype, .use = AK_OUTPUT | for_backward},
         [VIEW_DV] = {"dv", back->dv, of->v, desc->dtype, .use = AK_OUTPUT | for_backward},
         [VIEW_DSINKS] = {"dsinks", back->dsinks, "(H)", AK_F32, .use = AK_OUTPUT | AK_OPTIONAL},
+        [DMASK_ROW] = {"dmask", back->dmask, NULL, AK_F32, .use = AK_OUTPUT | for_backward,
+                       AK_GIVEN_WITH("AK_ATTENTION_MASK_GRADIENT", desc->flags & AK_ATTENTION_MASK_GRADIENT)},
     };
     /* clang-format on */
     ak_axis axes[] = {
@@ -157,6 +164,24 @@ static ak_status settle_period(const checked_call *call, uint32_t axis, int64_t 
     return AK_OK;
 }
 
+static ak_status settle_mask_gradient(const checked_call *call, ak_attention_call *settled)
+{
+    const ak_tensor *mask = &call->at[VIEW_MASK].tensor;
+    const ak_checked_tensor *dmask = &call->at[DMASK_ROW];
+    if (dmask->tensor.rank != mask->rank)
+        return ak_fail(AK_ERROR_INVALID, "dmask has rank %" PRIu64 ", but mask has %" PRIu64,
+                       dmask->tensor.rank, mask->rank);
+    const uint32_t missing = AK_MAX_RANK - (uint32_t)mask->rank;
+    for (uint32_t axis = 0; axis < AK_MAX_RANK; axis++) {
+        const int64_t size = axis < missing ? 1 : mask->sizes[axis - missing];
+        if (axis >= missing)
+            AK_TRY(ak_tensor_expect_size(dmask, axis - missing, "size", size, "mask"));
+        settled->dmask_sizes[axis] = (uint32_t)size;
+    }
+    settled->dmask = ak_tensor_outer_operand(dmask);
+    return AK_OK;
+}
+
 static ak_status settle_mask(const checked_call *call, int64_t capacity, ak_attention_call *settled)
 {
     int64_t sizes[] = {batch_count_of(call), call->desc->head_count, settled->q_len, capacity};
@@ -168,7 +193,7 @@ static ak_status settle_mask(const checked_call *call, int64_t capacity, ak_atte
     if (settled->mask_key_stride)
         settled->kv_room =
             (uint32_t)AK_MIN(settled->kv_room, mask->tensor.sizes[mask->tensor.rank - 1]);
-    return AK_OK;
+    return call->gradients.dmask ? settle_mask_gradient(call, settled) : AK_OK;
 }
 
 static ak_status settle_padded_lengths(const checked_call *call, ak_attention_call *settled)
@@ -259,6 +284,7 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
         .batch_count = (uint32_t)batch_count_of(&checked),
         .has_offset = args->offset || args->flags & AK_ATTENTION_OFFSET_SET,
         .offset = args->offset,
+        .seed = args->seed,
     };
     if (call->has_offset)
         AK_TRY(ak_attention_check_right_side(desc));

@@ -99,6 +99,7 @@ void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_pro
         {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
         {"HAS_MASK_FACTORS", (desc->flags & AK_ATTENTION_MASK_FACTORS) != 0},
         {"TILED_MASK", (desc->flags & AK_ATTENTION_TILED_MASK) != 0},
+        {"HAS_DROPOUT", desc->dropout != 0},
         {"HAS_SOFTCAP", desc->softcap != 0},
         {"RAW_SCORES", ak_attention_has_raw_scores(desc)},
         {"WHOLE_CHUNKS", ak_attention_has_whole_chunks(desc)},
@@ -123,7 +124,6 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
                               sizeof(attention_args), &tiling->program_index);
     ak_attention_define(&design->desc, phase == AK_DECODE, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
-    tiling->slice_count = 1;
     if (design->desc.page_size) /* the check of the page numbers */
         tiling->step_iterations += (uint32_t)ak_divide_up(
             tiling->step_keys, (uint64_t)design->desc.page_size * spec->group_threads);

@@ -10,7 +10,7 @@ enum {
     KNOWN_FLAGS = AK_ATTENTION_CAUSAL | AK_ATTENTION_ALIBI | AK_ATTENTION_PACKED |
                   AK_ATTENTION_SCALE_SET | AK_ATTENTION_WINDOW_LEFT_SET |
                   AK_ATTENTION_WINDOW_RIGHT_SET | AK_ATTENTION_ROUND_Q | AK_ATTENTION_MASK_FACTORS |
-                  AK_ATTENTION_TILED_MASK
+                  AK_ATTENTION_TILED_MASK | AK_ATTENTION_MASK_GRADIENT
 };
 
 static ak_status settle_heads(ak_attention_desc *desc)
@@ -109,6 +109,8 @@ ak_status ak_attention_read_desc(const ak_attention_desc *given, ak_attention_de
     AK_TRY(ak_field_check_flags("desc.flags", desc->flags, KNOWN_FLAGS));
     AK_TRY(settle_heads(desc));
     AK_TRY(settle_scores(desc));
+    if (!(desc->dropout >= 0 && desc->dropout <= 1))
+        return ak_fail(AK_ERROR_INVALID, "dropout is %g; it must be from 0 to 1", desc->dropout);
     AK_TRY(ak_field_check_range("max_q_len", desc->max_q_len, 1, AK_MAX_LENGTH));
     AK_TRY(ak_field_check_range("max_kv_len", desc->max_kv_len, 1, AK_MAX_LENGTH));
     AK_TRY(ak_field_check_range("min_q_len", desc->min_q_len, 0, desc->max_q_len));

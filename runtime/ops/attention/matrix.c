@@ -78,7 +78,9 @@ uint32_t ak_matrix_tiles_bytes(const ak_attention_desc *desc, ak_attention_phase
     const uint32_t resident = (s.depths - s.register_depths) * depth_chunks;
     const uint32_t chunks =
         AK_MAX(keys + values, least) + (resident ? s.staged_rows * (resident | 1) : 0);
-    const uint32_t words = t->keys + 4 + (desc->dtype == AK_F32 ? s.staged_rows / s.parts : 0) +
+    const uint32_t seed_words = desc->dropout != 0 ? 2 * s.staged_rows / s.parts + 2 : 0;
+    const uint32_t words = t->keys + 4 + seed_words +
+                           (desc->dtype == AK_F32 ? s.staged_rows / s.parts : 0) +
                            (s.parts > 1 ? s.staged_rows * t->keys : 0);
     return 16 * chunks + 4 * words + s.threads / t->lane_count * t->subgroup_bytes;
 }

@@ -24,7 +24,6 @@ typedef enum ak_attention_phase {
 typedef struct ak_attention_tiling {
     uint32_t rows; /* 0 when the plan has no program for the phase */
     uint32_t step_keys;
-    uint32_t slice_count;     /* backward: groups that share a tile, each with some columns */
     uint32_t step_iterations; /* at most this many loop iterations in one thread for each step */
     uint32_t groups_per_unit; /* that a compute unit runs at once */
     uint32_t max_group_keys;
@@ -66,6 +65,9 @@ typedef struct ak_attention_call {
     uint32_t mask_batches, mask_heads; /* after which a tiled mask repeats, or 0 */
     bool has_offset;
     int32_t offset;
+    uint64_t seed;
+    ak_operand dmask;
+    uint32_t dmask_sizes[AK_MAX_RANK];
 } ak_attention_call;
 
 /* Completes a design whose base inputs and `desc` are set. */
@@ -119,7 +121,7 @@ uint32_t ak_attention_fault_view(const ak_attention_desc *desc, const ak_attenti
 /* Sets `row_tile_count` for sequences of `row_count` rows, or packed ones of that many in all, and
  * counts the tiles of `head_count` heads. */
 ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uint32_t head_count,
-                                   uint32_t slice_count, uint64_t *tile_count);
+                                   uint64_t *tile_count);
 
 /* The most keys that one tile can see, given `kv_len` in all. */
 uint32_t ak_attention_visible_keys(const ak_attention_desc *desc, uint32_t tile_rows,

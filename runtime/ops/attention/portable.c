@@ -150,7 +150,6 @@ static void describe_tiles(const ak_target *target, const tiles *t, ak_attention
 
     tiling->rows = t->at[ROW_THREADS] * t->at[THREAD_ROWS];
     tiling->step_keys = t->at[KEY_THREADS] * t->at[THREAD_KEYS];
-    tiling->slice_count = 1;
     tiling->groups_per_unit = 2;
 
     /* The loops that the kernel keeps, with a few iterations more for entering each; then twice

@@ -75,6 +75,10 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
         .mask_key_stride = call->mask_key_stride,
         .mask_batches = call->mask_batches,
         .mask_heads = call->mask_heads,
+        .seed_low = (uint32_t)call->seed,
+        .seed_high = (uint32_t)(call->seed >> 32),
+        .least_kept = (uint32_t)fmin(ldexp(desc->dropout, 32), UINT32_MAX),
+        .kept_factor = desc->dropout < 1 ? (float)(1 / (1.0 - desc->dropout)) : 0,
         .dot_scale = desc->softcap != 0 ? desc->scale / desc->softcap : desc->scale,
         .softcap = desc->softcap,
         .score_unit = score_unit,
@@ -116,7 +120,7 @@ void ak_attention_set_args(ak_launch *launch, attention_args args, const ak_atte
 }
 
 ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uint32_t head_count,
-                                   uint32_t slice_count, uint64_t *tile_count)
+                                   uint64_t *tile_count)
 {
     const bool packed = args->flags & CALL_PACKED;
     args->row_tile_count = packed && row_count
@@ -124,7 +128,7 @@ ak_status ak_attention_count_tiles(attention_args *args, uint32_t row_count, uin
                                : (uint32_t)ak_divide_up(row_count, args->tile_rows);
     *tile_count = ak_saturating_multiply((uint64_t)args->row_tile_count * head_count,
                                          packed ? 1 : args->batch_count);
-    if (*tile_count > INT32_MAX / slice_count)
+    if (*tile_count > INT32_MAX)
         return ak_fail(AK_ERROR_UNSUPPORTED,
                        "the call has %" PRIu64 " tiles, more than one call can hold; cut the batch",
                        *tile_count);
@@ -342,7 +346,7 @@ ak_status ak_attention_schedule(const ak_attention_design *design, const ak_atte
     args->head_tile_count = desc->head_count / args->tile_heads;
     const uint32_t rows = call->q_len * args->tile_heads;
     args->partial_rows = AK_MIN(rows, args->tile_rows);
-    AK_TRY(ak_attention_count_tiles(args, rows, args->head_tile_count, 1, &tiled.tile_count));
+    AK_TRY(ak_attention_count_tiles(args, rows, args->head_tile_count, &tiled.tile_count));
 
     const ak_attention_load load = load_of(&tiled);
     const ak_key_cut cut = ak_attention_cut_keys(design, tiled.tiling, &load);

@@ -17,6 +17,7 @@ static void shrink_desc(ak_attention_desc *desc, uint32_t kv_len)
     desc->max_kv_len = kv_len;
     desc->window_left = UNBOUNDED_WINDOW;
     desc->window_right = 0;
+    desc->dropout = 0; /* its code stays, and keeps every weight */
     desc->softcap = desc->softcap != 0 ? 8 : 0;
 }
 

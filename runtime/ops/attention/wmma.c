@@ -42,7 +42,7 @@ static uint32_t value_of(ak_attention_design *design, uint32_t tunable)
 {
     const ak_attention_desc *desc = &design->desc;
     const bool is_plain = ak_attention_has_raw_scores(desc) && !desc->mask_dtype &&
-                          !ak_dtype_is_quantised(desc->v_dtype);
+                          desc->dropout == 0 && !ak_dtype_is_quantised(desc->v_dtype);
     const uint32_t *defaults = is_plain ? narrow_defaults : feature_defaults;
     const uint32_t size = AK_MAX(desc->head_size, desc->value_head_size);
     if (size > 128)

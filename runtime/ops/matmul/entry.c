@@ -34,6 +34,7 @@ ak_status ak_matmul_plan(ak_device *device, const ak_matmul_desc *desc,
         .dtype = blank.desc.dtype,
         .size = 1,
         .complete = ak_matmul_design_complete,
+        .self_test = ak_matmul_self_test,
     };
     return ak_plan_create(device, &request, options, plan);
 }

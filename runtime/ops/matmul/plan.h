@@ -30,6 +30,10 @@ ak_status ak_matmul_design_complete(ak_design *base);
 ak_status ak_matmul_schedule(const ak_matmul_design *design, const ak_matmul_call *call,
                              const ak_launch_sink *sink);
 
-extern const ak_variant ak_matmul_matrix_variant, ak_matmul_portable_variant;
+/* Checks the program on the device. */
+ak_status ak_matmul_self_test(const ak_plan *plan, uint32_t program_index);
+
+extern const ak_variant ak_matmul_matrix_variant, ak_matmul_wmma_variant,
+    ak_matmul_portable_variant, ak_matmul_wmma_emulated_variant;
 
 #endif

@@ -64,7 +64,9 @@ def random_mask(chance: random.Random, sizes: tuple[int, ...]) -> torch.Tensor:
 
 
 def tokens_first(tensors: Tensors) -> Tensors:
-    return {n: t.transpose(1, 2) if t.ndim == 4 and n != "mask" else t for n, t in tensors.items()}
+    return {
+        n: t.transpose(1, 2) if t.ndim == 4 and "mask" not in n else t for n, t in tensors.items()
+    }
 
 
 @pytest.mark.parametrize("seed", range(80))
@@ -78,6 +80,10 @@ def test_attention(tmp_path: Path, seed: int) -> None:
         inputs["kv_lens"] = torch.randint(0, keys + 1, (batch,))
     if seed % 4 == 0:
         del inputs["dout"]
+    elif "mask" in inputs:
+        rules.mask_gradient = inputs["mask"].is_floating_point()
+    if seed % 3 == 0:
+        rules.dropout, rules.seed = chance.randint(1, 15) / 16, chance.getrandbits(64)
     expected, layout = attend(inputs, rules), chance.choice(["bhsd", "bshd"])
     if layout == "bshd":
         inputs, expected = tokens_first(inputs), tokens_first(expected)
@@ -96,10 +102,28 @@ def test_masks_and_keys_as_ggml_has_them(tmp_path: Path, seed: int) -> None:
         inputs |= {name: inputs[name][:1] for name in "kv"}
     else:
         inputs["dout"] = torch.randn(inputs["q"].shape)
-    rules = replace(random_rules(chance), tiled_mask=True)
+    rules = replace(random_rules(chance), tiled_mask=True, mask_gradient="dout" in inputs)
     expect_rounded_once(
         compute(tmp_path, "attention", inputs, rules.options()), attend(inputs, rules)
     )
+
+
+@pytest.mark.parametrize("share", [0.125, 0.5])
+def test_dropout_keeps_its_share_without_a_pattern(tmp_path: Path, share: float) -> None:
+    """With Q = 0 and V the identity, the output shows which weights were kept."""
+    q = torch.zeros(4, 4, 256, 1)
+    inputs = {"q": q, "k": q, "v": torch.eye(256).expand(4, 4, -1, -1)}
+    seeds = (0, 1, 2, 2**32)
+    options = ([f"--dropout={share}", f"--seed={seed}"] for seed in seeds)
+    kept = torch.stack([compute(tmp_path, "attention", inputs, one)["out"] > 0 for one in options])
+    scores = (kept.double() - (1 - share)) / math.sqrt(share * (1 - share))
+    noise = 5 / math.sqrt(scores.numel())
+    assert abs(scores.mean()) < noise
+    for axis in range(scores.ndim):
+        for shift in (1, 3) if scores.shape[axis] == 4 else (1, 2, 3, 16, 64):
+            assert abs((scores * scores.roll(shift, axis)).mean()) < noise, (axis, shift)
+    corners = scores * scores.roll(1, -1)
+    assert abs((corners * corners.roll(1, -2)).mean()) < noise
 
 
 @pytest.mark.parametrize("seed", range(15))

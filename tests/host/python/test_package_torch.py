@@ -11,6 +11,7 @@ import torch
 from formulas import heads, normal
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_lower_right, causal_upper_left
+from torch.utils.checkpoint import checkpoint
 
 import attnkit
 from attnkit._autograd import forward
@@ -239,8 +240,9 @@ def test_derivatives_that_it_lacks_are_refused_and_never_0() -> None:
     for function in (graph, lambda mask: ours(q, k, v, mask)):
         with pytest.raises(NotImplementedError, match="forward-mode"):
             torch.func.jvp(function, (torch.zeros(20, 27),), (torch.ones(20, 27),))
-    with pytest.raises(NotImplementedError, match="gradient for a mask"):
-        graph(torch.zeros(20, 27, requires_grad=True)).sum().backward()
+    slopes = make_fx(lambda one: attention(q, k, v, alibi_slopes=one))(torch.ones(2))
+    with pytest.raises(NotImplementedError, match="or for slopes"):
+        slopes(torch.ones(2, requires_grad=True)).sum().backward()
 
 
 def test_options_may_be_numpys() -> None:
@@ -273,9 +275,7 @@ def test_packed_sequences() -> None:
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"dropout_p": 0.1}, NotImplementedError, "dropout_p is 0.1"),
         ({"dropout_p": -1}, ValueError, "from 0 to 1"),
-        ({"attn_mask": torch.zeros(27, requires_grad=True)}, NotImplementedError, "gradient"),
         ({"attn_mask": torch.zeros(27, dtype=torch.int64)}, TypeError, "int64"),
         ({"attn_mask": make_mask(3, 20, 27)}, ValueError, r"broadcast to \(2, 2, 20, 27\)"),
         ({"attn_mask": torch.zeros(27, device="meta")}, ValueError, "meta device"),
@@ -295,11 +295,65 @@ def test_refusals(changes: Any, error: type[Exception], message: str) -> None:
         ours(**dict(zip(("query", "key", "value"), PLAIN, strict=True)) | changes)
 
 
-def test_a_learned_mask_serves_for_inference() -> None:
-    q, k, v = PLAIN
-    mask = torch.nn.Parameter(torch.from_numpy(normal(9, 20, 27)))
-    with torch.no_grad():
-        torch.testing.assert_close(ours(q, k, v, mask), theirs(q, k, v, mask))
+@pytest.mark.parametrize("shape", [(20, 27), (2, 20, 27), (2, 1, 1, 27), (2, 2, 20, 27)])
+def test_a_learned_mask(shape: Shape) -> None:
+    compare(ours, theirs, [*PLAIN, torch.from_numpy(normal(9, *shape))])
+
+
+def test_a_learned_mask_alone_gets_a_gradient_of_its_own_type() -> None:
+    mask = torch.from_numpy(normal(9, 20, 27)).bfloat16().requires_grad_()
+    exact = mask.detach().float().requires_grad_()
+    ours(*PLAIN, mask).square().sum().backward()
+    theirs(*PLAIN, exact).square().sum().backward()
+    assert exact.grad is not None
+    torch.testing.assert_close(mask.grad, exact.grad.bfloat16(), rtol=2**-7, atol=1e-5)
+
+
+def test_dropout_drops_the_same_weights_in_both_passes() -> None:
+    def dropping(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Any:
+        torch.manual_seed(5)
+        return ours(q, k, v, dropout_p=0.25)
+
+    identity = torch.eye(27, PLAIN[2].shape[-1]).expand(2, 2, -1, -1)
+    kept = dropping(*PLAIN[:2], identity)[..., :27] > 0
+    assert 0.7 < kept.float().mean() < 0.8
+    scale = PLAIN[0].shape[-1] ** -0.5
+    compare(dropping, lambda q, k, v: (q @ k.mT * scale).softmax(-1) * kept / 0.75 @ v, PLAIN)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_dropout_draws_afresh_and_follows_the_seed(compiled: bool) -> None:
+    def dropping() -> Any:
+        return ours(*PLAIN, dropout_p=0.5)
+
+    run = torch.compile(dropping, fullgraph=True, backend="aot_eager") if compiled else dropping
+    torch.manual_seed(1)
+    first, second = run(), run()
+    torch.manual_seed(1)
+    assert torch.equal(run(), first)
+    assert not torch.equal(second, first)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_dropout_survives_checkpointing(reentrant: bool) -> None:
+    def twice(q: torch.Tensor) -> Any:
+        return ours(ours(q, *PLAIN[1:], dropout_p=0.5), *PLAIN[1:], dropout_p=0.5)
+
+    gradients = []
+    for run in (twice, lambda q: checkpoint(twice, q, use_reentrant=reentrant)):
+        torch.manual_seed(2)
+        q = PLAIN[0].clone().requires_grad_()
+        run(q).square().sum().backward()
+        gradients.append(q.grad)
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
+def test_the_package_asks_for_a_seed_with_dropout() -> None:
+    q, k, v = (tensor.numpy() for tensor in PLAIN)
+    with pytest.raises(ValueError, match="dropout needs a seed"):
+        attnkit.attention(q, k, v, dropout=0.1)
+    named = attention(*PLAIN, dropout=0.1, seed=2**64 - 1).numpy()
+    np.testing.assert_array_equal(named, attnkit.attention(q, k, v, dropout=0.1, seed=2**64 - 1))
 
 
 @pytest.mark.parametrize("modules", ["attnkit.transformers", "attnkit, numpy, torch"])

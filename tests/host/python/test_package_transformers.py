@@ -110,20 +110,65 @@ def test_a_softcap() -> None:
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-def test_a_position_bias_serves_for_inference_only() -> None:
-    config = transformers.T5Config(vocab_size=64, d_model=32, d_kv=HEAD_SIZE, d_ff=32, num_layers=1)
-    models = make_pair(config, "eager", transformers.AutoModelForSeq2SeqLM)
-    batch = {"input_ids": TOKENS, "attention_mask": PADDING, "decoder_input_ids": TOKENS}
-    with torch.no_grad():
-        torch.testing.assert_close(*(one(**batch).logits for one in models), rtol=1e-4, atol=1e-4)
-    with pytest.raises(NotImplementedError, match="requires a gradient"):
-        models[0](**batch)
+CLASSICS: dict[str, tuple[Any, Any]] = {
+    "gpt2": (
+        transformers.GPT2Config(vocab_size=64, n_embd=2 * HEAD_SIZE, n_head=2, n_layer=1),
+        transformers.AutoModelForCausalLM,
+    ),
+    "bert": (
+        transformers.BertConfig(
+            vocab_size=64,
+            hidden_size=2 * HEAD_SIZE,
+            num_hidden_layers=1,
+            num_attention_heads=2,
+            intermediate_size=32,
+        ),
+        transformers.AutoModelForMaskedLM,
+    ),
+    "t5": (
+        transformers.T5Config(
+            vocab_size=64,
+            d_model=32,
+            d_kv=HEAD_SIZE,
+            d_ff=32,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+        ),
+        transformers.AutoModelForSeq2SeqLM,
+    ),
+}
 
 
-def test_dropout_is_refused() -> None:
-    model, _ = make_pair(transformers.LlamaConfig(**SMALL, attention_dropout=0.1), "sdpa")
-    with pytest.raises(NotImplementedError, match="dropout"):
-        model.train()(TOKENS)
+def fine_tune(model: Any, steps: int) -> list[float]:
+    optimiser, losses = torch.optim.SGD(model.parameters(), lr=0.1), []
+    for _ in range(steps):
+        optimiser.zero_grad()
+        loss = model(input_ids=TOKENS, attention_mask=PADDING, labels=TOKENS).loss
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    return losses
+
+
+@pytest.mark.parametrize("name", CLASSICS)
+def test_training_matches_eager_with_dropout_off(name: str) -> None:
+    config, auto = CLASSICS[name]
+    models = make_pair(config, "eager", auto)
+    torch.testing.assert_close(*(fine_tune(one, 4) for one in models), rtol=1e-4, atol=1e-4)
+    gradients = [{key: value.grad for key, value in one.named_parameters()} for one in models]
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CLASSICS)
+def test_a_model_fine_tunes_with_its_own_dropout(name: str) -> None:
+    config, auto = CLASSICS[name]
+    model, _ = make_pair(config, "eager", auto)
+    real = attnkit.transformers._broadcast_attention
+    with mock.patch.object(attnkit.transformers, real.__name__, wraps=real) as spy:
+        losses = fine_tune(model.train(), 12)
+    assert {call.kwargs["dropout_p"] for call in spy.call_args_list} == {0.1}
+    assert max(losses[-3:]) < min(losses[:3])
 
 
 @torch.no_grad()
@@ -161,10 +206,10 @@ def test_a_model_compiles_as_one_graph_and_exports() -> None:
 
 
 def test_a_built_model_switches() -> None:
-    _, model = make_pair(transformers.LlamaConfig(**SMALL, attention_dropout=0.1), "eager")
+    _, model = make_pair(transformers.LlamaConfig(**SMALL), "eager")
     model.set_attn_implementation("attnkit")
-    with pytest.raises(NotImplementedError, match="attnkit has no dropout"):
-        model.train()(TOKENS)
+    with pytest.raises(NotImplementedError, match="attnkit keeps no attention weights"):
+        model(TOKENS, output_attentions=True)
 
 
 def test_a_part_that_never_attends_is_no_reason_to_refuse() -> None:

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include <attnkit/linear_attention.h>
+#include <attnkit/matmul.h>
 #include <attnkit/offline.h>
 #include <attnkit/tuning.h>
 
@@ -134,6 +135,32 @@ static void tuning_keeps_what_follows_from_the_hardware(void **state)
     ak_plan_destroy(made);
 }
 
+static void rdna3_trains_on_its_matrix_units_under_both_apis(void **state)
+{
+    (void)state;
+    static const char *const records[][2] = {{"gfx1151", "wmma"}, {"gfx1151-vulkan", "matrix"}};
+    for (size_t i = 0; i < AK_COUNT(records); i++) {
+        expect_ok(open_record(records[i][0]));
+        for (uint32_t size = 0; size <= 256; size += 32) {
+            const ak_attention_desc desc = {.struct_size = sizeof desc,
+                                            .dtype = AK_F16,
+                                            .head_count = 2,
+                                            .head_size = size,
+                                            .max_q_len = 512,
+                                            .max_kv_len = 512};
+            const ak_matmul_desc product = {.struct_size = sizeof product, .dtype = AK_F16};
+            ak_plan *made = NULL;
+            ak_plan_info info = {.struct_size = sizeof info};
+            expect_ok(size ? ak_attention_backward_plan(device, &desc, NULL, &made)
+                           : ak_matmul_plan(device, &product, NULL, &made));
+            expect_ok(ak_plan_get_info(made, &info));
+            assert_string_equal(info.variant, records[i][1]);
+            assert_null(strstr(info.passed_over, "as tuned"));
+            ak_plan_destroy(made);
+        }
+    }
+}
+
 static void every_record_opens_under_an_amd_profile(void **state)
 {
     (void)state;
@@ -182,6 +209,7 @@ int main(void)
         cmocka_unit_test(a_call_reports_its_programs_and_launches),
         cmocka_unit_test(wmma_serves_rdna3_at_every_head_size),
         cmocka_unit_test(tuning_keeps_what_follows_from_the_hardware),
+        cmocka_unit_test(rdna3_trains_on_its_matrix_units_under_both_apis),
         cmocka_unit_test(every_record_opens_under_an_amd_profile),
         cmocka_unit_test(a_workspace_beyond_the_largest_allocation_passes_the_turn),
         cmocka_unit_test(a_bad_record_is_refused),

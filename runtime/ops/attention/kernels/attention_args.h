@@ -26,6 +26,7 @@
 #define VIEW_DSINKS 19
 /* A row's maximum, its factor, delta, and its share of the sink's gradient. Backward has no LSE. */
 #define VIEW_TERMS VIEW_LSE
+#define VIEW_DMASK VIEW_DQ /* in a pass of its own */
 #define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
@@ -50,6 +51,9 @@
 /* A split's result for one row is its maximum, its sum, padding, then its unscaled output. */
 #define PARTIAL_HEADER_BYTES 32u /* so that stores fill whole sectors of the cache */
 #define PARTIAL_BYTES(value_size) (PARTIAL_HEADER_BYTES + CARRIED_BYTES(value_size))
+/* Backward, that of a key is its dK and then its dV. */
+#define KEY_PARTIAL_BYTES(head_size, value_size) \
+    (CARRIED_BYTES(head_size) + CARRIED_BYTES(value_size))
 #define CARRIED_BYTES(size) (((size) + 7u) / 8u * 32u)
 
 #define SURVEY_WORD_BYTES 8u /* for 32 steps of one tile */
@@ -83,6 +87,11 @@ STRUCT(attention_args)
     uint32_t mask_heads;
     uint32_t mask_batches_magic;
     uint32_t mask_heads_magic;
+
+    uint32_t seed_low;
+    uint32_t seed_high;
+    uint32_t least_kept; /* of the words that dropout draws */
+    float kept_factor;   /* 1 without dropout */
 
     uint32_t tile_rows;
     uint32_t row_tile_count; /* along one sequence; packed: along all */
@@ -126,9 +135,9 @@ STRUCT(attention_args)
     uint32_t merge_groups_magic;
 
     uint32_t group_size_magic;
-    uint32_t padding0;
-    uint32_t padding1;
-    uint32_t padding2;
+    uint32_t dmask_rows;
+    uint32_t dmask_columns;
+    uint32_t padding;
 };
 
 #endif

@@ -223,6 +223,18 @@ FUNCTION void update_row_stats(CONTEXT, uint key_count)
     }
 }
 
+#if HAS_DROPOUT
+/* A product keeps the sign, which tells a dropped weight from a hidden one. */
+FUNCTION void drop_weights(CONTEXT, uint first_key, uint key_count)
+{
+    KEPT_FOR (uint row = 0u; row < self.tile.row_count; row++) {
+        uint2 seed = seed_of_row(PASS, self.tile, locate_row(PASS, self.tile, row));
+        for (uint index = 0u; index < key_count; index++)
+            self.scores[index].rows[row] *= is_kept(PASS, seed, first_key + index) ? 1.0f : 0.0f;
+    }
+}
+#endif
+
 FUNCTION void convert_values(CONTEXT, uint first_column, uint key_count)
 {
     KEPT_FOR (uint index = 0u; index < key_count; index++) {
@@ -292,6 +304,9 @@ FUNCTION void take_step(CONTEXT, uint first_key, uint key_count)
     if (!step_is_plain(self.keys, first_key, key_count))
         apply_bounds(PASS, first_key, key_count);
     update_row_stats(PASS, key_count);
+#if HAS_DROPOUT
+    drop_weights(PASS, first_key, key_count);
+#endif
     KEPT_FOR (uint column = 0u; column < VALUE_SIZE; column += BLOCK) {
         if (V_DTYPE != DTYPE_F32 && column % STRIP_COLUMNS == 0u)
             convert_values(PASS, column, key_count);

@@ -175,11 +175,27 @@ LANE_FUNCTION void weigh_scores(CONTEXT, bool is_quick)
     }
 }
 
+#if HAS_DROPOUT
+LANE_FUNCTION void drop_weights(CONTEXT, uint key)
+{
+    uint lane_key = key + sum_column(0u);
+    REPEAT(ROW_BLOCKS, r, EACH_SCORE({
+               uint2 seed = scratch.row_seeds[ROW_OF(r, slot_of(i))];
+               SCORE = is_kept(PASS, seed, lane_key + SCORE_COLUMN) ? SCORE : 0.0f;
+               if (i + 1u == SUM_ELEMENTS)
+                   KEEP_ORDER();
+           }));
+}
+#else
+#define drop_weights(context, key)
+#endif
+
 FUNCTION void weigh_turn(CONTEXT, uint step_key, uint turn)
 {
     compute_scores(PASS, step_key, turn);
     REPEAT(ROW_BLOCKS, r, update_maxima(PASS, r));
     weigh_scores(PASS, false);
+    drop_weights(PASS, step_key + turn);
 }
 
 /* ---- The output: weights times V ---- */
@@ -347,6 +363,7 @@ FUNCTION bool weigh_quickly(CONTEXT, uint key, float limit)
     REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
 #endif
     weigh_scores(PASS, true);
+    drop_weights(PASS, key);
     float largest = 0.0f;
     EACH_SLOT(largest = fmax(largest, self.turn_sums[r][slot]));
     if (largest > limit)
@@ -408,6 +425,10 @@ LANE_FUNCTION void locate_work(CONTEXT, uint group)
     self.rows_with_junk = 0u;
     KEPT_FOR (uint index = self.thread; index <= STEP_KEYS; index += GROUP_THREADS)
         scratch.junk_stamps[index] = 0u;
+#if HAS_DROPOUT
+    KEPT_FOR (uint index = self.thread; index < TILE_ROWS; index += GROUP_THREADS)
+        scratch.row_seeds[index] = seed_of_row(PASS, self.tile, locate_row(PASS, self.tile, index));
+#endif
     if (self.thread == 0u)
         scratch.redo_key = self.keys.end;
 }

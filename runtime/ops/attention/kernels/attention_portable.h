@@ -87,6 +87,20 @@ FUNCTION void update_row_stats(CONTEXT)
     }
 }
 
+#if HAS_DROPOUT
+FUNCTION void drop_weights(CONTEXT, uint first_key)
+{
+    UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
+        uint2 seed =
+            seed_of_row(PASS, self.tile, locate_row(PASS, self.tile, ROW_LANE * THREAD_ROWS + r));
+        UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++) {
+            bool stays = is_kept(PASS, seed, first_key + k * KEY_THREADS + KEY_LANE);
+            self.scores[r][k] = stays || is_hidden(self.scores[r][k]) ? self.scores[r][k] : 0.0f;
+        }
+    }
+}
+#endif
+
 FUNCTION void start_rows(CONTEXT)
 {
     KEPT_FOR (uint index = thread_index(); index < TILE_ROWS; index += GROUP_THREADS) {
@@ -159,6 +173,9 @@ FUNCTION void attend(CONTEXT, uint group)
         else
             compute_scores(PASS, key, false);
         update_row_stats(PASS);
+#if HAS_DROPOUT
+        drop_weights(PASS, key);
+#endif
         accumulate_rows(PASS, VIEW_V, key,
                         HAS_PLAIN_LOOP == 0 || step_may_hide(PASS, self.keys, key, STEP_KEYS));
     }

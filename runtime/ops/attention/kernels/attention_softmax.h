@@ -8,6 +8,7 @@
 #include "runtime/ops/attention/kernels/attention_tile.h"
 
 #include "runtime/kernels/scores.h"
+#include "runtime/ops/attention/kernels/dropout.h"
 
 /* What the loop over keys needs of a row. */
 STRUCT(row_rules)
@@ -106,7 +107,7 @@ FUNCTION float finish_row(CONTEXT, attention_row row, float maximum, float sum, 
     if (is_leader && CALL_IS(CALL_HAS_STATS))
         store_vector(ADDRESS_OF_ROW(VIEW_STATS, row), 0u, DTYPE_F32,
                      make_float4(maximum, factor, sink_share, 0.0f));
-    return factor;
+    return factor * args.kept_factor;
 }
 
 FUNCTION uint64_t partial_address(CONTEXT, uint partial, uint row_index)

@@ -64,12 +64,26 @@ FUNCTION attention_tile place_tile(CONTEXT, attention_tile tile, uint head_tile,
     return tile;
 }
 
-FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
+STRUCT(tile_order)
+{
+    uint column; /* counts the heads of every sequence */
+    uint row_tile;
+};
+
+FUNCTION tile_order order_tile(CONTEXT, uint tile_index)
 {
     uint rank = QUOTIENT(tile_index, run_columns);
     uint run = QUOTIENT(rank, row_tile_count);
-    uint column = tile_index - (rank - run) * args.run_columns;
-    uint row_tile = (run + 1u) * args.row_tile_count - 1u - rank;
+    tile_order order = {tile_index - (rank - run) * args.run_columns,
+                        (run + 1u) * args.row_tile_count - 1u - rank};
+    return order;
+}
+
+FUNCTION attention_tile locate_tile(CONTEXT, uint tile_index)
+{
+    tile_order order = order_tile(PASS, tile_index);
+    uint column = order.column;
+    uint row_tile = order.row_tile;
     uint batch = QUOTIENT(column, head_tile_count);
     attention_tile tile = describe_plain_sequence(PASS, batch);
     if (CALL_IS(CALL_PACKED | CALL_HAS_KV_LENS)) {

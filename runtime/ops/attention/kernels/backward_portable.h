@@ -27,16 +27,18 @@ FUNCTION uint64_t source_address(CONTEXT, uint view, uint row)
 #define STREAMED_ROW(k) (self.place.first_row + (k)*KEY_THREADS + KEY_LANE)
 
 /* P or dS of one query and one key, or HIDDEN_SCORE. */
-FUNCTION float weight_of(CONTEXT, bool query_exists, row_rules rules, float4 terms, uint key,
+FUNCTION float weight_of(CONTEXT, attention_row query, row_rules rules, float4 terms, uint key,
                          float product, float weight_gradient)
 {
     uint kv_len = self.work.tile.kv_len;
     float score =
         bounded_score(PASS, rules, key, kv_len, score_of(PASS, rules, key, kv_len, product));
     float weight = probability_of(PASS, score, terms);
-    if (QK_GRADIENTS != 0)
-        weight *= score_slope(PASS, product, weight_gradient, terms);
-    return is_hidden(score) || !query_exists ? HIDDEN_SCORE : weight;
+    bool stays = KEEPS(seed_of_row(PASS, self.work.tile, query), key);
+    weight = QK_GRADIENTS != 0
+                 ? weight * score_slope(PASS, product, KEPT_GRADIENT(weight_gradient, stays), terms)
+                 : KEPT_WEIGHT(weight, stays) * KEPT_FACTOR;
+    return is_hidden(score) || (OWNS_KEYS != 0 && !query.exists) ? HIDDEN_SCORE : weight;
 }
 
 FUNCTION void weigh_step(CONTEXT)
@@ -47,8 +49,8 @@ FUNCTION void weigh_step(CONTEXT)
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
         UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++)
-            self.scores[r][k] = weight_of(PASS, query.exists, rules, terms, OWN_ROW(r),
-                                          self.scores[r][k], self.weight_gradients[r][k]);
+            self.scores[r][k] = weight_of(PASS, query, rules, terms, OWN_ROW(r), self.scores[r][k],
+                                          self.weight_gradients[r][k]);
     }
 #else
     UNROLLED_FOR (uint r = 0u; r < THREAD_ROWS; r++) {
@@ -56,7 +58,7 @@ FUNCTION void weigh_step(CONTEXT)
         row_rules rules = load_row_rules(PASS, query);
         float4 terms = load_terms(PASS, query);
         UNROLLED_FOR (uint k = 0u; k < THREAD_KEYS; k++)
-            self.scores[r][k] = weight_of(PASS, true, rules, terms, STREAMED_ROW(k),
+            self.scores[r][k] = weight_of(PASS, query, rules, terms, STREAMED_ROW(k),
                                           self.scores[r][k], self.weight_gradients[r][k]);
     }
 #endif

@@ -49,12 +49,11 @@ STRUCT(backward_step)
 /* The first tiles of a sequence are seen by the most queries, so they go first. */
 FUNCTION attention_tile locate_key_tile(CONTEXT, uint tile_index)
 {
-    uint kv_heads = args.head_count / args.group_size;
-    uint columns = CALL_IS(CALL_PACKED) ? kv_heads : kv_heads * args.batch_count;
-    tile_owner owner =
-        find_owner(PASS, true, tile_index % columns / kv_heads, tile_index / columns);
+    tile_order order = order_tile(PASS, tile_index);
+    uint batch = QUOTIENT(order.column, head_tile_count);
+    tile_owner owner = find_owner(PASS, true, batch, args.row_tile_count - 1u - order.row_tile);
     attention_tile tile = describe_sequence(PASS, true, owner);
-    tile.first_head = tile_index % kv_heads;
+    tile.first_head = order.column - batch * args.head_tile_count;
     tile.first_row = smaller(owner.number * args.tile_rows, tile.kv_capacity);
     tile.row_count = smaller(tile.kv_capacity - tile.first_row, args.tile_rows);
     return tile;
@@ -111,6 +110,22 @@ FUNCTION backward_step locate_step(CONTEXT, backward_work work, uint index, uint
     return place;
 }
 
+/* The first of a split's even share of the steps, and their count. */
+FUNCTION uint2 share_steps(CONTEXT, backward_work work, work_share share)
+{
+    uint each = DIVIDE_UP(work.step_count, share.split_count);
+    uint first = share.split * each;
+    return first < work.step_count ? make_uint2(first, smaller(each, work.step_count - first))
+                                   : make_uint2(0u, 0u);
+}
+
+/* Of a key's dK and dV in one split. */
+FUNCTION uint64_t key_partial_address(CONTEXT, uint partial, uint index)
+{
+    return args.views[VIEW_WORKSPACE].address +
+           to_u64(partial * args.tile_rows + index) * KEY_PARTIAL_BYTES(HEAD_SIZE, VALUE_SIZE);
+}
+
 /* A query of the sequence. Past the end it repeats the last one, or the tensor's first. */
 FUNCTION attention_row locate_query(attention_tile tile, uint head, uint query)
 {
@@ -130,7 +145,7 @@ FUNCTION uint64_t input_address(CONTEXT, attention_tile tile, uint view, uint he
     bool is_key = view == VIEW_K || view == VIEW_V;
     uint count = is_key ? tile.kv_len : tile.q_len;
     uint start = count == 0u ? 0u : (is_key ? tile.k_start : tile.q_start);
-    uint kv_head = OWNS_KEYS != 0 ? tile.first_head : tile.first_head / args.group_size;
+    uint kv_head = OWNS_KEYS != 0 ? tile.first_head : QUOTIENT(tile.first_head, group_size);
     return row_address(args.views[view], tile.batch, is_key ? kv_head : head, start) +
            to_u64(smaller(row, max(count, 1u) - 1u)) * to_u64(to_uint(args.views[view].row_stride));
 }
@@ -160,6 +175,10 @@ FUNCTION float probability_of(CONTEXT, float score, float4 terms)
 {
     return fast_exp2(fmin((score - terms.x) * args.log2_scale, MAX_LOG2_WEIGHT + 1.0f)) * terms.y;
 }
+
+/* P after dropout, before its factor. One that marks junk spoils dV even when it is dropped. */
+#define KEPT_WEIGHT(weight, is_kept) ((is_kept) || !is_finite(weight) ? (weight) : 0.0f)
+#define KEPT_GRADIENT(weight_gradient, is_kept) ((is_kept) ? (weight_gradient)*KEPT_FACTOR : 0.0f)
 
 /* dS / P, before the scale. */
 FUNCTION float score_slope(CONTEXT, float product, float weight_gradient, float4 terms)

@@ -41,6 +41,9 @@ STRUCT(group_memory)
     uint4 pool[POOL_CHUNKS];
     uint junk_stamps[STEP_KEYS + 1]; /* for each key of a step, then for any */
     uint redo_key;                   /* starts the quick step that must be taken again */
+#if HAS_DROPOUT
+    uint2 row_seeds[TILE_ROWS];
+#endif
 #if PAGE_WINDOW
     uint pages[PAGE_WINDOW];
 #endif

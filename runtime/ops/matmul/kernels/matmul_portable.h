@@ -80,8 +80,8 @@ FUNCTION void store_tile(CONTEXT, uint down, uint across)
     }
     KEPT_FOR (uint index = 0u; index < THREAD_ROWS * THREAD_VECTORS; index++) {
         uint i = index / THREAD_VECTORS;
-        store_sums(PASS, self.tile, 4u * (i / 4u * SIDE_THREADS + down) + i % 4u,
-                   4u * (index % THREAD_VECTORS * SIDE_THREADS + across), results[0]);
+        store_outputs(PASS, self.tile, 4u * (i / 4u * SIDE_THREADS + down) + i % 4u,
+                      4u * (index % THREAD_VECTORS * SIDE_THREADS + across), results[0]);
         UNROLLED_FOR (uint next = 1u; next < THREAD_ROWS * THREAD_VECTORS; next++) {
             results[next - 1u] = results[next];
         }

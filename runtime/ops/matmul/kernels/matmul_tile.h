@@ -30,7 +30,7 @@ FUNCTION output_tile locate_tile(CONTEXT, uint group)
 }
 
 /* Scales and stores four neighbouring sums, as far as they lie inside the output. */
-FUNCTION void store_sums(CONTEXT, output_tile tile, uint row, uint column, float4 sums)
+FUNCTION void store_outputs(CONTEXT, output_tile tile, uint row, uint column, float4 sums)
 {
     if (tile.first_row + row < args.row_count)
         store_four(row_address(args.views[MATMUL_OUT], tile.batch, tile.head, tile.first_row + row),
