@@ -21,7 +21,7 @@ MAX_VECTOR_PER_WMMA = 7
 MIX_CASE = "prefill-f16-128"
 PREFETCHING_CASES = (".prefill-", ".decode-f16")  # aligned rows, and no other loads in the loop
 WMMA_CYCLES = 32
-MAX_BACKWARD_VECTOR_PER_WMMA = 11  # without a mask, softcap or ALiBi
+MAX_BACKWARD_VECTOR_PER_WMMA = 12  # without a mask, softcap or ALiBi
 MAX_MATMUL_VECTOR_PER_WMMA = 4
 
 

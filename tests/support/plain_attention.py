@@ -51,7 +51,7 @@ def kept_weights(shape: tuple[int, ...], share: float, seed: int) -> torch.Tenso
     golden = np.uint32(0x9E3779B9)
     *row, key = np.indices(shape, np.uint32, sparse=True)
     a, b = (np.array([half], np.uint32) for half in (seed % 2**32, seed >> 32))
-    for number in (0, *row):
+    for number in (np.zeros(1, np.uint32), *row):
         a = mix(a + b + number)
         b = mix(b + a + golden)
     return torch.from_numpy(stir(a + key * golden, b).astype(np.int64) >= int(share * 2**32))

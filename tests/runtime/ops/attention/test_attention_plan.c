@@ -49,7 +49,7 @@ static void every_head_size_fits_the_smallest_device(void **state)
             .base = {.target = &smallest, .variant = &ak_backward_portable_variant},
             .desc = forward.desc};
         expect_ok(ak_backward_design_complete(&backward));
-        for (uint32_t i = 0; i < AK_MAX_DESIGN_PROGRAMS; i++) {
+        for (uint32_t i = 0; i < backward.base.program_count; i++) {
             assert_in_range(forward.base.programs[i].group_threads, 0, 128);
             assert_in_range(backward.base.programs[i].group_threads, 1, 128);
             assert_int_equal(forward.base.programs[i].subgroup_size +
