@@ -175,6 +175,27 @@ static void a_million_keys_keep_the_workspace_small(void **state)
     }
 }
 
+static void a_quantised_cache_has_its_mask_surveyed_as_f16_has(void **state)
+{
+    (void)state;
+    ak_target fast = smallest;
+    fast.profile.gflops = 1000000;
+    ak_attention_desc desc = describe(128, 1, 1, 4096);
+    desc.mask_dtype = AK_F16;
+    const ak_attention_design plain = design_forward(&fast, desc);
+    desc.k_dtype = desc.v_dtype = AK_Q4_0;
+    const ak_attention_design small = design_forward(&fast, desc);
+    uint32_t surveyed = 0;
+    for (uint32_t keys = 64; keys <= 4096; keys += 64) {
+        const bool is_surveyed =
+            ak_attention_merits_survey(&plain, &plain.tilings[AK_DECODE], 1, keys);
+        assert_int_equal(ak_attention_merits_survey(&small, &small.tilings[AK_DECODE], 1, keys),
+                         is_surveyed);
+        surveyed += is_surveyed;
+    }
+    assert_in_range(surveyed, 1, 63);
+}
+
 static void a_plan_that_only_prefills_needs_no_workspace(void **state)
 {
     (void)state;
@@ -292,6 +313,7 @@ int main(void)
         cmocka_unit_test(one_more_tile_never_adds_much_time),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
         cmocka_unit_test(a_million_keys_keep_the_workspace_small),
+        cmocka_unit_test(a_quantised_cache_has_its_mask_surveyed_as_f16_has),
         cmocka_unit_test(a_plan_that_only_prefills_needs_no_workspace),
         cmocka_unit_test(each_run_of_heads_falls_from_its_longest_tile),
         cmocka_unit_test(tunings_hold_for_their_phase),
