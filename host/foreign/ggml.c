@@ -31,7 +31,6 @@ typedef struct context_params {
     X(const char *, type_name, (int)) \
     X(void *, new_tensor_4d, (void *, int, int64_t, int64_t, int64_t, int64_t)) \
     X(void *, flash_attn_ext, (void *, void *, void *, void *, void *, float, float, float)) \
-    X(void, flash_attn_ext_set_prec, (void *, int)) \
     X(void *, new_graph, (void *)) \
     X(void, build_forward_expand, (void *, void *)) \
     X(size_t, backend_reg_dev_count, (void *)) \
@@ -55,8 +54,10 @@ typedef struct context_params {
 
 static struct {
     FUNCTIONS(DECLARE)
-    void (*add_sinks)(void *, void *); /* NULL in older versions */
-    void (*read_f8)(void);             /* likewise, and never called */
+    void (*set_precision)(void *, int);   /* in older versions */
+    bool (*set_accumulator)(void *, int); /* its successor */
+    void (*add_sinks)(void *, void *);    /* NULL in older versions */
+    void (*read_f8)(void);                /* likewise, and never called */
     void *backend;
 } ggml;
 
@@ -209,7 +210,11 @@ static ak_status compute(ak_kernel_call *call, void *context, operand *operands)
     out->tensor = ggml.flash_attn_ext(context, operands[OPERAND_Q].tensor,
                                       operands[OPERAND_K].tensor, operands[OPERAND_V].tensor,
                                       operands[OPERAND_MASK].tensor, call->scale, 0, call->softcap);
-    ggml.flash_attn_ext_set_prec(out->tensor, F32_PRECISION);
+    if (ggml.set_accumulator) {
+        (void)ggml.set_accumulator(out->tensor, F32_PRECISION);
+    } else {
+        ggml.set_precision(out->tensor, F32_PRECISION);
+    }
     if (call->sinks.data) {
         ggml.add_sinks(out->tensor, operands[OPERAND_SINKS].tensor);
     }
@@ -292,7 +297,9 @@ static void *find_registry(const char *library)
 bool ggml_load(kernel *theirs, const char *library)
 {
     void *registry = find_registry(library);
-    if (!(registry FUNCTIONS(FIND))) {
+    if (!(registry FUNCTIONS(FIND)) ||
+        !(find(library, "ggml_prec_set_acc", (void *)&ggml.set_accumulator) ||
+          find(library, "ggml_flash_attn_ext_set_prec", (void *)&ggml.set_precision))) {
         return false;
     }
     (void)find(library, "ggml_flash_attn_ext_add_sinks", (void *)&ggml.add_sinks);
