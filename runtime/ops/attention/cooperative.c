@@ -44,6 +44,7 @@ static const ak_tunable tunables[] = {
 };
 
 enum {
+    USUAL_KEYS = 64, /* of a step */
     SHORT_LOOP_STEPS = 4,
     UNIT_SUBGROUPS = 8 /* that fit a compute unit when each takes all the registers it may */
 };
@@ -103,13 +104,18 @@ static void choose_tiles(ak_attention_design *design, ak_attention_phase phase, 
     const bool holds_two_blocks =
         t->transposes_values && ak_dtype_is_quantised(design->desc.v_dtype);
     uint32_t *keys = &base->values.at[decodes ? DECODE_KEYS : KEYS];
-    t->keys = (uint32_t)ak_round_up(*keys ? *keys : holds_two_blocks ? 32 : 64, t->block_depth);
+    t->keys = (uint32_t)ak_round_up(*keys              ? *keys
+                                    : holds_two_blocks ? USUAL_KEYS / 2
+                                                       : USUAL_KEYS,
+                                    t->block_depth);
     while (!*keys && t->keys > t->block_depth &&
            ak_matrix_tiles_bytes(&design->desc, phase, t) > facts->local_memory_bytes)
         t->keys /= 2;
     *keys = t->keys;
     if (!decodes)
         fit_short_loops(design, t);
+    else if (design->desc.max_kv_len <= USUAL_KEYS) /* the rest of a longer step would be empty */
+        t->keys = AK_MIN(t->keys, USUAL_KEYS);
 }
 
 static ak_status shape(ak_attention_design *design, ak_attention_phase phase,

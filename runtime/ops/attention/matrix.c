@@ -150,6 +150,12 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
     /* Quick steps need aligned rows. With ALiBi the maximum moves at nearly every step. */
     const bool may_hurry = !s.takes_turns && ak_attention_has_whole_chunks(desc) &&
                            !(desc->flags & AK_ATTENTION_ALIBI);
+    /* Quick steps and dropout need all the weights at once. The gain was timed only where V
+     * stays as it is stored. */
+    const bool may_delay =
+        !s.takes_turns && !t->has_quick_steps && desc->dropout == 0 && !t->transposes_values;
+    const bool is_ragged = desc->window_left != UNBOUNDED_WINDOW ||
+                           desc->window_right != UNBOUNDED_WINDOW || desc->max_kv_len % t->keys;
     const ak_define defines[] = {
         {"VALUE_MATRIX_DTYPE", dtypes.of_values},
         {"ROW_BLOCKS", t->row_blocks},
@@ -161,7 +167,9 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
         {"TURN_DEPTHS", s.turn_depths},
         {"TAKES_TURNS", s.takes_turns},
         {"QUICK_STEPS", may_hurry && t->has_quick_steps},
-        {"BOUNDS_EVERY_STEP", t->is_short},
+        {"BOUNDS_EVERY_STEP", t->is_short && is_ragged},
+        {"LATE_BLOCKS", may_delay ? t->keys / t->block_columns / 2 : 0},
+        {"IMPOSSIBLE_CALLS", desc->flags & AK_ATTENTION_PACKED ? 0 : CALL_PACKED},
         {"TRANSPOSES_VALUES", t->transposes_values},
         {"MAY_SHARE_LOADS", may_share},
         {"PIECE_WORDS", AK_MAX(piece_words(desc->k_dtype), piece_words(desc->v_dtype))},

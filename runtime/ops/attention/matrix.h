@@ -12,7 +12,7 @@ typedef struct ak_matrix_tiles {
     /* The wishes. `subgroups` is rounded up to whole sets of column parts. */
     uint32_t subgroups, row_blocks, keys, register_dims, value_dims;
     bool has_quick_steps;
-    bool is_short; /* most of its steps are at an edge */
+    bool is_short; /* it has few steps, and no quick ones */
 } ak_matrix_tiles;
 
 /* The types in which matrix units take Q and K, and the weights and V. */

@@ -159,19 +159,27 @@ FUNCTION void update_maxima(CONTEXT, uint r)
         HELD(totals)[r][block] = scale_rows(HELD(totals)[r][block], shrinks);
 }
 
-/* Turns scores into weights. In a quick step they are still bare products, unless they are capped.
- */
+FUNCTION void raise_block(CONTEXT, uint block)
+{
+    REPEAT(ROW_BLOCKS, r, REPEAT(SUM_ELEMENTS, i, {
+               SCORE = fast_exp2(SCORE);
+               self.turn_sums[r][slot_of(i)] += SCORE;
+           }));
+}
+
+/* Turns scores into exponents, and all but the LATE_BLOCKS into weights. In a quick step the scores
+ * are still bare products, unless they are capped. */
 LANE_FUNCTION void weigh_scores(CONTEXT, bool is_quick)
 {
     float quick_scale = args.log2_scale * ((RAW_SCORES | HAS_SOFTCAP) != 0 ? 1.0f : args.dot_scale);
     EACH_SLOT(self.turn_sums[r][slot] = -0.0f);
     UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
         REPEAT(ROW_BLOCKS, r, REPEAT(SUM_ELEMENTS, i, {
-                   SCORE = is_quick
-                               ? fast_exp2(fma(SCORE, quick_scale, self.biases[r][slot_of(i)]))
-                               : score_weight(SCORE, self.maxima[r][slot_of(i)], args.log2_scale);
-                   self.turn_sums[r][slot_of(i)] += SCORE;
+                   SCORE = is_quick ? fma(SCORE, quick_scale, self.biases[r][slot_of(i)])
+                                    : (SCORE - self.maxima[r][slot_of(i)]) * args.log2_scale;
                }));
+        if (block + LATE_BLOCKS < KEY_BLOCKS)
+            raise_block(PASS, block);
     }
 }
 
@@ -231,6 +239,7 @@ FUNCTION void multiply_depth_of_values(CONTEXT, uint turn, uint depth)
 
 FUNCTION void multiply_values(CONTEXT, uint turn)
 {
+    REPEAT(LATE_BLOCKS, late, raise_block(PASS, KEY_BLOCKS - LATE_BLOCKS + late));
     EACH_SLOT(self.sums[r][slot] += self.turn_sums[r][slot]);
     REPEAT(TURN_DEPTHS, depth, multiply_depth_of_values(PASS, turn, depth));
     UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++) {
@@ -297,7 +306,7 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 
 /* ---- The loop of prefill ----
  * K and V alternate: while one is multiplied, the other's loads are in flight, so a step needs two
- * barriers. It starts with its K in the pool, and ends with the next one there. */
+ * barriers. */
 
 #define start_step(context, key) start_loading(context, VIEW_K, key)
 
@@ -374,13 +383,10 @@ FUNCTION bool weigh_quickly(CONTEXT, uint key, float limit)
     return scratch.redo_key != key;
 }
 
-#endif
-
 /* Finishes a full step, takes as many quick ones from `key` as it can, and returns the first key
  * left. The loop starts at the multiply, so one copy of that serves both kinds of step. */
 FUNCTION uint finish_steps(CONTEXT, uint key)
 {
-#if QUICK_STEPS
     float limit = fix_maxima(PASS);
     int end = end_of_quick_steps(PASS, key);
     KEPT_WHILE (true) {
@@ -394,9 +400,6 @@ FUNCTION uint finish_steps(CONTEXT, uint key)
         }
         key += STEP_KEYS;
     }
-#else
-    multiply_values(PASS, 0u);
-#endif
     finish_loading(PASS, VIEW_K, key);
     return key;
 }
@@ -411,6 +414,21 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
         key = finish_steps(PASS, next);
     }
 }
+
+#else
+
+FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
+{
+    KEPT_WHILE (key < self.keys.end) {
+        uint next = next_step(PASS, self.keys, key + STEP_KEYS);
+        finish_loading(PASS, VIEW_K, key);
+        weigh_fully(PASS, key, next);
+        multiply_values(PASS, 0u);
+        key = next;
+    }
+}
+
+#endif
 
 #endif
 

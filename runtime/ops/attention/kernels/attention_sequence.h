@@ -13,7 +13,10 @@
 
 DECLARE_ARGS(attention_args);
 
-#define CALL_IS(flag) ((args.flags & (flag)) != 0u)
+#ifndef IMPOSSIBLE_CALLS /* flags that a program leaves out, so that it compiles sooner */
+#define IMPOSSIBLE_CALLS 0
+#endif
+#define CALL_IS(flag) ((args.flags & ((flag) & ~to_uint(IMPOSSIBLE_CALLS))) != 0u)
 #define GAP_PROBES 256u
 
 /* A number under 2^31 over a field of the arguments. Dividing takes a GPU ten times as long, and a

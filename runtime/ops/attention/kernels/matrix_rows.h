@@ -42,7 +42,7 @@ FUNCTION uint4 load_query_chunk(uint64_t row, uint column, bool aligned, float s
                           : load_four(row, column + 4u, HEAD_SIZE, DTYPE_F32, false) * shrink;
     uint4 chunk = pack_chunk(low, high, MATRIX_DTYPE);
 #else
-    uint4 chunk = aligned ? load_u32x4(row + column * 2u) : gather_chunk(row, column, HEAD_SIZE);
+    uint4 chunk = aligned ? load_u32x4(row + column * 2u) : gather_from_row(row, column, HEAD_SIZE);
 #endif
     chunk = IS_QUANTISED(K_DTYPE) ? swap_middles(chunk) : chunk;
     return in_row ? chunk : make_uint4(0u, 0u, 0u, 0u);
@@ -68,7 +68,7 @@ LANE_FUNCTION void measure_queries(CONTEXT)
 LANE_FUNCTION void gather_queries(CONTEXT, uint first_depth, uint depth_count, uint start,
                                   uint pitch)
 {
-    KEPT_FOR (uint n = 0u; n < QUERY_LOADS * depth_count; n++) {
+    KEPT_FOR (uint n = 0u; n < QUERY_LOADS * depth_count + UNKNOWN_ZERO; n++) {
         uint index = self.first_row + LOADED_ROW(n / depth_count);
 #if ROUNDS_Q
         float shrink = float_of((254u << 23) - bits_of(scratch.growths[index]));

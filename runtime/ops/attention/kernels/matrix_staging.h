@@ -236,7 +236,7 @@ FUNCTION uint4 gather_key(CONTEXT, uint view, uint first_key, uint row, uint chu
             pack_operands(low.xz, OPERANDS_OF(view)), pack_operands(low.yw, OPERANDS_OF(view)),
             pack_operands(high.xz, OPERANDS_OF(view)), pack_operands(high.yw, OPERANDS_OF(view)));
     } else {
-        gathered = gather_chunk(address, column, SIZE_OF(view));
+        gathered = gather_from_row(address, column, SIZE_OF(view));
     }
     return view == VIEW_V && may_hide ? without_junk(PASS, gathered, first_key, row) : gathered;
 }

@@ -2,7 +2,8 @@
  *
  * A subgroup has ROW_BLOCKS blocks of a tile's rows. Wide heads are cut into COLUMN_PARTS, each
  * with DEPTHS blocks of Q and K and OUT_BLOCKS of V, and as many subgroups then have the same rows.
- * A step puts STEP_KEYS keys in the pool, and a turn multiplies TURN_KEYS of them. */
+ * A step puts STEP_KEYS keys in the pool, and a turn multiplies TURN_KEYS of them. The
+ * exponentials of a turn's last LATE_BLOCKS wait, so that they overlap the product with V. */
 #ifndef AK_KERNELS_MATRIX_TILE_H
 #define AK_KERNELS_MATRIX_TILE_H
 
@@ -85,6 +86,13 @@ STRUCT(thread_state)
 };
 
 DECLARE_STATE();
+
+/* A chunk of a row of any alignment. Whole chunks need no bounds, which is most of the code. */
+FUNCTION uint4 gather_from_row(uint64_t row, uint column, uint size)
+{
+    return gather_chunk(row + (WHOLE_CHUNKS != 0 ? column * 2u : 0u),
+                        WHOLE_CHUNKS != 0 ? 0u : column, WHOLE_CHUNKS != 0 ? CHUNK_ELEMENTS : size);
+}
 HELD_BESIDE_STATE
 
 #define FIRST_STAGED_ROW (SUBGROUP_INDEX * SUBGROUP_ROWS)
