@@ -15,6 +15,14 @@
     }
 #define SCORE self.scores[r][block][i]
 
+/* Starts a full step, and returns the next one's key. Loads come back in order, so the survey is
+ * read here, where it does not wait behind the K and V of a later step. */
+FUNCTION uint enter_step(CONTEXT, uint key)
+{
+    self.is_masked = step_is_masked(PASS, self.keys, key);
+    return next_step(PASS, self.keys, key + STEP_KEYS);
+}
+
 /* ---- Scores: Q times K. `turn` is the place in the step of the turn's first key. ---- */
 
 #if COLUMN_PARTS > 1
@@ -118,7 +126,7 @@ FUNCTION void compute_scores(CONTEXT, uint step_key, uint turn)
     }
 #endif
 #if MASK_DTYPE
-    if (step_is_masked(PASS, self.keys, step_key)) {
+    if (self.is_masked) {
         REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, true));
     } else {
         REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
@@ -287,7 +295,7 @@ FUNCTION uint share_rows(CONTEXT)
 FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
     KEPT_WHILE (key < self.keys.end) {
-        uint next = next_step(PASS, self.keys, key + STEP_KEYS);
+        uint next = enter_step(PASS, key);
         finish_step(PASS, key);
         cover_pages(PASS, next);
         LOADS_AND_BARRIER(start_step(PASS, next));
@@ -409,7 +417,7 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
     if (key < self.keys.end)
         finish_loading(PASS, VIEW_K, key);
     KEPT_WHILE (key < self.keys.end) {
-        uint next = next_step(PASS, self.keys, key + STEP_KEYS);
+        uint next = enter_step(PASS, key);
         weigh_fully(PASS, key, next);
         key = finish_steps(PASS, next);
     }
@@ -420,7 +428,7 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
     KEPT_WHILE (key < self.keys.end) {
-        uint next = next_step(PASS, self.keys, key + STEP_KEYS);
+        uint next = enter_step(PASS, key);
         finish_loading(PASS, VIEW_K, key);
         weigh_fully(PASS, key, next);
         multiply_values(PASS, 0u);

@@ -290,7 +290,8 @@ FUNCTION bool values_are_finite(CONTEXT)
 
 LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 {
-    bool may_hide = view == VIEW_V && step_may_hide(PASS, self.keys, first_key, STEP_KEYS);
+    bool may_hide =
+        view == VIEW_V && (self.is_masked || !step_is_plain(self.keys, first_key, STEP_KEYS));
     bool is_clean = IS_FETCHABLE(view);
     if (may_hide) {
         RARE_PATH();

@@ -75,6 +75,7 @@ STRUCT(thread_state)
     uint copy_stride;    /* among the staged rows */
     uint covered_end;    /* the first key past `pages` */
     uint rows_with_junk; /* bit n: row n * GROUP_THREADS + thread */
+    bool is_masked;      /* the mask may change a score of this step */
     bool has_growths;
     fetched_piece fetched[TAKES_TURNS + 1][MOST_ROW_LOADS][MOST_COLUMN_LOADS];
     float maxima[ROW_BLOCKS][SUM_SLOTS];
