@@ -46,8 +46,6 @@
     group_barrier();             \
     loads
 
-#define RARELY(condition) if (condition)
-
 #define REPEAT(count, i, ...)                      \
     UNROLLED_FOR (uint i = 0u; i < (count); i++) { \
         __VA_ARGS__;                               \

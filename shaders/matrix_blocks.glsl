@@ -66,8 +66,6 @@
 #define same_in_subgroup(value) (value)
 #define LANE_FUNCTION
 #define RARE_PATH()
-/* An `if` that cannot be flattened into selects, which every step would pay for. */
-#define RARELY(condition) KEPT_FOR (uint done = (condition) ? 0u : 1u; done <= UNKNOWN_ZERO; done++)
 #define KEEP_ORDER()
 #define PIN(value)
 

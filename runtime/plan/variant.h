@@ -41,7 +41,7 @@ typedef struct ak_variant {
 typedef enum ak_tuning_phase {
     AK_TUNING_ANY_PHASE,
     AK_TUNING_PREFILL, /* attention plans that take long queries, whatever else they take */
-    AK_TUNING_SHORT,   /* those with few keys, where large tiles would leave the device idle */
+    AK_TUNING_SHORT,   /* those with short loops, where large tiles would leave the device idle */
     AK_TUNING_DECODE,  /* attention plans that only decode */
     AK_TUNING_PHASE_COUNT
 } ak_tuning_phase;

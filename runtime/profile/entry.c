@@ -58,7 +58,7 @@ static ak_status read_dtype(const cJSON *value, void *target)
 static ak_status read_phase(const cJSON *value, void *target)
 {
     tuning_draft *draft = target;
-    if (draft->operation != AK_OP_ATTENTION)
+    if (draft->operation != AK_OP_ATTENTION && draft->operation != AK_OP_ATTENTION_BACKWARD)
         return ak_fail(AK_ERROR_INVALID,
                        "only attention has phases, so this would never apply to %s",
                        ak_operation_name(draft->operation));

@@ -3,6 +3,10 @@
 #include "ops/attention/backward.h"
 #include "ops/attention/entry.h"
 
+enum {
+    MAX_SHORT_QUERIES = 1024
+};
+
 static ak_status check_covered(const ak_attention_desc *desc)
 {
     if (desc->page_size)
@@ -45,6 +49,10 @@ ak_status ak_attention_backward_plan(ak_device *device, const ak_attention_desc 
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
         .size = AK_MAX(blank.desc.head_size, blank.desc.value_head_size),
+        .phase =
+            ak_attention_visible_keys(&blank.desc, 0, blank.desc.max_q_len) <= MAX_SHORT_QUERIES
+                ? AK_TUNING_SHORT
+                : AK_TUNING_PREFILL,
         .complete = complete,
         .self_test = ak_backward_self_test,
     };

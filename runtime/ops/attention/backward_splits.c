@@ -32,10 +32,11 @@ static uint32_t wanted_splits(const ak_backward_design *design, double sequences
     const double mean_share = is_triangle ? 1 - fmin(q_len / fmax(kv_len, 1), 1) / 2 : 1;
     const double even_share =
         tiles * mean_share / ak_attention_filling_groups(design->base.target, tiling);
-    if (tiles == 0 || tolerated_length * even_share >= 1)
+    if (tiles == 0)
         return 1;
     const double most = floor(longest * ak_attention_group_size(desc) / LEAST_SPLIT_ROWS);
-    return (uint32_t)fmax(fmin(fmin(ceil(tolerated_length / even_share), most), MOST_SPLITS), 1);
+    return (uint32_t)fmax(fmin(fmin(ceil(1 / (tolerated_length * even_share)), most), MOST_SPLITS),
+                          1);
 }
 
 uint32_t ak_backward_split_count(const ak_backward_design *design, uint32_t batch_count,

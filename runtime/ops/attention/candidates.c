@@ -101,27 +101,28 @@ const ak_candidate_row ak_attention_candidates[] = {
 };
 
 #define BACKWARD(where, max_size, subgroups, rows, keys, key_subgroups, key_rows, queries, more) \
-    {"matrix", AK_TUNING_ANY_PHASE, where, max_size, \
+    {"matrix", AK_TUNING_PREFILL, where, max_size, \
      "subgroups=" #subgroups ",subgroup_rows=" #rows ",keys=" #keys ",key_subgroups=" #key_subgroups \
      ",key_subgroup_rows=" #key_rows ",queries=" #queries more}
 #define PARTED ",register_dims=32"
 
 const ak_candidate_row ak_backward_candidates[] = {
-    BACKWARD(GPU, 128, 8, 16, 64, 4, 16, 16, ""),
-    BACKWARD(GPU, 128, 4, 16, 32, 8, 16, 32, ""),
-    BACKWARD(GPU, 64, 4, 32, 32, 4, 16, 64, ""),
-    BACKWARD(GPU, 64, 4, 32, 64, 4, 32, 16, ""),
+    BACKWARD(GPU, 128, 8, 16, 32, 8, 16, 16, ",key_buffers=4"),
+    BACKWARD(GPU, 128, 4, 16, 32, 4, 16, 16, ",key_buffers=4"),
+    BACKWARD(GPU, 128, 8, 16, 64, 8, 16, 32, ""),
+    BACKWARD(GPU, 64, 4, 32, 32, 8, 16, 64, ",buffers=4"),
+    BACKWARD(GPU, 64, 4, 16, 64, 4, 16, 64, ""),
     BACKWARD(GPU, 0, 8, 16, 16, 8, 16, 16, ""),
     BACKWARD(GPU, 0, 4, 16, 16, 4, 16, 16, ""),
     BACKWARD(GPU, 128, 8, 16, 32, 8, 16, 32, PARTED),
     BACKWARD(SOFTWARE, 0, 2, 8, 16, 2, 8, 16, ""),
 
-    {"wmma", AK_TUNING_ANY_PHASE, GPU, 0, "waves=4"},
-    {"wmma", AK_TUNING_ANY_PHASE, GPU, 128, "keys=32,queries=32"},
-    {"wmma", AK_TUNING_ANY_PHASE, GPU, 128, "keys=16,register_dims=32"},
+    {"wmma", AK_TUNING_PREFILL, GPU, 0, "waves=4"},
+    {"wmma", AK_TUNING_PREFILL, GPU, 128, "keys=32,queries=32"},
+    {"wmma", AK_TUNING_PREFILL, GPU, 128, "keys=16,register_dims=32"},
 
-    {"portable", AK_TUNING_ANY_PHASE, GPU, 0, "row_threads=16,key_threads=16,thread_rows=4,thread_keys=2"},
-    {"portable", AK_TUNING_ANY_PHASE, GPU, 0, "row_threads=8,key_threads=16,thread_rows=4,thread_keys=4"},
+    {"portable", AK_TUNING_PREFILL, GPU, 0, "row_threads=16,key_threads=16,thread_rows=4,thread_keys=2"},
+    {"portable", AK_TUNING_PREFILL, GPU, 0, "row_threads=8,key_threads=16,thread_rows=4,thread_keys=4"},
     {0},
 };
 /* clang-format on */

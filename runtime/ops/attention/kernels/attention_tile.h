@@ -181,7 +181,8 @@ FUNCTION key_range locate_keys(CONTEXT, attention_tile tile, work_share share, u
     key_range keys;
     keys.step_keys = step_keys;
     keys.is_surveyed = MASK_DTYPE != 0 && CALL_IS(CALL_HAS_SURVEY) && tile.kv_len <= args.kv_len;
-    keys.survey = to_u64(0u);
+    /* Lavapipe reads it even in a loop that takes no turn. */
+    keys.survey = MASK_DTYPE != 0 ? args.views[VIEW_WORKSPACE].address : to_u64(0u);
     keys.end = to_uint(window_end);
     keys.begin = smaller(to_uint(window_begin), keys.end);
     if (keys.is_surveyed && keys.begin < keys.end) {

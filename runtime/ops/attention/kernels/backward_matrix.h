@@ -181,7 +181,7 @@ FUNCTION void compute_scores(CONTEXT, bool with_care)
     MULTIPLY_PAIR(self.slopes, VO, FIRST_DEPTHS, SECOND_DEPTHS, 0u);
 #endif
     REPEAT(ROW_BLOCKS, r, apply_features(PASS, r));
-    RARELY (!step_is_plain(self.work.range, self.place.first_row, STEP_ROWS)) {
+    if (!step_is_plain(self.work.range, self.place.first_row, STEP_ROWS)) {
         RARE_PATH();
         REPEAT(ROW_BLOCKS, r, apply_bounds(PASS, r));
     }
