@@ -21,6 +21,7 @@ from llama_engine import Context, load_model
 from llama_shapes import SHAPES, write_model
 
 PROMPT_TOKENS = 512
+WARM_SECONDS = 1
 RECURRENT_STATE_ONLY = 1
 MODES = {
     "stock": {"GGML_ATTNKIT": "0"},
@@ -43,6 +44,14 @@ class Worker:
         self.context = Context(self.model, cache, length, kv_unified=unified)
         self.depth = 0
         self.mark()
+
+    def warm(self) -> None:
+        """ggml compiles its own kernels at their first use, and the clocks must rise after that."""
+        self.rate(PROMPT_TOKENS, 1)
+        self.rate(1, 2)
+        end = time.perf_counter() + WARM_SECONDS
+        while time.perf_counter() < end:
+            self.rate(PROMPT_TOKENS, 1)
 
     def close(self) -> None:
         self.context.close()
@@ -109,7 +118,7 @@ def call_together(pools: list[ProcessPoolExecutor], method: str, *arguments: Any
 
 
 def measure(pools: list[ProcessPoolExecutor], count: int, steps: int, repeats: int) -> str:
-    """A row's cells. An untimed round lets ggml compile its own kernels."""
+    """A row's cells. The first round is not timed, since another depth may need other kernels."""
     call_together(pools, "rate", count, min(steps, 2))
     rounds = [
         [call_together([pool], "rate", count, steps)[0] for pool in pools] for _ in range(repeats)
@@ -130,6 +139,7 @@ def time_model(name: str, path: str, folder: str, options: argparse.Namespace) -
     for cache in options.caches:
         length = max(options.depths) + max(PROMPT_TOKENS, options.tokens)
         call_together(pools, "open", cache, length, options.unified)
+        call_together(pools, "warm")
         for depth in sorted(options.depths):
             if depth:
                 call_together(pools[:1], "fill", depth, state)

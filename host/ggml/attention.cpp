@@ -16,7 +16,6 @@ namespace
 struct Call {
     const ggml_tensor &q, &k, &v;
     const ggml_tensor *mask, *sinks;
-    const ggml_tensor *rows; /* each sequence's list of rows of K and V */
     struct {
         float scale, max_bias, softcap;
         int32_t precision;
@@ -24,8 +23,7 @@ struct Call {
     } params{};
 
     explicit Call(const ggml_tensor &node)
-        : q(*node.src[0]), k(*node.src[1]), v(*node.src[2]), mask(node.src[3]), sinks(node.src[4]),
-          rows(node.src[5])
+        : q(*node.src[0]), k(*node.src[1]), v(*node.src[2]), mask(node.src[3]), sinks(node.src[4])
     {
         std::memcpy(&params, node.op_params, sizeof params);
     }
@@ -37,13 +35,17 @@ struct Call {
 
     int64_t kv_len() const
     {
-        return rows ? rows->ne[0] : k.ne[1];
+        return k.ne[1];
     }
 };
 
 /* Something that a later ggml adds to the operation must not be ignored. */
 void check_is_known(const ggml_tensor &node)
 {
+    /* Pages of one key could serve these. But llama.cpp would then give them in place of a plain
+     * mask, even for one sequence, and that is slower than stock. */
+    if (node.src[5])
+        throw Refusal("the attention has lists of rows");
     const auto is_set = [](auto value) { return bool(value); };
     const int32_t *unknown = node.op_params + sizeof Call::params / sizeof(int32_t);
     if (std::any_of(node.src + 6, std::end(node.src), is_set) ||
@@ -62,8 +64,6 @@ void check_tensors(const ggml_tensor &node, const Call &call)
         throw Refusal("K and V differ in their length, heads or batch");
     if (call.mask && (call.mask->ne[0] < call.kv_len() || call.mask->ne[1] < call.q_len()))
         throw Refusal("the mask is smaller than the call");
-    if (call.rows && (call.rows->type != GGML_TYPE_I32 || !call.mask || call.k.ne[3] != 1))
-        throw Refusal("the attention's sixth input is not a list of rows");
     for (const ggml_tensor *cache : {&call.k, &call.v})
         if (dtype_of(*cache) == AK_F8_E4M3 &&
             (cache->view_offs | cache->nb[1] | cache->nb[2] | cache->nb[3]) % 8)
@@ -94,7 +94,6 @@ ak_attention_desc describe(const Call &call)
     desc.kv_head_count = uint32_t(call.k.ne[2]);
     desc.head_size = uint32_t(call.k.ne[0]);
     desc.value_head_size = uint32_t(call.v.ne[0]);
-    desc.page_size = call.rows ? 1 : 0;
     desc.scale = call.params.scale;
     desc.softcap = call.params.softcap;
     return desc;
@@ -149,20 +148,9 @@ const char *advantage_of_ggml(const Device &device, const Plan &plan, const Call
     return nullptr;
 }
 
-void swap_axes(ak_tensor &tensor, int a, int b)
+ak_tensor head_vector(ak_buffer *buffer, uint64_t offset_bytes, const Call &call)
 {
-    std::swap(tensor.sizes[a], tensor.sizes[b]);
-    std::swap(tensor.strides[a], tensor.strides[b]);
-}
-
-/* Drops the outer axes, whose sizes are 1. */
-ak_tensor innermost(ak_tensor tensor, uint32_t rank)
-{
-    for (int64_t *values : {tensor.sizes, tensor.strides})
-        std::fill(std::copy(values + tensor.rank - rank, values + tensor.rank, values),
-                  values + AK_MAX_RANK, 0);
-    tensor.rank = rank;
-    return tensor;
+    return {sizeof(ak_tensor), AK_F32, buffer, offset_bytes, 1, {call.q.ne[2]}, {1}};
 }
 
 void record(Session &session, const Plan &plan, const ggml_tensor &node)
@@ -173,10 +161,10 @@ void record(Session &session, const Plan &plan, const ggml_tensor &node)
         throw Refusal(advantage);
 
     ak_tensor q = session.view(call.q), k = session.view(call.k), v = session.view(call.v);
-    ak_tensor out = session.view(node), mask, sinks, rows;
-    const ak_tensor factors = {sizeof factors, AK_F32, plan.constants.get(), 0, 1,
-                               {call.q.ne[2]}, {1}};
-    swap_axes(out, 1, 2);
+    ak_tensor out = session.view(node), mask, sinks;
+    const ak_tensor factors = head_vector(plan.constants.get(), 0, call);
+    std::swap(out.sizes[1], out.sizes[2]);
+    std::swap(out.strides[1], out.strides[2]);
     ak_attention_args args{};
     args.struct_size = sizeof args;
     args.q = &q;
@@ -192,14 +180,9 @@ void record(Session &session, const Plan &plan, const ggml_tensor &node)
         args.mask = &mask;
     }
     if (call.sinks) {
-        sinks = innermost(session.view(*call.sinks), 1);
+        sinks = session.view(*call.sinks);
+        sinks = head_vector(sinks.buffer, sinks.offset_bytes, call);
         args.sinks = &sinks;
-    }
-    if (call.rows) { /* pages of one key; the mask hides those that are negative */
-        rows = innermost(session.view(*call.rows), 2);
-        args.page_table = &rows;
-        swap_axes(k, 0, 2);
-        swap_axes(v, 0, 2);
     }
     session.record(
         [&](ak_stream *stream) { return ak_attention_run(stream, plan.handle.get(), &args); });

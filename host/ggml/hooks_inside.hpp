@@ -137,6 +137,14 @@ class VulkanBackend : public Backend
         ggml_vk_sync_buffers(context, batch);
     }
 
+    /* It shares the flag of ggml's own scratch memory, which each of ggml's barriers clears. */
+    void order_workspace() override
+    {
+        if (context->prealloc_split_k_need_sync)
+            record_barrier();
+        context->prealloc_split_k_need_sync = true;
+    }
+
   private:
     ggml_backend_vk_context *context;
 };

@@ -104,6 +104,8 @@ ak_status Session::try_recording(const std::function<ak_status(ak_stream *)> &ca
 {
     Stream &stream = current_stream();
     check(ak_vulkan_stream_begin(stream.handle.get(), backend->command_buffer()));
+    backend->order_workspace();
+    check(ak_vulkan_stream_skip_barrier(stream.handle.get()));
     const ak_status status = call(stream.handle.get());
     check(ak_vulkan_stream_end(stream.handle.get(), &stream.ticket));
     if (submit_error)

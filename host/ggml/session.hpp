@@ -28,6 +28,8 @@ struct Backend {
     /* Submits that command buffer without waiting, and begins another. */
     virtual void submit() = 0;
     virtual void record_barrier() = 0;
+    /* ggml has ordered the node's tensors. This does the same for a workspace. */
+    virtual void order_workspace() = 0;
 };
 
 /* The type of the same name, or a Refusal. */

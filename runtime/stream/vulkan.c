@@ -20,6 +20,7 @@ typedef struct vulkan_stream {
     ak_vulkan_arguments arguments;
     VkQueryPool timer;
     VkCommandBuffer command_buffer; /* null outside begin and end */
+    bool skips_barrier;
     uint64_t newest_ticket;
     uint64_t retired_ticket;
     uint64_t sampled_dispatch;
@@ -45,8 +46,9 @@ static ak_status record(ak_stream *base, const ak_dispatch *dispatch, bool is_ti
                        "the stream holds its max_dispatches of %u; retire a ticket with "
                        "ak_vulkan_stream_retire, or create the stream with more",
                        capacity);
-    if (!dispatch->independent)
+    if (!dispatch->independent && !stream->skips_barrier)
         ak_vulkan_record_barrier(device, stream->command_buffer);
+    stream->skips_barrier = false;
     if (is_timed) {
         stream->sampled_dispatch = index;
         ak_vulkan_timer_start(device, stream->timer, stream->command_buffer);
@@ -61,6 +63,7 @@ static ak_status record(ak_stream *base, const ak_dispatch *dispatch, bool is_ti
 static uint64_t let_go(vulkan_stream *stream)
 {
     stream->command_buffer = VK_NULL_HANDLE;
+    stream->skips_barrier = false;
     stream->base.recording = (ak_slice_tally){0};
     stream->newest_ticket = stream->base.stats.dispatch_count;
     return stream->newest_ticket;
@@ -149,6 +152,15 @@ ak_status ak_vulkan_stream_begin(ak_stream *stream, VkCommandBuffer command_buff
         return ak_fail(AK_ERROR_INVALID,
                        "stream already has a command buffer; call ak_vulkan_stream_end first");
     own->command_buffer = command_buffer;
+    return AK_OK;
+}
+
+ak_status ak_vulkan_stream_skip_barrier(ak_stream *stream)
+{
+    AK_TRY(check_kind(stream));
+    vulkan_stream *own = (vulkan_stream *)stream;
+    AK_TRY(check_begun(own));
+    own->skips_barrier = true;
     return AK_OK;
 }
 

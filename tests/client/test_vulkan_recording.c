@@ -48,6 +48,28 @@ static uint64_t end_and_run(void)
     return ticket;
 }
 
+static int barriers_of_a_call(void)
+{
+    const int before = app.barrier_count;
+    expect_ok(record());
+    return app.barrier_count - before;
+}
+
+static void only_one_barrier_is_skipped(void **state)
+{
+    (void)state;
+    import_and_begin((ak_vulkan_stream_params){0});
+    expect_ok(ak_vulkan_stream_skip_barrier(app.stream));
+    assert_int_equal(barriers_of_a_call(), 0);
+    assert_int_equal(barriers_of_a_call(), 1);
+    expect_ok(ak_vulkan_stream_skip_barrier(app.stream));
+    end_and_run();
+    assert_int_equal(ak_vulkan_stream_skip_barrier(app.stream), AK_ERROR_INVALID);
+    begin();
+    assert_int_equal(barriers_of_a_call(), 1);
+    end_and_run();
+}
+
 static void calls_lie_between_the_applications_commands(void **state)
 {
     (void)state;
@@ -187,6 +209,7 @@ static void misuse_is_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(only_one_barrier_is_skipped, app_start, app_stop),
         cmocka_unit_test_setup_teardown(calls_lie_between_the_applications_commands, app_start,
                                         app_stop),
         cmocka_unit_test_setup_teardown(arguments_stay_until_their_ticket_is_retired, app_start,

@@ -13,8 +13,20 @@ static VKAPI_ATTR VkResult VKAPI_CALL watch_submit(VkQueue queue, uint32_t count
     return vkQueueSubmit(queue, count, submits, fence);
 }
 
+static VKAPI_ATTR void VKAPI_CALL watch_barrier(
+    VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStageFlags to,
+    VkDependencyFlags flags, uint32_t count, const VkMemoryBarrier *barriers, uint32_t buffer_count,
+    const VkBufferMemoryBarrier *buffers, uint32_t image_count, const VkImageMemoryBarrier *images)
+{
+    app.barrier_count++;
+    vkCmdPipelineBarrier(commands, from, to, flags, count, barriers, buffer_count, buffers,
+                         image_count, images);
+}
+
 static VKAPI_ATTR PFN_vkVoidFunction VKAPI_CALL find_for_device(VkDevice device, const char *name)
 {
+    if (strcmp(name, "vkCmdPipelineBarrier") == 0)
+        return (PFN_vkVoidFunction)watch_barrier;
     return strcmp(name, "vkQueueSubmit") == 0 ? (PFN_vkVoidFunction)watch_submit
                                               : vkGetDeviceProcAddr(device, name);
 }

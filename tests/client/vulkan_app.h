@@ -25,7 +25,7 @@ typedef struct vulkan_app {
     ak_buffer *buffer; /* wraps `data` */
 
     bool is_locked;
-    int submit_count, unlocked_submit_count; /* the library's */
+    int submit_count, unlocked_submit_count, barrier_count; /* the library's */
     char last_warning[512];
 } vulkan_app;
 

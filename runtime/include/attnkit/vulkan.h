@@ -115,6 +115,11 @@ AK_API ak_status ak_vulkan_stream_create(ak_device *device, const ak_vulkan_stre
  * and the push constants. */
 AK_API ak_status ak_vulkan_stream_begin(ak_stream *stream, VkCommandBuffer command_buffer);
 
+/* The next call that has work records no barrier at its start, because the application has ordered
+ * it after whatever last used its tensors and its workspace. This lapses with the command buffer.
+ */
+AK_API ak_status ak_vulkan_stream_skip_barrier(ak_stream *stream);
+
 /* Lets go of the command buffer without ending it. Until its ticket is retired it may be submitted
  * any number of times. After ak_stream_cancel this returns AK_ERROR_CANCELLED once, still with a
  * ticket, and the stream takes calls again. */

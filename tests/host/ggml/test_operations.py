@@ -13,7 +13,6 @@ SAMPLE = [
     r"^hsk=65,.*mask=1",
     r"^hsk=64,.*nb=2,.*type_K=f8_e4m3,type_V=f16",
     r"sinks=1.*mask_ne23",
-    r"^hs=64,.*nb=1,n_slices=4",
 ]
 
 
