@@ -29,6 +29,7 @@ class Lease:
 
     def __init__(self, memory: "Memory", spare: _Spare) -> None:
         self._memory, self._spare = memory, spare
+        memory._leased.add(spare)
 
     @property
     def address(self) -> int:
@@ -53,13 +54,16 @@ Buffer = Handle | Lease | Loan
 
 
 class Memory:
-    """The spare buffers have no lock, because a Lease may end at any moment of any thread. Each change is one
-    operation on the list, and may find that another has come first."""
+    """The spare buffers have no lock, because a Lease may end at any moment of any thread. Each
+    change is one operation on a collection, and may find that another has come first."""
 
     def __init__(self, device: Handle, info: _abi.ak_device_info) -> None:
         self._device = device
         self._most_spare_bytes = min(_MOST_SPARE_BYTES, info.memory_bytes // _MOST_SPARE_SHARE)
         self._spares: list[_Spare] = []  # the oldest first
+        # Were a Lease the only holder, the collector of cycles would destroy its buffer before
+        # the Lease gave it back.
+        self._leased: set[_Spare] = set()
         self._is_unified = bool(info.flags & _abi.AK_DEVICE_UNIFIED_MEMORY)
         self._loans: weakref.WeakSet[Loan] = weakref.WeakSet()
         self._loans_lock = threading.Lock()
@@ -122,6 +126,7 @@ class Memory:
         return loan
 
     def _take_back(self, spare: _Spare) -> None:
+        self._leased.discard(spare)
         self._spares.append(spare)
         while len(self._spares) > _MOST_SPARE_BUFFERS or self.spare_bytes > self._most_spare_bytes:
             del self._spares[:1]

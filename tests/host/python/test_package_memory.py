@@ -1,5 +1,7 @@
 """Calls reuse their buffers, and read large arrays in place where memory is unified."""
 
+import gc
+
 import numpy as np
 import pytest
 from formulas import attend, expect_close, heads, normal, softmax
@@ -31,6 +33,17 @@ def test_a_result_is_not_reused_while_a_view_of_it_lives(device):
     for _ in range(3):
         attnkit.softmax(-X, device=device)
     expect_close(view, softmax(X.astype(float))[3])
+
+
+def test_a_result_that_was_collected_in_a_cycle_leaves_a_live_buffer(device):
+    x = attnkit.to_device(X, device=device)
+    cycle = [attnkit.softmax(x)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert device.stats().spare_bytes >= X.nbytes
+    assert device.stats().allocated_bytes == X.nbytes
+    expect_close(attnkit.softmax(x), softmax(X.astype(float)))
 
 
 def test_spare_memory_is_bounded(device):
