@@ -24,6 +24,16 @@ FUNCTION uint4 pack_chunk(float4 low, float4 high, uint dtype)
                       pack_pair(high.x, high.y, dtype), pack_pair(high.z, high.w, dtype));
 }
 
+/* As pack_pair, in a third of the instructions for bf16, whose ties then round away from 0. */
+FUNCTION uint pack_operands(float first, float second, uint dtype)
+{
+    if (dtype == DTYPE_F16)
+        return pack_pair(first, second, dtype);
+    uint low = bits_of(fma(float_of(bits_of(first) & 0xFF800000u), 1.0f / 256.0f, first));
+    uint high = bits_of(fma(float_of(bits_of(second) & 0xFF800000u), 1.0f / 256.0f, second));
+    return low >> 16 | (high & 0xFFFF0000u);
+}
+
 FUNCTION uint gather_pair(uint64_t row, uint column, uint size)
 {
     uint first = load_u16(row + smaller(column, size - 1u) * 2u);

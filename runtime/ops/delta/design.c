@@ -102,6 +102,7 @@ const ak_candidate_row ak_delta_candidates[] = {
     ON_MATRIX_UNITS("chunk_tokens=16"),
     ON_MATRIX_UNITS("flight_chunks=256"),
     ON_MATRIX_UNITS("flight_chunks=4096"),
+    {"portable", .tunables = "chunk_tokens=16"},
     {"portable", .for_software = true, .tunables = "parts=1,thread_columns=1"},
     {0},
 };
@@ -197,9 +198,13 @@ static ak_status design_scan(ak_delta_design *design)
     const uint32_t room = AK_MIN(target->facts.local_memory_bytes, 48 << 10);
     const uint32_t fitting =
         ak_floor_power_of_two((room - AK_MIN(other_bytes, room)) / token_bytes);
-    const uint32_t usual = AK_MIN(AK_MIN(fitting, s.threads), is_software(design) ? 4 : 16);
+    const uint32_t usual =
+        AK_MIN(AK_MIN(fitting, s.threads),
+               is_software(design) ? 4 : AK_MIN(ak_next_power_of_two(design->desc.max_length), 16));
     const uint32_t stage = value_of(design, STAGE_TOKENS, AK_MAX(usual, 1));
-    const uint32_t run = AK_MIN(value_of(design, RUN_TOKENS, is_software(design) ? 2 : 4), stage);
+    /* Without shuffles each token has a barrier, and a run gains nothing. */
+    const uint32_t usual_run = !s.lanes ? 1 : is_software(design) ? 2 : 4;
+    const uint32_t run = AK_MIN(value_of(design, RUN_TOKENS, usual_run), stage);
     if (stage > s.threads)
         return ak_fail(AK_ERROR_UNSUPPORTED, "%u threads cannot stage %u tokens", s.threads, stage);
 
@@ -356,6 +361,14 @@ static ak_status design_chunks(ak_delta_design *design, const ak_vocabulary *wor
     return design_sweep(design, words, &record);
 }
 
+/* On a GPU the scan is faster than chunks in f32, and than chunks with a gate for each channel. */
+static bool chunks_pay(const ak_delta_design *design)
+{
+    if (is_software(design))
+        return design->on_matrix_units || design->desc.head_size <= PORTABLE_CHANNELS;
+    return design->on_matrix_units && !has(design, AK_DELTA_RULE_CHANNEL_GATES);
+}
+
 /* `portable` must serve every device, so where its chunks do not fit, it scans. */
 static ak_status add_chunks(ak_delta_design *design)
 {
@@ -364,15 +377,13 @@ static ak_status add_chunks(ak_delta_design *design)
     design->on_matrix_units = design->base.variant != &ak_delta_portable_variant;
     if (design->on_matrix_units)
         AK_TRY(ak_vocabulary_choose(&design->base, design->desc.dtype, &words));
-    design->short_tokens = value_of(design, SHORT_TOKENS, is_software(design) ? 8 : 64);
-    if (design->desc.max_length <= design->short_tokens)
+    design->short_tokens = value_of(design, SHORT_TOKENS, is_software(design) ? 8 : 96);
+    const bool is_asked_for = *slot_of(design, CHUNK_TOKENS);
+    if (design->desc.max_length <= design->short_tokens || !(is_asked_for || chunks_pay(design)))
         return AK_OK;
     const ak_delta_design scanning = *design;
-    const bool is_optional = !design->on_matrix_units && !*slot_of(design, CHUNK_TOKENS);
-    if (is_optional && design->desc.head_size > PORTABLE_CHANNELS)
-        return AK_OK;
     const ak_status status = design_chunks(design, &words);
-    if (status == AK_OK || !is_optional)
+    if (status == AK_OK || is_asked_for || design->on_matrix_units)
         return status;
     *design = scanning;
     return AK_OK;

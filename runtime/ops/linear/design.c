@@ -70,8 +70,9 @@ const ak_variant ak_linear_wmma_emulated_variant = {
 #define ON_MATRIX_UNITS(text) {"matrix", .tunables = (text)}, {"wmma", .tunables = (text)}
 
 const ak_candidate_row ak_linear_candidates[] = {
+    ON_MATRIX_UNITS("subgroups=16"),
     ON_MATRIX_UNITS("subgroups=8"),
-    ON_MATRIX_UNITS("subgroups=8,block_tokens=512"),
+    ON_MATRIX_UNITS("subgroups=8,block_tokens=128"),
     ON_MATRIX_UNITS("block_tokens=128"),
     ON_MATRIX_UNITS("keys=32"),
     {0},

@@ -6,13 +6,25 @@
 
 enum {
     MOST_KEY_SIZE = 256,
-    MOST_STRIP = 128
+    MOST_STRIP = 128,
+    ROUND_ELEMENTS = 8192
 };
 
 typedef struct tiles {
     ak_vocabulary words;
     uint32_t key_span, strip, step;
 } tiles;
+
+/* The results of a tile go through the pool in this many rounds, so that they take little of it. */
+static uint32_t count_rounds(const tiles *t, uint32_t subgroups)
+{
+    const uint32_t blocks = t->strip / t->words.columns;
+    uint32_t rounds = 1;
+    while (rounds < blocks &&
+           (blocks % rounds || subgroups * t->words.rows * t->strip / rounds > ROUND_ELEMENTS))
+        rounds++;
+    return rounds;
+}
 
 /* As in kernels/linear_staging.h. */
 static uint32_t pool_bytes(const tiles *t, uint32_t subgroups, bool sums_blocks)
@@ -21,7 +33,8 @@ static uint32_t pool_bytes(const tiles *t, uint32_t subgroups, bool sums_blocks)
     const uint32_t turned_row = t->step / 8 | 1, key_pitch = t->key_span / 8 | 1;
     const uint32_t staged = (t->strip + t->words.columns) * turned_row +
                             (sums_blocks ? rows * turned_row : t->step * key_pitch);
-    const uint32_t own = rows * AK_MAX(t->strip / 4 | 1, sums_blocks ? 0 : key_pitch);
+    const uint32_t own =
+        rows * AK_MAX(t->strip / count_rounds(t, subgroups) / 4 | 1, sums_blocks ? 0 : key_pitch);
     return 16 * (AK_MAX(staged, own) + 1) + subgroups * t->words.subgroup_bytes;
 }
 
@@ -51,6 +64,8 @@ static ak_status add_program(ak_linear_design *design, const tiles *t, uint32_t 
         {"STEP_DEPTHS", t->step / t->words.depth},
         {"KEY_DEPTHS", t->key_span / t->words.depth},
         {"OUT_BLOCKS", t->strip / t->words.columns},
+        {"ROUNDS", count_rounds(t, subgroups)},
+        {"ROUND_BLOCKS", t->strip / t->words.columns / count_rounds(t, subgroups)},
         {"KEEPS_LOOPS", base->target->facts.kind == AK_DEVICE_SOFTWARE},
     };
     ak_spec_define_all(spec, defines, AK_COUNT(defines));

@@ -134,7 +134,10 @@ FUNCTION void store_run(uint64_t cell, float4 low, float4 high)
     if (RECORD_DTYPE == DTYPE_F32)
         store_vector(cell, 0u, DTYPE_F32, low);
     else
-        store_u32x4(cell, pack_chunk(low, high, RECORD_DTYPE));
+        store_u32x4(cell, make_uint4(pack_operands(low.x, low.y, RECORD_DTYPE),
+                                     pack_operands(low.z, low.w, RECORD_DTYPE),
+                                     pack_operands(high.x, high.y, RECORD_DTYPE),
+                                     pack_operands(high.z, high.w, RECORD_DTYPE)));
 }
 
 FUNCTION void store_scores(CONTEXT)
@@ -161,17 +164,24 @@ FUNCTION float2 load_pair(uint64_t row, uint column, uint size, uint dtype, bool
                          : make_float2(0.0f, 0.0f);
 }
 
+/* The unaligned way is a loop that rotates the tokens, or its loads would set the whole kernel's
+ * count of registers. */
 FUNCTION void load_column_pair(CONTEXT, uint64_t row, uint64_t stride, uint column, uint size)
 {
-#define LOAD_COLUMNS(aligned)                                           \
-    REPEAT(CHUNK_TOKENS, t, {                                           \
-        self.columns[t] = load_pair(row, column, size, DTYPE, aligned); \
-        row += t + 1u < self.count ? stride : to_u64(0u);               \
-    })
     if (HAS(DELTA_ALIGNED)) {
-        LOAD_COLUMNS(true);
-    } else {
-        LOAD_COLUMNS(false);
+        REPEAT(CHUNK_TOKENS, t, {
+            self.columns[t] = load_pair(row, column, size, DTYPE, true);
+            row += t + 1u < self.count ? stride : to_u64(0u);
+        });
+        return;
+    }
+    REPEAT(CHUNK_TOKENS, t, self.columns[t] = make_float2(0.0f, 0.0f));
+    KEPT_FOR (uint next = 1u + UNKNOWN_ZERO; next <= CHUNK_TOKENS; next++) {
+        float2 pair = load_pair(row, column, size, DTYPE, false);
+        row += next < self.count ? stride : to_u64(0u);
+        REPEAT(CHUNK_TOKENS, t,
+               self.columns[t] =
+                   t + 1u < CHUNK_TOKENS ? self.columns[(t + 1u) % CHUNK_TOKENS] : pair);
     }
 }
 
@@ -182,7 +192,7 @@ FUNCTION void store_pair(CONTEXT, uint start, uint t, uint channel, float2 value
     if (RECORD_DTYPE == DTYPE_F32)
         store_u32x2(place, make_uint2(bits_of(value.x), bits_of(value.y)));
     else
-        store_u32(place, pack_pair(value.x, value.y, RECORD_DTYPE));
+        store_u32(place, pack_operands(value.x, value.y, RECORD_DTYPE));
 }
 
 #define FOUR_OF(values, first, part)                                                            \

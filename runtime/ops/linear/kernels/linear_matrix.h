@@ -164,20 +164,22 @@ FUNCTION void take_steps(CONTEXT, uint first)
     }
 }
 
-/* Through the pool, so that rows are written in whole vectors. Returns whether they were finite. */
-FUNCTION bool store_totals(CONTEXT)
+/* Through the pool, so that rows are written in whole vectors. Returns their magnitude. */
+FUNCTION float store_round(CONTEXT, uint round)
 {
-    UNROLLED_FOR (uint block = 0u; block < OUT_BLOCKS; block++)
-        store_sums(HELD(totals)[block], FIRST_OWN_ROW * RESULT_PITCH + block * BLOCK_COLUMNS / 4,
-                   RESULT_PITCH);
+    if (round > 0u)
+        group_barrier();
+    UNROLLED_FOR (uint block = 0u; block < ROUND_BLOCKS; block++)
+        store_sums(HELD(totals)[round * ROUND_BLOCKS + block],
+                   FIRST_OWN_ROW * RESULT_PITCH + block * BLOCK_COLUMNS / 4, RESULT_PITCH);
     group_barrier();
     forget_places(PASS, 0u);
     uint rows = smaller((SUMS_BLOCKS != 0 ? args.key_size : self.end) - self.first_row, TILE_ROWS);
     float magnitude = 0.0f;
-    KEPT_FOR (uint index = self.thread; index < rows * (STRIP / 4); index += GROUP_THREADS) {
-        uint row = index / (STRIP / 4);
-        uint column = self.first_column + index % (STRIP / 4) * 4u;
-        float4 value = floats_of(scratch.pool[row * RESULT_PITCH + index % (STRIP / 4)]);
+    KEPT_FOR (uint index = self.thread; index < rows * ROUND_VECTORS; index += GROUP_THREADS) {
+        uint row = index / ROUND_VECTORS;
+        uint column = self.first_column + (round * ROUND_VECTORS + index % ROUND_VECTORS) * 4u;
+        float4 value = floats_of(scratch.pool[row * RESULT_PITCH + index % ROUND_VECTORS]);
         magnitude += sum_of(fabs(value));
         if (SUMS_BLOCKS != 0)
             store_four(self.slot + (self.first_row + row) * args.value_pitch * 4u, column,
@@ -186,6 +188,14 @@ FUNCTION bool store_totals(CONTEXT)
             store_four(ROW_OF(LINEAR_RESULT, self.first_row + row), column, args.value_size, DTYPE,
                        args.aligned != 0u, value);
     }
+    return magnitude;
+}
+
+/* Returns whether they were finite. */
+FUNCTION bool store_totals(CONTEXT)
+{
+    float magnitude = 0.0f;
+    REPEAT(ROUNDS, round, magnitude += store_round(PASS, round));
     return is_finite_bits(bits_of(magnitude));
 }
 

@@ -18,7 +18,10 @@ DECLARE_ARGS(linear_args);
  * tile's Q before the steps, and its results after them, lie over all that. */
 #define TURNED_ROW (STEP / 8 | 1)
 #define KEY_PITCH (KEY_CELLS | 1)
-#define RESULT_PITCH (STRIP / 4 | 1)
+#define ROUND_VECTORS                                                           \
+    (ROUND_BLOCKS * BLOCK_COLUMNS / 4) /* of a row of results, stored at a time \
+                                        */
+#define RESULT_PITCH (ROUND_VECTORS | 1)
 #define POOL_NORM (STRIP * TURNED_ROW)
 #define POOL_K (POOL_NORM + BLOCK_COLUMNS * TURNED_ROW)
 #if SUMS_BLOCKS
@@ -78,7 +81,7 @@ FUNCTION uint feature_pair(CONTEXT, uint word)
     float second = feature(u.y);
     if (SUMS_BLOCKS == 0)
         self.largest_feature = max(self.largest_feature, max(bits_of(first), bits_of(second)));
-    return pack_pair(first, second, DTYPE);
+    return pack_operands(first, second, DTYPE);
 }
 
 FUNCTION uint kept_bits(uint column, uint end)
