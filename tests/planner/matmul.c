@@ -22,7 +22,8 @@ static bool check_launch(void *user, const ak_launch *launch)
     const ak_program_spec *spec = &work->design.base.programs[0];
     kernel_context started = context_of(launch);
     kernel_context *context = &started;
-    TILE_SIDE = 2 * define_of(spec, "QUARTER_SIDE") +
+    uint32_t block_rows = define_of(spec, "MATRIX_M") ? define_of(spec, "MATRIX_M") : 16; /* WMMA */
+    TILE_SIDE = 2 * define_of(spec, "ROW_BLOCKS") * block_rows +
                 4 * define_of(spec, "SIDE_THREADS") * define_of(spec, "THREAD_VECTORS");
     for (uint64_t group = 0; group < launch->group_count;
          group = next_visited(work->one, group, launch->group_count)) {
