@@ -18,9 +18,7 @@ DECLARE_ARGS(linear_args);
  * tile's Q before the steps, and its results after them, lie over all that. */
 #define TURNED_ROW (STEP / 8 | 1)
 #define KEY_PITCH (KEY_CELLS | 1)
-#define ROUND_VECTORS                                                           \
-    (ROUND_BLOCKS * BLOCK_COLUMNS / 4) /* of a row of results, stored at a time \
-                                        */
+#define ROUND_VECTORS (ROUND_BLOCKS * BLOCK_COLUMNS / 4) /* of a row, stored at a time */
 #define RESULT_PITCH (ROUND_VECTORS | 1)
 #define POOL_NORM (STRIP * TURNED_ROW)
 #define POOL_K (POOL_NORM + BLOCK_COLUMNS * TURNED_ROW)
