@@ -50,6 +50,8 @@ static const test_case cases[] = {
               THE(MASK) = BAND(333, 1, 0), .kv_lens = LENGTHS(517, 300)),
     ATTENTION("mask-longer-than-expected", SHAPE(2, 1, 1, 513, 700, 64), .mask_dtype = AK_BOOL, THE(MASK) = BAND(333, 1, 0),
               KV_LEN(512), .kv_lens = LENGTHS(700, 512)),
+    ATTENTION("mask-band-and-an-empty-sequence", SHAPE(2, 2, 1, 129, 300, 64), .mask_dtype = AK_BOOL, .mask_axes = "b1qk",
+              THE(MASK) = BAND(100, 1, 0), .kv_lens = LENGTHS(0, 300)),
     ATTENTION("mask-bands", SHAPE(2, 2, 2, 512, 513, 64), .mask_dtype = AK_BOOL, .mask_axes = "bhqk",
               THE(MASK) = STAGGERED_BANDS(1, 0)),
     ATTENTION("mask-bands-additive", SHAPE(1, 2, 1, 512, 516, 72), ODD_F16, .flags = CASE_ALIBI, .mask_axes = "hqk",
