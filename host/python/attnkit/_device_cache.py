@@ -55,6 +55,13 @@ class DeviceRows(torch.Tensor):
         arguments, keywords = tree_map_only(cls, cls.on_host, (arguments, keywords or {}))
         return operator(*arguments, **keywords)
 
+    # PyTorch refuses these two for a subclass, and never dispatches them.
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.on_host().numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.on_host().tolist()
+
     def __deepcopy__(self, _memo: Any) -> torch.Tensor:
         return self.on_host().clone()
 

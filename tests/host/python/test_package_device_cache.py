@@ -100,3 +100,9 @@ def test_a_change_in_place_and_a_crop_last(mode):
 def test_gradients_are_refused():
     with pytest.raises(NotImplementedError, match="no_grad"):
         make_pair(LLAMA, "eager")[0](TOKENS, cache=DeviceCache(LLAMA))
+
+
+def test_keys_are_read_as_any_tensor_is():
+    keys, values = DeviceCache().update(KEYS, -KEYS, 0)
+    assert (keys.cpu().numpy() == KEYS.numpy()).all()
+    assert values.tolist() == (-KEYS).tolist()
