@@ -4,6 +4,7 @@ import torch
 
 import attnkit
 from attnkit._autograd import _fetch, _refuse_forward_mode, _send
+from attnkit._delta import _refuse_growth
 
 
 def _run(
@@ -18,6 +19,7 @@ def _run(
     normalize: bool,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     _refuse_forward_mode()
+    _refuse_growth(g.float().numpy(force=True))
     device = attnkit.default_device()
 
     def send(tensor: torch.Tensor) -> attnkit.Tensor:

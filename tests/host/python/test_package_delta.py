@@ -49,6 +49,8 @@ def test_mistakes_are_named():
     q, k, v, g, beta = as_arrays(inputs)
     with pytest.raises(attnkit.InvalidError, match=r"not exp\(g\)"):
         attnkit.delta_rule(q, k, v, np.exp(g), beta, layout="bshd")
+    with pytest.raises(attnkit.InvalidError, match=r"not exp\(g\)"):
+        gated_delta_rule(*(inputs[name] for name in "qkv"), inputs["g"].exp(), inputs["beta"])
     with pytest.raises(attnkit.InvalidError, match="beta has length 2"):
         attnkit.delta_rule(q, k, v, g, beta[:, :2], layout="bshd")
     with pytest.raises(attnkit.UnsupportedError, match="beta requires a gradient"):
