@@ -25,7 +25,7 @@ FUNCTION uint4 pack_chunk(float4 low, float4 high, uint dtype)
 }
 
 /* As pack_pair, in a third of the instructions for bf16, whose ties then round away from 0. */
-FUNCTION uint pack_operands(float first, float second, uint dtype)
+FUNCTION uint narrow_pair(float first, float second, uint dtype)
 {
     if (dtype == DTYPE_F16)
         return pack_pair(first, second, dtype);

@@ -134,10 +134,10 @@ FUNCTION void store_run(uint64_t cell, float4 low, float4 high)
     if (RECORD_DTYPE == DTYPE_F32)
         store_vector(cell, 0u, DTYPE_F32, low);
     else
-        store_u32x4(cell, make_uint4(pack_operands(low.x, low.y, RECORD_DTYPE),
-                                     pack_operands(low.z, low.w, RECORD_DTYPE),
-                                     pack_operands(high.x, high.y, RECORD_DTYPE),
-                                     pack_operands(high.z, high.w, RECORD_DTYPE)));
+        store_u32x4(cell, make_uint4(narrow_pair(low.x, low.y, RECORD_DTYPE),
+                                     narrow_pair(low.z, low.w, RECORD_DTYPE),
+                                     narrow_pair(high.x, high.y, RECORD_DTYPE),
+                                     narrow_pair(high.z, high.w, RECORD_DTYPE)));
 }
 
 FUNCTION void store_scores(CONTEXT)
@@ -192,7 +192,7 @@ FUNCTION void store_pair(CONTEXT, uint start, uint t, uint channel, float2 value
     if (RECORD_DTYPE == DTYPE_F32)
         store_u32x2(place, make_uint2(bits_of(value.x), bits_of(value.y)));
     else
-        store_u32(place, pack_operands(value.x, value.y, RECORD_DTYPE));
+        store_u32(place, narrow_pair(value.x, value.y, RECORD_DTYPE));
 }
 
 #define FOUR_OF(values, first, part)                                                            \

@@ -79,7 +79,7 @@ FUNCTION uint feature_pair(CONTEXT, uint word)
     float second = feature(u.y);
     if (SUMS_BLOCKS == 0)
         self.largest_feature = max(self.largest_feature, max(bits_of(first), bits_of(second)));
-    return pack_operands(first, second, DTYPE);
+    return narrow_pair(first, second, DTYPE);
 }
 
 FUNCTION uint kept_bits(uint column, uint end)
