@@ -512,8 +512,8 @@ typedef struct ak_attention_backward_args {
     const ak_tensor *dk;
     const ak_tensor *dv;
     const ak_tensor *dsinks; /* optional, f32 (H) */
-    const ak_tensor
-        *dmask; /* f32, with the mask's sizes: summed over the axes along which that repeats */
+    /* f32, with the mask's sizes: summed over the axes along which that repeats. */
+    const ak_tensor *dmask;
     ak_buffer *workspace; /* of the backward plan */
     uint64_t workspace_offset_bytes;
 } ak_attention_backward_args;
