@@ -73,6 +73,11 @@ const char *foreign_why_not(const test_case *row)
         row->options.own[ATTENTION_KV_LEN].set || (row->flags & CASE_GROWING)) {
         return "a kernel is given no packed sequences, pages or lengths";
     }
+    const option_value *own = row->options.own;
+    if (own[ATTENTION_DROPOUT].real != 0 || own[ATTENTION_TILED_MASK].set ||
+        own[ATTENTION_MASK_GRADIENT].set || (row->flags & (CASE_MASK_FACTORS | CASE_SHARED_KEYS))) {
+        return "a kernel is given no dropout or shared keys, and only a plain mask";
+    }
     /* Few libraries promise these, so a kernel that differs is not wrong. */
     const pattern *mask = &row->values[ATTENTION_MASK];
     bool is_extreme = (mask->kind >= PATTERN_CONSTANT && isfinite(mask->a) && mask->a <= -65504) ||
