@@ -1,10 +1,9 @@
 /* The quantised types, as docs/operations.md defines them. That is by ggml's f32 arithmetic, so
  * this works in float. */
-#include "tensor/blocks.h"
-
-#include "tensor/element.h"
+#include "tensor/codecs.h"
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 enum {
@@ -18,13 +17,13 @@ enum {
 static float load_half(const uint8_t *bytes)
 {
     double value = 0;
-    element_type_of(AK_F16)->decode(bytes, 1, &value);
+    decode_f16(bytes, 1, &value);
     return (float)value;
 }
 
 static void store_half(uint8_t *bytes, double value)
 {
-    element_type_of(AK_F16)->encode(&value, 1, bytes);
+    encode_f16(&value, 1, bytes);
 }
 
 /* The first of a block's values with the largest magnitude. NaN counts as the largest. */
