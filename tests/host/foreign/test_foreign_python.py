@@ -124,7 +124,8 @@ def test_bad_input_names_its_cause(arguments, words):
 
 @pytest.mark.parametrize("backend", ["flash", "heads_last", *(["math", "sdpa"] * EVERYTHING)])
 def test_pytorchs_kernels_pass_with_their_gradients(backend):
-    whole = EVERYTHING
+    # One right kernel meets every case, so that none asks for what a kernel is not told of.
+    whole = EVERYTHING or backend == "math"
     cases = judge(
         f"{BACKENDS}:{backend}", "--tensors", "cpu", *([] if whole else ["--filter", "*/more-*"])
     )
