@@ -122,7 +122,7 @@ def test_bad_input_names_its_cause(arguments, words):
         assert done.returncode == 2 and words in done.stderr
 
 
-@pytest.mark.parametrize("backend", ["flash", "heads_last", *(["math", "sdpa"] * EVERYTHING)])
+@pytest.mark.parametrize("backend", ["math", "flash", "heads_last", *(["sdpa"] * EVERYTHING)])
 def test_pytorchs_kernels_pass_with_their_gradients(backend):
     # One right kernel meets every case, so that none asks for what a kernel is not told of.
     whole = EVERYTHING or backend == "math"
