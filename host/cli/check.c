@@ -40,9 +40,9 @@ static exit_status run_and_report(const invocation *call, const selection *chose
 {
     const command_line *line = call->line;
     double start = system_seconds();
-    if (chosen->is_quick) {
+    if (chosen->is_quick && !getenv("POCL_WORK_GROUP_SPECIALIZATION")) {
         /* Otherwise PoCL compiles each program a second time, for its group size. */
-        system_set_default_variable("POCL_WORK_GROUP_SPECIALIZATION", "0");
+        system_set_variable("POCL_WORK_GROUP_SPECIALIZATION", "0");
     }
     if (!isolate(call, work)) {
         return complain(EXIT_BROKE_DOWN);

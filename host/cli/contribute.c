@@ -242,7 +242,7 @@ exit_status command_contribute(const invocation *call)
     text_add(&work.report_path, "%s/report.json", work.folder);
     text_add(&work.tuning_path, "%s/tuning.json", work.folder);
     /* The times are then those of the built-in profile, and not of the user's own tuning. */
-    system_set_default_variable("ATTNKIT_TUNING_FILE", work.tuning_path.bytes);
+    system_set_variable("ATTNKIT_TUNING_FILE", work.tuning_path.bytes);
     work.report = json_create_report("contribute");
     work.steps = cJSON_AddArrayToObject(work.report, "steps");
     exit_status status = run_steps(&work, path);

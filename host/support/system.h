@@ -19,8 +19,8 @@ uint64_t system_available_memory_under(const char *root);
 
 bool system_is_terminal(FILE *stream);
 
-/* Sets an environment variable unless the user has. No other thread may be running. */
-void system_set_default_variable(const char *name, const char *value);
+/* Sets an environment variable. No other thread may be running. */
+void system_set_variable(const char *name, const char *value);
 
 /* Calls `task` once for each index below `count`, on every core, and returns when all are done. */
 void system_run_parallel(size_t count, void (*task)(void *user, size_t index), void *user);

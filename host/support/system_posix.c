@@ -26,9 +26,9 @@ enum {
     MAX_THREADS = 64
 };
 
-void system_set_default_variable(const char *name, const char *value)
+void system_set_variable(const char *name, const char *value)
 {
-    (void)setenv(name, value, 0);
+    (void)setenv(name, value, 1);
 }
 
 double system_seconds(void)

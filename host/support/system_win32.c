@@ -12,11 +12,9 @@
 #include <string.h>
 #include <windows.h>
 
-void system_set_default_variable(const char *name, const char *value)
+void system_set_variable(const char *name, const char *value)
 {
-    if (!getenv(name)) {
-        (void)_putenv_s(name, value);
-    }
+    (void)_putenv_s(name, value);
 }
 
 double system_seconds(void)
