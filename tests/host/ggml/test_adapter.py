@@ -39,7 +39,7 @@ def test_a_failure_to_plan_goes_to_ggml(tmp_path):
 
 
 def test_a_long_call_is_cut_into_submissions():
-    outcome = call(attend, (2, 256, 1024, 32))
+    outcome = call(attend, (8, 1024, 4096, 32))  # many slices long, whatever speed was learnt
     assert outcome.counts() == (1, 0)
     assert "more submissions kept long calls short" in outcome.log
 
