@@ -52,7 +52,8 @@ if(deps_prefix)
     include(cmake/CondaGlslang.cmake)
     attnkit_use_conda_glslang("${deps_prefix}")
 else()
-    # The system's glslang may be static, and then needs the C++ linker.
+    # The system's glslang may be static, and then needs C++'s libraries. An application in C that
+    # builds attnkit::static as a part of itself has no C++ linker to bring them.
     enable_language(CXX)
     find_package(glslang CONFIG QUIET HINTS "$ENV{VULKAN_SDK}")
     if(NOT glslang_FOUND)
@@ -61,6 +62,7 @@ else()
     endif()
     attnkit_import(attnkit_vulkan_headers HEADER vulkan/vulkan_core.h PACKAGE libvulkan-dev)
     target_link_libraries(attnkit_glslang INTERFACE attnkit_vulkan_headers glslang::SPIRV
-                          glslang::glslang glslang::glslang-default-resource-limits)
+                          glslang::glslang glslang::glslang-default-resource-limits
+                          ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
     message(STATUS "glslang ${glslang_VERSION}: ${glslang_DIR}")
 endif()
