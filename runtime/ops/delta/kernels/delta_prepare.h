@@ -300,9 +300,9 @@ FUNCTION void prepare(CONTEXT, uint group)
     locate_chunk(PASS, group);
     float gate = 0.0f;
     float beta = 1.0f;
-    if (self.thread < self.count && CHANNEL_GATES == 0)
+    if (CHANNEL_GATES == 0 && self.thread < self.count)
         gate = load_element(CHUNK_ROW(DELTA_G, self.thread), 0u, DTYPE_F32);
-    if (self.thread < self.count && HAS_BETA != 0)
+    if (HAS_BETA != 0 && self.thread < self.count)
         beta = load_element(CHUNK_ROW(DELTA_BETA, self.thread), 0u, DTYPE_F32);
     multiply_pairs(PASS);
     if (self.thread < CHUNK_TOKENS)
