@@ -6,6 +6,7 @@
 #include <attnkit/offline.h>
 #include <attnkit/tuning.h>
 
+#include "backend/vulkan/compiler.h"
 #include "device/context.h"
 #include "support/expect.h"
 
@@ -139,7 +140,8 @@ static void rdna3_trains_on_its_matrix_units_under_both_apis(void **state)
 {
     (void)state;
     static const char *const records[][2] = {{"gfx1151", "wmma"}, {"gfx1151-vulkan", "matrix"}};
-    for (size_t i = 0; i < AK_COUNT(records); i++) {
+    /* An older glslang has no cooperative matrices. */
+    for (size_t i = 0; i < (AK_GLSLANG_AT_LEAST(13, 0) ? AK_COUNT(records) : 1); i++) {
         expect_ok(open_record(records[i][0]));
         for (uint32_t size = 0; size <= 256; size += 32) {
             const ak_attention_desc desc = {.struct_size = sizeof desc,
