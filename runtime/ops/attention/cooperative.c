@@ -104,10 +104,8 @@ static void choose_tiles(ak_attention_design *design, ak_attention_phase phase, 
     const bool holds_two_blocks =
         t->transposes_values && ak_dtype_is_quantised(design->desc.v_dtype);
     uint32_t *keys = &base->values.at[decodes ? DECODE_KEYS : KEYS];
-    t->keys = (uint32_t)ak_round_up(*keys              ? *keys
-                                    : holds_two_blocks ? USUAL_KEYS / 2
-                                                       : USUAL_KEYS,
-                                    t->block_depth);
+    const uint32_t default_keys = holds_two_blocks ? USUAL_KEYS / 2 : USUAL_KEYS;
+    t->keys = (uint32_t)ak_round_up(*keys ? *keys : default_keys, t->block_depth);
     while (!*keys && t->keys > t->block_depth &&
            ak_matrix_tiles_bytes(&design->desc, phase, t) > facts->local_memory_bytes)
         t->keys /= 2;
