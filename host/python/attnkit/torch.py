@@ -286,10 +286,18 @@ def scaled_dot_product_attention(
     )
 
 
+# What transformers hands to every layer, and hints on speed. None of it changes the result.
+_IDLE_IN_DELTA_RULE = (
+    *("use_cache", "output_attentions", "output_hidden_states", "output_router_logits"),
+    *("position_ids", "cu_seq_lens_k", "max_length_q", "max_length_k", "num_items_in_batch"),
+    *("is_causal", "chunk_size", "cu_seqlens_cpu"),
+)
+
+
 def gated_delta_rule(
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
     g: torch.Tensor,
     beta: torch.Tensor | None = None,
     *,
@@ -298,25 +306,31 @@ def gated_delta_rule(
     output_final_state: bool = False,
     use_qk_l2norm_in_kernel: bool = False,
     cu_seqlens: torch.Tensor | None = None,
+    **others: object,
 ) -> tuple[torch.Tensor, torch.Tensor | None]:
     """`attnkit.delta_rule` as flash-linear-attention and transformers call it, without gradients.
 
     Tensors are (B, T, H, ...), and with `cu_seqlens` B is 1. It gives the output and the state.
     """
-    tensors = dict(query=query, key=key, value=value, g=g, beta=beta, initial_state=initial_state)
+    for name, other in others.items():
+        # Transformers says where sequences start in both ways, and `cu_seqlens` is enough.
+        is_idle = name in _IDLE_IN_DELTA_RULE or (name == "seq_idx" and cu_seqlens is not None)
+        if not is_idle and other is not None and other is not False:
+            raise UnsupportedError(f"gated_delta_rule does not take the argument {name}")
+    tensors = dict(q=q, k=k, v=v, g=g, beta=beta, initial_state=initial_state)
     for name, tensor in tensors.items():
         if tensor is not None or name not in ("beta", "initial_state"):
             _check_dense(**{name: tensor})
             _refuse_gradient(name, tensor)
-    query, key, value = map(_autocast, (query, key, value))
-    _check_types(query, key, value)
-    if query.dim() != 4 or value.dim() != 4 or (cu_seqlens is not None and len(query) != 1):
+    q, k, v = map(_autocast, (q, k, v))
+    _check_types(q, k, v)
+    if q.dim() != 4 or v.dim() != 4 or (cu_seqlens is not None and len(q) != 1):
         raise InvalidError(
-            f"query and value are {tuple(query.shape)} and {tuple(value.shape)}; "
+            f"q and v are {tuple(q.shape)} and {tuple(v.shape)}; "
             "they must be (B, T, H, D), and with cu_seqlens B must be 1"
         )
     wide = [None if tensor is None else tensor.float() for tensor in (g, beta, initial_state)]
     out, state = delta_rule_operator(
-        query, key, value, *wide, cu_seqlens, scale, bool(use_qk_l2norm_in_kernel)
+        q, k, v, *wide, cu_seqlens, scale, bool(use_qk_l2norm_in_kernel)
     )
     return out, state if output_final_state else None

@@ -53,6 +53,10 @@ def test_mistakes_are_named():
         gated_delta_rule(*(inputs[name] for name in "qkv"), inputs["g"].exp(), inputs["beta"])
     with pytest.raises(attnkit.InvalidError, match="beta has length 2"):
         attnkit.delta_rule(q, k, v, g, beta[:, :2], layout="bshd")
+    with pytest.raises(attnkit.UnsupportedError, match="argument state_v_first"):
+        gated_delta_rule(**inputs, state_v_first=True)
+    with pytest.raises(attnkit.UnsupportedError, match="argument seq_idx"):
+        gated_delta_rule(**inputs, seq_idx=torch.zeros(2, 3))
     with pytest.raises(attnkit.UnsupportedError, match="beta requires a gradient"):
         gated_delta_rule(*(inputs[name] for name in "qkvg"), inputs["beta"].requires_grad_())
 
@@ -93,16 +97,10 @@ def test_a_tiny_qwen3_5_reads_a_prompt_and_decodes():
         )
         return steps.logits, model(tokens).logits
 
-    lengths = []
-
-    def ours(query, key, value, **options):
-        lengths.append(query.shape[1])
-        names = ("g", "beta", "initial_state", "output_final_state", "use_qk_l2norm_in_kernel")
-        return gated_delta_rule(query, key, value, **{name: options[name] for name in names})
-
+    ours = mock.Mock(wraps=gated_delta_rule)
     expected = logits()
     with mock.patch.multiple(
         modeling_qwen3_5, torch_chunk_gated_delta_rule=ours, torch_recurrent_gated_delta_rule=ours
     ):
         torch.testing.assert_close(logits(), expected, atol=1e-4, rtol=1e-4)
-    assert lengths == [100, 1, 1, 1, 100]
+    assert [call.args[0].shape[1] for call in ours.call_args_list] == [100, 1, 1, 1, 100]
