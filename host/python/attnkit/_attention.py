@@ -1,6 +1,7 @@
 """Attention, forward and backward."""
 
 import ctypes
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
@@ -32,6 +33,22 @@ _SMALL_INPUTS = {
     "cu_seqlens_k": I32,
 }
 
+# What options put in a plan's description: a flag when true, a flag when given, or a number.
+_SWITCHES = {
+    name: getattr(_abi, f"AK_ATTENTION_{name.upper()}")
+    for name, kind in _abi.PlainAttentionOptions.__annotations__.items()
+    if kind is bool
+}
+_PRESENCE_FLAGS = {
+    "alibi_slopes": _abi.AK_ATTENTION_ALIBI,
+    "mask_factors": _abi.AK_ATTENTION_MASK_FACTORS,
+    "cu_seqlens_q": _abi.AK_ATTENTION_PACKED,
+    "scale": _abi.AK_ATTENTION_SCALE_SET,
+}
+_NUMBERS = {"scale", "dropout", *_abi.PlainAttentionOptions.__annotations__} - _SWITCHES.keys()
+
+_Lengths = tuple[int, int, int, int]  # min_q_len, max_q_len, max_kv_len and page_size
+
 
 class AttentionOptions(_abi.PlainAttentionOptions, total=False):
     """The keyword arguments of the attention functions, such as `causal`. None is the default."""
@@ -55,6 +72,9 @@ class AttentionOptions(_abi.PlainAttentionOptions, total=False):
     cu_seqlens_k: Input | None  # default: cu_seqlens_q
     device: Device | None
     variant: str | None  # this variant or an error
+
+
+_OPTIONS = frozenset(AttentionOptions.__annotations__)
 
 
 @dataclass(frozen=True)
@@ -83,11 +103,28 @@ def _settle_layout(options: AttentionOptions) -> str:
     return layout
 
 
+@functools.lru_cache
+def _describe_sizes(
+    types: tuple[int | None, ...], heads: tuple[int, ...], lengths: _Lengths
+) -> bytes:
+    """The part of a description that tensors decide. Filling it outlasts a short kernel."""
+    names = "dtype k_dtype v_dtype mask_dtype head_count kv_head_count head_size value_head_size"
+    names += " min_q_len max_q_len max_kv_len page_size"
+    return bytes(
+        _abi.ak_attention_desc(
+            flags=_abi.AK_ATTENTION_WINDOW_LEFT_SET | _abi.AK_ATTENTION_WINDOW_RIGHT_SET,
+            window_left=-1,
+            window_right=-1,
+            **dict(zip(names.split(), (*types, *heads, *lengths), strict=True)),
+        )
+    )
+
+
 class _Problem:
     """A call's inputs on the device, with their axes in the library's order."""
 
     def __init__(self, call: Call[Any], qkv: tuple[Input, ...], options: AttentionOptions) -> None:
-        if unknown := options.keys() - AttentionOptions.__annotations__.keys():
+        if unknown := options.keys() - _OPTIONS:
             known = ", ".join(AttentionOptions.__annotations__)
             raise TypeError(f"attention has no option {min(unknown)!r}; it has {known}")
         if options.get("dropout") and options.get("seed") is None:
@@ -97,9 +134,9 @@ class _Problem:
         self.q, self.k, self.v = map(self.take_rows, "qkv", qkv)
         given: dict[str, Any] = dict(options)
         self.extras = {
-            name: call.take(name, given[name], kind)
-            for name, kind in _SMALL_INPUTS.items()
-            if given.get(name) is not None
+            name: call.take(name, value, _SMALL_INPUTS[name])
+            for name, value in given.items()
+            if name in _SMALL_INPUTS and value is not None
         }
         self.mask = call.take_mask(options.get("mask"))
         q_shape = self.q.shape
@@ -124,16 +161,13 @@ class _Problem:
             shape = (shape[0], shape[2], shape[1], shape[3])
         return self.reorder(self.call.output(shape, kind, given))
 
-    def _plan_packed_lengths(self) -> dict[str, int]:
+    def _plan_packed_lengths(self) -> _Lengths:
         q_starts, k_starts = self.options.get("cu_seqlens_q"), self.options.get("cu_seqlens_k")
         q_len = find_longest("cu_seqlens_q", q_starts, self.q.shape[0])
         kv_len = q_len
         if k_starts is not None:
             kv_len = find_longest("cu_seqlens_k", k_starts, self.k.shape[0])
-        return {
-            "max_q_len": round_length(q_len, _LEAST_PACKED_QUERIES),
-            "max_kv_len": round_length(kv_len, _LEAST_PLANNED_KEYS),
-        }
+        return 0, round_length(q_len, _LEAST_PACKED_QUERIES), round_length(kv_len), 0
 
     def _check_seen_pages(self, capacity: int, left: int | None, right: int | None) -> None:
         """Pages outside the window may hold anything, and so may those that a mask could hide."""
@@ -151,63 +185,46 @@ class _Problem:
         first = position - left if left is not None and left >= 0 else end * 0
         check_pages(options.get("page_table"), self.k, first, end)
 
-    def _plan_padded_lengths(self, left: int | None, right: int | None) -> dict[str, int]:
-        q_len, capacity, page_size = self.q.shape[2], self.k.shape[2], 0
+    def _plan_padded_lengths(self, left: int | None, right: int | None) -> _Lengths:
+        max_q_len, capacity, page_size = round_length(self.q.shape[2]), self.k.shape[2], 0
         if (table := self.extras.get("page_table")) is not None:
             require_rank("page_table", table, "B, n")
             page_size, capacity = capacity, capacity * table.shape[1]
             self._check_seen_pages(capacity, left, right)
-        check_at_most("kv_lens", on_host(self.options.get("kv_lens")), capacity)
-        return {
-            "max_q_len": round_length(q_len),
-            "min_q_len": round_length(q_len) // 2,  # so that it builds only the tiles it needs
-            "max_kv_len": round_length(capacity, _LEAST_PLANNED_KEYS),
-            "page_size": page_size,
-        }
+        if "kv_lens" in self.extras:
+            check_at_most("kv_lens", on_host(self.options["kv_lens"]), capacity)
+        # With a least length it builds only the tiles that it needs.
+        return max_q_len // 2, max_q_len, round_length(capacity), page_size
 
     def desc(self) -> _abi.ak_attention_desc:
-        options, is_packed = self.options, self.layout == "thd"
+        q, k, v, options = self.q, self.k, self.v, self.options
         window = options.get("window")
         if window is not None and not (hasattr(window, "__len__") and len(window) == 2):
             raise TypeError(f"window is {window!r}; it must be (left, right), with -1 for all")
-        sides = (None, None) if window is None else window
-        left, right = (-1 if side is None else side for side in sides)
+        left, right = (None, None) if window is None else window
         # To the library a zero means the default, which is Q's.
-        if not (self.k.shape[1] and self.v.shape[-1]):
-            raise InvalidError(f"k is {self.k.shape} and v {self.v.shape}; heads cannot be empty")
-        flags = {
-            _abi.AK_ATTENTION_ALIBI: "alibi_slopes" in self.extras,
-            _abi.AK_ATTENTION_MASK_FACTORS: "mask_factors" in self.extras,
-            _abi.AK_ATTENTION_PACKED: is_packed,
-            _abi.AK_ATTENTION_SCALE_SET: options.get("scale") is not None,
-            _abi.AK_ATTENTION_WINDOW_LEFT_SET: True,
-            _abi.AK_ATTENTION_WINDOW_RIGHT_SET: True,
-        }
-        numbers: dict[str, Any] = {}
-        for name, kind in _abi.PlainAttentionOptions.__annotations__.items():
-            if kind is bool:
-                flags[getattr(_abi, f"AK_ATTENTION_{name.upper()}")] = bool(options.get(name))
-            else:
-                numbers[name] = options.get(name)
-        return _abi.ak_attention_desc(
-            flags=sum(flag for flag, is_set in flags.items() if is_set),
-            dtype=self.q._type.code,
-            k_dtype=self.k._type.code,
-            v_dtype=self.v._type.code,
-            mask_dtype=self.mask and self.mask._type.code,
-            head_count=self.q.shape[1],
-            kv_head_count=self.k.shape[1],
-            head_size=self.q.shape[-1],
-            value_head_size=self.v.shape[-1],
-            window_left=left,
-            window_right=right,
-            scale=options.get("scale"),
-            dropout=options.get("dropout"),
-            **numbers,
-            **(
-                self._plan_packed_lengths() if is_packed else self._plan_padded_lengths(left, right)
-            ),
+        if not (k.shape[1] and v.shape[-1]):
+            raise InvalidError(f"k is {k.shape} and v {v.shape}; heads cannot be empty")
+        is_packed = self.layout == "thd"
+        desc = _abi.ak_attention_desc.from_buffer_copy(
+            _describe_sizes(
+                (q._type.code, k._type.code, v._type.code, self.mask and self.mask._type.code),
+                (q.shape[1], k.shape[1], q.shape[-1], v.shape[-1]),
+                self._plan_packed_lengths()
+                if is_packed
+                else self._plan_padded_lengths(left, right),
+            )
         )
+        numbers: dict[str, Any] = {"window_left": left, "window_right": right}
+        for name, value in options.items():
+            if value is not None and name in _PRESENCE_FLAGS:
+                desc.flags |= _PRESENCE_FLAGS[name]
+            if name in _SWITCHES and value:
+                desc.flags |= _SWITCHES[name]
+            if name in _NUMBERS:
+                numbers[name] = value
+        desc.update(numbers)
+        return desc
 
     def args(self, **outputs: Tensor) -> _abi.ak_attention_args:
         offset, kv_len = self.options.get("offset"), self.options.get("kv_len")
@@ -222,6 +239,7 @@ class _Problem:
 
     def run_forward(self, given: Tensor | None = None, **row_outputs: Tensor) -> Tensor:
         desc = self.desc()
+        desc.max_kv_len = max(desc.max_kv_len, _LEAST_PLANNED_KEYS)
         out = self.output(self.out_shape, self.q._type, given)
         self.call.run("attention", desc, self.args(out=out, **row_outputs))
         return out

@@ -52,8 +52,10 @@ class Call(Generic[Data]):
     ) -> None:
         if device is not None and not isinstance(device, Device):
             raise TypeError(f"device is {device!r}; it must be an attnkit.Device")
-        resident = (value.device for value in (first, *others) if isinstance(value, Tensor))
-        self.device: Device = device or next(resident, None) or default_device()
+        for value in (first, *others):
+            if device is None and isinstance(value, Tensor):
+                device = value.device
+        self.device: Device = device or default_device()
         self._variant = variant
         self._first: Data = first
 

@@ -25,6 +25,9 @@ class Struct(ctypes.Structure):
 
     def __init__(self, **values: Any) -> None:
         self.struct_size = ctypes.sizeof(self)
+        self.update(values)
+
+    def update(self, values: dict[str, Any]) -> None:
         ranges = _find_ranges(type(self))
         for name, value in values.items():
             if value is None:

@@ -20,14 +20,21 @@ from attnkit._memory import Buffer
 from attnkit.errors import InvalidError
 
 _Index = int | slice | EllipsisType
+_KEPT_SHAPES = 256
 
 
-def _dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(_KEPT_SHAPES)
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
         stride *= size
     return tuple(reversed(strides))
+
+
+@functools.lru_cache(_KEPT_SHAPES)
+def _describe_layout(code: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
+    return bytes(_abi.ak_tensor(dtype=code, rank=len(shape), sizes=shape, strides=strides))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,14 +160,9 @@ class Tensor:
 
     @functools.cached_property
     def _pointer(self) -> Any:
-        described = _abi.ak_tensor(
-            dtype=self._type.code,
-            buffer=self._buffer.address,
-            offset_bytes=self._offset_bytes,
-            rank=self.ndim,
-            sizes=self.shape,
-            strides=self.strides,
-        )
+        layout = _describe_layout(self._type.code, self.shape, self.strides)
+        described = _abi.ak_tensor.from_buffer_copy(layout)
+        described.buffer, described.offset_bytes = self._buffer.address, self._offset_bytes
         described.owner = self._buffer
         return ctypes.pointer(described)
 
