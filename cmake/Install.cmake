@@ -20,6 +20,10 @@ if(ATTNKIT_BUILD_COMMAND)
     set_property(TARGET attnkit_command APPEND PROPERTY INSTALL_RPATH "${origin}/${to_library}")
     install(TARGETS attnkit_command)
 endif()
+if(SKBUILD) # a wheel, whose installer gives the script its Python
+    install(PROGRAMS scripts/peer_benchmark.py DESTINATION "${SKBUILD_SCRIPTS_DIR}"
+            RENAME attnkit-peer-benchmark)
+endif()
 
 install(EXPORT attnkit NAMESPACE attnkit:: FILE attnkit-targets.cmake DESTINATION "${package_dir}")
 file(RELATIVE_PATH to_headers "${CMAKE_INSTALL_FULL_LIBDIR}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")

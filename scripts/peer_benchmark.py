@@ -12,6 +12,7 @@ import argparse
 import itertools
 import json
 import math
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 try:
@@ -378,7 +380,10 @@ def print_tables(reports: list[Record], rows: list[Row]) -> None:
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attnkit", default="build/attnkit", help="the command's path")
+    installed = shutil.which("attnkit", path=Path(__file__).parent)
+    parser.add_argument(
+        "--attnkit", default=installed or "build/attnkit", help="the command's path"
+    )
     parser.add_argument("--device", action="append", help="attnkit's; may be repeated")
     parser.add_argument("--suite", default="models,prefill,decode,softmax")
     parser.add_argument(

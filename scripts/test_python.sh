@@ -68,6 +68,9 @@ test_package() {
     [[ $deps_prefix == OFF ]] || compgen -G "$work/tested/attnkit/_native/lib/attnkit/libglslang.so*" >/dev/null ||
         fail "the wheel lacks conda-forge's glslang"
     PYTHONPATH=$work/tested run_pytest tests/host/python
+    PYTHONPATH=$work/tested expect_output 'f32-1x131072[^-]*[0-9]x' env -C "$work" \
+        "$work/tested/bin/attnkit-peer-benchmark" --quick --repeats 3 --suite softmax -- \
+        --repeats 3 --filter 'softmax/f32-1x131072'
     # Unlike the wheel's, this library would by itself load the system's C++ runtime.
     local from_git=("$work"/git/lib/*/site-packages/attnkit/_native/lib/libattnkit.so.0)
     ATTNKIT_LIBRARY=${from_git[0]} PYTHONPATH=$work/tested \

@@ -32,7 +32,7 @@ static const option commands_options[] = {
     {"--disable", "VARIANT", GROUP_DEVICE | GROUP_OFFLINE, true, parse_list, FIELD(disabled),
      "never use this variant; may be repeated"},
     {"--kernel", "K", GROUP_KERNEL, true, parse_string, FIELD(kernel.spec),
-     "yours instead: FILE.py:NAME, LIBRARY:SYMBOL or ggml:BACKEND_LIBRARY"},
+     "yours instead: FILE.py:NAME, LIBRARY:SYMBOL, sdpa:BACKEND or ggml:LIBRARY"},
     {"--tensors", "T", GROUP_KERNEL, true, parse_string, FIELD(kernel.tensors),
      "what a Python kernel is given: numpy, or a PyTorch device such as cuda"},
     {"--rounded-scores", NULL, GROUP_KERNEL, true, parse_flag, FIELD(kernel.rounded_scores),

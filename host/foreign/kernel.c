@@ -41,7 +41,8 @@ static ak_kernel_tensor *member_of(ak_kernel_call *call, size_t index)
 
 bool kernel_is_python(const char *spec)
 {
-    return !spec || strcmp(spec, "-") == 0 || glob_matches("*.py:*", spec);
+    return !spec || strcmp(spec, "-") == 0 || glob_matches("*.py:*", spec) ||
+           glob_matches("sdpa:*", spec);
 }
 
 static bool load_function(kernel *theirs, const char *colon)
@@ -72,7 +73,7 @@ bool kernel_load(kernel *theirs)
     }
     const char *colon = strrchr(spec, ':');
     if (!colon || !colon[1] || colon == spec) {
-        return FAIL("it must be FILE.py:NAME, LIBRARY:SYMBOL or ggml:BACKEND_LIBRARY");
+        return FAIL("it must be FILE.py:NAME, LIBRARY:SYMBOL, sdpa:BACKEND or ggml:LIBRARY");
     }
     return theirs->is_loaded = strncmp(spec, ggml_prefix, strlen(ggml_prefix)) == 0
                                    ? ggml_load(theirs, spec + strlen(ggml_prefix))

@@ -1,6 +1,5 @@
-"""PyTorch's attention, one backend at a time, and in FlashAttention's convention."""
+"""PyTorch's attention, in other conventions and with some habits of real kernels."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,26 +9,9 @@ from torch.nn.functional import scaled_dot_product_attention as sdpa
 LN_2 = 0.6931471805599453
 
 
-def through(backend: SDPBackend) -> Callable[..., Any]:
-    def call(
-        q: Any,
-        k: Any,
-        v: Any,
-        attn_mask: Any = None,
-        is_causal: bool = False,
-        scale: float | None = None,
-        enable_gqa: bool = False,
-    ) -> Any:
-        with sdpa_kernel(backend):
-            return sdpa(q, k, v, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
-
-    return call
-
-
-math = through(SDPBackend.MATH)
-flash = through(SDPBackend.FLASH_ATTENTION)
-efficient = through(SDPBackend.EFFICIENT_ATTENTION)
-cudnn = through(SDPBackend.CUDNN_ATTENTION)
+def math(q: Any, k: Any, v: Any, mask: Any = None, **options: Any) -> Any:
+    with sdpa_kernel(SDPBackend.MATH):
+        return sdpa(q, k, v, mask, **options)
 
 
 def heads_last(

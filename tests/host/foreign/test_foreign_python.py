@@ -109,6 +109,7 @@ def test_a_crash_a_hang_and_an_exception_cost_one_case_each():
         (["--kernel", "mine.py:f"], "its parameter tile is unknown"),
         (["--kernel", "broken.py:f"], "No module named 'absent'"),
         (["--kernel", "mine.py"], "FILE.py:NAME"),
+        (["--kernel", "sdpa:fast"], "no backend fast; it has math, flash"),
         (["--kernel", "ggml:absent.so"], "absent.so"),
         (["--kernel", "mine.py:f", "--variant", "portable"], "--variant cannot go with --kernel"),
         (["--tensors", "cpu"], "--tensors needs --kernel"),
@@ -126,9 +127,8 @@ def test_bad_input_names_its_cause(arguments, words):
 def test_pytorchs_kernels_pass_with_their_gradients(backend):
     # One right kernel meets every case, so that none asks for what a kernel is not told of.
     whole = EVERYTHING or backend == "math"
-    cases = judge(
-        f"{BACKENDS}:{backend}", "--tensors", "cpu", *([] if whole else ["--filter", "*/more-*"])
-    )
+    kernel = f"{'sdpa' if backend in ('math', 'flash') else BACKENDS}:{backend}"
+    cases = judge(kernel, "--tensors", "cpu", *([] if whole else ["--filter", "*/more-*"]))
     assert cases["backward/more-keys"]["status"] == "pass"
     assert (cases["features/more-keys"]["note"] is None) == (backend == "heads_last")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import inspect
 import sys
@@ -33,6 +34,12 @@ NAMES = {
     "sinks": ("sinks",),
     "grouped": ("enable_gqa",),
     "dropout": ("dropout_p",),
+}
+SDPA_BACKENDS = {
+    "math": "MATH",
+    "flash": "FLASH_ATTENTION",
+    "efficient": "EFFICIENT_ATTENTION",
+    "cudnn": "CUDNN_ATTENTION",
 }
 
 
@@ -175,6 +182,21 @@ class Kernel:
             return [out, *(x * 0 if one is None else one for one, x in zip(found, inputs))]  # noqa: B905
 
         return both_ways
+
+
+def find_sdpa_backend(name: str) -> Function:
+    """PyTorch's attention, held to one backend."""
+    if name not in SDPA_BACKENDS:
+        raise Verdict(ERROR, f"it has no backend {name}; it has {', '.join(SDPA_BACKENDS)}")
+    choice = importlib.import_module("torch.nn.attention")
+    sdpa = importlib.import_module("torch.nn.functional").scaled_dot_product_attention
+
+    @functools.wraps(sdpa_signature)
+    def call(*inputs: Any, **options: Any) -> Any:
+        with choice.sdpa_kernel(getattr(choice.SDPBackend, SDPA_BACKENDS[name])):
+            return sdpa(*inputs, **options)
+
+    return call
 
 
 def import_function(path: Path, name: str) -> Any:

@@ -32,7 +32,7 @@ from . import (
     Verdict,
 )
 from .delta import DeltaKernel, has_gates
-from .kernel import Kernel, find_parameters, import_function, sdpa_signature
+from .kernel import Kernel, find_parameters, find_sdpa_backend, import_function, sdpa_signature
 from .tensors import Arrays, Tensors
 
 # PyTorch, FlashAttention and Triton have no exception of their own for what they do not take.
@@ -61,7 +61,9 @@ class Server:
 
     def load(self, request: Record) -> Record:
         path, _, name = request["load"].rpartition(":")
-        if path:
+        if path == "sdpa":
+            self.function = find_sdpa_backend(name)
+        elif path:
             self.function = import_function(Path(path), name)
         wanted = request["tensors"]
         uses_torch = not self.function or "torch" in sys.modules
