@@ -188,8 +188,14 @@ stage_vectors() {
     build build attnkit_command
     local lanes
     for lanes in 4 8 16; do
-        run_check build "vectors-$lanes" --device opencl --variant cpu \
-            --tunables "lanes=$lanes,decode_lanes=$lanes"
+        jq -n --argjson lanes "$lanes" '{schema: 1, entries: [{name: "vectors", match: {kind: "software"},
+            tunings: [{operation: "attention", variant: "cpu", values: {lanes: $lanes, decode_lanes: $lanes}},
+                {operation: "attention-backward", variant: "cpu", values: {lanes: $lanes}}]}]}' \
+            >"$results/vectors-devices.json"
+        run_check build "vectors-$lanes" --device opencl --variant cpu --devices "$results/vectors-devices.json"
+        expect_report "vectors-$lanes" \
+            "[.cases[].tunables // empty | select(. != \"\") | test(\"lanes=$lanes,\")] | length > 200 and all" \
+            "some cases ran with other vectors than $lanes"
     done
 }
 

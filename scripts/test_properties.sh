@@ -44,7 +44,7 @@ opencl_calls() {
 }
 
 opencl_attention_calls() {
-    opencl_calls 'attention/*'
+    opencl_calls 'attention/*' 'attention-backward/cpu'
 }
 
 other_calls() {

@@ -223,6 +223,10 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     ak_launch launch = {.program_index = tiling->program_index,
                         .fault_view = ak_attention_fault_view(desc, call)};
     estimate_groups(work, gradient, pause_steps, pause_steps == steps, &launch);
+    if (((const ak_backward_kernel *)design->base.variant->kernel)->goes_head_by_head) {
+        args->run_columns = 1;
+        launch.run_groups = args->row_tile_count * args->split_count;
+    }
     for (uint64_t tile = 0; tile < tile_count; tile += batch_tiles) {
         args->first_tile = (uint32_t)tile;
         launch.group_count = (uint32_t)AK_MIN(batch_tiles, tile_count - tile) * args->split_count;

@@ -32,9 +32,13 @@ typedef struct ak_backward_kernel {
     /* With this, dK and dV have a pass each, and a group's steps can be spread over several
      * dispatches. Without it they share one, whose steps can be split among groups. */
     bool can_pause;
+    bool goes_head_by_head; /* as in ak_attention_kernel */
     /* As in ak_attention_kernel. */
     ak_status (*shape)(ak_backward_design *design, ak_gradient gradient,
                        ak_attention_tiling *tiling, ak_program_spec *spec);
+    /* Likewise for the mask's gradient, if the variant has a kernel for that. It sets the file. */
+    ak_status (*shape_mask)(ak_backward_design *design, ak_attention_tiling *tiling,
+                            ak_program_spec *spec);
 } ak_backward_kernel;
 
 /* Completes a design whose base inputs and `desc` are set. */
@@ -58,7 +62,7 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
                                const ak_launch_sink *sink);
 
 extern const ak_variant ak_backward_matrix_variant, ak_backward_wmma_variant,
-    ak_backward_portable_variant, ak_backward_wmma_emulated_variant;
+    ak_backward_cpu_variant, ak_backward_portable_variant, ak_backward_wmma_emulated_variant;
 extern const ak_candidate_row ak_backward_candidates[];
 
 #endif

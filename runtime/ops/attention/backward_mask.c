@@ -1,4 +1,4 @@
-/* Plans ops/attention/kernels/backward_mask.h. Its tiles are the least that any device holds. */
+/* Plans the mask's gradient; see ops/attention/kernels/backward_mask_tile.h. */
 #include "base/arithmetic.h"
 #include "ops/attention/backward.h"
 
@@ -12,30 +12,35 @@ enum {
     PRODUCTS = 2
 };
 
-ak_status ak_backward_add_mask_gradient(ak_backward_design *design)
+/* These tiles are the least that any device holds. */
+static ak_status shape_portable(ak_backward_design *design, ak_attention_tiling *tiling,
+                                ak_program_spec *spec)
 {
     const ak_attention_desc *desc = &design->desc;
+    tiling->rows = ROW_THREADS * THREAD_ROWS;
+    tiling->step_keys = KEY_THREADS * THREAD_KEYS;
+    tiling->step_iterations =
+        ((desc->head_size + desc->value_head_size) / STAGED_DIMS + 3) * ROUND_ITERATIONS;
+    const ak_define defines[] = {
+        {"ROW_THREADS", ROW_THREADS}, {"KEY_THREADS", KEY_THREADS}, {"THREAD_ROWS", THREAD_ROWS},
+        {"THREAD_KEYS", THREAD_KEYS}, {"STAGED_DIMS", STAGED_DIMS},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    spec->group_threads = ROW_THREADS * KEY_THREADS;
+    return AK_OK;
+}
+
+ak_status ak_backward_add_mask_gradient(ak_backward_design *design)
+{
+    const ak_backward_kernel *kernel = design->base.variant->kernel;
     ak_attention_tiling *tiling = &design->mask_tiling;
-    *tiling = (ak_attention_tiling){
-        .rows = ROW_THREADS * THREAD_ROWS,
-        .step_keys = KEY_THREADS * THREAD_KEYS,
-        .step_iterations =
-            ((desc->head_size + desc->value_head_size) / STAGED_DIMS + 3) * ROUND_ITERATIONS};
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-backward-mask", "runtime/ops/attention/kernels/backward_mask.h",
         BACKWARD_VIEW_COUNT, sizeof(attention_args), &tiling->program_index);
-    const ak_define defines[] = {
-        {"OWNS_KEYS", 0},
-        {"ROW_THREADS", ROW_THREADS},
-        {"KEY_THREADS", KEY_THREADS},
-        {"THREAD_ROWS", THREAD_ROWS},
-        {"THREAD_KEYS", THREAD_KEYS},
-        {"STAGED_DIMS", STAGED_DIMS},
-    };
-    ak_attention_define(desc, false, spec);
-    ak_spec_define_all(spec, defines, AK_COUNT(defines));
-    spec->group_threads = ROW_THREADS * KEY_THREADS;
-    return ak_attention_bound_group(design->base.target, desc, false, PRODUCTS, tiling);
+    ak_attention_define(&design->desc, false, spec);
+    ak_spec_define(spec, "OWNS_KEYS", 0);
+    AK_TRY((kernel->shape_mask ? kernel->shape_mask : shape_portable)(design, tiling, spec));
+    return ak_attention_bound_group(design->base.target, &design->desc, false, PRODUCTS, tiling);
 }
 
 /* How many tiles of the gradient there are, and how many tiles of scores add up in each. */

@@ -96,7 +96,7 @@ const ak_candidate_row ak_attention_candidates[] = {
 
     CPU_DECODE(16, 2, ""),
     CPU_DECODE(64, 1, ""),
-    CPU_DECODE(32, 4, ",decode_lanes=8"),
+    CPU_DECODE(32, 4, ",decode_block=4"),
     {0},
 };
 
@@ -123,6 +123,12 @@ const ak_candidate_row ak_backward_candidates[] = {
 
     {"portable", AK_TUNING_PREFILL, GPU, 0, "row_threads=16,key_threads=16,thread_rows=4,thread_keys=2"},
     {"portable", AK_TUNING_PREFILL, GPU, 0, "row_threads=8,key_threads=16,thread_rows=4,thread_keys=4"},
+
+    CPU(128, 4, 4, 32),
+    CPU(128, 3, 4, 128),
+    CPU(256, 3, 4, 32),
+    CPU(256, 2, 4, 64),
+    CPU(0, 1, 8, 32),
     {0},
 };
 /* clang-format on */

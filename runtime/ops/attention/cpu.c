@@ -1,21 +1,22 @@
-/* Tile sizes for runtime/ops/attention/kernels/attention_cpu.cl. */
+/* Tile sizes for the cpu variant, forward and backward. */
 #include "base/arithmetic.h"
-#include "ops/attention/plan.h"
+#include "ops/attention/backward.h"
 
 enum {
     MIN_LANES = 4,
     MAX_LANES = 16,
     MAX_BLOCK = 8,
+    DECODE_ROWS = 16,
     /* A work-item's arrays lie on the stack of one of the driver's threads. */
     DEFAULT_PRIVATE_BYTES = 112 * 1024,
     MAX_PRIVATE_BYTES = 256 * 1024
 };
 
-/* Prefill and decoding each have these, in this order. */
+/* Prefill and decoding each have these, in this order. Backward has the first set. */
 enum {
     LANES,
     ROW_VECTORS,
-    BLOCK, /* keys, or columns of V, whose sums are in registers at once */
+    BLOCK, /* lines, or in decoding vectors of V, whose sums are in registers at once */
     KEYS,
     TILE_TUNABLES,
     GROUPS_PER_UNIT = 2 * TILE_TUNABLES
@@ -40,45 +41,58 @@ static ak_status check_device(const ak_device_facts *facts)
     return AK_OK;
 }
 
-/* The large arrays of `thread_state` in the kernel. */
-static uint32_t private_bytes(const ak_attention_desc *desc, const uint32_t *at)
+/* A kernel's tile. The arrays of its `thread_state` have, for each of its rows, this many floats
+ * for each column of Q and V, and for each key of a step. */
+typedef struct tile_kind {
+    uint32_t column_floats, key_floats;
+    bool decodes;
+} tile_kind;
+
+static const tile_kind prefill = {1, 1, false}, decoding = {1, 1, true}, backward = {2, 2, false};
+
+static uint32_t private_bytes(const ak_attention_desc *desc, tile_kind kind, const uint32_t *at)
 {
-    const uint32_t columns = desc->head_size + at[KEYS] + desc->value_head_size;
+    const uint32_t columns = desc->head_size + desc->value_head_size;
+    const uint32_t key_floats =
+        kind.key_floats + (desc->mask_dtype != 0) + !!(desc->flags & AK_ATTENTION_MASK_GRADIENT);
+    const uint32_t converted =
+        kind.decodes
+            ? 8 * (desc->head_size + at[BLOCK] * at[KEYS])
+            : AK_MAX(at[BLOCK] * AK_MAX(desc->head_size, desc->value_head_size), 32 * at[KEYS]);
     return 4 *
-           (columns * at[LANES] * at[ROW_VECTORS] + at[BLOCK] * desc->head_size + 32 * at[KEYS]);
+           ((kind.column_floats * columns + key_floats * at[KEYS]) * at[LANES] * at[ROW_VECTORS] +
+            converted);
 }
 
 /* Fills in the values that are not set. */
-static void choose_tiles(const ak_attention_design *design, bool decodes, uint32_t *at)
+static void choose_tiles(const ak_target *target, const ak_attention_desc *desc, tile_kind kind,
+                         uint32_t *at)
 {
-    const uint32_t width =
-        ak_next_power_of_two(AK_MIN(design->base.target->facts.vector_lanes, MAX_LANES));
+    const uint32_t width = ak_next_power_of_two(AK_MIN(target->facts.vector_lanes, MAX_LANES));
     at[LANES] = at[LANES] ? at[LANES] : AK_MAX(width, MIN_LANES);
-    at[KEYS] = at[KEYS] ? at[KEYS] : (decodes ? 32 : 64);
+    at[KEYS] = at[KEYS] ? at[KEYS] : (kind.decodes ? 32 : 64);
     const bool chooses_block = !at[BLOCK];
     at[BLOCK] = chooses_block ? 4 : at[BLOCK];
     if (!at[ROW_VECTORS]) {
         /* Vectors of 8 mean AVX, which has 16 registers where AVX-512 and NEON have 32. */
         const uint32_t most = at[LANES] == 8 ? 3 : 4;
-        at[ROW_VECTORS] = decodes ? 1 : most;
-        while (at[ROW_VECTORS] > 1 && private_bytes(&design->desc, at) > DEFAULT_PRIVATE_BYTES)
+        at[ROW_VECTORS] = kind.decodes ? DECODE_ROWS / at[LANES] : most;
+        while (at[ROW_VECTORS] > 1 && private_bytes(desc, kind, at) > DEFAULT_PRIVATE_BYTES)
             at[ROW_VECTORS]--;
     }
     /* It takes eight independent sums to keep the multipliers busy. */
-    if (chooses_block && at[ROW_VECTORS] == 1)
+    if (chooses_block && (kind.decodes || at[ROW_VECTORS] == 1))
         at[BLOCK] = MAX_BLOCK;
 }
 
-static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
-                       ak_attention_tiling *tiling, ak_program_spec *spec)
+static ak_status shape_tile(ak_design *design, const ak_attention_desc *desc, tile_kind kind,
+                            ak_attention_tiling *tiling, ak_program_spec *spec)
 {
-    const ak_attention_desc *desc = &design->desc;
-    const bool decodes = phase == AK_DECODE;
-    uint32_t *at = &design->base.values.at[decodes ? TILE_TUNABLES : 0];
-    choose_tiles(design, decodes, at);
-    if (private_bytes(desc, at) > MAX_PRIVATE_BYTES)
+    uint32_t *at = &design->values.at[kind.decodes ? TILE_TUNABLES : 0];
+    choose_tiles(design->target, desc, kind, at);
+    if (private_bytes(desc, kind, at) > MAX_PRIVATE_BYTES)
         return ak_fail(AK_ERROR_UNSUPPORTED, "its tiles need %u bytes of private memory, over %d",
-                       private_bytes(desc, at), MAX_PRIVATE_BYTES);
+                       private_bytes(desc, kind, at), MAX_PRIVATE_BYTES);
 
     const ak_define defines[] = {
         {"LANES", at[LANES]},
@@ -91,10 +105,19 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
 
     tiling->rows = at[LANES] * at[ROW_VECTORS];
     tiling->step_keys = at[KEYS];
-    tiling->groups_per_unit = decodes ? ak_design_value(&design->base, GROUPS_PER_UNIT, 2) : 2;
-    tiling->step_iterations =
-        2 * at[KEYS] * (desc->head_size + desc->value_head_size + tiling->rows);
+    tiling->groups_per_unit = kind.decodes ? ak_design_value(design, GROUPS_PER_UNIT, 2) : 2;
+    tiling->step_iterations = 2 * kind.column_floats * at[KEYS] *
+                              (desc->head_size + desc->value_head_size + tiling->rows);
     return AK_OK;
+}
+
+static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
+                       ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    if (phase == AK_DECODE)
+        spec->file = "runtime/ops/attention/kernels/decoding_cpu.cl";
+    return shape_tile(&design->base, &design->desc, phase == AK_DECODE ? decoding : prefill, tiling,
+                      spec);
 }
 
 static const ak_attention_kernel kernel = {
@@ -112,4 +135,38 @@ const ak_variant ak_attention_cpu_variant = {
     .tunable_count = AK_COUNT(tunables),
     .check_device = check_device,
     .kernel = &kernel,
+};
+
+static ak_status shape_backward(ak_backward_design *design, ak_gradient gradient,
+                                ak_attention_tiling *tiling, ak_program_spec *spec)
+{
+    (void)gradient;
+    if (design->base.target->profile.max_loop_iterations)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot bound its loops, as this driver may need");
+    return shape_tile(&design->base, &design->desc, backward, tiling, spec);
+}
+
+static ak_status shape_mask(ak_backward_design *design, ak_attention_tiling *tiling,
+                            ak_program_spec *spec)
+{
+    spec->file = "runtime/ops/attention/kernels/backward_mask_cpu.cl";
+    return shape_tile(&design->base, &design->desc, backward, tiling, spec);
+}
+
+static const ak_backward_kernel backward_kernel = {
+    .name = "attention-backward-cpu",
+    .file = "runtime/ops/attention/kernels/backward_cpu.cl",
+    .goes_head_by_head = true,
+    .shape = shape_backward,
+    .shape_mask = shape_mask,
+};
+
+const ak_variant ak_backward_cpu_variant = {
+    .operation = AK_OP_ATTENTION_BACKWARD,
+    .name = "cpu",
+    .api = AK_API_OPENCL,
+    .tunables = tunables,
+    .tunable_count = TILE_TUNABLES,
+    .check_device = check_device,
+    .kernel = &backward_kernel,
 };

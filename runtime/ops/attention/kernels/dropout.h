@@ -7,10 +7,15 @@
 
 #define GOLDEN_WORD 0x9E3779B9u
 
+/* Of a variable, which may be a vector. */
+#define STIR(word, salt)                            \
+    (word) = ((word) ^ (word) >> 16) * 0x7FEB352Du; \
+    (word) = ((word) ^ (word) >> 15 ^ (salt)) * 0x846CA68Bu
+
 FUNCTION uint stir(uint word, uint salt)
 {
-    word = (word ^ word >> 16) * 0x7FEB352Du;
-    return (word ^ word >> 15 ^ salt) * 0x846CA68Bu;
+    STIR(word, salt);
+    return word;
 }
 
 FUNCTION uint2 absorb(uint2 words, uint number)

@@ -378,8 +378,7 @@ static void run_on(const target *where, const char *name, void (*body)(void))
 {
     print_message("%s, %s: %s\n", where->on->info.id, where->variant, name);
     rig = (struct rig){where->on->device, where->on->stream, where->variant,
-                       .has_backward = !strcmp(where->variant, "portable") ||
-                                       !strcmp(where->variant, "matrix")};
+                       .has_backward = !strstr(where->variant, "wmma")};
     body();
     while (rig.plan_count > 0)
         ak_plan_destroy(rig.plans[--rig.plan_count]);
