@@ -1,8 +1,10 @@
 /* One submission's command buffer, with the barriers that order it among the others. */
 #include "backend/vulkan/objects.h"
+#include "base/arithmetic.h"
 
 enum {
-    RETRY_US = 1000
+    RETRY_US = 1000,
+    POLLING_NS = 2000000
 };
 
 static const VkPipelineStageFlags device_stages =
@@ -80,12 +82,21 @@ ak_status ak_vulkan_commands_submit(ak_backend_device *device, ak_vulkan_command
     return ak_vulkan_check(result, action);
 }
 
+/* A thread that sleeps in the driver takes up to 0.1 ms to wake and come back to speed, so it polls
+ * at first. A software device needs that core. */
 ak_status ak_vulkan_commands_wait(ak_backend_device *device, ak_vulkan_commands *commands,
                                   uint64_t timeout_ns)
 {
-    return ak_vulkan_check(
-        device->vk.WaitForFences(device->handle, 1, &commands->fence, VK_TRUE, timeout_ns),
-        "finish a submission");
+    const uint64_t polling_ns =
+        device->adapter.facts.kind == AK_DEVICE_SOFTWARE ? 0 : AK_MIN(timeout_ns, POLLING_NS);
+    const uint64_t start_ns = ak_now_ns();
+    VkResult result = VK_TIMEOUT;
+    for (bool polls = true; polls && result == VK_TIMEOUT;) {
+        polls = ak_now_ns() - start_ns < polling_ns;
+        result = device->vk.WaitForFences(device->handle, 1, &commands->fence, VK_TRUE,
+                                          polls ? 0 : timeout_ns - polling_ns);
+    }
+    return ak_vulkan_check(result, "finish a submission");
 }
 
 bool ak_vulkan_fences_end_within(const ak_backend_device *device, const VkFence *fences,
