@@ -9,7 +9,7 @@
 #include "plan/target.h"
 
 enum {
-    AK_MAX_DESIGN_PROGRAMS = 5
+    AK_MAX_DESIGN_PROGRAMS = 6
 };
 
 /* Each operation's design starts with this. */

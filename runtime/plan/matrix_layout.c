@@ -215,6 +215,19 @@ uint32_t ak_matrix_pool_bytes(const ak_matrix_use *use, uint32_t subgroup_count,
            (use->elements == AK_ELEMENTS_SHARED ? subgroup_count * exchange : 0);
 }
 
+uint32_t ak_matrix_run_order(const ak_matrix_use *use)
+{
+    const uint32_t of_lanes = scatter(use->sum.column_of_lane, use->lane_count - 1);
+    uint32_t code = 0;
+    uint32_t weights[2] = {1, use->block_depth >> count_bits(of_lanes)};
+    for (uint32_t bit = 0; 1u << bit < use->block_depth; bit++) {
+        uint32_t *weight = &weights[of_lanes >> bit & 1];
+        set_weight(&code, bit, *weight);
+        *weight *= 2;
+    }
+    return code;
+}
+
 void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec)
 {
     uint32_t slot_of_element = 0;

@@ -60,6 +60,9 @@ ak_status ak_matrix_choose_use(const ak_matrix_shape *shape, uint32_t lane_count
 uint32_t ak_matrix_pool_bytes(const ak_matrix_use *use, uint32_t subgroup_count, uint32_t tile_rows,
                               uint32_t chunk_count);
 
+/* A code that reorders the columns of a handed-over operand, so that a lane's lie side by side. */
+uint32_t ak_matrix_run_order(const ak_matrix_use *use);
+
 void ak_matrix_use_define(const ak_matrix_use *use, ak_program_spec *spec);
 
 #endif

@@ -10,7 +10,7 @@
 #define VALUE_SIZE 1
 #define float_of(bits) NAN
 #define load_vector(address, column, dtype) ((void)(address), (float4){0})
-#include "runtime/ops/attention/kernels/backward_tile.h"
+#include "runtime/ops/attention/kernels/backward_slab.h"
 
 #include "planner/kernel_epilogue.h"
 
@@ -23,6 +23,9 @@ typedef struct backward_call {
     /* The groups whose totals wait in the workspace. */
     uint32_t paused_step, paused_tile, paused_groups;
     uint64_t unmerged_tiles;
+    /* The slab that is filled and not yet multiplied, and the rows of dQ that slabs have given. */
+    attention_args filled;
+    ledger slab_bytes, slab_rows;
 } backward_call;
 
 /* What the rows of a tile see, or are seen by, in all. */
@@ -72,6 +75,31 @@ static bool check_splits(kernel_context *context, backward_work found, uint32_t 
     return true;
 }
 
+/* A tile of keys writes to room of its own, and writes all the dS that its strip is read for. */
+static bool check_strip(backward_call *work, kernel_context *context, backward_work found,
+                        span needed)
+{
+    const attention_args *block = &context->block;
+    const ak_attention_tiling *tiling = &work->design.tilings[AK_GRADIENT_K];
+    uint32_t strip = found.tile.first_row / tiling->rows;
+    uint32_t written = found.head_steps * tiling->step_keys;
+    if (needed.first < needed.end) {
+        uint32_t depth = define_of(&work->design.base.programs[tiling->program_index], "MATRIX_K");
+        uint2 held = queries_of_strip(context, found.tile, tiling->rows, strip, depth);
+        REQUIRE(held.x <= needed.first && held.y >= needed.end - 1);
+        REQUIRE(held.x >= found.range.begin && held.y < found.range.begin + written);
+    }
+    for (uint64_t head = 0; written && head < block->group_size;
+         head = next_visited(work->one, head, block->group_size)) {
+        uint32_t start = strip_offset(context, found.tile.batch,
+                                      found.tile.first_head * block->group_size + (uint32_t)head,
+                                      tiling->rows, strip) +
+                         found.range.begin * tiling->rows * 2;
+        PASS_ON(ledger_add(&work->slab_bytes, (patch){start, 2ULL * written * tiling->rows, 0, 1}));
+    }
+    return true;
+}
+
 static bool check_tile(backward_call *work, ak_gradient gradient, kernel_context *context,
                        uint32_t tile_index)
 {
@@ -100,6 +128,8 @@ static bool check_tile(backward_call *work, ak_gradient gradient, kernel_context
         REQUIRE(found.range.begin <= needed.first && found.range.end >= needed.end);
         PASS_ON(!owns_keys || check_last_step(context, found, tiling->step_keys));
     }
+    PASS_ON(!owns_keys || !(block->flags & CALL_KEEPS_DS) ||
+            check_strip(work, context, found, needed));
     int64_t start = owns_keys ? truth.k_start : truth.q_start;
     start = work->problem.is_packed ? start : tile->batch * length;
     return ledger_add(&work->rows[gradient],
@@ -145,6 +175,11 @@ static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_l
                 work->design.base.workspace_bytes);
         work->unmerged_tiles = count;
     }
+    if (gradient == AK_GRADIENT_K && context->block.flags & CALL_KEEPS_DS) {
+        REQUIRE(work->filled.run_columns == 0);
+        work->filled = context->block;
+        work->slab_bytes = (ledger){work->design.slab_bytes, 1, NULL, 0};
+    }
     for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
         PASS_ON(check_tile(work, gradient, context, context->block.first_tile + (uint32_t)tile));
     }
@@ -180,6 +215,30 @@ static bool check_merge(backward_call *work, const ak_launch *launch, const atte
     return true;
 }
 
+static bool check_slab_product(backward_call *work, const ak_launch *launch,
+                               kernel_context *context)
+{
+    const ak_backward_design *design = &work->design;
+    const attention_args *block = &context->block, *filled = &work->filled;
+    uint64_t start = block->views[VIEW_SLAB].address;
+    REQUIRE(start % 16 == 0 && start >= design->terms_bytes + design->partial_bytes);
+    REQUIRE(start + design->slab_bytes <= design->base.workspace_bytes);
+    REQUIRE(start == filled->views[VIEW_SLAB].address &&
+            block->first_column == filled->first_column);
+    REQUIRE(design->tilings[AK_GRADIENT_K].rows % design->slab_tiling.step_keys == 0);
+    for (uint64_t group = 0; group < launch->group_count;
+         group = next_visited(work->one, group, launch->group_count)) {
+        attention_tile tile = locate_slab_tile(context, (uint32_t)group);
+        uint32_t column = (tile.batch * block->head_count + tile.first_head) / block->group_size;
+        REQUIRE(column - filled->first_column < filled->run_columns);
+        PASS_ON(
+            ledger_add(&work->slab_rows, (patch){(uint64_t)tile.batch * tile.q_len + tile.first_row,
+                                                 tile.row_count, tile.first_head, 1}));
+    }
+    work->filled.run_columns = 0;
+    return ledger_close(&work->slab_bytes, false);
+}
+
 static bool check_launch(void *user, const ak_launch *launch)
 {
     backward_call *work = user;
@@ -192,6 +251,10 @@ static bool check_launch(void *user, const ak_launch *launch)
             REQUIRE(!launch->buffers[VIEW_DSINKS] || work->sink_rows == query_count);
             return check_gradient(work, gradient, launch, &context);
         }
+    }
+    if (work->design.slab_bytes &&
+        launch->program_index == work->design.slab_tiling.program_index) {
+        return check_slab_product(work, launch, &context);
     }
     return (launch->program_index == work->design.terms_program_index ? check_terms : check_merge)(
         work, launch, &context.block);
@@ -208,12 +271,36 @@ static ak_status schedule(void *user, const ak_launch_sink *sink)
     return ak_backward_schedule(&work->design, &work->problem.call, sink);
 }
 
+/* Chance alone would seldom bring together what a slab needs. */
+static bool invite_slabs(backward_call *work)
+{
+    ak_attention_desc *desc = &work->problem.desc;
+    desc->dtype = desc->k_dtype = desc->v_dtype = AK_F16;
+    desc->head_size = desc->value_head_size = 8 * (uint32_t)roll_size(&work->one->source, 1, 32);
+    if (!work->one->is_huge && !work->problem.is_packed) { /* so that windows are narrow bands */
+        ak_attention_call *call = &work->problem.call;
+        call->q_len = desc->max_q_len = (uint32_t)roll(&work->one->source, 1, 1500);
+        call->kv_len = call->kv_room = call->kv_capacity = desc->max_kv_len =
+            (uint32_t)roll(&work->one->source, 1, 1500);
+        desc->max_query_count = (uint64_t)call->batch_count * call->q_len;
+        desc->window_right = one_in(&work->one->source, 2) ? 0 : desc->window_right;
+    }
+    work->one->target.profile.max_loop_iterations = 0;
+    work->one->target.profile.compute_units = (uint32_t)PICK(&work->one->source, 1, 1, 2, 20);
+    return ak_tunables_parse(work->one->variant, "slab_mib=640", &work->design.base.values) ==
+               AK_OK ||
+           FAIL("%s", ak_last_error());
+}
+
 bool check_attention_backward(draw *one)
 {
     backward_call work = {.one = one};
     const ak_attention_call *call = &work.problem.call;
     const ak_attention_desc *desc = &work.problem.desc;
     PASS_ON(draw_attention_problem(one, true, &work.problem));
+    if (one->variant == &ak_backward_matrix_variant && one_in(&one->source, 2)) {
+        PASS_ON(invite_slabs(&work));
+    }
     work.design.desc = *desc;
     PASS_ON(draw_design(one, &work.design.base, sizeof work.design, complete));
     if (!one->is_served) {
@@ -225,8 +312,12 @@ bool check_attention_backward(draw *one)
     if (((const ak_backward_kernel *)work.design.base.variant->kernel)->can_pause) {
         work.rows[AK_GRADIENT_V] = work.rows[AK_GRADIENT_K];
     }
+    work.slab_rows = work.rows[AK_GRADIENT_Q];
+    work.design.slab_bytes /= (uint64_t)PICK(&one->source, 1, 1, 2, 3, 5); /* for several slabs */
     PASS_ON(follow_call(one, &work.design.base, &(call_checks){schedule, check_launch, &work}));
-    REQUIRE(work.unmerged_tiles == 0);
+    REQUIRE(work.unmerged_tiles == 0 || !one->is_followed_whole);
+    PASS_ON(ledger_close(&work.slab_bytes, false));
+    PASS_ON(ledger_close(&work.slab_rows, one->is_followed_whole && work.filled.flags));
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
         PASS_ON(ledger_close(&work.rows[gradient], one->is_followed_whole));
     }

@@ -86,6 +86,10 @@ static const test_case cases[] = {
     BACKWARD("split-queries", SHAPE(1, 7, 1, 200, 70, 64), HALF_NEEDLES(0.7), .rounds = 2, .flags = CASE_SAME_BITS),
     BACKWARD("split-queries-with-junk", SHAPE(2, 5, 1, 130, 40, 64), CAUSAL, OFFSET(0), .kv_lens = LENGTHS(40, 9), .row_gap = 3,
              JUNK(IN(DOUT), 3, 4)),
+    /* Their dS fills several slabs on a software device, and the last on a GPU too. */
+    BACKWARD("slabs", SHAPE(3, 4, 2, 300, 300, 64), HALF_NEEDLES(0.7), CAUSAL, .kv_lens = LENGTHS(300, 170, 300), SLOW),
+    BACKWARD("slabs-window", SHAPE(3, 2, 2, 1100, 1100, 64), HALF_NEEDLES(0.7), WINDOW(33, 20), JUNK(IN(K), 700, 701), SLOW),
+    BACKWARD("slabs-4096", SHAPE(3, 16, 8, 4096, 4096, 64), HALF_NEEDLES(0.7), CAUSAL, ON_GPUS(0)),
     BACKWARD("after-another-variant", SHAPE(1, 2, 1, 70, 133, 64), CAUSAL, .options.other_forward = true, .flags = CASE_SINKS),
     BACKWARD("small-dout", SHAPE(1, 2, 1, 70, 133, 64), THE(DOUT) = NORMAL(0, 0.01)),
     BACKWARD("repeats-bit-for-bit", SHAPE(2, 4, 1, 200, 200, 64), .rounds = 20, .flags = CASE_SAME_BITS | CASE_SINKS | CASE_SLOW),

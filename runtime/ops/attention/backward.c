@@ -87,6 +87,10 @@ ak_status ak_backward_design_complete(ak_backward_design *design)
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
         if (gradient != AK_GRADIENT_V || kernel->can_pause)
             AK_TRY(add_gradient(design, gradient));
+    if (kernel->add_slab)
+        AK_TRY(kernel->add_slab(design));
+    if (design->slab_bytes)
+        design->base.workspace_bytes += AK_SLAB_ALIGNMENT + design->slab_bytes;
 
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-backward-terms", "runtime/ops/attention/kernels/backward_terms.h",
@@ -106,6 +110,7 @@ typedef struct backward_call {
     attention_args args;
     bool packed;
     uint64_t query_count;
+    uint32_t slab_columns; /* of the slab in hand, or 0 */
 } backward_call;
 
 static ak_status emit(const backward_call *work, ak_launch *launch)
@@ -148,17 +153,19 @@ static ak_status emit_terms(backward_call *work)
 
 /* Groups go from the longest to the shortest. Only the square causal case is known to fall evenly.
  */
-static void estimate_groups(const backward_call *work, ak_gradient gradient, uint64_t steps,
-                            bool is_whole, ak_launch *launch)
+static void estimate_groups(const backward_call *work, const ak_attention_tiling *tiling,
+                            uint64_t steps, bool is_whole, ak_launch *launch)
 {
     const ak_backward_design *design = work->design;
     const ak_attention_desc *desc = &design->desc;
-    const ak_attention_tiling *tiling = &design->tilings[gradient];
     const ak_backward_kernel *kernel = design->base.variant->kernel;
     const double dims = desc->head_size + desc->value_head_size;
+    const double scores = (double)tiling->rows * tiling->step_keys;
+    const bool reads_slab = tiling == &design->slab_tiling;
     const double step_ns =
         ak_target_estimate_ns(design->base.target, kernel->on_matrix_units,
-                              PRODUCTS * dims * tiling->rows * tiling->step_keys, 0);
+                              scores * (reads_slab ? 2.0 * desc->head_size : PRODUCTS * dims),
+                              work->slab_columns ? 2 * scores : 0);
     const ak_attention_call *call = &work->call;
     launch->is_upper_bound = !is_whole || work->packed || call->operands[VIEW_KV_LENS].buffer;
     const bool falls = !launch->is_upper_bound && desc->window_right == 0 &&
@@ -209,11 +216,16 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
     const bool owns_keys = gradient != AK_GRADIENT_Q;
     uint64_t tile_count = 0;
     AK_TRY(count_tiles(work, gradient, &tile_count));
+    uint64_t columns = (uint64_t)call->batch_count * desc->kv_head_count;
+    if (work->slab_columns) {
+        columns = args->run_columns = work->slab_columns;
+        tile_count = columns * args->row_tile_count;
+    }
 
     const uint32_t length = owns_keys ? AK_MIN(call->q_len, desc->max_q_len) : args->max_kv_len;
-    args->split_count = owns_keys ? ak_backward_split_count(design, call->batch_count, call->q_len,
-                                                            call->kv_len, tile_count)
-                                  : 1;
+    args->split_count =
+        owns_keys ? ak_backward_split_count(design, columns, call->q_len, call->kv_len, tile_count)
+                  : 1;
     const uint64_t steps = ak_divide_up(most_steps(design, gradient, length), args->split_count);
     const uint64_t pause_steps = AK_MIN(steps, dispatch_steps(design, gradient));
     const uint64_t batch_tiles = pause_steps == steps
@@ -222,7 +234,8 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
                                            tile_carry_bytes(design, gradient);
     ak_launch launch = {.program_index = tiling->program_index,
                         .fault_view = ak_attention_fault_view(desc, call)};
-    estimate_groups(work, gradient, pause_steps, pause_steps == steps, &launch);
+    const bool mends = !owns_keys && args->flags & CALL_KEEPS_DS; /* mostly nothing */
+    estimate_groups(work, tiling, pause_steps, pause_steps == steps && !mends, &launch);
     if (((const ak_backward_kernel *)design->base.variant->kernel)->goes_head_by_head) {
         args->run_columns = 1;
         launch.run_groups = args->row_tile_count * args->split_count;
@@ -238,6 +251,47 @@ static ak_status emit_gradient(backward_call *work, ak_gradient gradient)
         }
     }
     return args->split_count > 1 ? emit_merge(work, tile_count) : AK_OK;
+}
+
+static ak_status emit_slab_product(backward_call *work)
+{
+    const ak_backward_design *design = work->design;
+    const ak_attention_tiling *tiling = &design->slab_tiling;
+    attention_args *args = &work->args;
+    args->tile_rows = tiling->rows;
+    args->head_tile_count = design->desc.head_count;
+    args->row_tile_count = (uint32_t)ak_divide_up(args->q_len, tiling->rows);
+    args->run_columns = work->slab_columns * args->group_size;
+    ak_launch launch = {.program_index = tiling->program_index,
+                        .group_count = args->run_columns * args->row_tile_count,
+                        .fault_view = ak_attention_fault_view(&design->desc, &work->call)};
+    const uint32_t keys = ak_attention_visible_keys(&design->desc, tiling->rows, args->max_kv_len);
+    estimate_groups(work, tiling, ak_divide_up(keys, tiling->step_keys) + 1, true, &launch);
+    return emit(work, &launch);
+}
+
+/* Gives all three gradients, a slab at a time. The pass for dQ must follow, to mend marked rows. */
+static ak_status emit_slabs(backward_call *work, const ak_slabs *slabs)
+{
+    const ak_backward_design *design = work->design;
+    work->args.flags |= CALL_KEEPS_DS;
+    work->args.level_strips = slabs->level_strips;
+    work->args.strip_queries = slabs->strip_queries;
+    work->args.strip_loss = slabs->strip_loss;
+    const ak_operand *workspace = &work->call.operands[VIEW_WORKSPACE];
+    work->call.operands[VIEW_SLAB] = (ak_operand){
+        workspace->buffer,
+        ak_round_up(workspace->offset_bytes + design->partial_bytes, AK_SLAB_ALIGNMENT),
+        {0, slabs->head_bytes, 0}};
+    const uint32_t all = work->call.batch_count * design->desc.kv_head_count;
+    for (uint32_t first = 0; first < all; first += slabs->columns) {
+        backward_call slab = *work;
+        slab.args.first_column = first;
+        slab.slab_columns = AK_MIN(slabs->columns, all - first);
+        AK_TRY(emit_gradient(&slab, AK_GRADIENT_K));
+        AK_TRY(emit_slab_product(&slab));
+    }
+    return AK_OK;
 }
 
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
@@ -273,6 +327,11 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
     workspace->offset_bytes += design->terms_bytes;
     AK_TRY(emit_terms(&work));
     AK_TRY(ak_backward_schedule_mask_gradient(design, work.args, work.call, sink));
+    const ak_slabs slabs = ak_backward_cut_slabs(design, &work.args);
+    if (slabs.columns) {
+        AK_TRY(emit_slabs(&work, &slabs));
+        return emit_gradient(&work, AK_GRADIENT_Q);
+    }
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
         if (design->tilings[gradient].rows)
             AK_TRY(emit_gradient(&work, gradient));

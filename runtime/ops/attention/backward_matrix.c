@@ -7,6 +7,7 @@
 
 enum {
     MAX_HEAD_SIZE = 256,
+    SLAB_SUBGROUPS = 4,
     UNIT_THREADS = 256 /* that fit a compute unit when each takes all the registers it may */
 };
 
@@ -162,7 +163,8 @@ enum {
     REGISTER_DIMS,                     /* the widest head of which a subgroup holds both pairs */
     VALUE_ORDER,
     BUFFERS,
-    KEY_BUFFERS
+    KEY_BUFFERS,
+    SLAB_MIB
 };
 
 static const ak_tunable tunables[] = {
@@ -179,6 +181,7 @@ static const ak_tunable tunables[] = {
     {"value_order", AK_VALUES_AS_STORED, AK_VALUES_TRANSPOSED, false},
     {"buffers", 1, 4, true},
     {"key_buffers", 1, 4, true},
+    {"slab_mib", 1, 2048, false},
 };
 
 /* dK and dV together fill the registers at a head size of 128, or sooner when the scores have
@@ -220,6 +223,67 @@ static ak_status shape_cooperative(ak_backward_design *design, ak_gradient gradi
     return grant_wishes(design, gradient, &w, tiling, spec);
 }
 
+/* Mirrors `group_memory` in backward_slab.comp. */
+static uint32_t slab_local_bytes(const ak_matrix_use *use, const ak_attention_tiling *tiling,
+                                 uint32_t subgroups, uint32_t column_blocks)
+{
+    const uint32_t pitches = (tiling->rows / 8 | 1) + (column_blocks * use->block_columns / 8 | 1);
+    const uint32_t results = subgroups * use->block_rows * (SLAB_RESULT_COLUMNS / 4 + 1);
+    return ak_matrix_pool_bytes(use, subgroups, 0, AK_MAX(tiling->step_keys * pitches, results));
+}
+
+static ak_status add_slab(ak_backward_design *design)
+{
+    ak_design *base = &design->base;
+    const ak_attention_desc *desc = &design->desc;
+    ak_backward_size_slab(design, (uint64_t)base->values.at[SLAB_MIB] << 20);
+    if (!design->slab_bytes)
+        return AK_OK;
+    ak_matrix_use use;
+    AK_TRY(ak_matrix_choose(base, desc->dtype, &use));
+    const uint32_t strip_keys = design->tilings[AK_GRADIENT_K].rows;
+    if (strip_keys % use.block_depth)
+        return ak_fail(AK_ERROR_UNSUPPORTED,
+                       "slab_mib needs tiles of a multiple of %u keys, not %u", use.block_depth,
+                       strip_keys);
+    const uint32_t subgroups = SLAB_SUBGROUPS;
+    const uint32_t row_blocks = desc->head_size <= 128 ? 2 : 1;
+    const uint32_t column_blocks = (uint32_t)ak_divide_up(desc->head_size, use.block_columns);
+    ak_attention_tiling *tiling = &design->slab_tiling;
+    tiling->rows = subgroups * row_blocks * use.block_rows;
+    tiling->step_keys = (desc->head_size <= 128 ? 4 : 2) * use.block_depth;
+    while (tiling->step_keys > use.block_depth &&
+           (strip_keys % tiling->step_keys ||
+            slab_local_bytes(&use, tiling, subgroups, column_blocks) >
+                base->target->facts.local_memory_bytes))
+        tiling->step_keys /= 2;
+    AK_TRY(ak_target_check_group(base->target, subgroups * use.lane_count,
+                                 slab_local_bytes(&use, tiling, subgroups, column_blocks)));
+
+    ak_program_spec *spec = ak_design_add_program(
+        base, "attention-backward-slab", "runtime/ops/attention/kernels/backward_slab.comp",
+        BACKWARD_VIEW_COUNT, sizeof(attention_args), &tiling->program_index);
+    const ak_attention_desc plain = {.dtype = desc->dtype, .head_size = desc->head_size};
+    ak_attention_define(&plain, false, spec);
+    ak_matrix_use_define(&use, spec);
+    spec->group_threads = subgroups * use.lane_count;
+    const ak_define defines[] = {
+        {"OWNS_KEYS", 0},
+        {"ROW_BLOCKS", row_blocks},
+        {"COLUMN_BLOCKS", column_blocks},
+        {"STEP_KEYS", tiling->step_keys},
+        {"STRIP_KEYS", strip_keys},
+        {"RUN_ORDER", ak_matrix_run_order(&use)},
+    };
+    ak_spec_define_all(spec, defines, AK_COUNT(defines));
+    for (ak_gradient gradient = AK_GRADIENT_Q; gradient <= AK_GRADIENT_K; gradient++) {
+        spec = &base->programs[design->tilings[gradient].program_index];
+        ak_spec_define(spec, "KEEPS_DS", 1);
+        ak_spec_define(spec, "RUN_ORDER", ak_matrix_run_order(&use));
+    }
+    return AK_OK;
+}
+
 const ak_variant ak_backward_matrix_variant = {
     .operation = AK_OP_ATTENTION_BACKWARD,
     .name = "matrix",
@@ -233,7 +297,8 @@ const ak_variant ak_backward_matrix_variant = {
         &(const ak_backward_kernel){.name = "attention-backward-matrix",
                                     .file = "runtime/ops/attention/kernels/backward_matrix.comp",
                                     .on_matrix_units = true,
-                                    .shape = shape_cooperative},
+                                    .shape = shape_cooperative,
+                                    .add_slab = add_slab},
 };
 
 /* ---- RDNA3's WMMA ---- */

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/arithmetic.h"
 #include "ops/attention/backward.h"
 #include "ops/attention/entry.h"
 #include "ops/attention/trial.h"
@@ -69,14 +70,26 @@ static ak_status check_gradient(const self_test *test, ak_gradient gradient)
     return AK_OK;
 }
 
-static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, self_test *test)
+/* The most that the trial's dS can take. */
+static uint32_t slab_bytes(const ak_backward_design *design)
+{
+    const ak_attention_tiling *tiling = &design->tilings[AK_GRADIENT_K];
+    return (uint32_t)(2 * ak_round_up(AK_TRIAL_KEYS, tiling->rows) *
+                      ak_round_up(AK_TRIAL_MAX_QUERIES, tiling->step_keys));
+}
+
+static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, bool keeps_ds,
+                               self_test *test)
 {
     ak_attention_trial *trial = &test->trial;
     test->design = *(const ak_backward_design *)plan->design;
-    AK_TRY(ak_attention_trial_create(&test->design.desc, AK_TRIAL_MAX_QUERIES, AK_TRIAL_KEYS, true,
-                                     trial));
+    test->design.terms_bytes = (uint64_t)AK_TRIAL_MAX_QUERIES * TERM_BYTES;
+    test->design.partial_bytes = 0;
+    test->design.slab_bytes = keeps_ds ? slab_bytes(&test->design) : 0;
+    AK_TRY(ak_attention_trial_create(
+        &test->design.desc, AK_TRIAL_MAX_QUERIES, AK_TRIAL_KEYS,
+        (uint32_t)(test->design.terms_bytes + AK_SLAB_ALIGNMENT + test->design.slab_bytes), trial));
     test->design.desc = trial->desc;
-    test->design.terms_bytes = test->design.partial_bytes = 0; /* nothing follows the terms */
     for (uint32_t query = 0; query < AK_TRIAL_MAX_QUERIES; query++)
         prepare_query(test, query);
     AK_TRY(
@@ -89,14 +102,16 @@ static ak_status test_gradient(const ak_plan *plan, ak_gradient gradient, self_t
 ak_status ak_backward_self_test(const ak_plan *plan, uint32_t program_index)
 {
     const ak_backward_design *design = (const ak_backward_design *)plan->design;
+    const bool reads_slab =
+        design->slab_bytes && design->slab_tiling.program_index == program_index;
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++) {
-        if (!design->tilings[gradient].rows ||
-            design->tilings[gradient].program_index != program_index)
+        const ak_attention_tiling *tiling = &design->tilings[gradient];
+        if (!reads_slab && (!tiling->rows || tiling->program_index != program_index))
             continue;
         self_test *test = ak_allocate(1, sizeof *test);
         if (!test)
             return AK_ERROR_OUT_OF_MEMORY;
-        const ak_status status = test_gradient(plan, gradient, test);
+        const ak_status status = test_gradient(plan, gradient, reads_slab, test);
         ak_free(test->trial.memory);
         ak_free(test);
         return status;

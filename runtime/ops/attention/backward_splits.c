@@ -7,8 +7,7 @@
 
 enum {
     LEAST_SPLIT_ROWS = 256, /* a group's two ends take about as long as this many streamed rows */
-    MOST_SPLITS = 16,
-    MOST_PARTIAL_BYTES = 48 << 20
+    MOST_SPLITS = 16
 };
 
 /* The longest group may run this many times as long as an even share of all the work. */
@@ -21,13 +20,13 @@ static uint64_t tile_bytes(const ak_backward_design *design)
 }
 
 /* Of sequences that all have these lengths. */
-static uint32_t wanted_splits(const ak_backward_design *design, double sequences, double q_len,
+static uint32_t wanted_splits(const ak_backward_design *design, double columns, double q_len,
                               double kv_len)
 {
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_tiling *tiling = &design->tilings[AK_GRADIENT_K];
     const double longest = ak_attention_visible_keys(desc, tiling->rows, (uint32_t)q_len);
-    const double tiles = sequences * desc->kv_head_count * ceil(kv_len / tiling->rows);
+    const double tiles = columns * ceil(kv_len / tiling->rows);
     const bool is_triangle = desc->window_right == 0 && desc->window_left == UNBOUNDED_WINDOW;
     const double mean_share = is_triangle ? 1 - fmin(q_len / fmax(kv_len, 1), 1) / 2 : 1;
     const double even_share =
@@ -39,27 +38,36 @@ static uint32_t wanted_splits(const ak_backward_design *design, double sequences
                           1);
 }
 
-uint32_t ak_backward_split_count(const ak_backward_design *design, uint32_t batch_count,
-                                 uint32_t q_len, uint32_t kv_len, uint64_t tile_count)
+uint32_t ak_backward_split_count(const ak_backward_design *design, uint64_t columns, uint32_t q_len,
+                                 uint32_t kv_len, uint64_t tile_count)
 {
     if (!design->partial_bytes || !tile_count)
         return 1;
-    const double sequences = design->desc.flags & AK_ATTENTION_PACKED ? AK_MAX(batch_count, 1) : 1;
+    const ak_attention_desc *desc = &design->desc;
+    const double sequences =
+        desc->flags & AK_ATTENTION_PACKED ? fmax((double)columns / desc->kv_head_count, 1) : 1;
     const uint64_t room = design->partial_bytes / tile_bytes(design) / tile_count;
     const uint32_t wanted =
-        wanted_splits(design, batch_count, q_len / sequences, kv_len / sequences);
+        wanted_splits(design, (double)columns, q_len / sequences, kv_len / sequences);
     return (uint32_t)AK_MAX(AK_MIN(wanted, room), 1);
+}
+
+static uint64_t wanted_bytes(const ak_backward_design *design, double columns)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const uint32_t splits = wanted_splits(design, columns, desc->max_q_len, desc->max_kv_len);
+    const double spare_tiles = desc->flags & AK_ATTENTION_PACKED ? 1 + PACKED_GAPS : 0;
+    const double bytes =
+        (double)tile_bytes(design) * columns *
+        (ceil((double)desc->max_kv_len / design->tilings[AK_GRADIENT_K].rows) + spare_tiles);
+    const double fitting = fmin(splits, floor(AK_MOST_KEY_PARTIAL_BYTES / bytes));
+    return fitting < 2 ? 0 : (uint64_t)ceil(fitting * bytes / 16) * 16;
 }
 
 uint64_t ak_backward_partial_bytes(const ak_backward_design *design)
 {
     const ak_attention_desc *desc = &design->desc;
     const double sequences = fmax((double)desc->max_query_count / desc->max_q_len, 1);
-    const uint32_t splits = wanted_splits(design, sequences, desc->max_q_len, desc->max_kv_len);
-    const double spare_tiles = desc->flags & AK_ATTENTION_PACKED ? 1 + PACKED_GAPS : 0;
-    const double bytes =
-        (double)tile_bytes(design) * sequences * desc->kv_head_count *
-        (ceil((double)desc->max_kv_len / design->tilings[AK_GRADIENT_K].rows) + spare_tiles);
-    const double fitting = fmin(splits, floor(MOST_PARTIAL_BYTES / bytes));
-    return fitting < 2 ? 0 : (uint64_t)ceil(fitting * bytes / 16) * 16;
+    return AK_MAX(wanted_bytes(design, sequences * desc->kv_head_count),
+                  wanted_bytes(design, design->slab_columns));
 }

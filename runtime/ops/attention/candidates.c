@@ -110,6 +110,7 @@ const ak_candidate_row ak_backward_candidates[] = {
     BACKWARD(GPU, 128, 8, 16, 32, 8, 16, 16, ",key_buffers=4"),
     BACKWARD(GPU, 128, 4, 16, 32, 4, 16, 16, ",key_buffers=4"),
     BACKWARD(GPU, 128, 8, 16, 64, 8, 16, 32, ""),
+    BACKWARD(GPU, 128, 8, 16, 32, 8, 16, 16, ",key_buffers=4,slab_mib=640"),
     BACKWARD(GPU, 64, 4, 32, 32, 8, 16, 64, ",buffers=4"),
     BACKWARD(GPU, 64, 4, 16, 64, 4, 16, 64, ""),
     BACKWARD(GPU, 0, 8, 16, 16, 8, 16, 16, ""),

@@ -45,7 +45,7 @@ static ak_status test_phase(const ak_plan *plan, ak_attention_phase phase, float
         AK_MIN(AK_TRIAL_KEYS + 2 * test.design.tilings[phase].step_keys, AK_TRIAL_MAX_KEYS);
     AK_TRY(ak_attention_trial_create(&test.design.desc,
                                      phase == AK_DECODE ? DECODE_QUERIES : AK_TRIAL_MAX_QUERIES,
-                                     kv_len, false, trial));
+                                     kv_len, 0, trial));
     trial->desc.scale *= sharpness;
     test.design.desc = trial->desc;
     test.design.base.splits = 1;

@@ -38,7 +38,7 @@ static void place_tensor(ak_attention_trial *trial, const trial_tensor *tensor)
 }
 
 ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, uint32_t kv_len,
-                                    bool is_backward, ak_attention_trial *trial)
+                                    uint32_t workspace_bytes, ak_attention_trial *trial)
 {
     *trial = (ak_attention_trial){
         .desc = *desc,
@@ -49,6 +49,7 @@ ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_le
                  .page_count = kv_len},
     };
     shrink_desc(&trial->desc, kv_len);
+    const bool is_backward = workspace_bytes != 0;
     const uint32_t backward_queries = is_backward ? q_len : 0;
     const uint32_t backward_keys = is_backward ? kv_len : 0;
     const trial_tensor tensors[] = {
@@ -61,7 +62,7 @@ ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_le
         {VIEW_PAGE_TABLE, AK_I32, 1, kv_len, false},
         {VIEW_DOUT, desc->dtype, backward_queries, desc->value_head_size, true},
         {VIEW_STATS, AK_F32, backward_queries, AK_STATS_SIZE, false},
-        {VIEW_WORKSPACE, AK_F32, backward_queries, TERM_BYTES / 4, false},
+        {VIEW_WORKSPACE, AK_F32, is_backward, workspace_bytes / 4, false},
         {VIEW_DQ, desc->dtype, backward_queries, desc->head_size, false},
         {VIEW_DK, desc->dtype, backward_keys, desc->head_size, false},
         {VIEW_DV, desc->dtype, backward_keys, desc->value_head_size, false},

@@ -21,9 +21,10 @@ typedef struct ak_attention_trial {
     size_t size_bytes;
 } ak_attention_trial;
 
-/* Keeps what `desc` compiles into a program, and shrinks the rest. */
+/* Keeps what `desc` compiles into a program, and shrinks the rest. Only backward has a workspace.
+ */
 ak_status ak_attention_trial_create(const ak_attention_desc *desc, uint32_t q_len, uint32_t kv_len,
-                                    bool is_backward, ak_attention_trial *trial);
+                                    uint32_t workspace_bytes, ak_attention_trial *trial);
 
 uint8_t *ak_attention_trial_row(const ak_attention_trial *trial, uint32_t view, uint32_t row);
 ak_attention_call ak_attention_trial_call(const ak_attention_trial *trial, ak_buffer *buffer);

@@ -26,7 +26,8 @@
 #define VIEW_DSINKS 19
 /* A row's maximum, its factor, delta, and its share of the sink's gradient. Backward has no LSE. */
 #define VIEW_TERMS VIEW_LSE
-#define VIEW_DMASK VIEW_DQ /* in a pass of its own */
+#define VIEW_DMASK VIEW_DQ        /* in a pass of its own */
+#define VIEW_SLAB VIEW_PAGE_TABLE /* see backward_slab.h */
 #define BACKWARD_VIEW_COUNT 20
 
 /* What is decided outside the loop over keys is a flag, not a define, and costs no compilation. */
@@ -41,6 +42,7 @@
 #define CALL_HAS_SURVEY 256u /* of the mask; see mask_steps.h */
 #define CALL_MASK_ALIGNED 512u
 #define CALL_VALUES_IN_KEYS 1024u /* V is a view of K's first columns */
+#define CALL_KEEPS_DS 65536u      /* in a slab; see backward_slab.h */
 
 #define UNBOUNDED_WINDOW (1 << 30)
 #define PACKED_GAPS 2u /* the rows before the first sequence, and those after the last */
@@ -63,6 +65,7 @@
 
 #define TERM_LANES 8u /* threads on one row's terms */
 #define TERM_BYTES 16u
+#define SLAB_RESULT_COLUMNS 64u /* of dQ that pass through local memory at once */
 #define ALL_STEPS 0xFFFFFFFFu
 
 STRUCT(attention_args)
@@ -135,6 +138,11 @@ STRUCT(attention_args)
     uint32_t merge_groups_magic;
 
     uint32_t group_size_magic;
+    uint32_t first_column; /* of a slab, counting the KV heads of every sequence */
+    uint32_t level_strips;
+    uint32_t strip_queries;
+
+    uint32_t strip_loss;
     uint32_t dmask_rows;
     uint32_t dmask_columns;
     uint32_t padding;

@@ -8,6 +8,7 @@
 #define AK_KERNELS_BACKWARD_MATRIX_H
 
 #include "runtime/ops/attention/kernels/backward_matrix_rows.h"
+#include "runtime/ops/attention/kernels/backward_matrix_slab.h"
 #include "runtime/ops/attention/kernels/backward_matrix_staging.h"
 
 /* `block` and `i` name each of a row block's elements in turn. */
@@ -255,6 +256,7 @@ FUNCTION void take_step(CONTEXT, bool with_care)
         if (SECOND_BLOCKS > 0)
             add_to_gradient(PASS, false, depth);
         add_to_gradient(PASS, true, depth);
+        REPEAT(ROW_BLOCKS, r, store_ds(PASS, r, depth));
     });
     UNROLLED_FOR (uint total = 0u; total < FIRST_BLOCKS + SECOND_BLOCKS; total++) {
         REPEAT(ROW_BLOCKS, r, PIN(HELD(totals)[r][total]));
@@ -292,6 +294,7 @@ LANE_FUNCTION void start_work(CONTEXT, uint group)
         IS_SPLIT ? share_steps(PASS, self.work, share) : make_uint2(0u, self.work.step_count);
     self.work.step_count = steps.y;
     find_first_step(PASS, steps.x);
+    find_slab_start(PASS);
 }
 
 FUNCTION void make_attempt(CONTEXT, bool is_aligned, bool loads_ahead, bool with_care)
@@ -334,6 +337,10 @@ FUNCTION void make_attempt(CONTEXT, bool is_aligned, bool loads_ahead, bool with
 FUNCTION void differentiate(CONTEXT, uint group)
 {
     self.thread = STAGING_THREAD % GROUP_THREADS; /* which tells the compiler its range */
+#if KEEPS_DS && !OWNS_KEYS
+    if (CALL_IS(CALL_KEEPS_DS) && !tile_is_marked(PASS, group))
+        return;
+#endif
     KEPT_FOR (uint row = self.thread; row < TILE_ROWS; row += GROUP_THREADS)
         scratch.largest_slopes[row] = 0u;
     if (self.thread == 0u)

@@ -3,7 +3,7 @@
 #ifndef AK_KERNELS_BACKWARD_MATRIX_ROWS_H
 #define AK_KERNELS_BACKWARD_MATRIX_ROWS_H
 
-#include "runtime/ops/attention/kernels/backward_matrix_tile.h"
+#include "runtime/ops/attention/kernels/backward_matrix_slab.h"
 
 /* ---- Own rows ----
  * Each subgroup reads its own. A lane takes the same chunk of every depth of OWN_LOADS rows. */
@@ -128,8 +128,9 @@ LANE_FUNCTION void aim_rows(CONTEXT, uint round)
                       pair * CARRIED_BYTES(HEAD_SIZE) + column * 4u;
         float factor =
             gradient_factor(tile, OF_PAIR(pair, args.scale / shrink_of(PASS, row), KEPT_FACTOR));
+        bool is_stored = row_is_wanted(PASS, tile, row) && row < tile.row_count && column < end;
         scratch.pool[staged] = make_uint4(to_uint(address), to_uint(address >> 32), bits_of(factor),
-                                          row < tile.row_count && column < end ? end - column : 0u);
+                                          is_stored ? end - column : 0u);
     }
 }
 

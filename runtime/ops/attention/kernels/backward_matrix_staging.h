@@ -165,8 +165,7 @@ FUNCTION void commit_rows(CONTEXT, uint pair)
     }
 }
 
-/* `pass`, `load` and `place` name each of a thread's chunks in turn, in as little code as can be.
- */
+/* `pass`, `load` and `place` name each of a thread's chunks in turn, in little code. */
 #define EACH_PLACE(statement)                                                    \
     KEPT_FOR (uint n = 0u; n < PASSES(pair) * LOADS(pair) + UNKNOWN_ZERO; n++) { \
         uint thread = anchored(self.thread, self.next.first_row);                \
@@ -183,10 +182,12 @@ FUNCTION uint4 gather_streamed(CONTEXT, uint pair, uint row, uint chunk)
                         SIZE_OF(pair));
 }
 
-FUNCTION void gather_rows(CONTEXT, uint pair){
+FUNCTION void gather_rows(CONTEXT, uint pair)
+{
     EACH_PLACE(store_run(PASS, self.next_index, pair, thread, pass, load,
                          gather_streamed(PASS, pair, place.row, place.chunk),
-                         gather_streamed(PASS, pair, place.row + RUN - 1u, place.chunk)))}
+                         gather_streamed(PASS, pair, place.row + RUN - 1u, place.chunk)));
+}
 
 /* The logarithm of a query's factor joins the exponent, which saves a multiply for each key. */
 FUNCTION float logarithm_of(float factor, bool exists)
@@ -228,17 +229,13 @@ LANE_FUNCTION void commit_step(CONTEXT, bool is_aligned)
     find_next_step(PASS);
 }
 
-FUNCTION uint4 without_junk(uint4 chunk)
-{
-    return chunk_is_finite(chunk, MATRIX_DTYPE) ? chunk : make_uint4(0u, 0u, 0u, 0u);
-}
-
 /* After the step's scores. Junk in a query, its dO or a key that it sees has marked its terms. */
 LANE_FUNCTION void remove_junk(CONTEXT, uint pair)
 {
     uint buffer_index = self.buffer_index;
     EACH_PLACE(store_run(PASS, buffer_index, pair, thread, pass, load,
-                         without_junk(STORED_CHUNK(0u)), without_junk(STORED_CHUNK(RUN - 1u))))
+                         finite_or_zeros(STORED_CHUNK(0u), Q_DTYPE),
+                         finite_or_zeros(STORED_CHUNK(RUN - 1u), Q_DTYPE)));
 }
 
 #endif

@@ -7,9 +7,14 @@
 #ifndef AK_KERNELS_BACKWARD_MATRIX_TILE_H
 #define AK_KERNELS_BACKWARD_MATRIX_TILE_H
 
-#include "runtime/ops/attention/kernels/backward_tile.h"
+#include "runtime/ops/attention/kernels/backward_slab.h"
 
 #include "runtime/kernels/operand_chunks.h"
+
+#ifndef KEEPS_DS
+#define KEEPS_DS 0
+#endif
+#define FILLS_SLAB (KEEPS_DS && OWNS_KEYS)
 
 #define SUBGROUP_ROWS (ROW_BLOCKS * BLOCK_ROWS)
 #define STAGED_ROWS (SUBGROUP_ROWS * GROUP_THREADS / LANE_COUNT) /* of all subgroups */
@@ -48,6 +53,9 @@ STRUCT(group_memory)
 #endif
     uint largest_slopes[TILE_ROWS]; /* the bits of each row's largest finite dS */
     uint failed_attempts;
+#if KEEPS_DS && !OWNS_KEYS
+    uint is_marked;
+#endif
     MATRIX_MEMORY
 };
 
@@ -62,6 +70,9 @@ STRUCT(thread_state)
     uint thread;
     uint attempt;
     uint partial; /* its place in the workspace, when tiles are split */
+#if FILLS_SLAB
+    uint slab_start; /* of the lane's dS, for head 0 and query 0 */
+#endif
     backward_work work;
     backward_step place; /* of the step being multiplied */
     backward_step next;  /* of the step being loaded */

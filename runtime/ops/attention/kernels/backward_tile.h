@@ -50,6 +50,7 @@ STRUCT(backward_step)
 FUNCTION attention_tile locate_key_tile(CONTEXT, uint tile_index)
 {
     tile_order order = order_tile(PASS, tile_index);
+    order.column += args.first_column;
     uint batch = QUOTIENT(order.column, head_tile_count);
     tile_owner owner = find_owner(PASS, true, batch, args.row_tile_count - 1u - order.row_tile);
     attention_tile tile = describe_sequence(PASS, true, owner);

@@ -45,4 +45,9 @@ FUNCTION bool chunk_is_finite(uint4 chunk, uint dtype)
     return (non_finite_bits(chunk, dtype) & SIGN_BITS) == 0u;
 }
 
+FUNCTION uint4 finite_or_zeros(uint4 chunk, uint dtype)
+{
+    return chunk_is_finite(chunk, dtype) ? chunk : make_uint4(0u, 0u, 0u, 0u);
+}
+
 #endif
