@@ -186,6 +186,32 @@ static bool check_gradient(backward_call *work, ak_gradient gradient, const ak_l
     return true;
 }
 
+/* Each head's dQ is cleared once, and its tiles of keys follow in the same group. */
+static bool check_whole_heads(backward_call *work, const ak_launch *launch, kernel_context *context)
+{
+    attention_args *block = &context->block;
+    uint32_t first = block->first_step, count = block->end_step - first;
+    REQUIRE(work->problem.desc.dtype == AK_F32 && block->split_count == 1);
+    REQUIRE(launch->group_count == block->batch_count * block->head_tile_count);
+    block->first_step = 0;
+    block->end_step = ALL_STEPS;
+    for (uint64_t group = 0; group < launch->group_count;
+         group = next_visited(work->one, group, launch->group_count)) {
+        for (uint64_t step = 0; step < count; step = next_visited(work->one, step, count)) {
+            uint32_t index = (uint32_t)(group * block->row_tile_count + first + step);
+            attention_tile tile = locate_key_tile(context, index);
+            REQUIRE(tile.batch * block->head_tile_count + tile.first_head == group);
+            REQUIRE(tile.row_count > 0 && tile.first_row == (first + step) * block->tile_rows);
+            PASS_ON(check_tile(work, AK_GRADIENT_K, context, index));
+            patch cleared = {(uint64_t)tile.batch * block->q_len, block->q_len,
+                             tile.first_head * block->group_size, block->group_size};
+            PASS_ON(tile.first_row || !block->q_len ||
+                    ledger_add(&work->rows[AK_GRADIENT_Q], cleared));
+        }
+    }
+    return true;
+}
+
 static bool check_terms(backward_call *work, const ak_launch *launch, const attention_args *block)
 {
     uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
@@ -249,7 +275,9 @@ static bool check_launch(void *user, const ak_launch *launch)
             uint64_t query_count = work->rows[AK_GRADIENT_Q].row_count;
             REQUIRE(work->term_rows == query_count);
             REQUIRE(!launch->buffers[VIEW_DSINKS] || work->sink_rows == query_count);
-            return check_gradient(work, gradient, launch, &context);
+            return context.block.flags & CALL_WHOLE_HEADS
+                       ? check_whole_heads(work, launch, &context)
+                       : check_gradient(work, gradient, launch, &context);
         }
     }
     if (work->design.slab_bytes &&

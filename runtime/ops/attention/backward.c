@@ -332,6 +332,8 @@ ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attent
         AK_TRY(emit_slabs(&work, &slabs));
         return emit_gradient(&work, AK_GRADIENT_Q);
     }
+    if (ak_backward_suits_whole_heads(design, call))
+        return ak_backward_schedule_whole_heads(design, work.args, &work.call, sink);
     for (ak_gradient gradient = AK_GRADIENT_Q; gradient < AK_GRADIENT_COUNT; gradient++)
         if (design->tilings[gradient].rows)
             AK_TRY(emit_gradient(&work, gradient));

@@ -41,6 +41,7 @@ typedef struct ak_backward_kernel {
      * dispatches. Without it they share one, whose steps can be split among groups. */
     bool can_pause;
     bool goes_head_by_head; /* as in ak_attention_kernel */
+    bool takes_whole_heads; /* see backward_heads.c */
     /* As in ak_attention_kernel. */
     ak_status (*shape)(ak_backward_design *design, ak_gradient gradient,
                        ak_attention_tiling *tiling, ak_program_spec *spec);
@@ -80,6 +81,12 @@ void ak_backward_size_slab(ak_backward_design *design, uint64_t most_bytes);
 ak_status ak_backward_add_mask_gradient(ak_backward_design *design);
 ak_status ak_backward_schedule_mask_gradient(const ak_backward_design *design, attention_args args,
                                              ak_attention_call call, const ak_launch_sink *sink);
+
+/* One pass for all three gradients. `args` and `call` are as above. */
+bool ak_backward_suits_whole_heads(const ak_backward_design *design, const ak_attention_call *call);
+ak_status ak_backward_schedule_whole_heads(const ak_backward_design *design, attention_args args,
+                                           const ak_attention_call *call,
+                                           const ak_launch_sink *sink);
 
 ak_status ak_backward_schedule(const ak_backward_design *design, const ak_attention_call *call,
                                const ak_launch_sink *sink);

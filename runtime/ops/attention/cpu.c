@@ -41,27 +41,24 @@ static ak_status check_device(const ak_device_facts *facts)
     return AK_OK;
 }
 
-/* A kernel's tile. The arrays of its `thread_state` have, for each of its rows, this many floats
- * for each column of Q and V, and for each key of a step. */
-typedef struct tile_kind {
-    uint32_t column_floats, key_floats;
-    bool decodes;
+typedef enum tile_kind {
+    PREFILL,
+    DECODING,
+    BACKWARD
 } tile_kind;
 
-static const tile_kind prefill = {1, 1, false}, decoding = {1, 1, true}, backward = {2, 2, false};
-
+/* The large arrays of `thread_state` in the kernels. Backward's share the tiles of the largest. */
 static uint32_t private_bytes(const ak_attention_desc *desc, tile_kind kind, const uint32_t *at)
 {
-    const uint32_t columns = desc->head_size + desc->value_head_size;
-    const uint32_t key_floats =
-        kind.key_floats + (desc->mask_dtype != 0) + !!(desc->flags & AK_ATTENTION_MASK_GRADIENT);
-    const uint32_t converted =
-        kind.decodes
-            ? 8 * (desc->head_size + at[BLOCK] * at[KEYS])
-            : AK_MAX(at[BLOCK] * AK_MAX(desc->head_size, desc->value_head_size), 32 * at[KEYS]);
-    return 4 *
-           ((kind.column_floats * columns + key_floats * at[KEYS]) * at[LANES] * at[ROW_VECTORS] +
-            converted);
+    uint32_t row_floats = desc->head_size + desc->value_head_size + at[KEYS];
+    if (kind == BACKWARD)
+        row_floats = 2 * row_floats + (desc->dtype == AK_F32 ? desc->head_size : 0) +
+                     (desc->flags & AK_ATTENTION_MASK_GRADIENT ? at[KEYS] : 0);
+    row_floats += desc->mask_dtype ? at[KEYS] : 0;
+    const uint32_t widest = AK_MAX(desc->head_size, desc->value_head_size);
+    const uint32_t converted = kind == DECODING ? 8 * (desc->head_size + at[BLOCK] * at[KEYS])
+                                                : AK_MAX(at[BLOCK] * widest, 32 * at[KEYS]);
+    return 4 * (row_floats * at[LANES] * at[ROW_VECTORS] + converted);
 }
 
 /* Fills in the values that are not set. */
@@ -70,25 +67,25 @@ static void choose_tiles(const ak_target *target, const ak_attention_desc *desc,
 {
     const uint32_t width = ak_next_power_of_two(AK_MIN(target->facts.vector_lanes, MAX_LANES));
     at[LANES] = at[LANES] ? at[LANES] : AK_MAX(width, MIN_LANES);
-    at[KEYS] = at[KEYS] ? at[KEYS] : (kind.decodes ? 32 : 64);
+    at[KEYS] = at[KEYS] ? at[KEYS] : (kind == DECODING ? 32 : 64);
     const bool chooses_block = !at[BLOCK];
     at[BLOCK] = chooses_block ? 4 : at[BLOCK];
     if (!at[ROW_VECTORS]) {
         /* Vectors of 8 mean AVX, which has 16 registers where AVX-512 and NEON have 32. */
         const uint32_t most = at[LANES] == 8 ? 3 : 4;
-        at[ROW_VECTORS] = kind.decodes ? DECODE_ROWS / at[LANES] : most;
+        at[ROW_VECTORS] = kind == DECODING ? DECODE_ROWS / at[LANES] : most;
         while (at[ROW_VECTORS] > 1 && private_bytes(desc, kind, at) > DEFAULT_PRIVATE_BYTES)
             at[ROW_VECTORS]--;
     }
     /* It takes eight independent sums to keep the multipliers busy. */
-    if (chooses_block && (kind.decodes || at[ROW_VECTORS] == 1))
+    if (chooses_block && (kind == DECODING || at[ROW_VECTORS] == 1))
         at[BLOCK] = MAX_BLOCK;
 }
 
 static ak_status shape_tile(ak_design *design, const ak_attention_desc *desc, tile_kind kind,
                             ak_attention_tiling *tiling, ak_program_spec *spec)
 {
-    uint32_t *at = &design->values.at[kind.decodes ? TILE_TUNABLES : 0];
+    uint32_t *at = &design->values.at[kind == DECODING ? TILE_TUNABLES : 0];
     choose_tiles(design->target, desc, kind, at);
     if (private_bytes(desc, kind, at) > MAX_PRIVATE_BYTES)
         return ak_fail(AK_ERROR_UNSUPPORTED, "its tiles need %u bytes of private memory, over %d",
@@ -105,8 +102,8 @@ static ak_status shape_tile(ak_design *design, const ak_attention_desc *desc, ti
 
     tiling->rows = at[LANES] * at[ROW_VECTORS];
     tiling->step_keys = at[KEYS];
-    tiling->groups_per_unit = kind.decodes ? ak_design_value(design, GROUPS_PER_UNIT, 2) : 2;
-    tiling->step_iterations = 2 * kind.column_floats * at[KEYS] *
+    tiling->groups_per_unit = kind == DECODING ? ak_design_value(design, GROUPS_PER_UNIT, 2) : 2;
+    tiling->step_iterations = (kind == BACKWARD ? 4 : 2) * at[KEYS] *
                               (desc->head_size + desc->value_head_size + tiling->rows);
     return AK_OK;
 }
@@ -116,7 +113,7 @@ static ak_status shape(ak_attention_design *design, ak_attention_phase phase,
 {
     if (phase == AK_DECODE)
         spec->file = "runtime/ops/attention/kernels/decoding_cpu.cl";
-    return shape_tile(&design->base, &design->desc, phase == AK_DECODE ? decoding : prefill, tiling,
+    return shape_tile(&design->base, &design->desc, phase == AK_DECODE ? DECODING : PREFILL, tiling,
                       spec);
 }
 
@@ -143,20 +140,21 @@ static ak_status shape_backward(ak_backward_design *design, ak_gradient gradient
     (void)gradient;
     if (design->base.target->profile.max_loop_iterations)
         return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot bound its loops, as this driver may need");
-    return shape_tile(&design->base, &design->desc, backward, tiling, spec);
+    return shape_tile(&design->base, &design->desc, BACKWARD, tiling, spec);
 }
 
 static ak_status shape_mask(ak_backward_design *design, ak_attention_tiling *tiling,
                             ak_program_spec *spec)
 {
     spec->file = "runtime/ops/attention/kernels/backward_mask_cpu.cl";
-    return shape_tile(&design->base, &design->desc, backward, tiling, spec);
+    return shape_tile(&design->base, &design->desc, BACKWARD, tiling, spec);
 }
 
 static const ak_backward_kernel backward_kernel = {
     .name = "attention-backward-cpu",
     .file = "runtime/ops/attention/kernels/backward_cpu.cl",
     .goes_head_by_head = true,
+    .takes_whole_heads = true,
     .shape = shape_backward,
     .shape_mask = shape_mask,
 };

@@ -43,6 +43,7 @@
 #define CALL_MASK_ALIGNED 512u
 #define CALL_VALUES_IN_KEYS 1024u /* V is a view of K's first columns */
 #define CALL_KEEPS_DS 65536u      /* in a slab; see backward_slab.h */
+#define CALL_WHOLE_HEADS 131072u  /* backward; see backward_heads.c */
 
 #define UNBOUNDED_WINDOW (1 << 30)
 #define PACKED_GAPS 2u /* the rows before the first sequence, and those after the last */

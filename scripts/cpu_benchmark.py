@@ -1,0 +1,118 @@
+#!/usr/bin/env python3
+"""Times attnkit's drop-in against PyTorch's own SDPA on the CPU, and prints a Markdown table.
+
+Both get the same tensors and take turns, so a time is a whole call from Python, with autograd.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+import attnkit.torch
+
+Attention = Callable[..., torch.Tensor]
+CONTENDERS: tuple[Attention, ...] = (
+    attnkit.torch.scaled_dot_product_attention,
+    torch.nn.functional.scaled_dot_product_attention,
+)
+WARM_CALLS = 5
+REST_SECONDS = 0.03  # PyTorch's threads spin for a while after a call
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    shape: tuple[int, int, int, int]  # of Q
+    kv_heads: int = 0  # 0: as Q
+    keys: int = 0
+    dtype: torch.dtype = torch.float32
+    backward: bool = False
+    causal: bool = False
+    dropout: float = 0.0
+    padding: bool = False
+    bias: bool = False
+
+
+BASE = (1, 12, 512, 64)
+CASES = (
+    Case("Forward", BASE),
+    Case("Forward, causal", BASE, causal=True),
+    Case("Forward, causal", (1, 32, 512, 128), causal=True),
+    Case("Forward, causal", (1, 8, 2048, 64), causal=True),
+    Case("With backward", BASE, backward=True),
+    Case("With backward, causal", BASE, backward=True, causal=True),
+    Case("With backward, one head", (1, 1, 2048, 64), backward=True),
+    Case("With backward, as GPT-2: causal, dropout", BASE, backward=True, causal=True, dropout=0.1),
+    Case(
+        "With backward, as BERT: padding, dropout", BASE, backward=True, padding=True, dropout=0.1
+    ),
+    Case("With backward, as T5: learnt bias, dropout", BASE, backward=True, bias=True, dropout=0.1),
+    Case("Decoding, 8,192 keys", (1, 12, 1, 64), keys=8192),
+    Case("Decoding, 8,192 keys", (1, 32, 1, 128), keys=8192),
+    Case("Decoding, 8,192 keys, 8 KV heads", (1, 32, 1, 128), 8, 8192),
+    Case("The same in bf16", (1, 32, 1, 128), 8, 8192, torch.bfloat16),
+    Case("Decoding, 512 keys", (1, 12, 1, 64), keys=512),
+)
+
+
+def prepare(case: Case) -> Callable[[Attention], object]:
+    batch, heads, queries, size = case.shape
+    cache = (batch, case.kv_heads or heads, case.keys or queries, size)
+    draw = partial(torch.randn, dtype=case.dtype, requires_grad=case.backward)
+    q, k, v = draw(case.shape), draw(cache), draw(cache)
+    dout, learnt, mask = torch.randn_like(q), [q, k, v], None
+    if case.padding:
+        mask = (torch.arange(cache[2]) < cache[2] * 3 // 4).expand(batch, 1, 1, -1)
+    if case.bias:
+        mask = draw((batch, heads, queries, cache[2]))
+        learnt.append(mask)
+
+    def run(attention: Attention) -> object:
+        out = attention(q, k, v, mask, case.dropout, case.causal, enable_gqa=cache[1] != heads)
+        return torch.autograd.grad(out, learnt, dout) if case.backward else out
+
+    return run
+
+
+def time_ms(call: Callable[[], object], count: int) -> list[float]:
+    """Of calls in a row, after one that wakes the threads."""
+    time.sleep(REST_SECONDS)
+    call()
+    times = []
+    for _ in range(count):
+        began = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - began) * 1e3)
+    return times
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=7, help="of three timed calls on each side")
+    turns = parser.parse_args().turns
+    if turns < 1:
+        parser.error("--turns must be at least 1")
+    print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, against attnkit on")
+    print(f"{attnkit.default_device().info.name}. Above 1x, attnkit is faster.\n")
+    print("| Call | Shape of Q | attnkit, ms | PyTorch, ms | Ratio |\n|---|---|--:|--:|--:|")
+    for case in CASES:
+        run = prepare(case)
+        calls = [partial(run, attention) for attention in CONTENDERS]
+        for call in calls:
+            time_ms(call, WARM_CALLS)
+        samples: list[list[float]] = [[] for _ in calls]
+        for _ in range(turns):
+            for times, call in zip(samples, calls, strict=True):
+                times += time_ms(call, 3)
+        ours, theirs = map(statistics.median, samples)
+        shape = str(case.shape).replace(" ", "")
+        print(f"| {case.name} | {shape} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f}x |")
+
+
+if __name__ == "__main__":
+    main()
