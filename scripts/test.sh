@@ -16,7 +16,7 @@ source "$root/scripts/test_windows.sh"
 quick_stages=(unit check)
 # The longest come first, so that stages which run side by side end together.
 full_stages=(llama python windows sanitize mutations matrix faults chips gfx1151 system limits properties
-    beyond wmma validation pairs fuzz vectors clblast races threads subproject archive interface)
+    beyond wmma validation pairs fuzz vectors direct clblast races threads subproject archive interface)
 
 # Reports, logs and caches.
 results=$root/build/test-results
@@ -197,6 +197,17 @@ stage_vectors() {
             "[.cases[].tunables // empty | select(. != \"\") | test(\"lanes=$lanes,\")] | length > 200 and all" \
             "some cases ran with other vectors than $lanes"
     done
+}
+
+# The portable variant's kernel for short calls, which only ggml's adapter asks for by itself.
+stage_direct() {
+    build build attnkit_command
+    local name direct=(--variant portable --tunables direct_threads=64)
+    for name in decode/splits decode/window-sinks decode/paged-q8_0 edges/unaligned-head-7 \
+        edges/junk-behind-a-mask; do
+        run_check build direct --device vulkan "${direct[@]}" --filter "$name"
+    done
+    run_oclgrind direct-races "${direct[@]}" --suite features
 }
 
 # What a machine without conda gets: the system's glslang, headers and drivers alone.

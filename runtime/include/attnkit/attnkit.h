@@ -449,7 +449,10 @@ typedef struct ak_attention_desc {
 
 enum {
     AK_ATTENTION_OFFSET_SET = 1 << 16, /* flags of ak_attention_args */
-    AK_ATTENTION_KV_LEN_SET = 1 << 17
+    AK_ATTENTION_KV_LEN_SET = 1 << 17,
+    /* A promise that spares reading the mask ahead: the workspace's last user was a forward call of
+     * this plan with the same sizes and the same mask, which has not changed since. */
+    AK_ATTENTION_SAME_MASK = 1 << 18
 };
 
 /* One call. B is the batch, H and Hkv the head counts, Sq and Sk the lengths, Dk and Dv the head
@@ -459,7 +462,7 @@ enum {
  * belong to no sequence are 0. Dense K and V may have a batch of 1, which all sequences read. */
 typedef struct ak_attention_args {
     uint32_t struct_size;
-    uint32_t flags;     /* AK_ATTENTION_OFFSET_SET, AK_ATTENTION_KV_LEN_SET */
+    uint32_t flags;     /* AK_ATTENTION_OFFSET_SET, _KV_LEN_SET and _SAME_MASK */
     const ak_tensor *q; /* (B, H, Sq, Dk); packed: (T, H, Dk) */
     const ak_tensor *k; /* (B, Hkv, Sk, Dk); packed: (Tk, Hkv, Dk); paged: (pages, Hkv, page, Dk) */
     const ak_tensor *v; /* as `k`, with Dv */

@@ -277,12 +277,14 @@ ak_status ak_attention_read_args(const ak_plan *plan, const ak_attention_desc *d
         args->workspace_offset_bytes = backward->workspace_offset_bytes;
     }
     AK_TRY(ak_field_check_flags("args.flags", args->flags,
-                                AK_ATTENTION_OFFSET_SET | AK_ATTENTION_KV_LEN_SET));
+                                AK_ATTENTION_OFFSET_SET | AK_ATTENTION_KV_LEN_SET |
+                                    (backward ? 0 : AK_ATTENTION_SAME_MASK)));
     AK_TRY(ak_field_check_range("offset", args->offset, -AK_MAX_LENGTH, AK_MAX_LENGTH));
     AK_TRY(check_tensors(plan, &checked));
     *call = (ak_attention_call){
         .batch_count = (uint32_t)batch_count_of(&checked),
         .has_offset = args->offset || args->flags & AK_ATTENTION_OFFSET_SET,
+        .is_surveyed = args->flags & AK_ATTENTION_SAME_MASK,
         .offset = args->offset,
         .seed = args->seed,
     };

@@ -28,6 +28,7 @@ typedef struct ak_attention_tiling {
     uint32_t groups_per_unit; /* that a compute unit runs at once */
     uint32_t max_group_keys;
     uint32_t program_index;
+    bool waits_for_loads; /* so that a tile gains nothing from finding its keys in the cache */
 } ak_attention_tiling;
 
 typedef struct ak_attention_design {
@@ -64,6 +65,7 @@ typedef struct ak_attention_call {
     uint32_t mask_key_stride;
     uint32_t mask_batches, mask_heads; /* after which a tiled mask repeats, or 0 */
     bool has_offset;
+    bool is_surveyed; /* if the mask merits a survey, the workspace holds it already */
     int32_t offset;
     uint64_t seed;
     ak_operand dmask;
@@ -104,6 +106,10 @@ void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *sp
 ak_status ak_attention_bound_group(const ak_target *target, const ak_attention_desc *desc,
                                    bool on_matrix_units, uint32_t product_count,
                                    ak_attention_tiling *tiling);
+
+/* The `shape` of the portable variant's kernel for short calls. */
+ak_status ak_attention_shape_direct(const ak_attention_design *design, uint32_t threads,
+                                    ak_attention_tiling *tiling, ak_program_spec *spec);
 
 /* How many groups keep the whole device busy. */
 uint32_t ak_attention_filling_groups(const ak_target *target, const ak_attention_tiling *tiling);

@@ -18,7 +18,8 @@ enum {
     PRODUCTS = TILE_TUNABLES,
     FIRST_DECODE_TUNABLE,
     GROUPS_PER_UNIT = FIRST_DECODE_TUNABLE + TILE_TUNABLES,
-    VALUE_LOOPS
+    VALUE_LOOPS,
+    DIRECT_THREADS
 };
 
 enum {
@@ -34,7 +35,7 @@ static const ak_tunable tunables[] = {
     {"decode_row_threads", 1, 64, true},  {"decode_key_threads", 1, 128, true},
     {"decode_thread_rows", 4, 16, true},  {"decode_thread_keys", 1, 8, true},
     {"decode_staged_dims", 4, 128, true}, {"decode_groups_per_unit", 1, 64, false},
-    {"value_loops", 1, 2, false},
+    {"value_loops", 1, 2, false},         {"direct_threads", 64, 1024, true},
 };
 
 enum {
@@ -170,6 +171,9 @@ static void describe_tiles(const ak_target *target, const tiles *t, ak_attention
 static ak_status shape_forward(ak_attention_design *design, ak_attention_phase phase,
                                ak_attention_tiling *tiling, ak_program_spec *spec)
 {
+    const uint32_t direct_threads = design->base.values.at[DIRECT_THREADS];
+    if (direct_threads)
+        return ak_attention_shape_direct(design, direct_threads, tiling, spec);
     /* Decoding uses a quantised element too seldom to repay packing it. */
     const bool pairs = uses_pairs(&design->base, &design->desc) &&
                        (phase != AK_DECODE || design->desc.k_dtype == AK_F16);

@@ -297,6 +297,8 @@ static ak_status emit_survey(tiled_call *tiled)
     args->survey_offset = (uint32_t)design->partial_bytes;
     args->survey_words = (uint32_t)words;
     args->survey_step_keys = tiled->tiling->step_keys;
+    if (tiled->call->is_surveyed)
+        return AK_OK;
 
     const double rows = mask->stride_bytes[1]   ? args->partial_rows
                         : mask->stride_bytes[2] ? (double)args->partial_rows / args->tile_heads

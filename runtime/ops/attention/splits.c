@@ -33,7 +33,7 @@ double ak_attention_key_ns(const ak_attention_design *design, const ak_attention
                             ? tiling->rows / 2.0
                             : tiling->rows;
     return ak_target_estimate_ns(design->base.target, kernel->on_matrix_units, 2 * dims * rows,
-                                 key_bytes / sharing_tiles);
+                                 key_bytes / (tiling->waits_for_loads ? 1 : sharing_tiles));
 }
 
 static double wave_count(const ak_attention_design *design, const ak_attention_tiling *tiling,

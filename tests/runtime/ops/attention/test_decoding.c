@@ -135,6 +135,55 @@ static void growing_steps_compile_and_allocate_nothing(void **state)
     ak_plan_destroy(attention);
 }
 
+static uint64_t count_dispatches(const ak_plan *plan, const ak_attention_args *args)
+{
+    ak_stream_stats before = {.struct_size = sizeof before}, after = before;
+    expect_ok(ak_stream_get_stats(loop.stream, &before));
+    expect_ok(ak_attention_run(loop.stream, plan, args));
+    expect_ok(ak_stream_finish(loop.stream));
+    expect_ok(ak_stream_get_stats(loop.stream, &after));
+    return after.dispatch_count - before.dispatch_count;
+}
+
+/* The mask shows one key, whose values are then the output. */
+static void the_same_mask_is_surveyed_once(void **state)
+{
+    (void)state;
+    enum {
+        SHOWN_KEY = 200
+    };
+    const ak_attention_desc desc = {sizeof desc,           .dtype = AK_F32,
+                                    .mask_dtype = AK_BOOL, .head_count = HEADS,
+                                    .kv_head_count = 1,    .head_size = HEAD_SIZE,
+                                    .max_q_len = 1,        .max_kv_len = STEP_COUNT};
+    const ak_plan_options options = {sizeof options, .variant = "portable"};
+    const uint8_t shown = 1;
+    ak_plan *plan = NULL;
+    ak_plan_info info = {.struct_size = sizeof info};
+    expect_ok(ak_buffer_write(loop.buffer, K_CACHE_AT + SHOWN_KEY, &shown, 1));
+    expect_ok(ak_attention_plan(loop.device, &desc, &options, &plan));
+    expect_ok(ak_plan_get_info(plan, &info));
+    const ak_tensor q = view(AK_F32, ZEROS_AT, HEADS, 1),
+                    kv = view(AK_F32, VALUES_AT, 1, STEP_COUNT);
+    const ak_tensor mask = {sizeof mask, AK_BOOL, loop.buffer,
+                            K_CACHE_AT,  1,       .sizes = {STEP_COUNT}};
+    ak_tensor out = view(AK_F32, OUT_AT, HEADS, 1);
+    ak_attention_args args = {sizeof args, .q = &q, .k = &kv, .v = &kv, .out = &out, .mask = &mask};
+    const ak_buffer_params params = {sizeof params, .size_bytes = info.workspace_bytes};
+    expect_ok(ak_buffer_create(loop.device, &params, &args.workspace));
+
+    const uint64_t first = count_dispatches(plan, &args);
+    args.flags = AK_ATTENTION_SAME_MASK;
+    out.offset_bytes += sizeof(float[HEADS][HEAD_SIZE]);
+    assert_int_equal(count_dispatches(plan, &args), first - 1);
+    float outputs[2 * HEADS * HEAD_SIZE];
+    expect_ok(ak_buffer_read(loop.buffer, OUT_AT, outputs, sizeof outputs));
+    for (size_t i = 0; i < sizeof outputs / sizeof *outputs; i++)
+        assert_true(outputs[i] == SHOWN_KEY + 1);
+    ak_buffer_destroy(args.workspace);
+    ak_plan_destroy(plan);
+}
+
 static void blocks_have_ggmls_bytes(void **state)
 {
     (void)state;
@@ -182,6 +231,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON("vulkan", growing_steps_compile_and_allocate_nothing),
         ON("opencl", growing_steps_compile_and_allocate_nothing),
+        ON("vulkan", the_same_mask_is_surveyed_once),
         ON("vulkan", blocks_have_ggmls_bytes),
         ON("opencl", blocks_have_ggmls_bytes),
         ON("vulkan", a_bad_append_is_refused),
