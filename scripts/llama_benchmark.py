@@ -22,6 +22,7 @@ from llama_shapes import SHAPES, write_model
 
 PROMPT_TOKENS = 512
 WARM_SECONDS = 1
+GENERATION_REPEATS = 5  # for each of a prompt: a token is short, and its time varies more
 RECURRENT_STATE_ONLY = 1
 MODES = {
     "stock": {"GGML_ATTNKIT": "0"},
@@ -125,7 +126,8 @@ def measure(pools: list[ProcessPoolExecutor], count: int, steps: int, repeats: i
     ]
     columns = list(zip(*rounds, strict=True))
     rates = [statistics.median(column) for column in columns]
-    spread = max(1 - min(column) / max(column) for column in columns)
+    quartiles = np.percentile(columns, [25, 75], axis=1)
+    spread = max((quartiles[1] - quartiles[0]) / rates)
     pairs = zip(rates[::2], rates[1::2], strict=True)
     cells = [f"{stock:,.0f} | {ours:,.0f} | {ours / stock:.2f}x" for stock, ours in pairs]
     return " | ".join([*cells, f"{spread:.0%}"])
@@ -135,7 +137,10 @@ def time_model(name: str, path: str, folder: str, options: argparse.Namespace) -
     spawn = multiprocessing.get_context("spawn")
     pools = [ProcessPoolExecutor(1, spawn, start_worker, (path, mode)) for mode in MODES.values()]
     state = os.path.join(folder, "state")
-    tests = {"prompt": (PROMPT_TOKENS, 1), "generation": (1, options.tokens)}
+    tests = {
+        "prompt": (PROMPT_TOKENS, 1, options.repeats),
+        "generation": (1, options.tokens, GENERATION_REPEATS * options.repeats),
+    }
     for cache in options.caches:
         length = max(options.depths) + max(PROMPT_TOKENS, options.tokens)
         call_together(pools, "open", cache, length, options.unified)
@@ -144,8 +149,8 @@ def time_model(name: str, path: str, folder: str, options: argparse.Namespace) -
             if depth:
                 call_together(pools[:1], "fill", depth, state)
                 call_together(pools[1:], "load", depth, state)
-            for test, (count, steps) in tests.items():
-                cells = measure(pools, count, steps, options.repeats)
+            for test, sizes in tests.items():
+                cells = measure(pools, *sizes)
                 print(f"| {name} | {cache} | {depth:,} | {test} | {cells} |", flush=True)
         call_together(pools, "close")
     for pool in pools:
@@ -163,8 +168,8 @@ def main() -> None:
     parser.add_argument("--layers", type=int, help="of a shape, in place of its own number")
     parser.add_argument("--caches", nargs="+", default=["f16", "q8_0"])
     parser.add_argument("--depths", nargs="+", type=int, default=[0, 8192, 32768])
-    parser.add_argument("--tokens", type=int, default=16, help="generated in each repeat")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--tokens", type=int, default=8, help="generated in each repeat")
+    parser.add_argument("--repeats", type=int, default=5, help="of a prompt")
     parser.add_argument("--unified", action="store_true", help="a unified cache, as in a server")
     options = parser.parse_args()
     for name in options.models:
