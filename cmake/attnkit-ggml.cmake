@@ -44,14 +44,19 @@ function(attnkit_ggml_write_copy original copy adapter)
     attnkit_ggml_place("device.destroyDescriptorSetLayout(dsl);" "attnkit_close_device(*this); <ANCHOR>")
     attnkit_ggml_place(" ggml_backend_vk_device_supports_op," " attnkit_supports_op,")
     attnkit_ggml_place("ggml_vk_flash_attn(ctx, compute_ctx, src0, src1, src2, src3, node->src[4], node);"
-                       "if (!attnkit_record(ctx, node)) <ANCHOR>")
+                       "if (!attnkit_record(ctx, cgraph, node_idx)) <ANCHOR>")
+    attnkit_ggml_place("ggml_vk_gated_delta_net(ctx, compute_ctx, node);"
+                       "if (!attnkit_record(ctx, cgraph, node_idx)) <ANCHOR>")
     attnkit_ggml_place("void ggml_vk_graph_cleanup(ggml_backend_vk_context * ctx) {"
                        "<ANCHOR> attnkit_finish_work(ctx);")
     attnkit_ggml_place("ctx->device->device.destroyFence(ctx->fence);" "attnkit_close_backend(ctx); <ANCHOR>")
     string(FIND "${text}" "compute_queue->handle" handle)
     string(COMPARE NOTEQUAL "${handle}" -1 has_handles)
+    string(FIND "${text}" "device->pipeline_gated_delta_net_cm_v128" chunks)
+    string(COMPARE NOTEQUAL "${chunks}" -1 has_chunks)
     file(WRITE "${copy}.new"
-         "#define ATTNKIT_GGML_QUEUE_HANDLES ${has_handles}\n#include \"${adapter}/hooks.hpp\"\n"
+         "#define ATTNKIT_GGML_QUEUE_HANDLES ${has_handles}\n"
+         "#define ATTNKIT_GGML_DELTA_CHUNKS ${has_chunks}\n#include \"${adapter}/hooks.hpp\"\n"
          "#line 1 \"${original}\"\n${text}\n#include \"${adapter}/hooks_inside.hpp\"\n")
     file(COPY_FILE "${copy}.new" "${copy}" ONLY_IF_DIFFERENT)
     file(REMOVE "${copy}.new")

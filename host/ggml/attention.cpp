@@ -12,6 +12,13 @@ namespace attnkit_ggml
 namespace
 {
 
+/* llama.cpp shows its longest call while it loads. For an application that does not, this is long
+ * enough that a growing cache seldom needs a second plan. */
+constexpr int64_t least_max_length = 1 << 16;
+
+/* Past this, tiles are faster, because their rows share the loads of K and V. */
+constexpr int64_t most_short_keys = 1024;
+
 /* The tensors and numbers of a node. */
 struct Call {
     const ggml_tensor &q, &k, &v;
@@ -39,22 +46,13 @@ struct Call {
     }
 };
 
-/* Something that a later ggml adds to the operation must not be ignored. */
-void check_is_known(const ggml_tensor &node)
+void check_tensors(const ggml_tensor &node, const Call &call)
 {
     /* Pages of one key could serve these. But llama.cpp would then give them in place of a plain
      * mask, even for one sequence, and that is slower than stock. */
     if (node.src[5])
         throw Refusal("the attention has lists of rows");
-    const auto is_set = [](auto value) { return bool(value); };
-    const int32_t *unknown = node.op_params + sizeof Call::params / sizeof(int32_t);
-    if (std::any_of(node.src + 6, std::end(node.src), is_set) ||
-        std::any_of(unknown, std::end(node.op_params), is_set))
-        throw Refusal("the attention has an input or a parameter that attnkit does not know");
-}
-
-void check_tensors(const ggml_tensor &node, const Call &call)
-{
+    check_is_known(node, 5, sizeof Call::params / sizeof(int32_t));
     for (const ggml_tensor *tensor : {&node, &call.q, &call.k, &call.v})
         layout_of(*tensor);
     if (node.type != GGML_TYPE_F32 || call.q.type != GGML_TYPE_F32 ||
@@ -111,10 +109,39 @@ std::vector<float> mask_factors(uint32_t head_count, float max_bias)
     return factors;
 }
 
+/* A call ends sooner with groups for each row than in tiles, as long as one wave of groups takes it
+ * in one step each. A step is 256 keys, or fewer of a head over 128. */
+bool is_short(const Device &device, const Call &call)
+{
+    const int64_t size = std::max({call.k.ne[0], call.v.ne[0], int64_t(128)});
+    const int64_t steps = (call.kv_len() * size - 1) / (int64_t(256) * 128) + 1;
+    return call.kv_len() <= most_short_keys &&
+           ggml_nrows(&call.q) * steps <= device.facts.compute_units;
+}
+
+/* Null where no call is short, or where the kernel does not suit the heads or the device. */
+std::unique_ptr<Plan> plan_short_calls(const Device &device, ak_attention_desc desc)
+{
+    desc.max_q_len = device.facts.compute_units / desc.head_count;
+    desc.max_kv_len = most_short_keys;
+    if (desc.max_q_len == 0)
+        return nullptr;
+    const ak_plan_options options = {sizeof options, 0, "portable", "direct_threads=512"};
+    ak_plan *handle = nullptr;
+    const ak_status status = ak_attention_plan(device.handle(), &desc, &options, &handle);
+    if (status == AK_ERROR_UNSUPPORTED) {
+        inform(ak_last_error());
+        return nullptr;
+    }
+    check(status);
+    auto made = std::make_unique<Plan>();
+    made->adopt(handle, "attention, for short calls");
+    return made;
+}
+
 const Plan &plan(Device &device, const ggml_tensor &node)
 {
     const Call call(node);
-    check_is_known(node);
     check_tensors(node, call);
     ak_attention_desc desc = describe(call);
     std::string key = "attention";
@@ -126,24 +153,26 @@ const Plan &plan(Device &device, const ggml_tensor &node)
         check(ak_attention_plan(device.handle(), &desc, nullptr, &handle));
         made.adopt(handle, "attention, heads of " + std::to_string(desc.head_size) + " in " +
                                ggml_type_name(call.k.type));
+        made.for_short_calls = plan_short_calls(device, desc);
         if (desc.flags & AK_ATTENTION_MASK_FACTORS) {
             const std::vector<float> factors = mask_factors(desc.head_count, call.params.max_bias);
             made.constants = device.allocate(factors.size() * sizeof(float), factors.data());
         }
     };
-    return device.plan(key, std::max(call.q_len(), call.kv_len()), planner);
+    return device.plan(key, std::max({call.q_len(), call.kv_len(), least_max_length}), planner);
 }
 
-/* Why ggml's kernel would be the faster by design, or null. */
-const char *advantage_of_ggml(const Device &device, const Plan &plan, const Call &call)
+const char *advantage_of_ggml(Session &session, const ggml_tensor &node)
 {
+    const Call call(node);
     constexpr int64_t long_cache = 4096, few_queries = 8, many_scores = 1 << 17;
     const int64_t visible = call.params.most_visible_keys;
     if (visible > 0 && call.q_len() <= few_queries &&
         call.kv_len() >= std::max(long_cache, 4 * visible))
         return "ggml gathers the few keys of a sparse mask";
-    if (device.matrix_units == MatrixUnits::used && std::strcmp(plan.info.variant, "matrix") != 0 &&
-        call.q_len() * call.kv_len() >= many_scores)
+    if (session.device.matrix_units == MatrixUnits::used &&
+        call.q_len() * call.kv_len() >= many_scores &&
+        std::strcmp(plan(session.device, node).info.variant, "matrix") != 0)
         return "ggml has matrix units for this prompt, and attnkit has not";
     return nullptr;
 }
@@ -153,18 +182,23 @@ ak_tensor head_vector(ak_buffer *buffer, uint64_t offset_bytes, const Call &call
     return {sizeof(ak_tensor), AK_F32, buffer, offset_bytes, 1, {call.q.ne[2]}, {1}};
 }
 
+bool has_same_mask(const Call &call, const ggml_tensor *earlier_node)
+{
+    if (!earlier_node)
+        return false;
+    const Call earlier(*earlier_node);
+    return earlier.mask == call.mask && ggml_are_same_shape(&earlier.q, &call.q) &&
+           ggml_are_same_shape(&earlier.k, &call.k);
+}
+
 void record(Session &session, const Plan &plan, const ggml_tensor &node)
 {
     const Call call(node);
-    const char *advantage = advantage_of_ggml(session.device, plan, call);
-    if (advantage && session.backend->has_kernel(node))
-        throw Refusal(advantage);
-
+    const Plan &chosen =
+        plan.for_short_calls && is_short(session.device, call) ? *plan.for_short_calls : plan;
     ak_tensor q = session.view(call.q), k = session.view(call.k), v = session.view(call.v);
-    ak_tensor out = session.view(node), mask, sinks;
+    ak_tensor out = by_head(session.view(node)), mask, sinks;
     const ak_tensor factors = head_vector(plan.constants.get(), 0, call);
-    std::swap(out.sizes[1], out.sizes[2]);
-    std::swap(out.strides[1], out.strides[2]);
     ak_attention_args args{};
     args.struct_size = sizeof args;
     args.q = &q;
@@ -172,24 +206,32 @@ void record(Session &session, const Plan &plan, const ggml_tensor &node)
     args.v = &v;
     args.out = &out;
     args.mask_factors = plan.constants ? &factors : nullptr;
-    args.workspace = session.workspace(plan);
     if (call.mask) {
         mask = session.view(*call.mask);
         mask.sizes[2] = call.q_len(); /* an application may pad it */
         mask.sizes[3] = call.kv_len();
         args.mask = &mask;
+        args.flags = has_same_mask(call, session.predecessor(chosen, *call.mask))
+                         ? AK_ATTENTION_SAME_MASK
+                         : 0;
     }
     if (call.sinks) {
         sinks = session.view(*call.sinks);
         sinks = head_vector(sinks.buffer, sinks.offset_bytes, call);
         args.sinks = &sinks;
     }
-    session.record(
-        [&](ak_stream *stream) { return ak_attention_run(stream, plan.handle.get(), &args); });
+    session.record(chosen, [&](ak_stream *stream, ak_buffer *workspace) {
+        args.workspace = workspace;
+        return ak_attention_run(stream, chosen.handle.get(), &args);
+    });
+    if (&chosen != &plan)
+        count(Event::short_call);
+    if (args.flags)
+        count(Event::same_mask);
 }
 
 } // namespace
 
-const Operation attention = {GGML_OP_FLASH_ATTN_EXT, plan, record};
+const Operation attention = {GGML_OP_FLASH_ATTN_EXT, plan, advantage_of_ggml, record};
 
 } // namespace attnkit_ggml

@@ -1,13 +1,23 @@
 #include "device.hpp"
 
+#include <algorithm>
+
 #include "report.hpp"
 
 namespace attnkit_ggml
 {
 
-/* llama.cpp shows its longest call while it loads. For an application that does not, this is long
- * enough that a growing cache seldom needs a second plan. */
-constexpr uint32_t least_max_length = 1 << 16;
+/* A failed attempt takes a token's time. So after each lack of memory, twice as many requests pass
+ * before the next attempt, up to this. */
+constexpr uint64_t longest_pause = 1 << 10;
+
+uint32_t power_of_two_for(int64_t count)
+{
+    uint32_t power = 1;
+    while (power < count && power < AK_MAX_LENGTH)
+        power *= 2;
+    return power;
+}
 
 void Plan::adopt(ak_plan *made, const std::string &subject)
 {
@@ -53,6 +63,9 @@ ak_status Device::import_device(const ak_vulkan_device_params &params)
     ak_status status = ak_context_create(&settings, &made);
     if (status == AK_OK)
         status = ak_vulkan_device_import(made, &params, &imported);
+    facts.struct_size = sizeof facts;
+    if (status == AK_OK)
+        status = ak_device_get_info(imported, &facts);
     context.reset(made);
     device.reset(imported);
     return status;
@@ -60,9 +73,7 @@ ak_status Device::import_device(const ak_vulkan_device_params &params)
 
 Device::Entry &Device::find_entry(const std::string &key, int64_t length, uint32_t &max_length)
 {
-    max_length = least_max_length;
-    while (max_length < length && max_length < AK_MAX_LENGTH)
-        max_length *= 2;
+    max_length = power_of_two_for(length);
     const std::lock_guard<std::mutex> guard(mutex);
     const auto longer = entries.lower_bound({key, max_length});
     if (longer != entries.end() && longer->first.first == key)
@@ -79,13 +90,18 @@ const Plan &Device::plan(const std::string &key, int64_t length, const Planner &
     uint32_t max_length = 0;
     Entry &entry = find_entry(key, length, max_length);
     const std::lock_guard<std::mutex> guard(entry.mutex);
-    if (!entry.is_settled) {
+    if (entry.requests++ >= entry.next_attempt) {
         try {
             planner(entry.plan, max_length);
+            entry.refusal.clear();
+            entry.next_attempt = UINT64_MAX;
+        } catch (const LackOfMemory &error) {
+            entry.refusal = error.what();
+            entry.next_attempt += std::min(entry.requests, longest_pause);
         } catch (const Refusal &error) {
             entry.refusal = error.what();
+            entry.next_attempt = UINT64_MAX;
         }
-        entry.is_settled = true;
     }
     if (!entry.refusal.empty())
         throw Refusal(entry.refusal);

@@ -21,6 +21,9 @@ template <auto destroy> struct Destroyer {
 template <typename T, auto destroy> using Owned = std::unique_ptr<T, Destroyer<destroy>>;
 using Buffer = Owned<ak_buffer, ak_buffer_destroy>;
 
+/* The least that holds `count`, or AK_MAX_LENGTH. Sizes are rounded so, to keep plans few. */
+uint32_t power_of_two_for(int64_t count);
+
 struct Plan {
     /* Takes what the library made. `subject` is for the log. */
     void adopt(ak_plan *made, const std::string &subject);
@@ -28,6 +31,7 @@ struct Plan {
     Owned<ak_plan, ak_plan_destroy> handle;
     Buffer constants; /* numbers that the operation gives to every call */
     ak_plan_info info{};
+    std::unique_ptr<Plan> for_short_calls; /* may be null */
 };
 
 /* What ggml made of the device's matrix units. */
@@ -49,8 +53,8 @@ class Device
     /* Fills `plan` for lengths up to the given one, or throws a Refusal. */
     using Planner = std::function<void(Plan &plan, uint32_t max_length)>;
 
-    /* The plan for `key` that covers `length`. It is made once, and a refusal is remembered too.
-     * Other threads go on with their plans meanwhile. */
+    /* The plan for `key` that covers `length`. It is made once, and a refusal is remembered too,
+     * but a lack of memory only for a while. Other threads go on with their plans meanwhile. */
     const Plan &plan(const std::string &key, int64_t length, const Planner &planner);
 
     Buffer allocate(uint64_t size_bytes, const void *data = nullptr) const;
@@ -61,11 +65,12 @@ class Device
     }
 
     const MatrixUnits matrix_units;
+    ak_device_info facts{};
 
   private:
     struct Entry {
         std::mutex mutex;
-        bool is_settled = false;
+        uint64_t requests = 0, next_attempt = 0;
         std::string refusal;
         Plan plan;
     };

@@ -6,6 +6,7 @@
 
 struct ggml_backend_device;
 struct ggml_backend_vk_context;
+struct ggml_cgraph;
 struct ggml_tensor;
 struct vk_device_struct;
 struct VkDeviceCreateInfo;
@@ -19,7 +20,7 @@ static void attnkit_close_device(const vk_device_struct &device);
 static bool attnkit_supports_op(ggml_backend_device *device, const ggml_tensor *node);
 
 /* Before ggml's own kernel, which is skipped if this gives true. */
-static bool attnkit_record(ggml_backend_vk_context *context, const ggml_tensor *node);
+static bool attnkit_record(ggml_backend_vk_context *context, ggml_cgraph *graph, int node_index);
 
 /* When all of a back end's work has ended, and when it is freed. */
 static void attnkit_finish_work(const ggml_backend_vk_context *context);

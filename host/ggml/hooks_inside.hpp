@@ -104,6 +104,17 @@ class VulkanBackend : public Backend
             ggml_backend_reg_dev_get(ggml_backend_vk_reg(), context->device->idx), &node);
     }
 
+    int64_t least_chunked_tokens() override
+    {
+#if ATTNKIT_GGML_DELTA_CHUNKS
+        const vk_device_struct &device = *context->device;
+        if (device.pipeline_gated_delta_net_cm || device.pipeline_gated_delta_net_cm_v32 ||
+            device.pipeline_gated_delta_net_cm_v128)
+            return device.architecture == AMD_RDNA3 ? 4096 : 64;
+#endif
+        return INT64_MAX;
+    }
+
     Place locate(const ggml_tensor &tensor) override
     {
         /* This range starts early where a descriptor needs that, and ends with the tensor. */
@@ -201,7 +212,7 @@ static bool attnkit_supports_op(ggml_backend_device *device, const ggml_tensor *
     return prepare(*ours, *node) || has_kernel;
 }
 
-static bool attnkit_record(ggml_backend_vk_context *context, const ggml_tensor *node)
+static bool attnkit_record(ggml_backend_vk_context *context, ggml_cgraph *graph, int node_index)
 {
     using namespace attnkit_ggml;
     Session *session = Attached<Session>::all().find(context);
@@ -212,7 +223,7 @@ static bool attnkit_record(ggml_backend_vk_context *context, const ggml_tensor *
         session = Attached<Session>::all().add(
             context, std::make_unique<Session>(*device, std::make_unique<VulkanBackend>(context)));
     }
-    return serve(*session, *node);
+    return serve(*session, *graph, node_index);
 }
 
 static void attnkit_finish_work(const ggml_backend_vk_context *context)

@@ -16,6 +16,10 @@ namespace
 /* A reason may hold a length, so there could be no end of them. */
 constexpr size_t most_texts = 64;
 
+constexpr const char *event_texts[] = {"served", "more submissions kept long calls short",
+                                       "took the kernel for short calls",
+                                       "had the mask of the call before"};
+
 enum class Mode {
     off,
     on,
@@ -23,7 +27,7 @@ enum class Mode {
 };
 
 struct Tally {
-    std::atomic<uint64_t> served{0}, slices{0};
+    std::atomic<uint64_t> events[std::size(event_texts)]{};
     std::mutex mutex;
     std::map<std::string, uint64_t> left;
     std::set<std::string> warned;
@@ -44,12 +48,12 @@ void print_tally()
     for (const auto &reason : tally().left)
         left += reason.second;
     std::fprintf(stderr, "attnkit: served %" PRIu64 " calls, left %" PRIu64 "\n",
-                 tally().served.load(), left);
-    for (const auto &[reason, count] : tally().left)
-        std::fprintf(stderr, "attnkit:   %" PRIu64 " left: %s\n", count, reason.c_str());
-    if (tally().slices)
-        std::fprintf(stderr, "attnkit:   %" PRIu64 " more submissions kept long calls short\n",
-                     tally().slices.load());
+                 tally().events[size_t(Event::served)].load(), left);
+    for (const auto &[reason, total] : tally().left)
+        std::fprintf(stderr, "attnkit:   %" PRIu64 " left: %s\n", total, reason.c_str());
+    for (size_t event = size_t(Event::served) + 1; event < std::size(event_texts); event++)
+        if (const uint64_t total = tally().events[event])
+            std::fprintf(stderr, "attnkit:   %" PRIu64 " %s\n", total, event_texts[event]);
 }
 
 Mode read_mode()
@@ -77,6 +81,8 @@ Mode mode()
 
 void check(ak_status status)
 {
+    if (status == AK_ERROR_OUT_OF_MEMORY)
+        throw LackOfMemory(ak_last_error());
     if (status != AK_OK)
         throw Refusal(ak_last_error());
 }
@@ -111,14 +117,9 @@ try {
 } catch (const std::bad_alloc &) { /* must not pass through the library's C */
 }
 
-void count_served()
+void count(Event event)
 {
-    tally().served++;
-}
-
-void count_slice()
-{
-    tally().slices++;
+    tally().events[size_t(event)]++;
 }
 
 void count_left(const std::string &reason)

@@ -14,6 +14,11 @@ struct Refusal : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+/* One that may pass. */
+struct LackOfMemory : Refusal {
+    using Refusal::Refusal;
+};
+
 /* Throws the library's message as a Refusal. */
 void check(ak_status status);
 
@@ -28,8 +33,15 @@ void inform(const char *text);
 /* An ak_log_callback. */
 void forward_log(void *user, ak_log_level level, const char *message);
 
-void count_served();
-void count_slice();
+/* What is counted for GGML_ATTNKIT=verbose. */
+enum class Event {
+    served,
+    slice,
+    short_call,
+    same_mask
+};
+
+void count(Event event);
 void count_left(const std::string &reason);
 
 /* ggml's log is not in its public header, so the hooks define this. */

@@ -38,6 +38,13 @@ ak_tensor layout_of(const ggml_tensor &tensor)
     return layout;
 }
 
+ak_tensor by_head(ak_tensor tensor)
+{
+    std::swap(tensor.sizes[1], tensor.sizes[2]);
+    std::swap(tensor.strides[1], tensor.strides[2]);
+    return tensor;
+}
+
 Session::Session(Device &device, std::unique_ptr<Backend> backend)
     : device(device), backend(std::move(backend))
 {
@@ -63,6 +70,30 @@ ak_tensor Session::view(const ggml_tensor &tensor)
     return result;
 }
 
+const ggml_tensor &Session::enter(ggml_cgraph &graph, int index)
+{
+    current = {&graph, index};
+    const ggml_tensor *node = ggml_graph_node(&graph, index);
+    if (node == workspace_user.node) /* in an earlier run of the graph */
+        workspace_user = {};
+    return *node;
+}
+
+const ggml_tensor *Session::predecessor(const Plan &plan, const ggml_tensor &input) const
+{
+    const ggml_op op = ggml_graph_node(current.graph, current.index)->op;
+    const ggml_tensor *owner = input.view_src ? input.view_src : &input;
+    for (int index = current.index - 1; index >= 0 && workspace_user.plan == &plan; index--) {
+        const ggml_tensor *node = ggml_graph_node(current.graph, index);
+        if (node->op == op)
+            return node == workspace_user.node && node->flags & GGML_TENSOR_FLAG_COMPUTE ? node
+                                                                                         : nullptr;
+        if (node->view_src == owner)
+            break;
+    }
+    return nullptr;
+}
+
 ak_buffer *Session::workspace(const Plan &plan)
 {
     if (plan.info.workspace_bytes > workspace_bytes) {
@@ -77,7 +108,7 @@ ak_status Session::end_slice(void *user, uint64_t, VkCommandBuffer *command_buff
     auto &session = *static_cast<Session *>(user);
     try {
         session.backend->submit();
-        count_slice();
+        count(Event::slice);
         *command_buffer = session.backend->command_buffer();
         return AK_OK;
     } catch (...) { /* ggml's own error, which is thrown again outside the library's C */
@@ -100,13 +131,13 @@ Session::Stream &Session::current_stream()
     return streams[full_streams];
 }
 
-ak_status Session::try_recording(const std::function<ak_status(ak_stream *)> &call)
+ak_status Session::try_recording(const Call &call, ak_buffer *workspace)
 {
     Stream &stream = current_stream();
     check(ak_vulkan_stream_begin(stream.handle.get(), backend->command_buffer()));
     backend->order_workspace();
     check(ak_vulkan_stream_skip_barrier(stream.handle.get()));
-    const ak_status status = call(stream.handle.get());
+    const ak_status status = call(stream.handle.get(), workspace);
     check(ak_vulkan_stream_end(stream.handle.get(), &stream.ticket));
     if (submit_error)
         std::rethrow_exception(std::exchange(submit_error, nullptr));
@@ -117,14 +148,20 @@ ak_status Session::try_recording(const std::function<ak_status(ak_stream *)> &ca
 
 /* ggml may queue any number of graphs before it waits, as it does for a prompt on several GPUs. So
  * a stream that fills up is followed by another. */
-void Session::record(const std::function<ak_status(ak_stream *)> &call)
+void Session::record(const Plan &plan, const Call &call)
 {
-    ak_status status = try_recording(call);
+    const auto last_user = std::exchange(workspace_user, {});
+    ak_buffer *buffer = workspace(plan);
+    ak_status status = try_recording(call, buffer);
     if (status == AK_ERROR_OUT_OF_MEMORY) {
         full_streams++;
-        status = try_recording(call);
+        status = try_recording(call, buffer);
     }
     check(status);
+    if (plan.info.workspace_bytes)
+        workspace_user = {&plan, ggml_graph_node(current.graph, current.index)};
+    else
+        workspace_user = last_user;
 }
 
 void Session::retire()

@@ -1,4 +1,4 @@
-"""One attention node on ggml's Vulkan back end, through its C interface."""
+"""Small graphs of attention on ggml's Vulkan back end, through its C interface."""
 
 import ctypes
 from ctypes import c_bool, c_float, c_int64, c_size_t, c_void_p
@@ -67,3 +67,41 @@ class Attention:
         assert np.square(result - expected).sum() < 5e-4 * np.square(expected).sum()
         ggml("backend_buffer_free", self.buffer)
         ggml("backend_free", self.backend)
+
+
+def attend_in_layers(masks: list[NDArray[np.float16]], order: list[int | tuple[int, int]]) -> None:
+    """One graph, run twice with the masks exchanged. In `order`, a number is attention under that
+    mask, and a pair copies one mask over another. Q is 0, so a result is a mean of V's rows."""
+    (queries, keys), size = masks[0].shape, 32
+    values = np.random.default_rng(0).normal(size=(keys, size)).astype(np.float16)
+    backend = ggml("backend_init_by_name", b"Vulkan0", None)
+    context = ggml("init", InitParams(1 << 20, None, True))
+    graph = ggml("new_graph", context)
+    q, kv, *tensors = (
+        ggml("new_tensor_2d", context, kind, c_int64(columns), c_int64(rows))
+        for kind, rows, columns in [(F32, queries, size), (F16, keys, size)]
+        + [(F16, queries, keys)] * len(masks)
+    )
+    nodes = [
+        ggml("cpy", context, *(tensors[index] for index in step))
+        if isinstance(step, tuple)
+        else ggml("flash_attn_ext", context, q, kv, kv, tensors[step], *map(c_float, (1, 0, 0)))
+        for step in order
+    ]
+    for node in nodes:
+        ggml("build_forward_expand", graph, node)
+    ggml("backend_alloc_ctx_tensors", context, backend)
+    copy("set", q, np.zeros((queries, size), np.float32))
+    copy("set", kv, values)
+    for held in (list(masks), masks[::-1]):
+        for tensor, mask in zip(tensors, held, strict=True):
+            copy("set", tensor, mask)
+        ggml("backend_graph_compute", backend, graph)
+        for step, node in zip(order, nodes, strict=True):
+            if isinstance(step, tuple):
+                held[step[1]] = held[step[0]]
+                continue
+            weights, result = np.exp(held[step], dtype=float), np.empty((queries, size), np.float32)
+            copy("get", node, result)
+            assert np.abs(result - weights @ values / weights.sum(1, keepdims=True)).max() < 2e-3
+    ggml("backend_free", backend)
