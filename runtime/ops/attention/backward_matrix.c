@@ -251,7 +251,7 @@ static ak_status add_slab(ak_backward_design *design)
     const uint32_t column_blocks = (uint32_t)ak_divide_up(desc->head_size, use.block_columns);
     ak_attention_tiling *tiling = &design->slab_tiling;
     tiling->rows = subgroups * row_blocks * use.block_rows;
-    tiling->step_keys = (desc->head_size <= 128 ? 4 : 2) * use.block_depth;
+    tiling->step_keys = (desc->head_size <= 64 ? 4 : 2) * use.block_depth;
     while (tiling->step_keys > use.block_depth &&
            (strip_keys % tiling->step_keys ||
             slab_local_bytes(&use, tiling, subgroups, column_blocks) >
