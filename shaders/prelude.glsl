@@ -74,20 +74,22 @@ layout(push_constant) uniform launch_block
 launch;
 
 /* A kernel reads its arguments as it needs them, and waits for memory at each new line of 256
- * bytes. Where its views alone fill one, different threads ask for all of them at once instead. */
+ * bytes. Where its views alone fill one, different threads ask for all of them at once instead.
+ * No first group has its top bit set, so the test of the answer reads no other line. */
 layout(set = 0, binding = 0, std140) uniform argument_lines
 {
     uvec4 argument_vectors[64];
 };
+#define ARGUMENT_LINES (VIEW_COUNT > 14 ? 4u : 2u)
 #define ARGUMENT_OF_THREAD \
-    (VIEW_COUNT > 8 ? argument_vectors[gl_LocalInvocationID.x / 32u % 4u * 16u].x : 0u)
+    (VIEW_COUNT > 8 ? argument_vectors[gl_LocalInvocationID.x / 32u % ARGUMENT_LINES * 16u].x : 0u)
 
-#define DEFINE_ENTRY(run_group)                                 \
-    void main()                                                 \
-    {                                                           \
-        if ((ARGUMENT_OF_THREAD & UNKNOWN_ZERO) != 0u)          \
-            return;                                             \
-        run_group(PASS, launch.first_group + gl_WorkGroupID.x); \
+#define DEFINE_ENTRY(run_group)                                    \
+    void main()                                                    \
+    {                                                              \
+        if ((ARGUMENT_OF_THREAD & launch.first_group) >> 31 != 0u) \
+            return;                                                \
+        run_group(PASS, launch.first_group + gl_WorkGroupID.x);    \
     }
 
 #define float2 vec2

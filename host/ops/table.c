@@ -73,6 +73,7 @@ static const test_case compile_cases[] = {
     LINEAR_ATTENTION("linear-forward-f16-128", SHAPE(4, 16, 16, 8192, 8192, 128)),
     LINEAR_ATTENTION("linear-f32-576", SHAPE(1, 2, 2, 1024, 1024, 576), .dtype = AK_F32),
     DELTA_RULE("delta-f16-128", SHAPE(1, 32, 16, 4096, 4096, 128)),
+    DELTA_RULE("delta-channels-bf16-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_BF16, .traits[DELTA_RULE_BY_CHANNEL] = true),
     DELTA_RULE("delta-channels-f32-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_F32, .traits[DELTA_RULE_BY_CHANNEL] = true),
     CROSS_ENTROPY("cross-entropy-bf16", SHAPE(1, 1, 1, 512, 8192, 1024), .dtype = AK_BF16),
     SAMPLE("sample-f16", MATRIX(256, 128000)),

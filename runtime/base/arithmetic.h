@@ -36,6 +36,14 @@ static inline uint32_t ak_next_power_of_two(uint32_t value)
     return power;
 }
 
+/* For kernels/quotient.h: 2^31 times the next power of two, over the divisor, rounded up. */
+static inline uint32_t ak_divisor_magic(uint32_t divisor)
+{
+    if (divisor <= 1)
+        return divisor << 31;
+    return (uint32_t)ak_divide_up((uint64_t)ak_next_power_of_two(divisor) << 31, divisor);
+}
+
 /* The largest power of two that is at most `value`; 0 for 0. */
 static inline uint32_t ak_floor_power_of_two(uint32_t value)
 {

@@ -48,16 +48,4 @@ FUNCTION uint4 gather_chunk(uint64_t row, uint column, uint size)
                       gather_pair(row, column + 4u, size), gather_pair(row, column + 6u, size));
 }
 
-/* Past the row's end it gives anything, or zeros unless `is_whole`, which promises whole, aligned
- * chunks. The other way is a loop, or its loads would set the kernel's count of registers. */
-FUNCTION uint4 load_cell(uint64_t row, uint column, uint size, bool is_whole)
-{
-    if (is_whole)
-        return prefetch_u32x4(row + smaller(column, size - 8u) * 2u);
-    uint4 chunk = make_uint4(0u, 0u, 0u, 0u);
-    KEPT_FOR (uint at = column; at < column + 8u; at += 2u)
-        chunk = make_uint4(chunk.y, chunk.z, chunk.w, gather_pair(row, at, size));
-    return chunk;
-}
-
 #endif

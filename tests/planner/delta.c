@@ -8,7 +8,6 @@ typedef struct delta_call {
     ak_delta_design design;
     ak_delta_call call;
     uint32_t next_token, prepared_end, swept_end;
-    uint64_t prepared_records, swept_records;
     bool has_concluded;
 } delta_call;
 
@@ -35,12 +34,21 @@ static bool check_workspace(const delta_call *work, const delta_args *block, uin
     return true;
 }
 
+static uint32_t kernel_of(const ak_delta_design *design, uint32_t program_index)
+{
+    uint32_t kernel = AK_DELTA_SCAN;
+    while (design->programs[kernel] != program_index) {
+        kernel++;
+    }
+    return kernel;
+}
+
 static bool check_launch(void *user, const ak_launch *launch)
 {
     delta_call *work = user;
     delta_args block;
     memcpy(&block, launch->args, sizeof block);
-    uint32_t program = launch->program_index;
+    uint32_t program = kernel_of(&work->design, launch->program_index);
     bool is_packed = block.flags & DELTA_PACKED;
     uint64_t batch = program == AK_DELTA_PREPARE && is_packed ? 1 : block.batch_count;
     REQUIRE(launch->group_count == batch * block.head_count * block.head_groups);
@@ -48,35 +56,22 @@ static bool check_launch(void *user, const ak_launch *launch)
     work->has_concluded = block.flags & DELTA_CONCLUDES;
     PASS_ON(check_workspace(work, &block, program));
     if (program != AK_DELTA_PREPARE) {
-        uint32_t strip =
-            program == AK_DELTA_SCAN ? work->design.scan_columns : work->design.sweep_columns;
-        REQUIRE(block.head_groups == ak_divide_up(block.value_size, strip));
+        REQUIRE(block.head_groups == ak_divide_up(block.value_size, work->design.columns[program]));
     }
     if (block.flags & DELTA_TAKES_TAIL) {
-        REQUIRE(block.tail_tokens == block.history_count &&
-                block.tail_tokens <= work->design.scan_window);
-        work->next_token += is_packed ? 0 : block.tail_tokens;
+        REQUIRE(block.chunk_mask && block.history_count <= work->design.scan_window);
+        work->next_token += is_packed ? 0 : block.history_count;
         return true;
     }
     REQUIRE(block.end - block.first <= work->design.scan_window);
     REQUIRE(block.first % (block.chunk_mask + 1) == 0);
-    uint64_t records = block.views[DELTA_RECORDS].address;
+    REQUIRE(block.first == work->next_token);
+    REQUIRE(program != AK_DELTA_STEP || (block.token_total == 1 && !is_packed));
     if (program == AK_DELTA_PREPARE) {
-        /* It may overlap a sweep, so it must leave that one's records alone. */
-        uint64_t set_bytes = batch * block.head_count * block.views[DELTA_RECORDS].head_stride;
-        REQUIRE(block.first == work->prepared_end && block.first == work->swept_end);
-        REQUIRE(!launch->is_independent ||
-                (block.first > 0 && (records >= work->swept_records + set_bytes ||
-                                     records + set_bytes <= work->swept_records)));
         work->prepared_end = block.end;
-        work->prepared_records = records;
-        return true;
-    }
-    REQUIRE(block.first == work->next_token && !launch->is_independent);
-    if (program == AK_DELTA_SWEEP) {
-        REQUIRE(block.end == work->prepared_end && records == work->prepared_records);
+    } else if (program == AK_DELTA_SWEEP) {
+        REQUIRE(block.end == work->prepared_end);
         work->swept_end = block.end;
-        work->swept_records = records;
     } else {
         REQUIRE(!block.chunk_mask || block.end == work->swept_end);
         work->next_token = block.end;
@@ -99,8 +94,11 @@ bool check_delta_rule(draw *one)
     ak_delta_rule_desc *desc = &work.design.desc;
     desc->dtype = draw_float_type(one);
     desc->flags = (uint32_t)roll(&one->source, 0, AK_DELTA_RULE_SCALE_SET - 1);
-    desc->head_size = (uint32_t)roll_size(&one->source, 1, AK_DELTA_RULE_MAX_HEAD_SIZE);
-    desc->value_head_size = (uint32_t)roll_size(&one->source, 1, AK_DELTA_RULE_MAX_HEAD_SIZE);
+    int64_t unit = one_in(&one->source, 3) ? 1 : 8; /* only whole cells make chunks */
+    desc->head_size =
+        (uint32_t)(unit * roll_size(&one->source, 1, AK_DELTA_RULE_MAX_HEAD_SIZE / unit));
+    desc->value_head_size =
+        (uint32_t)(unit * roll_size(&one->source, 1, AK_DELTA_RULE_MAX_HEAD_SIZE / unit));
     desc->key_head_count = desc->head_count = draw_extent(one, 8, MOST_HEADS);
     desc->max_batch = draw_extent(one, 4, MOST_HEADS / desc->head_count);
     desc->max_length = draw_extent(one, 100000, AK_MAX_LENGTH);

@@ -21,8 +21,9 @@ void draw_delta_rule(dice *program, dice *call, drawn_case *drawn)
     int64_t most_size = one_in(program, 6) ? AK_DELTA_RULE_MAX_HEAD_SIZE : 48;
     row->builder = &delta_builder;
     row->dtype = draw_float_dtype(program);
-    shape->head_size = roll(program, 1, most_size);
-    row->value_head_size = roll(program, 1, most_size);
+    int64_t unit = one_in(program, 3) ? 1 : 8; /* only whole cells make chunks */
+    shape->head_size = unit * roll(program, 1, most_size / unit);
+    row->value_head_size = unit * roll(program, 1, most_size / unit);
     row->traits[DELTA_RULE_WITHOUT_BETA] = one_in(program, 4);
     row->traits[DELTA_RULE_BY_CHANNEL] = one_in(program, 3);
 

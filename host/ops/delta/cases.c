@@ -33,6 +33,8 @@ static void let_starts_pass_the_end(problem *subject)
 static const test_case cases[] = {
     DELTA_RULE("length-0", SMALL(0)),
     DELTA_RULE("length-1", SMALL(1)),
+    DELTA_RULE("length-1-history", TOKENS(3, 4, 2, 1, 32), IS(WITHOUT_STATE), COUNTED(HISTORY_COUNT, 2), WITH(TILED_HEADS)),
+    DELTA_RULE("length-1-unaligned", SMALL(1), .placement.misaligned = true),
     DELTA_RULE("length-7", SMALL(7)),
     DELTA_RULE("length-96", SMALL(96)),
     DELTA_RULE("length-97", SMALL(97), IS(WITHOUT_STATE)),
@@ -49,6 +51,10 @@ static const test_case cases[] = {
     DELTA_RULE("tiled-heads-transposed-state", TOKENS(2, 6, 2, 80, 32), WITH(TILED_HEADS), WITH(TRANSPOSED_STATE)),
     DELTA_RULE("unnormalised", SMALL(100), IS(UNNORMALISED), GIVEN(K) = NORMAL(0, 0.15)),
     DELTA_RULE("unaligned-29-by-7", TOKENS(2, 1, 1, 70, 29), .value_head_size = 7, WITH(TRANSPOSED_STATE), .placement.misaligned = true),
+    DELTA_RULE("unaligned", SMALL(100), .placement.misaligned = true),
+    DELTA_RULE("ragged-24-by-40", TOKENS(1, 2, 1, 100, 24), .value_head_size = 40, .max_relative_error = 3e-3),
+    DELTA_RULE("large-keys-small-values", SMALL(100), GIVEN(K) = NORMAL(0, 1000), GIVEN(V) = NORMAL(0, 1e-4), IS(WITHOUT_STATE)),
+    DELTA_RULE("small-beta-large-values", SMALL(100), GIVEN(BETA) = ALL(1e-7), GIVEN(V) = NORMAL(0, 10000), IS(WITHOUT_STATE)),
     DELTA_RULE("gates-of-0", SMALL(200), GIVEN(G) = ALL(0), .max_relative_error = 3e-3),
     DELTA_RULE("gates-of-minus-infinity", SMALL(200), .traits[DELTA_RULE_RESETS] = 20),
     DELTA_RULE("strong-gates", SMALL(100), GIVEN(G) = NORMAL(0, 40)),
@@ -75,9 +81,12 @@ static const test_case cases[] = {
     DELTA_RULE("guard-starts-pass-the-end", PACKED(100, 100, 100), .spoil = let_starts_pass_the_end, .out_of_range = "cu_seqlens"),
 
     DELTA_RULE("channel-gates", SMALL(150), IS(BY_CHANNEL), .max_relative_error = 3e-3, SLOW),
+    DELTA_RULE("channel-gates-length-1", SMALL(1), IS(BY_CHANNEL), SLOW),
+    DELTA_RULE("channel-gates-24-by-40", TOKENS(1, 1, 1, 100, 24), .value_head_size = 40, IS(BY_CHANNEL), SLOW),
     DELTA_RULE("channel-gates-strong", SMALL(150), IS(BY_CHANNEL), GIVEN(G) = NORMAL(0, 10), .traits[DELTA_RULE_RESETS] = 20, SLOW),
     DELTA_RULE("channel-gates-unaligned", TOKENS(1, 2, 2, 70, 31), IS(BY_CHANNEL), .placement.misaligned = true, SLOW),
     DELTA_RULE("without-beta", SMALL(150), IS(WITHOUT_BETA), IS(UNNORMALISED), .max_relative_error = 3e-3, SLOW),
+    DELTA_RULE("without-beta-length-1", SMALL(1), IS(WITHOUT_BETA), IS(UNNORMALISED), SLOW),
     DELTA_RULE("f32-channel-gates-without-beta", SMALL(150), F32, IS(WITHOUT_BETA), IS(BY_CHANNEL), SLOW),
     DELTA_RULE("f32-same-keys-beta-near-2", SMALL(1000), F32, IS(SAME_KEYS), GIVEN(G) = ALL(0), GIVEN(BETA) = ALL(1.999), SLOW),
     DELTA_RULE("f32-gates-of-minus-infinity", SMALL(200), F32, .traits[DELTA_RULE_RESETS] = 20, SLOW),
@@ -89,6 +98,9 @@ static const test_case cases[] = {
     DELTA_RULE("bf16-nan-in-v", TOKENS(1, 1, 1, 100, 48), .value_head_size = 80, BF16, .junk = {1U << DELTA_RULE_V, 77, 78}, SLOW),
     DELTA_RULE("bf16-same-keys-beta-near-2", TOKENS(1, 1, 1, 200, 48), .value_head_size = 80, BF16, IS(SAME_KEYS),
                GIVEN(G) = ALL(0), GIVEN(BETA) = NORMAL(1.97, 0.02), SLOW),
+    /* The key's part of the state shrinks by 0.998 a token, which a rounded inverse gets wrong. */
+    DELTA_RULE("bf16-same-keys-only-reflect", TOKENS(1, 1, 1, 2000, 48), .value_head_size = 80, BF16, IS(SAME_KEYS),
+               GIVEN(G) = ALL(0), GIVEN(BETA) = ALL(1.998), GIVEN(V) = ALL(0), SLOW),
     DELTA_RULE("head-size-256", TOKENS(1, 1, 1, 70, 256), SLOW),
     DELTA_RULE("head-size-1", TOKENS(1, 1, 1, 70, 1), F32, SLOW),
 
@@ -102,7 +114,7 @@ static const test_case cases[] = {
     DELTA_RULE("bf16-32x32x4096", MODEL(1, 32, 4096), BF16),
     DELTA_RULE("bf16-32x32x4096-channel-gates", MODEL(1, 32, 4096), BF16, IS(BY_CHANNEL)),
 
-    DELTA_RULE("tiny-two-chunks", TOKENS(1, 1, 1, 19, 4), COUNTED(HISTORY_COUNT, 1), TINY(0)),
+    DELTA_RULE("tiny-two-chunks", TOKENS(1, 1, 1, 19, 8), COUNTED(HISTORY_COUNT, 1), TINY(0)),
     DELTA_RULE("tiny-unaligned", TOKENS(1, 1, 1, 10, 3), F32, IS(BY_CHANNEL), TINY(0)),
 };
 /* clang-format on */

@@ -94,28 +94,21 @@ attention_args ak_attention_describe_call(const ak_attention_desc *desc,
     };
 }
 
-static uint32_t magic_of(uint32_t divisor)
-{
-    if (divisor <= 1)
-        return divisor << 31;
-    return (uint32_t)ak_divide_up((uint64_t)ak_next_power_of_two(divisor) << 31, divisor);
-}
-
 void ak_attention_set_args(ak_launch *launch, attention_args args, const ak_attention_call *call,
                            uint32_t view_count)
 {
     if (!args.run_columns)
         args.run_columns = args.head_tile_count * (args.flags & CALL_PACKED ? 1 : args.batch_count);
-    args.mask_batches_magic = magic_of(args.mask_batches);
-    args.mask_heads_magic = magic_of(args.mask_heads);
-    args.tile_heads_magic = magic_of(args.tile_heads);
-    args.head_tile_count_magic = magic_of(args.head_tile_count);
-    args.row_tile_count_magic = magic_of(args.row_tile_count);
-    args.run_columns_magic = magic_of(args.run_columns);
-    args.split_count_magic = magic_of(args.split_count);
-    args.tile_rows_magic = magic_of(args.tile_rows);
-    args.merge_groups_magic = magic_of(args.merge_groups);
-    args.group_size_magic = magic_of(args.group_size);
+    args.mask_batches_magic = ak_divisor_magic(args.mask_batches);
+    args.mask_heads_magic = ak_divisor_magic(args.mask_heads);
+    args.tile_heads_magic = ak_divisor_magic(args.tile_heads);
+    args.head_tile_count_magic = ak_divisor_magic(args.head_tile_count);
+    args.row_tile_count_magic = ak_divisor_magic(args.row_tile_count);
+    args.run_columns_magic = ak_divisor_magic(args.run_columns);
+    args.split_count_magic = ak_divisor_magic(args.split_count);
+    args.tile_rows_magic = ak_divisor_magic(args.tile_rows);
+    args.merge_groups_magic = ak_divisor_magic(args.merge_groups);
+    args.group_size_magic = ak_divisor_magic(args.group_size);
     ak_launch_set_args(launch, &args, sizeof args, call->operands, view_count);
 }
 

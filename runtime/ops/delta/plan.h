@@ -15,25 +15,28 @@ enum {
     AK_DELTA_TENSOR_COUNT
 };
 
-/* A design without chunks has only the first. */
+/* Every design has the first. */
 enum {
     AK_DELTA_SCAN,
+    AK_DELTA_STEP,
     AK_DELTA_PREPARE,
-    AK_DELTA_SWEEP
+    AK_DELTA_SWEEP,
+    AK_DELTA_KERNEL_COUNT
 };
 
 typedef struct ak_delta_design {
     ak_design base;
-    ak_delta_rule_desc desc; /* checked, with every default filled in */
-    uint32_t scan_columns;   /* of one group */
-    uint32_t scan_window;    /* the most tokens of one launch */
-    uint32_t chunk_tokens;   /* 0: every call is scanned */
-    uint32_t short_tokens;   /* a call with no more than this for each sequence is scanned too */
-    uint32_t sweep_columns;
+    ak_delta_rule_desc desc;                  /* checked, with every default filled in */
+    uint32_t programs[AK_DELTA_KERNEL_COUNT]; /* each kernel's index */
+    uint32_t columns[AK_DELTA_KERNEL_COUNT];  /* of V, that one of its groups takes */
+    uint32_t scan_window;                     /* the most tokens of one launch */
+    uint32_t chunk_tokens;                    /* 0: every call is scanned */
+    uint32_t short_tokens;  /* a call with no more than this for each sequence is scanned too */
     uint32_t window_chunks; /* the most of one head in one launch */
     uint32_t flight_chunks; /* what a window should have, over all heads */
     uint32_t record_bytes;
     bool on_matrix_units;
+    bool has_step;
 } ak_delta_design;
 
 typedef struct ak_delta_call {

@@ -1,8 +1,5 @@
 /* Cuts a call into windows of tokens, so that neither a group's time nor the workspace grows with
- * its length. A window is one launch of the scan, or one each to prepare, sweep and rescue.
- *
- * A sweep is long and has few groups, so the next window is prepared beside it, into a second set
- * of records. */
+ * its length. A window is one launch of the scan, or one each to prepare, sweep and rescue. */
 #include "ops/delta/plan.h"
 
 #include "base/arithmetic.h"
@@ -32,7 +29,7 @@ static uint64_t sharing_heads(const ak_delta_design *design, uint32_t batch)
 
 static uint32_t window_chunks(const ak_delta_design *design, uint32_t batch, uint32_t length)
 {
-    const uint64_t share = design->flight_chunks / 2 / sharing_heads(design, batch);
+    const uint64_t share = design->flight_chunks / sharing_heads(design, batch);
     const uint64_t most = AK_MIN(design->window_chunks, ak_divide_up(length, design->chunk_tokens));
     return (uint32_t)AK_MIN(AK_MAX(share, LEAST_WINDOW_CHUNKS), most);
 }
@@ -56,15 +53,10 @@ uint64_t ak_delta_workspace_bytes(const ak_delta_design *design)
         return desc->max_length > design->scan_window ? heads * head_bytes(desc) : 0;
     /* A smaller batch has longer windows, and by rounding may have more records. */
     const uint64_t sharing = sharing_heads(design, desc->max_batch);
-    const uint64_t records =
-        AK_MIN(AK_MAX(design->flight_chunks / 2, sharing * LEAST_WINDOW_CHUNKS),
-               sharing * window_chunks(design, 1, desc->max_length));
-    const bool has_one_window =
-        window_chunks(design, desc->max_batch, desc->max_length) * design->chunk_tokens >=
-        desc->max_length;
-    return heads * head_bytes(desc) + (has_one_window ? 1 : 2) *
-                                          (records + (is_packed(design) ? heads : 0)) *
-                                          design->record_bytes;
+    const uint64_t records = AK_MIN(AK_MAX(design->flight_chunks, sharing * LEAST_WINDOW_CHUNKS),
+                                    sharing * window_chunks(design, 1, desc->max_length));
+    return heads * head_bytes(desc) +
+           (records + (is_packed(design) ? heads : 0)) * design->record_bytes;
 }
 
 static ak_status emit(const schedule *work, uint32_t program, delta_args args)
@@ -72,25 +64,27 @@ static ak_status emit(const schedule *work, uint32_t program, delta_args args)
     const ak_delta_design *design = work->design;
     const double keys = args.key_size,
                  element_bytes = (double)ak_dtype_bytes(design->desc.dtype, 1);
-    double columns = program == AK_DELTA_SCAN ? design->scan_columns : design->sweep_columns;
+    double columns = design->columns[program];
     double tokens =
-        AK_MAX(args.end - args.first, args.flags & DELTA_TAKES_TAIL ? args.tail_tokens : 0);
+        AK_MAX(args.end - args.first, args.flags & DELTA_TAKES_TAIL ? args.history_count : 0);
     uint32_t batch = args.batch_count;
     if (program == AK_DELTA_PREPARE) {
         tokens = design->chunk_tokens;
-        columns = tokens * (1 + args.value_size / keys);
+        columns = tokens;
         batch = is_packed(design) ? 1 : batch;
     } else {
         args.head_groups = (uint32_t)ak_divide_up(args.value_size, (uint32_t)columns);
     }
+    args.head_groups_magic = ak_divisor_magic(args.head_groups);
+    args.head_count_magic = ak_divisor_magic(args.head_count);
+    args.key_divisor_magic = ak_divisor_magic(args.key_divisor);
     ak_launch launch = {
-        .program_index = program,
+        .program_index = design->programs[program],
         .group_count = batch * args.head_count * args.head_groups,
         .first_group_ns = ak_target_estimate_ns(
             design->base.target, program == AK_DELTA_SWEEP && design->on_matrix_units,
             8 * tokens * keys * columns, 4 * element_bytes * tokens * keys + 8 * keys * columns),
         .is_upper_bound = args.flags & (DELTA_PACKED | DELTA_RESCUES),
-        .is_independent = program == AK_DELTA_PREPARE && args.first > 0,
         .fault_view = is_packed(design) && program == AK_DELTA_SCAN ? DELTA_FAULTS : 0,
     };
     launch.last_group_ns = launch.first_group_ns;
@@ -116,38 +110,26 @@ static ak_status sweep_windows(schedule *work, bool rescues)
     const ak_delta_design *design = work->design;
     delta_args args = work->args;
     args.chunk_mask = design->chunk_tokens - 1;
-    args.tail_tokens = args.history_count;
-    const uint32_t body = args.token_total - (is_packed(design) ? 0 : args.tail_tokens);
+    const uint32_t body = args.token_total - (is_packed(design) ? 0 : args.history_count);
     const uint32_t chunks = window_chunks(design, args.batch_count, body);
     args.head_groups = chunks + (is_packed(design) ? args.batch_count : 0);
     uint64_t *strides = work->views[DELTA_RECORDS].stride_bytes;
     strides[2] = design->record_bytes;
     strides[1] = args.head_groups * strides[2];
     strides[0] = is_packed(design) ? 0 : args.head_count * strides[1];
-    const uint32_t window = chunks * design->chunk_tokens;
-    uint64_t *records = &work->views[DELTA_RECORDS].offset_bytes;
-    const uint64_t sets[] = {*records,
-                             *records + sharing_heads(design, args.batch_count) * strides[1]};
-    args.end = AK_MIN(window, body);
-    AK_TRY(emit(work, AK_DELTA_PREPARE, args));
-    for (uint32_t set = 1; args.first < body; set = 1 - set) {
+    for (; args.first < body; args.first = args.end) {
+        args.end = AK_MIN(args.first + chunks * design->chunk_tokens, body);
+        AK_TRY(emit(work, AK_DELTA_PREPARE, args));
         AK_TRY(emit(work, AK_DELTA_SWEEP, args));
-        delta_args next = args;
-        next.first = args.end;
-        next.end = AK_MIN(next.first + window, body);
-        *records = sets[next.first < body ? set : 0];
-        if (next.first < body)
-            AK_TRY(emit(work, AK_DELTA_PREPARE, next));
         delta_args again = args;
         again.flags |= DELTA_RESCUES;
-        again.flags |= args.end == body && !args.tail_tokens ? DELTA_CONCLUDES : 0;
+        again.flags |= args.end == body && !args.history_count ? DELTA_CONCLUDES : 0;
         if (rescues)
             AK_TRY(emit(work, AK_DELTA_SCAN, again));
-        args = next;
     }
     args.first = args.end = 0;
     args.flags |= DELTA_TAKES_TAIL | DELTA_CONCLUDES;
-    return args.tail_tokens ? emit(work, AK_DELTA_SCAN, args) : AK_OK;
+    return args.history_count ? emit(work, AK_DELTA_SCAN, args) : AK_OK;
 }
 
 static void lay_out_workspace(schedule *work, const ak_operand *space)
@@ -174,21 +156,28 @@ static uint32_t flags_of(const ak_delta_rule_desc *desc, const ak_operand *opera
     for (uint32_t view = DELTA_Q; view <= DELTA_V; view++)
         rows_aligned &= ak_operand_is_aligned(&operands[view], ak_dtype_bytes(desc->dtype, 4));
     rows_aligned &= ak_operand_is_aligned(&operands[DELTA_OUT], ak_dtype_bytes(desc->dtype, 4));
-    const bool whole_cells = desc->head_size % 8 == 0 &&
-                             ak_operand_is_aligned(&operands[DELTA_Q], 16) &&
-                             ak_operand_is_aligned(&operands[DELTA_K], 16);
     if (desc->flags & AK_DELTA_RULE_CHANNEL_GATES)
         rows_aligned &= ak_operand_is_aligned(&operands[DELTA_G], 16);
     bool states_aligned = is_transposed && desc->head_size % 4 == 0;
     for (uint32_t view = DELTA_STATE; view <= DELTA_HISTORY; view++)
         states_aligned &= ak_operand_is_aligned(&operands[view], 16);
     return (rows_aligned ? DELTA_ALIGNED : 0) | (states_aligned ? DELTA_STATE_ALIGNED : 0) |
-           (whole_cells ? DELTA_WHOLE_CELLS : 0) | (is_transposed ? DELTA_TRANSPOSED : 0) |
+           (is_transposed ? DELTA_TRANSPOSED : 0) |
            (desc->flags & AK_DELTA_RULE_NORMALIZE ? DELTA_NORMALIZES : 0) |
            (desc->flags & AK_DELTA_RULE_TILED_HEADS ? DELTA_TILED : 0) |
            (desc->flags & AK_DELTA_RULE_PACKED ? DELTA_PACKED : 0) |
            (operands[DELTA_STATE].buffer ? DELTA_LOADS_STATE : 0) |
            (operands[DELTA_FINAL_STATE].buffer ? DELTA_STORES_STATE : 0);
+}
+
+/* Chunks read their inputs in cells of 16 bytes. */
+static bool has_whole_cells(const ak_delta_rule_desc *desc, const ak_operand *operands)
+{
+    const uint32_t last = desc->flags & AK_DELTA_RULE_CHANNEL_GATES ? DELTA_G : DELTA_V;
+    for (uint32_t view = DELTA_Q; view <= last; view++)
+        if (!ak_operand_is_aligned(&operands[view], 16))
+            return false;
+    return true;
 }
 
 ak_status ak_delta_schedule(const ak_delta_design *design, const ak_delta_call *call,
@@ -206,7 +195,9 @@ ak_status ak_delta_schedule(const ak_delta_design *design, const ak_delta_call *
                  .value_size = desc->value_head_size,
                  .batch_count = call->batch,
                  .head_count = desc->head_count,
-                 .key_head_count = desc->key_head_count,
+                 .key_divisor = desc->flags & AK_DELTA_RULE_TILED_HEADS
+                                    ? desc->key_head_count
+                                    : desc->head_count / desc->key_head_count,
                  .token_total = call->length,
                  .history_count = AK_MIN(call->history_count, call->length)},
     };
@@ -214,9 +205,15 @@ ak_status ak_delta_schedule(const ak_delta_design *design, const ak_delta_call *
         work.views[view] = call->operands[view];
     if (call->operands[AK_DELTA_WORKSPACE].buffer)
         lay_out_workspace(&work, &call->operands[AK_DELTA_WORKSPACE]);
+    if (design->has_step && call->length == 1 && work.args.flags & DELTA_ALIGNED) {
+        work.args.end = 1;
+        work.args.flags |= DELTA_CONCLUDES;
+        return emit(&work, AK_DELTA_STEP, work.args);
+    }
     const uint32_t mean_length = call->length / (is_packed(design) ? call->batch : 1);
     const bool is_long = mean_length > (uint64_t)design->short_tokens + call->history_count;
-    return design->chunk_tokens && is_long && call->history_count <= design->scan_window
+    return design->chunk_tokens && is_long && call->history_count <= design->scan_window &&
+                   has_whole_cells(desc, call->operands)
                ? sweep_windows(&work, !call->skips_rescue)
                : scan_windows(&work);
 }

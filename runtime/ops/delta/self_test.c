@@ -27,7 +27,7 @@ static ak_status emit(const void *user, ak_buffer *buffer, const ak_launch_sink 
                      [DELTA_BETA] = {buffer, .offset_bytes = BETA_START},
                      [AK_DELTA_WORKSPACE] = {buffer, .offset_bytes = WORKSPACE_START}},
         .batch = 1,
-        .length = TOKENS,
+        .length = ((const ak_delta_design *)user)->desc.max_length,
         .skips_rescue = true,
     };
     for (uint32_t view = DELTA_Q; view <= DELTA_V; view++)
@@ -76,9 +76,10 @@ ak_status ak_delta_self_test(const ak_plan *plan, uint32_t program_index)
     ak_delta_rule_desc *desc = &design.desc;
     desc->flags = (desc->flags | AK_DELTA_RULE_NORMALIZE) & ~(uint32_t)AK_DELTA_RULE_PACKED;
     desc->head_count = desc->key_head_count = desc->max_batch = 1;
-    desc->max_length = TOKENS;
+    desc->max_length =
+        design.has_step && program_index == design.programs[AK_DELTA_STEP] ? 1 : TOKENS;
     desc->scale = 1;
-    design.short_tokens = program_index == AK_DELTA_SCAN ? TOKENS : 0;
+    design.short_tokens = program_index == design.programs[AK_DELTA_SCAN] ? TOKENS : 0;
     const size_t size_bytes = WORKSPACE_START + ak_delta_workspace_bytes(&design);
     uint8_t *memory = ak_allocate(size_bytes, 1);
     double *state = ak_allocate((size_t)desc->head_size * desc->value_head_size, sizeof *state);
@@ -92,7 +93,7 @@ ak_status ak_delta_self_test(const ak_plan *plan, uint32_t program_index)
             gates[index] = index < AK_DELTA_RULE_MAX_HEAD_SIZE ? gate : beta;
         status = ak_trial_run(plan->device, plan->programs, memory, size_bytes, emit, &design);
     }
-    for (uint32_t token = 0; token < TOKENS && status == AK_OK; token++)
+    for (uint32_t token = 0; token < desc->max_length && status == AK_OK; token++)
         status = check_token(desc, token, state, memory + OUT_START + token * ROW_BYTES);
     ak_free(state);
     ak_free(memory);

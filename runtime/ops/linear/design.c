@@ -14,6 +14,7 @@ static const ak_tunable tunables[] = {
     {"subgroups", 1, 16, true},
     {"keys", 8, 128, true},
     {"block_tokens", 16, 1024, true},
+    {"value_order", AK_VALUES_AS_STORED, AK_VALUES_TRANSPOSED, false},
 };
 
 enum {
@@ -51,7 +52,7 @@ const ak_variant ak_linear_wmma_variant = {
     .api = AK_API_OPENCL,
     .needs_self_test = true,
     .tunables = tunables + AK_MATRIX_TUNABLE_COUNT,
-    .tunable_count = AK_LINEAR_TUNABLE_COUNT,
+    .tunable_count = AK_LINEAR_VALUE_ORDER,
     .check_device = ak_wmma_check_device,
     .find_dtypes = ak_wmma_find_dtypes,
 };
@@ -62,7 +63,7 @@ const ak_variant ak_linear_wmma_emulated_variant = {
     .api = AK_API_OPENCL,
     .manual = true,
     .tunables = tunables + AK_MATRIX_TUNABLE_COUNT,
-    .tunable_count = AK_LINEAR_TUNABLE_COUNT,
+    .tunable_count = AK_LINEAR_VALUE_ORDER,
     .find_dtypes = ak_wmma_find_dtypes,
 };
 

@@ -13,6 +13,7 @@ enum {
 typedef struct tiles {
     ak_vocabulary words;
     uint32_t key_span, strip, step;
+    bool turns_rows;
 } tiles;
 
 /* The results of a tile go through the pool in this many rounds, so that they take little of it. */
@@ -26,16 +27,21 @@ static uint32_t count_rounds(const tiles *t, uint32_t subgroups)
     return rounds;
 }
 
-/* As in kernels/linear_staging.h. */
+/* These two are as in kernels/linear_staging.h. */
+static uint32_t deep_cells(const tiles *t, uint32_t columns)
+{
+    return t->turns_rows ? ak_matrix_turned_chunks(t->step, columns / 8, t->words.columns)
+                         : t->step * (columns / 8 | 1);
+}
+
 static uint32_t pool_bytes(const tiles *t, uint32_t subgroups, bool sums_blocks)
 {
-    const uint32_t rows = subgroups * t->words.rows;
-    const uint32_t turned_row = t->step / 8 | 1, key_pitch = t->key_span / 8 | 1;
-    const uint32_t staged = (t->strip + t->words.columns) * turned_row +
-                            (sums_blocks ? rows * turned_row : t->step * key_pitch);
+    const uint32_t rows = subgroups * t->words.rows, key_pitch = t->key_span / 8 | 1;
+    const uint32_t staged = deep_cells(t, t->strip + t->words.columns) +
+                            (sums_blocks ? deep_cells(t, rows) : t->step * key_pitch);
     const uint32_t own =
         rows * AK_MAX(t->strip / count_rounds(t, subgroups) / 4 | 1, sums_blocks ? 0 : key_pitch);
-    return 16 * (AK_MAX(staged, own) + 1) + subgroups * t->words.subgroup_bytes;
+    return 16 * (AK_MAX(staged, own) + 1) + 4 * t->key_span + subgroups * t->words.subgroup_bytes;
 }
 
 static uint32_t even_strip(uint32_t columns, uint32_t most, uint32_t unit)
@@ -60,6 +66,7 @@ static ak_status add_program(ak_linear_design *design, const tiles *t, uint32_t 
         {"DTYPE", design->desc.dtype},
         {"MASK_DTYPE", 0},
         {"SUMS_BLOCKS", sums_blocks},
+        {"TURNS_ROWS", t->turns_rows},
         {"BLOCK_TOKENS", design->block_tokens},
         {"STEP_DEPTHS", t->step / t->words.depth},
         {"KEY_DEPTHS", t->key_span / t->words.depth},
@@ -88,6 +95,12 @@ ak_status ak_linear_add_matrix_programs(ak_linear_design *design)
     tiles t;
     AK_TRY(ak_vocabulary_choose(base, desc->dtype, &t.words));
     const bool is_software = facts->kind == AK_DEVICE_SOFTWARE;
+    t.turns_rows = base->variant->api == AK_API_OPENCL ||
+                   ak_design_value(base, AK_MATRIX_TUNABLE_COUNT + AK_LINEAR_VALUE_ORDER,
+                                   AK_VALUES_AS_STORED) == AK_VALUES_TRANSPOSED;
+    if (t.turns_rows && t.words.rows != t.words.columns)
+        return ak_fail(AK_ERROR_UNSUPPORTED, "it cannot transpose values for blocks of %u by %u",
+                       t.words.rows, t.words.columns);
     t.key_span = (uint32_t)ak_round_up(desc->head_size, t.words.depth);
     t.strip = even_strip(desc->value_head_size, MOST_STRIP, t.words.columns);
 

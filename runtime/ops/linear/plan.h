@@ -39,7 +39,7 @@ enum {
     AK_LINEAR_SUBGROUPS, /* the rest are for matrix units */
     AK_LINEAR_KEYS,
     AK_LINEAR_BLOCK_TOKENS,
-    AK_LINEAR_TUNABLE_COUNT
+    AK_LINEAR_VALUE_ORDER /* only of cooperative matrices */
 };
 
 /* Matrix units add these to the first program, the recurrence. */

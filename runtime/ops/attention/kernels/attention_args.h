@@ -128,7 +128,7 @@ STRUCT(attention_args)
     uint32_t merge_rounds;
 
     uint32_t merge_lane_bits;
-    /* For QUOTIENT: 2^31 times the next power of two, over the field, rounded up. */
+    /* For QUOTIENT. */
     uint32_t tile_heads_magic;
     uint32_t head_tile_count_magic;
     uint32_t row_tile_count_magic;

@@ -7,6 +7,7 @@
 #define AK_KERNELS_ATTENTION_SEQUENCE_H
 
 #include "runtime/kernels/faults.h"
+#include "runtime/kernels/quotient.h"
 #include "runtime/kernels/tensor_io.h"
 
 #include "runtime/ops/attention/kernels/attention_args.h"
@@ -18,12 +19,6 @@ DECLARE_ARGS(attention_args);
 #endif
 #define CALL_IS(flag) ((args.flags & ((flag) & ~to_uint(IMPOSSIBLE_CALLS))) != 0u)
 #define GAP_PROBES 256u
-
-/* A number under 2^31 over a field of the arguments. Dividing takes a GPU ten times as long, and a
- * short call would spend a microsecond on it before its first load. */
-#define QUOTIENT(number, field)                            \
-    to_uint(to_u64(number) * to_u64(args.field##_magic) >> \
-            (31u + highest_bit(2u * args.field - 1u)))
 
 /* Backward, which says what its tiles own, keeps the heads apart. */
 #ifdef OWNS_KEYS

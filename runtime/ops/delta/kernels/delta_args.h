@@ -33,8 +33,6 @@
 #define DELTA_RESCUES 256u    /* the scan takes only the columns that the sweep spoilt */
 #define DELTA_TAKES_TAIL 512u /* the pieces are the tails, whatever the window */
 #define DELTA_CONCLUDES 1024u /* sequences without tokens pass their state on */
-#define DELTA_WHOLE_CELLS \
-    2048u /* the rows of q and k are made of whole, aligned runs of 16 bytes */
 
 STRUCT(delta_args)
 {
@@ -46,18 +44,19 @@ STRUCT(delta_args)
 
     uint32_t batch_count;
     uint32_t head_count;
-    uint32_t key_head_count;
+    uint32_t key_divisor; /* the key heads if they are tiled, and else the heads of each */
     uint32_t token_total;
 
     uint32_t first;
     uint32_t end;
-    uint32_t chunk_mask;  /* one less than the tokens in a chunk; 0 when there are no chunks */
-    uint32_t tail_tokens; /* at the end of each sequence, which no window takes */
+    uint32_t chunk_mask; /* one less than the tokens in a chunk; 0 when there are no chunks */
+    uint32_t
+        history_count; /* beside chunks these last tokens are the *tail*, which no window takes */
 
-    uint32_t history_count;
-    uint32_t head_groups; /* strips of columns, or records */
-    uint32_t padding0;
-    uint32_t padding1;
+    uint32_t head_groups;       /* strips of columns, or records */
+    uint32_t head_groups_magic; /* these three are for QUOTIENT */
+    uint32_t head_count_magic;
+    uint32_t key_divisor_magic;
 };
 
 #endif

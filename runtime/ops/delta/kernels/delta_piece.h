@@ -4,6 +4,7 @@
 
 #include "runtime/kernels/faults.h"
 #include "runtime/kernels/operand_chunks.h"
+#include "runtime/kernels/quotient.h"
 #include "runtime/kernels/repeat.h"
 #include "runtime/kernels/scores.h"
 
@@ -11,7 +12,10 @@
 
 DECLARE_ARGS(delta_args);
 
-#define HAS(flag) ((args.flags & (flag)) != 0u)
+#ifndef IMPOSSIBLE_CALLS
+#define IMPOSSIBLE_CALLS 0u
+#endif
+#define HAS(flag) ((args.flags & ((flag) & ~IMPOSSIBLE_CALLS)) != 0u)
 #define NORM_FLOOR 1e-6f
 
 STRUCT(piece)
@@ -43,8 +47,7 @@ FUNCTION piece locate_piece(CONTEXT, uint batch, uint head)
     piece own;
     own.batch = batch;
     own.head = head;
-    own.key_head = HAS(DELTA_TILED) ? head % args.key_head_count
-                                    : head / (args.head_count / args.key_head_count);
+    own.key_head = HAS(DELTA_TILED) ? REMAINDER(head, key_divisor) : QUOTIENT(head, key_divisor);
     own.start = 0u;
     uint end = args.token_total;
     if (HAS(DELTA_PACKED)) {
@@ -53,7 +56,8 @@ FUNCTION piece locate_piece(CONTEXT, uint batch, uint head)
     }
     own.is_broken = own.start > end || end > args.token_total;
     own.token_total = own.is_broken ? 0u : end - own.start;
-    uint body = own.token_total - smaller(own.token_total, args.tail_tokens);
+    uint body =
+        own.token_total - smaller(own.token_total, args.chunk_mask != 0u ? args.history_count : 0u);
     own.begin = smaller(chunk_from(PASS, own.start, args.first), body);
     own.stop = smaller(chunk_from(PASS, own.start, args.end), body);
     if (HAS(DELTA_TAKES_TAIL)) {
@@ -66,8 +70,8 @@ FUNCTION piece locate_piece(CONTEXT, uint batch, uint head)
 /* For launches whose groups are strips of columns, head by head. */
 FUNCTION piece locate_strip(CONTEXT, uint group)
 {
-    uint head = group / args.head_groups;
-    return locate_piece(PASS, head / args.head_count, head % args.head_count);
+    uint head = QUOTIENT(group, head_groups);
+    return locate_piece(PASS, QUOTIENT(head, head_count), REMAINDER(head, head_count));
 }
 
 #define TOKEN_ROW(own, view, token)                                                   \

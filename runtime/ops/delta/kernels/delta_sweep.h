@@ -1,32 +1,40 @@
 /* Takes a state through the records of a window (delta_record.h), on any matrix vocabulary.
  *
  * Everything is transposed: a subgroup's rows are BLOCK_ROWS columns of V. Its part of the state
- * stays in accumulators, and is handed over to each product with a record, so subgroups share
- * nothing but the record in the pool. Meanwhile the next record is in flight, in the threads
- * beyond the strip if there are any, which do nothing else.
+ * stays in accumulators, and is handed over to each product, so subgroups share nothing but the
+ * pool. Meanwhile LOADERS threads, which do nothing else, fetch the next chunk. Where there are
+ * none, every thread copies its share when it is due.
  *
  * A column in which anything comes out not finite is *spoilt*: its state is not stored, and the
  * scan takes it through the window again. So f16 cannot overflow, and NaN reaches no earlier token.
  */
 #include "runtime/ops/delta/kernels/delta_record.h"
 
-/* The pool has Q' and W, then a row of tokens for each row of K'^T and P, then the decays and the
- * strip's part of V' as they are in the record. Odd pitches avoid bank conflicts. */
+/* The pool has the rows of q and k, then the record up to its own rows, then the strip's part of v.
+ * Odd pitches avoid bank conflicts. */
 #define RUN_PITCH (RUNS | 1)
-#define POOL_W (CHUNK_TOKENS * ROW_PITCH)
-#define POOL_K ((1 + HAS_BETA) * POOL_W)
-#define POOL_P (POOL_K + KEY_SPAN * RUN_PITCH)
-#define POOL_DECAYS (POOL_P + CHUNK_TOKENS * RUN_PITCH)
-#define POOL_V (POOL_DECAYS + KEY_SPAN / 4)
-#define STAGED_CELLS (RECORD_V + RUNS * STRIP)
+#define STRIP_CELLS (STRIP / RUN_TOKENS)
+#define STRIP_PITCH (STRIP_CELLS | 1)
+#define POOL_KEYS (CHUNK_TOKENS * ROW_PITCH)
+#define POOL_TURNED(row) (READING_SIDES * POOL_KEYS + (row)*RUN_PITCH)
+#define POOL_WEIGHTS POOL_TURNED(TURNED_ROWS)
+#define POOL_DECAYS (POOL_WEIGHTS + CHUNK_TOKENS)
+#define POOL_V (POOL_WEIGHTS + RECORD_ROWS - RECORD_WEIGHTS)
+
 #define MULTIPLIERS (STRIP / BLOCK_ROWS * LANE_COUNT)
-#define FIRST_LOADER (MULTIPLIERS % GROUP_THREADS)
-#define LOADERS (GROUP_THREADS - FIRST_LOADER)
-#define LOADS DIVIDE_UP(STAGED_CELLS, LOADERS)
+#define MULTIPLIES (LOADERS == 0 || self.thread < MULTIPLIERS)
+#define COPIERS (LOADERS != 0 ? LOADERS : GROUP_THREADS)
+#define ACROSS(cells) ((cells) > 4 ? 8u : 4u) /* copiers that share a row */
+#define ROW_LOADS(cells) \
+    DIVIDE_UP(CHUNK_TOKENS *DIVIDE_UP(cells, ACROSS(cells)) * ACROSS(cells), COPIERS)
+#define TURNED_LOADS DIVIDE_UP(RECORD_WEIGHTS, COPIERS)
+#define WEIGHT_LOADS DIVIDE_UP(RECORD_ROWS - RECORD_WEIGHTS, COPIERS)
+#define RECORD_LOADS (TURNED_LOADS + WEIGHT_LOADS)
+#define LOADS (RECORD_LOADS + ROW_LOADS(STRIP_CELLS) + READING_SIDES * ROW_LOADS(ROW_CELLS))
 
 STRUCT(group_memory)
 {
-    uint4 pool[POOL_V + RUNS * STRIP];
+    uint4 pool[POOL_V + CHUNK_TOKENS * STRIP_PITCH];
     MATRIX_MEMORY
 };
 
@@ -38,10 +46,10 @@ STRUCT(group_memory)
 STRUCT(thread_state)
 {
     uint thread;
-    uint loader;
     uint first_column; /* of the group's strip */
     piece own;
-    uint4 fetched[PREFETCHES != 0 ? LOADS : 1];
+    uint64_t records; /* the piece's first */
+    uint4 fetched[LOADERS != 0 ? LOADS : 1];
     float magnitudes[SUM_SLOTS]; /* a sum over all results, which shows whether they are finite */
     HELD_IN_STATE
 };
@@ -54,52 +62,94 @@ DECLARE_STATE();
 #define OWN_COLUMN(slot) (self.first_column + STRIP_COLUMN(slot))
 #define BLOCK_PLACE(block, i) ((block)*BLOCK_COLUMNS + sum_column(i))
 
-#define LOADER_CELL(n) ((n)*LOADERS + (self.loader % LOADERS))
+/* ---- Staging. Places past the last token, channel or column repeat it. ---- */
 
-/* ---- Staging ---- */
+#define FETCHES 1u
+#define COMMITS 2u
+#define COPIER ((self.thread - (LOADERS != 0 ? MULTIPLIERS : 0)) % COPIERS)
 
-FUNCTION uint pool_place(uint cell)
+/* Every place is a sum of the weighted bits of an index, so a copier's places lie constants apart.
+ * No compiler sees that by itself. */
+#define SPREAD(place, shape, load) (opaque(place(shape, COPIER), 1u) + place(shape, (load)*COPIERS))
+
+FUNCTION uint token_at(uint cells, uint index)
 {
-    if (cell < RECORD_K)
-        return placed_row(cell / ROW_CELLS) * ROW_PITCH + cell % ROW_CELLS;
-    if (cell < RECORD_P)
-        return POOL_K + placed_row((cell - RECORD_K) % KEY_SPAN) * RUN_PITCH +
-               (cell - RECORD_K) / KEY_SPAN;
-    if (cell < RECORD_DECAYS)
-        return POOL_P + placed_row((cell - RECORD_P) % CHUNK_TOKENS) * RUN_PITCH +
-               (cell - RECORD_P) / CHUNK_TOKENS;
-    return POOL_DECAYS + cell - RECORD_DECAYS;
+    return index / ACROSS(cells) % CHUNK_TOKENS;
 }
 
-FUNCTION uint4 fetch_cell(CONTEXT, uint64_t record, uint cell)
+FUNCTION uint cell_at(uint cells, uint index)
 {
-    if (cell >= RECORD_V) {
-        uint index = smaller(cell, STAGED_CELLS - 1u) - RECORD_V;
-        cell = RECORD_V + run_cell(VALUE_SPAN, index / STRIP,
-                                   smaller(self.first_column + index % STRIP, VALUE_SPAN - 1u));
-    } else if (cell >= RECORD_K && cell < RECORD_P) {
-        cell = RECORD_K +
-               run_cell(KEY_SPAN, (cell - RECORD_K) / KEY_SPAN, (cell - RECORD_K) % KEY_SPAN);
+    return index / (ACROSS(cells) * CHUNK_TOKENS) * ACROSS(cells) + index % ACROSS(cells);
+}
+
+FUNCTION uint row_place(uint cells, uint index)
+{
+    return placed_row(token_at(cells, index)) * (cells | 1u) + cell_at(cells, index);
+}
+
+/* The inverse of turned_cell, in the pool. */
+FUNCTION uint turned_place(uint runs, uint index)
+{
+    return placed_row(index / (8u * runs) * 8u + index % 8u) * (runs | 1u) + index / 8u % runs;
+}
+
+FUNCTION void move_cell(CONTEXT, uint moves, uint load, uint64_t address, uint dtype, bool exists,
+                        uint place)
+{
+    load = LOADERS != 0 ? load : 0u;
+    if ((moves & FETCHES) != 0u)
+        self.fetched[load] = dtype == RECORD_DTYPE ? prefetch_u32x4(address)
+                                                   : words_of(load_vector(address, 0u, dtype));
+    if ((moves & COMMITS) != 0u && exists)
+        scratch.pool[place] = self.fetched[load];
+}
+
+FUNCTION void move_record(CONTEXT, uint moves, uint64_t record)
+{
+    UNROLLED_FOR (uint load = 0u; load < RECORD_LOADS; load++) {
+        bool is_turned = load < TURNED_LOADS;
+        uint start = is_turned ? load * COPIERS : RECORD_WEIGHTS + (load - TURNED_LOADS) * COPIERS;
+        uint end = is_turned ? RECORD_WEIGHTS : RECORD_ROWS;
+        bool exists = start + COPIERS <= end || start + COPIER < end;
+        move_cell(PASS, moves, load, record + (exists ? COPIER * 16u : 0u) + to_u64(start * 16u),
+                  RECORD_DTYPE, exists,
+                  is_turned ? POOL_TURNED(0) + SPREAD(turned_place, RUNS, load)
+                            : POOL_WEIGHTS + start - RECORD_WEIGHTS + COPIER);
     }
-    return prefetch_u32x4(record + cell * 16u);
 }
 
-FUNCTION void fetch_record(CONTEXT, uint64_t record)
+/* `view` is a constant: DELTA_Q, DELTA_K or DELTA_V. */
+FUNCTION void move_rows(CONTEXT, uint moves, uint64_t record, uint first, uint view)
 {
-#if PREFETCHES
-    UNROLLED_FOR (uint n = 0u; n < LOADS; n++)
-        self.fetched[n] = fetch_cell(PASS, record, LOADER_CELL(n));
+    bool of_values = view == DELTA_V;
+    bool is_recorded = CHANNEL_GATES != 0 && !of_values;
+    uint cells = of_values ? STRIP_CELLS : ROW_CELLS;
+    uint first_load = RECORD_LOADS + (of_values ? READING_SIDES : view) * ROW_LOADS(ROW_CELLS);
+    UNROLLED_FOR (uint load = 0u; load < ROW_LOADS(cells); load++) {
+        uint t = token_at(cells, load * COPIERS + COPIER);
+        uint cell = cell_at(cells, load * COPIERS + COPIER);
+        uint column = smaller(cell * RUN_TOKENS + (of_values ? self.first_column : 0u),
+                              (of_values ? args.value_size : args.key_size) - RUN_TOKENS);
+        uint64_t row = is_recorded
+                           ? record + (RECORD_ROWS + (view * CHUNK_TOKENS + t) * ROW_CELLS) * 16u
+                           : TOKEN_ROW(self.own, view, smaller(first + t, self.own.stop - 1u));
+        uint dtype = is_recorded ? RECORD_DTYPE : DTYPE;
+        move_cell(PASS, moves, first_load + load, row + column * (dtype == DTYPE_F32 ? 4u : 2u),
+                  dtype, cell < cells,
+                  (of_values ? POOL_V : view * POOL_KEYS) + SPREAD(row_place, cells, load));
+    }
+}
+
+FUNCTION void move_chunk(CONTEXT, uint moves, uint first)
+{
+    uint chunk = (smaller(first, self.own.stop - 1u) - self.own.begin) / CHUNK_TOKENS;
+    uint64_t record = self.records + chunk * args.views[DELTA_RECORDS].row_stride;
+    move_record(PASS, moves, record);
+    move_rows(PASS, moves, record, first, DELTA_Q);
+#if HAS_BETA
+    move_rows(PASS, moves, record, first, DELTA_K);
 #endif
-}
-
-FUNCTION void commit_record(CONTEXT, uint64_t record)
-{
-    UNROLLED_FOR (uint n = 0u; n < LOADS; n++) {
-        uint cell = LOADER_CELL(n);
-        if (cell < STAGED_CELLS)
-            scratch.pool[pool_place(cell)] =
-                PREFETCHES != 0 ? self.fetched[PREFETCHES * n] : fetch_cell(PASS, record, cell);
-    }
+    move_rows(PASS, moves, record, first, DELTA_V);
 }
 
 /* ---- A chunk ---- */
@@ -126,22 +176,16 @@ FUNCTION void commit_record(CONTEXT, uint64_t record)
         PIN((sums)[block]);                                                                  \
     }
 
-FUNCTION float staged_value(CONTEXT, uint t, uint column)
+/* Element i of a block of V^T. A lane's elements lie a constant apart. */
+FUNCTION float staged_value(CONTEXT, uint block, uint i)
 {
-    uint word = WORD_OF(scratch.pool[POOL_V + t / RUN_TOKENS * STRIP + column],
-                        t % RUN_TOKENS * 4u / RUN_TOKENS);
+    uint column = STRIP_COLUMN(slot_of(i));
+    uint cell = opaque(placed_row(sum_column(0u)) * STRIP_PITCH + column / RUN_TOKENS, 1u) +
+                (POOL_V + placed_row(block * BLOCK_COLUMNS + element_column(i)) * STRIP_PITCH);
+    uint word = WORD_OF(scratch.pool[cell], column % RUN_TOKENS * 4u / RUN_TOKENS);
     if (RECORD_DTYPE == DTYPE_F32)
         return float_of(word);
-    return t % 2u == 0u ? unpack_pair(word, RECORD_DTYPE).x : unpack_pair(word, RECORD_DTYPE).y;
-}
-
-FUNCTION void start_block(CONTEXT, uint block)
-{
-    float values[SUM_ELEMENTS];
-    REPEAT(SUM_ELEMENTS, i,
-           values[i] = staged_value(PASS, BLOCK_PLACE(block, i), STRIP_COLUMN(slot_of(i))));
-    HELD(updates)[block] = make_sums(values);
-    HELD(outputs)[block] = zero_sums();
+    return unpack_pair(word >> column % 2u * 16u, RECORD_DTYPE).x;
 }
 
 FUNCTION void read_state(CONTEXT, uint depth)
@@ -150,9 +194,47 @@ FUNCTION void read_state(CONTEXT, uint depth)
     HAND_OVER(state, HELD(state), depth);
     UNROLLED_FOR (uint block = 0u; block < TOKEN_BLOCKS; block++) {
 #if HAS_BETA
-        MULTIPLY(HELD(updates), state, POOL_W, ROW_PITCH, block, depth);
+        MULTIPLY(HELD(updates), state, POOL_KEYS, ROW_PITCH, block, depth);
 #endif
         MULTIPLY(HELD(outputs), state, 0u, ROW_PITCH, block, depth);
+        KEEP_ORDER();
+    }
+}
+
+/* Turns q S and k S into the outputs so far and R. It counts, since handing over may lose NaN. */
+FUNCTION void weigh_block(CONTEXT, uint block)
+{
+    float outputs[SUM_ELEMENTS];
+    float residues[SUM_ELEMENTS];
+    read_sums(HELD(outputs)[block], outputs);
+    read_sums(HELD(updates)[block], residues);
+    REPEAT(SUM_ELEMENTS, i, {
+        float4 weights = floats_of(scratch.pool[POOL_WEIGHTS + BLOCK_PLACE(block, i)]);
+        float value = staged_value(PASS, block, i);
+        outputs[i] *= weights.x;
+        residues[i] = HAS_BETA != 0 ? residues[i] * weights.y + value * weights.z : value;
+        self.magnitudes[slot_of(i)] += fabs(residues[i]);
+    });
+    HELD(outputs)[block] = make_sums(outputs);
+    HELD(updates)[block] = make_sums(residues);
+    PIN(HELD(updates)[block]);
+}
+
+/* Adds `operand` times the triangle that starts at a turned row. */
+#define MULTIPLY_TRIANGLE(sums, operand, row, depth)                            \
+    UNROLLED_FOR (uint block = 0u; block < TOKEN_BLOCKS; block++) {             \
+        if ((block + 1u) * BLOCK_COLUMNS > (depth)*BLOCK_DEPTH)                 \
+            MULTIPLY(sums, operand, POOL_TURNED(row), RUN_PITCH, block, depth); \
+    }
+
+FUNCTION void solve_updates(CONTEXT)
+{
+    weight_operand residues[TOKEN_DEPTHS];
+    REPEAT(TOKEN_DEPTHS, depth, HAND_OVER(residues[depth], HELD(updates), depth));
+    REPEAT(TOKEN_BLOCKS, block, HELD(updates)[block] = zero_sums());
+    UNROLLED_FOR (uint depth = 0u; depth < TOKEN_DEPTHS; depth++) {
+        UNROLLED_FOR (uint row = TURNED_INVERSE; row < TURNED_ROWS; row += CHUNK_TOKENS)
+            MULTIPLY_TRIANGLE(HELD(updates), residues[depth], row, depth);
         KEEP_ORDER();
     }
 }
@@ -162,8 +244,9 @@ FUNCTION void decay_state(CONTEXT, uint block)
     float values[SUM_ELEMENTS];
     read_sums(HELD(state)[block], values);
     REPEAT(SUM_ELEMENTS, i, {
-        uint channel = CHANNEL_GATES != 0 ? BLOCK_PLACE(block, i) : 0u;
-        values[i] *= float_of(WORD_OF(scratch.pool[POOL_DECAYS + channel / 4u], channel % 4u));
+        uint word = CHANNEL_GATES != 0 ? 4u * POOL_DECAYS + BLOCK_PLACE(block, i)
+                                       : 4u * POOL_DECAYS - 1u; /* the last token's last weight */
+        values[i] *= float_of(WORD_OF(scratch.pool[word / 4u], word % 4u));
     });
     HELD(state)[block] = make_sums(values);
     PIN(HELD(state)[block]);
@@ -173,18 +256,23 @@ FUNCTION void write_state(CONTEXT, uint depth)
 {
     weight_operand updates;
     HAND_OVER(updates, HELD(updates), depth);
-    UNROLLED_FOR (uint block = 0u; block < TOKEN_BLOCKS; block++) {
-        if ((block + 1u) * BLOCK_COLUMNS > depth * BLOCK_DEPTH)
-            MULTIPLY(HELD(outputs), updates, POOL_P, RUN_PITCH, block, depth);
-    }
+    MULTIPLY_TRIANGLE(HELD(outputs), updates, TURNED_P, depth);
     UNROLLED_FOR (uint block = 0u; block < KEY_BLOCKS; block++) {
-        MULTIPLY(HELD(state), updates, POOL_K, RUN_PITCH, block, depth);
+        MULTIPLY(HELD(state), updates, POOL_TURNED(0), RUN_PITCH, block, depth);
         if (block % 2u == 1u)
             KEEP_ORDER();
     }
 }
 
-/* The updates count too, since handing over may turn NaN into 0. */
+/* The quick way to bf16 may lose NaN, but the scan writes such a column again. */
+FUNCTION void store_output(uint64_t row, uint column, float value)
+{
+    if (RECORD_DTYPE == DTYPE_BF16)
+        store_u16(row + column * 2u, (bits_of(value) + 0x8000u) >> 16);
+    else
+        store_element(row, column, DTYPE, value);
+}
+
 FUNCTION void store_block(CONTEXT, uint first, uint block)
 {
     float outputs[SUM_ELEMENTS];
@@ -195,13 +283,12 @@ FUNCTION void store_block(CONTEXT, uint first, uint block)
     uint lane_token = first + sum_column(0u);
     uint64_t lane_place = TOKEN_ROW(self.own, DELTA_OUT, lane_token) +
                           OWN_COLUMN(0u) * (DTYPE == DTYPE_F32 ? 4u : 2u);
-#define STORE_OUTPUTS(condition)                                             \
-    REPEAT(SUM_ELEMENTS, i, {                                                \
-        uint t = block * BLOCK_COLUMNS + element_column(i);                  \
-        uint64_t place = lane_place + t * args.views[DELTA_OUT].row_stride;  \
-        if (condition)                                                       \
-            store_element(place, slot_row(slot_of(i)) - slot_row(0u), DTYPE, \
-                          outputs[i] * args.scale);                          \
+#define STORE_OUTPUTS(condition)                                                               \
+    REPEAT(SUM_ELEMENTS, i, {                                                                  \
+        uint t = block * BLOCK_COLUMNS + element_column(i);                                    \
+        uint64_t place = lane_place + t * args.views[DELTA_OUT].row_stride;                    \
+        if (condition)                                                                         \
+            store_output(place, slot_row(slot_of(i)) - slot_row(0u), outputs[i] * args.scale); \
     })
     if (first + CHUNK_TOKENS <= self.own.stop && self.first_column + STRIP <= args.value_size) {
         STORE_OUTPUTS(true);
@@ -212,8 +299,12 @@ FUNCTION void store_block(CONTEXT, uint first, uint block)
 
 FUNCTION void take_chunk(CONTEXT, uint first)
 {
-    REPEAT(TOKEN_BLOCKS, block, start_block(PASS, block));
+    REPEAT(TOKEN_BLOCKS, block, HELD(outputs)[block] = HELD(updates)[block] = zero_sums());
     REPEAT(KEY_DEPTHS, depth, read_state(PASS, depth));
+    REPEAT(TOKEN_BLOCKS, block, weigh_block(PASS, block));
+#if HAS_BETA
+    solve_updates(PASS);
+#endif
     REPEAT(KEY_BLOCKS, block, decay_state(PASS, block));
     REPEAT(TOKEN_DEPTHS, depth, write_state(PASS, depth));
     REPEAT(TOKEN_BLOCKS, block, store_block(PASS, first, block));
@@ -266,50 +357,49 @@ FUNCTION void finish_piece(CONTEXT, bool is_active)
 FUNCTION void forget_places(CONTEXT, uint key)
 {
     self.thread = opaque(self.thread, key) % GROUP_THREADS;
-    self.loader = opaque(self.thread - FIRST_LOADER, key);
     self.first_column = opaque(self.first_column, key);
+}
+
+FUNCTION void take_turn(CONTEXT, uint first)
+{
+    PIN(self.thread);
+    if (LOADERS == 0)
+        move_chunk(PASS, FETCHES | COMMITS, first);
+    group_barrier();
+    if (MULTIPLIES) {
+        take_chunk(PASS, first);
+        /* Or the loaders' registers would be kept free through the multiplies. */
+        UNROLLED_FOR (uint load = 0u; load < (LOADERS != 0 ? LOADS : 0); load++)
+            self.fetched[load] = make_uint4(0u, 0u, 0u, 0u);
+    } else {
+        move_chunk(PASS, FETCHES, first + CHUNK_TOKENS);
+    }
+    group_barrier();
+    if (!MULTIPLIES)
+        move_chunk(PASS, COMMITS, first + CHUNK_TOKENS);
 }
 
 FUNCTION void sweep(CONTEXT, uint group)
 {
     self.thread = thread_index() % GROUP_THREADS; /* which tells the compiler its range */
     self.own = locate_strip(PASS, group);
-    self.first_column = group % args.head_groups * STRIP;
+    self.first_column = REMAINDER(group, head_groups) * STRIP;
     bool is_active = self.own.begin < self.own.stop;
     if (MATRICES_NEED_THE_GROUP == 0 && !is_active)
         return;
-    uint64_t record = RECORD_OF(self.own, first_record(PASS, self.own.batch, self.own.start));
-    self.loader = self.thread - FIRST_LOADER;
-    bool loads = FIRST_LOADER == 0 || self.thread >= FIRST_LOADER;
-    if (is_active && loads)
-        fetch_record(PASS, record);
+    self.records = RECORD_OF(self.own, first_record(PASS, self.own.batch, self.own.start));
+    if (!MULTIPLIES) {
+        move_chunk(PASS, FETCHES, self.own.begin);
+        move_chunk(PASS, COMMITS, self.own.begin);
+    }
     state_place place = state_before(PASS, self.own);
-    place.exists = place.exists && is_active && self.thread < MULTIPLIERS;
+    place.exists = place.exists && is_active && MULTIPLIES;
     REPEAT(SUM_SLOTS, slot, self.magnitudes[slot] = 0.0f);
     load_state(PASS, place);
-    if (is_active && loads)
-        commit_record(PASS, record);
-    KEPT_FOR (uint first = self.own.begin; first < self.own.stop; first += CHUNK_TOKENS) {
-        record += first + CHUNK_TOKENS < self.own.stop ? args.views[DELTA_RECORDS].row_stride
-                                                       : to_u64(0u);
-        forget_places(PASS, first);
-#if FIRST_LOADER
-        group_barrier();
-        if (loads) {
-            fetch_record(PASS, record);
-        } else {
-            take_chunk(PASS, first);
-        }
-#else
-        LOADS_AND_BARRIER(fetch_record(PASS, record));
-        take_chunk(PASS, first);
-#endif
-        group_barrier();
-        if (loads)
-            commit_record(PASS, record);
-    }
+    KEPT_FOR (uint first = self.own.begin; first < self.own.stop; first += CHUNK_TOKENS)
+        take_turn(PASS, first);
     forget_places(PASS, group);
-    finish_piece(PASS, is_active && self.thread < MULTIPLIERS);
+    finish_piece(PASS, is_active && MULTIPLIES);
 }
 
 DEFINE_ENTRY(sweep)

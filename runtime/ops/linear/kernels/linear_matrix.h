@@ -30,14 +30,15 @@ FUNCTION void forget_places(CONTEXT, uint key)
 }
 
 /* The weights of one depth of the step, times its V and its norm. */
-#define WEIGH_VALUES(weights, depth)                                                               \
-    UNROLLED_FOR (uint block = 0u; block <= NORM_BLOCK; block++) {                                 \
-        value_operand values;                                                                      \
-        load_columns(values, block *BLOCK_COLUMNS *TURNED_ROW + (depth)*DEPTH_CHUNKS, TURNED_ROW); \
-        HELD(totals)[block] = weigh_add(weights, values, HELD(totals)[block]);                     \
-        PIN(HELD(totals)[block]);                                                                  \
-        if (block % 2u == 1u)                                                                      \
-            KEEP_ORDER();                                                                          \
+#define WEIGH_VALUES(weights, depth)                                                      \
+    UNROLLED_FOR (uint block = 0u; block <= NORM_BLOCK; block++) {                        \
+        value_operand values;                                                             \
+        load_deep_columns(values, DEEP_PLACE(VALUE_COLUMNS, block *BLOCK_COLUMNS, depth), \
+                          DEEP_PITCH(VALUE_COLUMNS));                                     \
+        HELD(totals)[block] = weigh_add(weights, values, HELD(totals)[block]);            \
+        PIN(HELD(totals)[block]);                                                         \
+        if (block % 2u == 1u)                                                             \
+            KEEP_ORDER();                                                                 \
     }
 
 #if SUMS_BLOCKS
@@ -45,7 +46,8 @@ FUNCTION void forget_places(CONTEXT, uint key)
 FUNCTION void take_depth(CONTEXT, uint first, uint depth)
 {
     register_operand keys;
-    load_rows(keys, POOL_K + FIRST_OWN_ROW * TURNED_ROW + depth * DEPTH_CHUNKS, TURNED_ROW);
+    load_deep_rows(keys, POOL_K + DEEP_PLACE(TILE_ROWS, FIRST_OWN_ROW, depth),
+                   DEEP_PITCH(TILE_ROWS));
     WEIGH_VALUES(keys, depth);
 }
 
@@ -82,7 +84,9 @@ FUNCTION void take_state_depth(CONTEXT, uint key_depth, float factor)
     if (key_depth % STEP_DEPTHS == 0u) {
         group_barrier();
         forget_places(PASS, 0u);
-        stage_state(PASS, key_depth * BLOCK_DEPTH, factor);
+        if (!FETCHES_EARLY || key_depth != 0u)
+            fetch_state(PASS, key_depth * BLOCK_DEPTH);
+        commit_state(PASS, key_depth * BLOCK_DEPTH, factor);
         group_barrier();
     }
     WEIGH_VALUES(HELD(queries)[key_depth], key_depth % STEP_DEPTHS);
@@ -101,12 +105,20 @@ FUNCTION float multiply_state(CONTEXT)
     if (self.thread == 0u)
         scratch.largest_norm = scratch.largest_feature = bits_of(1.0f);
     group_barrier();
-    KEPT_FOR (uint channel = self.thread; channel < args.key_size; channel += GROUP_THREADS)
-        shared_max(scratch.largest_norm, bits_of(fabs(load_f32(self.slot, NORM_START + channel))));
     if (args.whole_cells != 0u)
-        stage_queries(PASS, true);
+        fetch_queries(PASS, true);
     else
-        stage_queries(PASS, false);
+        fetch_queries(PASS, false);
+    if (FETCHES_EARLY)
+        fetch_state(PASS, 0u);
+    KEPT_FOR (uint channel = self.thread; channel < KEY_DEPTHS * BLOCK_DEPTH;
+              channel += GROUP_THREADS) {
+        float norm = load_or_zero(self.slot + NORM_START * 4u, channel, args.key_size, DTYPE_F32);
+        scratch.norms[channel] = norm;
+        shared_max(scratch.largest_norm, bits_of(fabs(norm)));
+    }
+    commit_queries(PASS);
+    PIN(self.largest_feature);
     group_barrier();
     UNROLLED_FOR (uint depth = 0u; depth < KEY_DEPTHS; depth++)
         load_rows(HELD(queries)[depth], FIRST_OWN_ROW * KEY_PITCH + depth * DEPTH_CHUNKS,

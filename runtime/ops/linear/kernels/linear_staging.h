@@ -13,28 +13,49 @@ DECLARE_ARGS(linear_args);
 #define STEP_BLOCKS (STEP_DEPTHS * SUMS_PER_OPERAND)
 #define KEY_CELLS (KEY_DEPTHS * DEPTH_CHUNKS)
 
-/* The pool counts in cells of 16 bytes. It has a step's V *turned*, with a row for each column,
- * then a block of columns for the norm, and then K, which is turned too when it is summed. The
- * tile's Q before the steps, and its results after them, lie over all that. */
-#define TURNED_ROW (STEP / 8 | 1)
+/* A *deep* block has a step of rows that are a product's depth. With TURNS_ROWS a thread takes the
+ * same cell of two adjacent rows, and turns them. */
+#define ROW_RUN (1 + TURNS_ROWS)
+#define ACROSS(columns) ((columns) > 32 ? 8 : (columns) > 16 ? 4 : 2)
+#define DEEP_PASSES(columns) DIVIDE_UP(STEP / ROW_RUN, GROUP_THREADS / ACROSS(columns))
+#define DEEP_RUNS(columns) (DEEP_PASSES(columns) * DIVIDE_UP((columns) / 8, ACROSS(columns)))
+#if TURNS_ROWS
+#define DEEP_PITCH(columns) TURNED_PITCH(STEP)
+#define DEEP_CELLS(columns) ((columns) / BLOCK_COLUMNS * TURNED_BLOCK_CHUNKS(STEP))
+#define DEEP_PLACE(columns, column, depth) (DEEP_CELLS(column) + (depth)*DEPTH_CHUNKS)
+#define load_deep_rows load_rows
+#define load_deep_columns load_columns
+#else
+#define DEEP_PITCH(columns) ((columns) / 8 | 1)
+#define DEEP_CELLS(columns) (STEP * DEEP_PITCH(columns))
+#define DEEP_PLACE(columns, column, depth) \
+    ((depth)*BLOCK_DEPTH * DEEP_PITCH(columns) + (column) / 8)
+#define load_deep_rows load_rows_by_depth
+#define load_deep_columns load_depths
+#endif
+
+/* The pool counts in cells of 16 bytes. It has a step's V as a deep block, with one more block of
+ * columns for the norm, and then K, which is deep too when it is summed. The tile's Q before the
+ * steps, and its results after them, lie over all that. */
+#define VALUE_COLUMNS (STRIP + BLOCK_COLUMNS)
 #define KEY_PITCH (KEY_CELLS | 1)
 #define ROUND_VECTORS (ROUND_BLOCKS * BLOCK_COLUMNS / 4) /* of a row, stored at a time */
 #define RESULT_PITCH (ROUND_VECTORS | 1)
-#define POOL_NORM (STRIP * TURNED_ROW)
-#define POOL_K (POOL_NORM + BLOCK_COLUMNS * TURNED_ROW)
+#define POOL_K DEEP_CELLS(VALUE_COLUMNS)
 #if SUMS_BLOCKS
-#define POOL_CELLS LARGER(POOL_K + TILE_ROWS * TURNED_ROW, TILE_ROWS * RESULT_PITCH)
+#define POOL_CELLS LARGER(POOL_K + DEEP_CELLS(TILE_ROWS), TILE_ROWS * RESULT_PITCH)
 #else
 #define POOL_CELLS LARGER(POOL_K + STEP * KEY_PITCH, TILE_ROWS * LARGER(RESULT_PITCH, KEY_PITCH))
 #endif
 
 #define ROW_LOADS(rows) DIVIDE_UP((rows)*KEY_CELLS, GROUP_THREADS)
-#define PAIR_LOADS(columns) DIVIDE_UP(STEP / 2 * (columns) / 8, GROUP_THREADS)
-#define KEY_LOADS (SUMS_BLOCKS != 0 ? 2 * PAIR_LOADS(TILE_ROWS) : ROW_LOADS(STEP))
+#define KEY_LOADS (SUMS_BLOCKS != 0 ? ROW_RUN * DEEP_RUNS(TILE_ROWS) : ROW_LOADS(STEP))
+#define VALUE_LOADS (ROW_RUN * DEEP_RUNS(STRIP))
 
 STRUCT(group_memory)
 {
     uint4 pool[POOL_CELLS];
+    float norms[KEY_DEPTHS * BLOCK_DEPTH];
     uint largest_norm; /* these two are the bits of floats */
     uint largest_feature;
     MATRIX_MEMORY
@@ -55,21 +76,26 @@ STRUCT(thread_state)
     uint64_t slot;
     uint largest_feature;
     uint4 keys[KEY_LOADS];
-    uint4 values[2 * PAIR_LOADS(STRIP)];
+    uint4 values[VALUE_LOADS];
+    uint4 queries[ROW_LOADS(TILE_ROWS)];
+    uint4 state[VALUE_LOADS][2];
     HELD_IN_STATE
 };
 
 DECLARE_STATE();
 HELD_BESIDE_STATE
 
+#include "runtime/kernels/matrix_chunks.h"
 #include "runtime/ops/linear/kernels/linear_head.h"
 
-/* Tokens past the end repeat the last, until they are staged as zeros. */
+/* Tokens past the end repeat the last, until they are staged as zeros. Past the row's end it gives
+ * anything. */
 FUNCTION uint4 fetch_cell(CONTEXT, uint view, uint token, uint column, bool is_whole)
 {
     uint64_t row = ROW_OF(view, smaller(token, self.end - 1u));
     uint size = view == LINEAR_C ? args.value_size : args.key_size;
-    return load_cell(row, column, size, is_whole);
+    return is_whole ? prefetch_u32x4(row + smaller(column, size - 8u) * 2u)
+                    : gather_chunk(row, column, size);
 }
 
 FUNCTION uint feature_pair(CONTEXT, uint word)
@@ -99,75 +125,82 @@ FUNCTION uint4 feature_cell(CONTEXT, uint4 cell, uint token, uint column)
     return features;
 }
 
-FUNCTION uint placed_row(uint row)
+/* ---- Deep blocks ---- */
+
+FUNCTION chunk_place place_run(CONTEXT, uint columns, uint run)
 {
-    return row - row % BLOCK_COLUMNS + staged_column(row % BLOCK_COLUMNS);
+    block_shape shape = {STEP, columns / 8u, ACROSS(columns), ROW_RUN};
+    return place_chunk(shape, self.thread, run % DEEP_PASSES(columns), run / DEEP_PASSES(columns));
 }
 
-/* ---- Turned blocks. A thread takes the same cell of two adjacent rows. ---- */
-
-#define PAIRS_DOWN SMALLER(STEP / 2, 16)
-#define PAIR_ROW(index, columns) \
-    (2u * ((index) / (PAIRS_DOWN * (columns) / 8) * PAIRS_DOWN + (index) % PAIRS_DOWN))
-#define PAIR_COLUMN(index, columns) ((index) / PAIRS_DOWN % ((columns) / 8) * 8u)
-
-/* Names `n`, `row` and `column` for each of a thread's pairs. */
-#define EACH_PAIR(columns, statement)                                        \
-    UNROLLED_FOR (uint n = 0u; n < PAIR_LOADS(columns); n++) {               \
-        uint row = PAIR_ROW(n * GROUP_THREADS + self.thread, columns);       \
-        uint column = PAIR_COLUMN(n * GROUP_THREADS + self.thread, columns); \
-        if (row < STEP) {                                                    \
-            statement;                                                       \
-        }                                                                    \
+/* Names `load`, `row` and `column` for each of a thread's cells. */
+#define EACH_CELL(columns, statement)                                            \
+    UNROLLED_FOR (uint load = 0u; load < ROW_RUN * DEEP_RUNS(columns); load++) { \
+        chunk_place place = place_run(PASS, columns, load / ROW_RUN);            \
+        uint row = place.row + load % ROW_RUN;                                   \
+        uint column = place.chunk * CHUNK_ELEMENTS;                              \
+        statement;                                                               \
     }
 
-FUNCTION void store_pair(CONTEXT, uint start, uint row, uint column, uint4 first, uint4 second)
+FUNCTION void store_run(CONTEXT, uint start, uint row, uint cell, uint4 first, uint4 last)
 {
-    uint4 even = (first & 0xFFFFu) | (second << 16);
-    uint4 odd = (first >> 16) | (second & 0xFFFF0000u);
-    uint words[CHUNK_ELEMENTS] = {even.x, odd.x, even.y, odd.y, even.z, odd.z, even.w, odd.w};
-    REPEAT(8, i, {
-        uint place = start == POOL_K ? column + i : placed_row(column + i);
-        WORD_OF(scratch.pool[start + place * TURNED_ROW + row / 8u], row / 2u % 4u) = words[i];
-    });
+#if TURNS_ROWS
+    store_turned(PASS, start, STEP, row, cell, first, last, start == 0u);
+#else
+    scratch.pool[start + row * DEEP_PITCH(start == 0u ? VALUE_COLUMNS : TILE_ROWS) + cell] = first;
+#endif
+}
+
+#define STORE_DEEP(start, columns, cells)                                          \
+    UNROLLED_FOR (uint run = 0u; run < DEEP_RUNS(columns); run++) {                \
+        chunk_place place = place_run(PASS, columns, run);                         \
+        if (place.exists)                                                          \
+            store_run(PASS, start, place.row, place.chunk, (cells)[run * ROW_RUN], \
+                      (cells)[run * ROW_RUN + TURNS_ROWS]);                        \
+    }
+
+FUNCTION uint4 norm_cell(CONTEXT, uint channel, float factor, bool is_one)
+{
+    float norm = is_one ? 1.0f : scratch.norms[channel % (KEY_DEPTHS * BLOCK_DEPTH)] * factor;
+    uint pair = pack_pair(norm, norm, DTYPE);
+    return make_uint4(pair, pair, pair, pair);
 }
 
 /* Every column of the norm's block is the same, so every lane gets its rows' denominators. */
 FUNCTION void fill_norm_block(CONTEXT, uint first_channel, float factor, bool with_ones)
 {
-    KEPT_FOR (uint index = self.thread; index < BLOCK_COLUMNS * STEP / 2; index += GROUP_THREADS) {
-        uint pair = index % (STEP / 2);
-        float2 norms = make_float2(1.0f, 1.0f);
-        if (!with_ones) {
-            uint64_t row = self.slot + NORM_START * 4u;
-            uint channel = first_channel + 2u * pair;
-            norms = factor * make_float2(load_or_zero(row, channel, args.key_size, DTYPE_F32),
-                                         load_or_zero(row, channel + 1u, args.key_size, DTYPE_F32));
-        }
-        WORD_OF(scratch.pool[POOL_NORM + index / (STEP / 2) * TURNED_ROW + pair / 4u], pair % 4u) =
-            pack_pair(norms.x, norms.y, DTYPE);
+    KEPT_FOR (uint index = self.thread; index < STEP / ROW_RUN * BLOCK_COLUMNS / 8;
+              index += GROUP_THREADS) {
+        uint row = index % (STEP / ROW_RUN) * ROW_RUN;
+        store_run(PASS, 0u, row, STRIP / 8 + index / (STEP / ROW_RUN),
+                  norm_cell(PASS, first_channel + row, factor, with_ones),
+                  norm_cell(PASS, first_channel + row + TURNS_ROWS, factor, with_ones));
     }
 }
 
-FUNCTION float4 state_vector(CONTEXT, uint channel, uint column)
+/* ---- A step of the state's rows, which takes the place of V ---- */
+
+FUNCTION void fetch_state(CONTEXT, uint first_channel)
 {
-    uint64_t row = self.slot + smaller(channel, args.key_size - 1u) * args.value_pitch * 4u;
-    return zero_from(load_vector(row, smaller(column, args.value_pitch - 4u), DTYPE_F32), column,
-                     channel < args.key_size ? args.value_size : 0u);
+    EACH_CELL(STRIP, REPEAT(2, i, {
+                  uint element =
+                      smaller(first_channel + row, args.key_size - 1u) * args.value_pitch +
+                      smaller(self.first_column + column + 4u * i, args.value_pitch - 4u);
+                  self.state[load][i] = prefetch_u32x4(self.slot + element * 4u);
+              }));
 }
 
-FUNCTION uint4 state_cell(CONTEXT, uint channel, uint column, float factor)
+/* Rows past the last repeat it, and meet zeros in Q. */
+FUNCTION void commit_state(CONTEXT, uint first_channel, float factor)
 {
-    return pack_chunk(state_vector(PASS, channel, self.first_column + column) * factor,
-                      state_vector(PASS, channel, self.first_column + column + 4u) * factor, DTYPE);
-}
-
-/* A step of the state's rows takes the place of V. */
-FUNCTION void stage_state(CONTEXT, uint first_channel, float factor)
-{
-    EACH_PAIR(STRIP, store_pair(PASS, 0u, row, column,
-                                state_cell(PASS, first_channel + row, column, factor),
-                                state_cell(PASS, first_channel + row + 1u, column, factor)));
+    uint4 cells[VALUE_LOADS];
+    EACH_CELL(STRIP, {
+        column += self.first_column;
+        float4 low = zero_from(floats_of(self.state[load][0]), column, args.value_size);
+        float4 high = zero_from(floats_of(self.state[load][1]), column + 4u, args.value_size);
+        cells[load] = pack_chunk(low * factor, high * factor, DTYPE);
+    });
+    STORE_DEEP(0u, STRIP, cells);
     fill_norm_block(PASS, first_channel, factor, false);
 }
 
@@ -175,15 +208,11 @@ FUNCTION void stage_state(CONTEXT, uint first_channel, float factor)
 
 FUNCTION void fetch_tokens(CONTEXT, uint first, bool is_whole)
 {
-    EACH_PAIR(STRIP,
-              REPEAT(2, i,
-                     self.values[2u * n + i] = fetch_cell(PASS, LINEAR_C, first + row + i,
-                                                          self.first_column + column, is_whole)));
+    EACH_CELL(STRIP, self.values[load] = fetch_cell(PASS, LINEAR_C, first + row,
+                                                    self.first_column + column, is_whole));
 #if SUMS_BLOCKS
-    EACH_PAIR(TILE_ROWS,
-              REPEAT(2, i,
-                     self.keys[2u * n + i] = fetch_cell(PASS, LINEAR_B, first + row + i,
-                                                        self.first_row + column, is_whole)));
+    EACH_CELL(TILE_ROWS, self.keys[load] = fetch_cell(PASS, LINEAR_B, first + row,
+                                                      self.first_row + column, is_whole));
 #else
     UNROLLED_FOR (uint n = 0u; n < KEY_LOADS; n++) {
         uint index = n * GROUP_THREADS + self.thread;
@@ -204,38 +233,38 @@ FUNCTION void fetch_step(CONTEXT, uint first)
 /* V needs no zeros: where it repeats, its weights are 0 or its columns are not stored. */
 FUNCTION void commit_step(CONTEXT, uint first)
 {
-    EACH_PAIR(STRIP,
-              store_pair(PASS, 0u, row, column, self.values[2u * n], self.values[2u * n + 1u]));
+    STORE_DEEP(0u, STRIP, self.values);
 #if SUMS_BLOCKS
-    EACH_PAIR(TILE_ROWS, store_pair(PASS, POOL_K, row, column,
-                                    feature_cell(PASS, self.keys[2u * n], first + row,
-                                                 self.first_row + column),
-                                    feature_cell(PASS, self.keys[2u * n + 1u], first + row + 1u,
-                                                 self.first_row + column)));
+    EACH_CELL(TILE_ROWS, self.keys[load] = feature_cell(PASS, self.keys[load], first + row,
+                                                        self.first_row + column));
+    STORE_DEEP(POOL_K, TILE_ROWS, self.keys);
 #else
     UNROLLED_FOR (uint n = 0u; n < KEY_LOADS; n++) {
         uint row = (n * GROUP_THREADS + self.thread) / KEY_CELLS;
         uint cell = (n * GROUP_THREADS + self.thread) % KEY_CELLS;
         if (row < STEP)
-            scratch.pool[POOL_K + placed_row(row) * KEY_PITCH + cell] =
+            scratch.pool[POOL_K + staged_row(row) * KEY_PITCH + cell] =
                 feature_cell(PASS, self.keys[n], first + row, cell * 8u);
     }
 #endif
 }
 
-FUNCTION void stage_queries(CONTEXT, bool is_whole)
+FUNCTION void fetch_queries(CONTEXT, bool is_whole)
 {
-    uint4 cells[ROW_LOADS(TILE_ROWS)];
     UNROLLED_FOR (uint n = 0u; n < ROW_LOADS(TILE_ROWS); n++) {
         uint index = n * GROUP_THREADS + self.thread;
-        cells[n] = fetch_cell(PASS, LINEAR_A, self.first_row + index / KEY_CELLS,
-                              index % KEY_CELLS * 8u, is_whole);
+        self.queries[n] = fetch_cell(PASS, LINEAR_A, self.first_row + index / KEY_CELLS,
+                                     index % KEY_CELLS * 8u, is_whole);
     }
+}
+
+FUNCTION void commit_queries(CONTEXT)
+{
     UNROLLED_FOR (uint n = 0u; n < ROW_LOADS(TILE_ROWS); n++) {
         uint row = (n * GROUP_THREADS + self.thread) / KEY_CELLS;
         uint cell = (n * GROUP_THREADS + self.thread) % KEY_CELLS;
         if (row < TILE_ROWS)
             scratch.pool[row * KEY_PITCH + cell] =
-                feature_cell(PASS, cells[n], self.first_row + row, cell * 8u);
+                feature_cell(PASS, self.queries[n], self.first_row + row, cell * 8u);
     }
 }

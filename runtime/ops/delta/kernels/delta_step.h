@@ -1,0 +1,110 @@
+/* The delta rule on one token of each sequence, whose time is nearly all in starting and waiting.
+ *
+ * Teams hold the state (delta_team.h). Every thread loads what it needs of the token itself, with
+ * its state, so it waits once and meets no barrier. Rows must be aligned, and not packed. */
+#define IMPOSSIBLE_CALLS (DELTA_PACKED | DELTA_RESCUES)
+#include "runtime/ops/delta/kernels/delta_piece.h"
+
+#define STRIP (GROUP_THREADS / PARTS * COLUMNS)
+#define PART (self.thread % PARTS)
+#define TEAM (self.thread / PARTS)
+
+STRUCT(group_memory)
+{
+    uint unused;
+};
+
+STRUCT(thread_state)
+{
+    uint thread;
+    uint first_column;
+    piece own;
+    float4 state[COLUMNS][VECTORS];
+    uint4 fetched_rows[2 + CHANNEL_GATES][VECTORS];
+    uint fetched_values[COLUMNS];
+    float gate;
+    float beta;
+};
+
+DECLARE_STATE();
+
+#include "runtime/ops/delta/kernels/delta_team.h"
+
+#define FETCHED(side, n) \
+    widen_four(self.fetched_rows[side][n], OWN_CHANNEL(n), args.key_size, SIDE_DTYPE(side))
+
+FUNCTION void fetch_token(CONTEXT)
+{
+    UNROLLED_FOR (uint side = 0u; side < 2 + CHANNEL_GATES; side++) {
+        uint64_t row = TOKEN_ROW(self.own, SIDE_VIEW(side), 0u);
+        REPEAT(VECTORS, n,
+               self.fetched_rows[side][n] =
+                   fetch_four(row, OWN_CHANNEL(n), args.key_size, SIDE_DTYPE(side), true));
+    }
+    REPEAT(COLUMNS, c,
+           self.fetched_values[c] =
+               fetch_value(PASS, TOKEN_ROW(self.own, DELTA_V, 0u), OWN_COLUMN(c), true));
+    self.gate = float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_G, 0u)));
+    self.beta = HAS_BETA != 0 ? float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_BETA, 0u))) : 1.0f;
+}
+
+FUNCTION float add_parts(float sum)
+{
+    REPEAT(PART_BITS, bit, sum += lane_xor(sum, 1u << bit));
+    return sum;
+}
+
+FUNCTION float multiply_rows(float4 first[VECTORS], float4 second[VECTORS])
+{
+    float sum = -0.0f;
+    REPEAT(VECTORS, n, sum = add_dot(sum, first[n], second[n]));
+    return add_parts(sum);
+}
+
+FUNCTION void take_token(CONTEXT)
+{
+    float4 queries[VECTORS];
+    float4 keys[VECTORS];
+    float updates[COLUMNS];
+    REPEAT(VECTORS, n, queries[n] = FETCHED(0, n); keys[n] = FETCHED(1, n));
+    REPEAT(COLUMNS, c, updates[c] = widen_value(self.fetched_values[c], OWN_COLUMN(c)));
+    float q_factor = args.scale;
+    float k_factor = 1.0f;
+    if (HAS(DELTA_NORMALIZES)) {
+        q_factor *= norm_factor(PASS, multiply_rows(queries, queries));
+        k_factor = norm_factor(PASS, multiply_rows(keys, keys));
+    }
+#if CHANNEL_GATES
+    EACH_VECTOR (self.state[c][n] *= decays_of(FETCHED(2, n)))
+        ;
+#else
+    EACH_VECTOR (self.state[c][n] *= decay_of(self.gate))
+        ;
+#endif
+#if HAS_BETA
+    REPEAT(COLUMNS, c, updates[c] -= k_factor * multiply_rows(keys, self.state[c]));
+#endif
+    EACH_VECTOR (self.state[c][n] += keys[n] * (updates[c] * (self.beta * k_factor)))
+        ;
+    REPEAT(COLUMNS, c, updates[c] = q_factor * multiply_rows(queries, self.state[c]));
+    REPEAT(COLUMNS, c,
+           store_if_inside(TOKEN_ROW(self.own, DELTA_OUT, 0u), OWN_COLUMN(c),
+                           PART == 0u ? args.value_size : 0u, DTYPE, updates[c]));
+}
+
+FUNCTION void step_once(CONTEXT, uint group)
+{
+    enter_strip(PASS, group);
+    self.own.begin = 0u; /* as they are already, but now the compiler knows */
+    self.own.stop = self.own.token_total = 1u;
+    self.own.is_broken = false;
+    fetch_token(PASS);
+    load_state(PASS, true);
+    take_token(PASS);
+    state_place place = state_after(PASS, self.own);
+    if (place.exists)
+        store_state(PASS, place);
+    store_history(PASS, 0u);
+}
+
+DEFINE_ENTRY(step_once)
