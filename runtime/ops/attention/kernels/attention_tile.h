@@ -153,12 +153,13 @@ FUNCTION key_range share_keys(CONTEXT, key_range keys, work_share share)
     uint first = keys.begin / keys.step_keys;
     uint count = DIVIDE_UP(keys.end - keys.begin, keys.step_keys);
     uint end = first + count;
-    if (keys.is_surveyed)
-        count = count_set_steps(keys.survey, first, end);
+    uint shown = keys.is_surveyed ? count_set_steps(keys.survey, first, end) : count;
+    bool has_holes = count - shown > count / 32u; /* or evening out gains less than it takes */
+    count = has_holes ? shown : count;
     uint each = QUOTIENT(count + args.split_count - 1u, split_count);
     uint skipped = smaller(share.split * each, count);
     uint taken = smaller(each, count - skipped);
-    if (keys.is_surveyed) {
+    if (has_holes) {
         skipped = skip_set_steps(keys.survey, first, end, skipped) - first;
         taken = skip_set_steps(keys.survey, first + skipped, end, taken) - first - skipped;
     }

@@ -41,11 +41,22 @@ FUNCTION uint word_between(uint64_t bits, uint step, uint end)
     return end / 32u == step / 32u ? word & ((1u << end % 32u) - 1u) : word;
 }
 
+/* A group's first loads wait for this, so it takes several words at once while it can. */
+#define COUNTED_WORDS 4u
+
 FUNCTION uint count_set_steps(uint64_t bits, uint step, uint end)
 {
     uint count = 0u;
-    KEPT_FOR (; step < end; step += 32u - step % 32u)
-        count += count_bits(word_between(bits, step, end));
+    KEPT_WHILE (step < end) {
+        if (step % 32u == 0u && end - step >= 32u * COUNTED_WORDS) {
+            UNROLLED_FOR (uint i = 0u; i < COUNTED_WORDS; i++)
+                count += count_bits(load_u32(bits + step / 8u + to_u64(4u * i)));
+            step += 32u * COUNTED_WORDS;
+        } else {
+            count += count_bits(word_between(bits, step, end));
+            step += 32u - step % 32u;
+        }
+    }
     return count;
 }
 
