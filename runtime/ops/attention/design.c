@@ -146,12 +146,8 @@ bool ak_attention_merits_survey(const ak_attention_design *design,
     /* A group goes through its tile's words up to four times. */
     const uint32_t loop_limit = design->base.target->profile.max_loop_iterations;
     const bool loops_allow = !loop_limit || keys / 32 / tiling->step_keys <= SETUP_ITERATIONS / 8.0;
-    /* A quantised cache has fewer bytes, but as many steps that would wait for the mask. */
-    const ak_attention_desc *desc = &design->desc;
-    const double f16_ns = ak_target_estimate_ns(design->base.target, false, 0,
-                                                2.0 * (desc->head_size + desc->value_head_size));
-    return desc->mask_dtype && loops_allow && keys > 2 * tiling->step_keys &&
-           tile_count * keys * fmax(ak_attention_key_ns(design, tiling, 1), f16_ns) >
+    return design->desc.mask_dtype && loops_allow && keys > 2 * tiling->step_keys &&
+           tile_count * keys * ak_attention_key_ns(design, tiling, 1) >
                SURVEY_DISPATCHES * AK_DISPATCH_NS;
 }
 

@@ -26,8 +26,10 @@ double ak_attention_key_ns(const ak_attention_design *design, const ak_attention
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_kernel *kernel = design->base.variant->kernel;
     const double dims = desc->head_size + desc->value_head_size;
-    const double key_bytes = (double)(ak_dtype_bytes(desc->k_dtype, desc->head_size) +
-                                      ak_dtype_bytes(desc->v_dtype, desc->value_head_size));
+    /* Unpacking a quantised cache takes about the time that its fewer bytes save. */
+    const double key_bytes =
+        fmax(2 * dims, (double)(ak_dtype_bytes(desc->k_dtype, desc->head_size) +
+                                ak_dtype_bytes(desc->v_dtype, desc->value_head_size)));
     /* A matrix kernel's idle subgroups take a share of the keys. */
     const double rows = kernel->on_matrix_units && tiling == &design->tilings[AK_DECODE]
                             ? tiling->rows / 2.0
