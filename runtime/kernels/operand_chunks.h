@@ -34,6 +34,12 @@ FUNCTION uint narrow_pair(float first, float second, uint dtype)
     return low >> 16 | (high & 0xFFFF0000u);
 }
 
+FUNCTION uint4 narrow_chunk(float4 low, float4 high, uint dtype)
+{
+    return make_uint4(narrow_pair(low.x, low.y, dtype), narrow_pair(low.z, low.w, dtype),
+                      narrow_pair(high.x, high.y, dtype), narrow_pair(high.z, high.w, dtype));
+}
+
 FUNCTION uint gather_pair(uint64_t row, uint column, uint size)
 {
     uint first = load_u16(row + smaller(column, size - 1u) * 2u);

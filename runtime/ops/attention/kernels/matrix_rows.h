@@ -6,12 +6,16 @@
 #include "runtime/ops/attention/kernels/matrix_tile.h"
 
 /* ---- Queries ----
- * Each subgroup reads its own. A lane takes the same chunk of every depth of QUERY_LOADS rows. */
+ * Each subgroup reads its own, QUERY_ACROSS lanes to a row. */
 
-#define QUERY_LOADS DIVIDE_UP(SUBGROUP_ROWS *DEPTH_CHUNKS, LANE_COUNT)
-#define LOADED_ROW(load) (((load)*LANE_COUNT + LANE) / DEPTH_CHUNKS % SUBGROUP_ROWS)
-#define LOADED_COLUMN(depth) \
-    ((self.column_part * DEPTHS + (depth)) * BLOCK_DEPTH + LANE % DEPTH_CHUNKS * CHUNK_ELEMENTS)
+#define QUERY_CHUNKS (DEPTHS * DEPTH_CHUNKS)
+#define QUERY_ACROSS SMALLER(QUERY_CHUNKS & -QUERY_CHUNKS, 4)
+#define QUERY_LOADS DIVIDE_UP(SUBGROUP_ROWS *QUERY_ACROSS, LANE_COUNT)
+#define ROW_LOADS (QUERY_CHUNKS / QUERY_ACROSS)
+#define LOADED_ROW(load) (((load)*LANE_COUNT + LANE) / QUERY_ACROSS % SUBGROUP_ROWS)
+#define LOADED_CHUNK(along) ((along)*QUERY_ACROSS + LANE % QUERY_ACROSS)
+#define LOADED_COLUMN(along) \
+    ((self.column_part * QUERY_CHUNKS + LOADED_CHUNK(along)) * CHUNK_ELEMENTS)
 
 /* Those bound for registers pass this many depths at a time. */
 #define PASSING_DEPTHS \
@@ -20,7 +24,7 @@
 
 STRUCT(query_chunks)
 {
-    uint4 at[QUERY_LOADS][DEPTHS];
+    uint4 at[QUERY_LOADS][ROW_LOADS];
     bool fits; /* in 16 bits */
 };
 
@@ -64,36 +68,55 @@ LANE_FUNCTION void measure_queries(CONTEXT)
 }
 #endif
 
-/* The way of rows that are not aligned, or that need their growths. */
-LANE_FUNCTION void gather_queries(CONTEXT, uint first_depth, uint depth_count, uint start,
-                                  uint pitch)
+/* Some chunks of every row of Q, and their place in the pool. */
+STRUCT(query_part)
 {
-    KEPT_FOR (uint n = 0u; n < QUERY_LOADS * depth_count + UNKNOWN_ZERO; n++) {
-        uint index = self.first_row + LOADED_ROW(n / depth_count);
+    uint first_chunk;
+    uint end_chunk;
+    uint start;
+    uint pitch;
+};
+
+FUNCTION void stage_query_chunk(CONTEXT, query_part part, uint load, uint along, uint4 chunk)
+{
+    bool is_inside =
+        along * QUERY_ACROSS >= part.first_chunk && (along + 1u) * QUERY_ACROSS <= part.end_chunk;
+    uint place = LOADED_CHUNK(along) - part.first_chunk;
+    if (is_inside || place < part.end_chunk - part.first_chunk)
+        scratch.pool[part.start + (FIRST_STAGED_ROW + LOADED_ROW(load)) * part.pitch + place] =
+            chunk;
+}
+
+/* The way of rows that are not aligned, or that need their growths. */
+LANE_FUNCTION void gather_queries(CONTEXT, query_part part)
+{
+    KEPT_FOR (uint n = 0u; n < QUERY_LOADS * ROW_LOADS + UNKNOWN_ZERO; n++) {
+        uint index = self.first_row + LOADED_ROW(n / ROW_LOADS);
 #if ROUNDS_Q
         float shrink = float_of((254u << 23) - bits_of(scratch.growths[index]));
 #else
         float shrink = 1.0f;
 #endif
-        scratch.pool[start + (FIRST_STAGED_ROW + LOADED_ROW(n / depth_count)) * pitch +
-                     n % depth_count * DEPTH_CHUNKS + LANE % DEPTH_CHUNKS] =
-            load_query_chunk(query_address(PASS, index),
-                             LOADED_COLUMN(first_depth + n % depth_count), false, shrink);
+        stage_query_chunk(PASS, part, n / ROW_LOADS, n % ROW_LOADS,
+                          load_query_chunk(query_address(PASS, index), LOADED_COLUMN(n % ROW_LOADS),
+                                           false, shrink));
     }
 }
 
 FUNCTION void stage_queries(CONTEXT, query_chunks chunks, uint first_depth, uint depth_count,
                             uint start, uint pitch)
 {
+    query_part part = {first_depth * DEPTH_CHUNKS, (first_depth + depth_count) * DEPTH_CHUNKS,
+                       start, pitch};
     if (!IS_ALIGNED || self.has_growths) {
-        gather_queries(PASS, first_depth, depth_count, start, pitch);
+        gather_queries(PASS, part);
         return;
     }
     UNROLLED_FOR (uint load = 0u; load < QUERY_LOADS; load++) {
-        UNROLLED_FOR (uint depth = 0u; depth < depth_count; depth++)
-            scratch.pool[start + (FIRST_STAGED_ROW + LOADED_ROW(load)) * pitch +
-                         depth * DEPTH_CHUNKS + LANE % DEPTH_CHUNKS] =
-                chunks.at[load][first_depth + depth];
+        UNROLLED_FOR (uint along = 0u; along < ROW_LOADS; along++)
+            if ((along + 1u) * QUERY_ACROSS > part.first_chunk &&
+                along * QUERY_ACROSS < part.end_chunk)
+                stage_query_chunk(PASS, part, load, along, chunks.at[load][along]);
     }
 }
 
@@ -105,9 +128,9 @@ LANE_FUNCTION query_chunks fetch_queries(CONTEXT)
     if (IS_ALIGNED) {
         UNROLLED_FOR (uint load = 0u; load < QUERY_LOADS; load++) {
             uint64_t row = query_address(PASS, self.first_row + LOADED_ROW(load));
-            UNROLLED_FOR (uint depth = 0u; depth < DEPTHS; depth++) {
-                chunks.at[load][depth] = load_query_chunk(row, LOADED_COLUMN(depth), true, 1.0f);
-                fits = chunk_is_finite(chunks.at[load][depth], MATRIX_DTYPE) ? fits : false;
+            UNROLLED_FOR (uint along = 0u; along < ROW_LOADS; along++) {
+                chunks.at[load][along] = load_query_chunk(row, LOADED_COLUMN(along), true, 1.0f);
+                fits = chunk_is_finite(chunks.at[load][along], MATRIX_DTYPE) ? fits : false;
             }
         }
     }
@@ -167,7 +190,10 @@ FUNCTION void load_queries(CONTEXT)
 #define STORED_BLOCKS DIVIDE_UP(OUT_BLOCKS, STORE_ROUNDS)
 #define STORED_VECTORS (STORED_BLOCKS * BLOCK_VECTORS)
 #define STORED_PITCH (STORED_VECTORS | 1)
-#define STORES_IN_FLIGHT (TAKES_TURNS != 0 ? 1u : 4u)
+#define STORE_ACROSS (TAKES_TURNS != 0 ? SMALLER(16, LANE_COUNT) : 4) /* threads to a row */
+#define ROW_STORES DIVIDE_UP(STORED_VECTORS, 2 * STORE_ACROSS)        /* of two vectors each */
+#define STORES_EVERY_VECTOR \
+    (COLUMN_PARTS * STORE_ROUNDS * ROW_STORES * STORE_ACROSS * 8 == VALUE_SIZE)
 #define EACH_COPY(first)                                                                    \
     UNROLLED_FOR (uint copy = (first);                                                      \
                   copy < SMALLER(STEP_KEYS / TURN_KEYS, TILE_ROWS / SUBGROUP_ROWS); copy++) \
@@ -194,65 +220,97 @@ LANE_FUNCTION void close_copies(CONTEXT, uint index)
     }
 }
 
-STRUCT(output_vector)
+/* A row of the tile in one of the COLUMN_PARTS, and what a round has of it. */
+STRUCT(output_run)
 {
+    uint staged_row;
     uint64_t address; /* of the row */
-    uint column;      /* VALUE_SIZE when there is nothing to store */
-    float4 value;
+    float factor;
+    uint first_column;
+    uint column_count;
 };
 
-FUNCTION float4 staged_vector(CONTEXT, uint row, uint vector)
+FUNCTION output_run locate_run(CONTEXT, uint round, uint number)
 {
-    return floats_of(scratch.pool[STAGED_ROWS + row * STORED_PITCH + vector]);
+    uint part = number % COLUMN_PARTS;
+    uint4 target = scratch.pool[number / COLUMN_PARTS];
+    output_run run;
+    run.staged_row = part * TILE_ROWS + number / COLUMN_PARTS;
+    run.address = join_words(target.x, target.y);
+    run.factor = float_of(target.z);
+    run.first_column = part * PART_COLUMNS + round * 4u * STORED_VECTORS;
+    uint end = smaller(smaller(run.first_column + 4u * STORED_VECTORS, (part + 1u) * PART_COLUMNS),
+                       VALUE_SIZE);
+    run.column_count = end - smaller(run.first_column, end);
+    return run;
 }
 
-FUNCTION output_vector read_output(CONTEXT, uint round, uint item)
+FUNCTION float4 read_output(CONTEXT, output_run run, uint vector)
 {
-    uint index = item / (COLUMN_PARTS * STORED_VECTORS);
-    uint part = item / STORED_VECTORS % COLUMN_PARTS;
-    uint vector = item % STORED_VECTORS;
-    uint column = 4u * (round * STORED_VECTORS + vector);
-    bool exists = index < self.tile.row_count && column < PART_COLUMNS;
-    index = exists ? index : 0u;
-
-    uint4 target = scratch.pool[index];
-    float4 value = staged_vector(PASS, part * TILE_ROWS + index, vector) * float_of(target.z);
+    uint start =
+        STAGED_ROWS + (STORES_EVERY_VECTOR ? vector : smaller(vector, STORED_VECTORS - 1u));
+    float4 value = floats_of(scratch.pool[start + run.staged_row * STORED_PITCH]) * run.factor;
     EACH_COPY (1u) {
-        uint row = index + copy * self.copy_stride;
-        value += staged_vector(PASS, row, vector) * float_of(scratch.pool[row].z);
+        uint row = run.staged_row + copy * self.copy_stride;
+        value +=
+            floats_of(scratch.pool[start + row * STORED_PITCH]) * float_of(scratch.pool[row].z);
     }
-    output_vector result;
-    result.address = join_words(target.x, target.y);
-    result.column = exists ? part * PART_COLUMNS + column : VALUE_SIZE;
-    result.value = IS_QUANTISED(V_DTYPE) ? value.xzyw : value;
-    return result;
+    return IS_QUANTISED(V_DTYPE) ? value.xzyw : value;
 }
+
+/* Neighbouring threads store neighbouring chunks of 16 bytes. */
+LANE_FUNCTION void store_run(CONTEXT, output_run run, uint lane, uint dtype)
+{
+    bool is_wide = dtype == DTYPE_F32;
+    uint first = is_wide ? lane : 2u * lane;
+    uint apart = is_wide ? STORE_ACROSS : 1u;
+    float4 values[ROW_STORES][2];
+    UNROLLED_FOR (uint n = 0u; n < ROW_STORES; n++) {
+        REPEAT(2, i,
+               values[n][i] = read_output(PASS, run, first + 2u * STORE_ACROSS * n + apart * i));
+    }
+    uint64_t address = run.address + (run.first_column + 4u * first) * (is_wide ? 4u : 2u);
+    UNROLLED_FOR (uint n = 0u; n < ROW_STORES; n++) {
+        UNROLLED_FOR (uint i = 0u; i < (is_wide ? 2u : 1u); i++) {
+            uint further = 4u * (2u * STORE_ACROSS * n + apart * i);
+            if (STORES_EVERY_VECTOR || 4u * first + further < run.column_count)
+                store_u32x4(address + to_u64(further * (is_wide ? 4u : 2u)),
+                            is_wide ? words_of(values[n][i])
+                                    : narrow_chunk(values[n][0], values[n][1], dtype));
+        }
+    }
+}
+
+/* For rows of any alignment. It rounds as the other way does. */
+LANE_FUNCTION void scatter_run(CONTEXT, output_run run, uint lane)
+{
+    KEPT_FOR (uint column = lane; column < run.column_count; column += STORE_ACROSS) {
+        float value = component(read_output(PASS, run, column / 4u), column % 4u);
+        if (ROUNDS_Q)
+            store_element(run.address, run.first_column + column, DTYPE_F32, value);
+        else
+            store_u16(run.address + (run.first_column + column) * 2u,
+                      narrow_pair(value, 0.0f, Q_DTYPE) & 0xFFFFu);
+    }
+}
+
+#define EACH_RUN(store)                                    \
+    KEPT_FOR (uint number = self.thread / STORE_ACROSS;    \
+              number < self.tile.row_count * COLUMN_PARTS; \
+              number += GROUP_THREADS / STORE_ACROSS) {    \
+        output_run run = locate_run(PASS, round, number);  \
+        store;                                             \
+    }
 
 LANE_FUNCTION void flush_round(CONTEXT, uint round)
 {
-    uint item_count = self.tile.row_count * COLUMN_PARTS * STORED_VECTORS;
-    bool is_partial = self.share.split_count > 1u;
-    if (!IS_ALIGNED && !is_partial) {
-        KEPT_FOR (uint item = self.thread; item < item_count; item += GROUP_THREADS) {
-            output_vector one = read_output(PASS, round, item);
-            store_four(one.address, one.column, VALUE_SIZE, Q_DTYPE, false, one.value);
-        }
-        return;
-    }
-    KEPT_FOR (uint item = self.thread; item < item_count;
-              item += STORES_IN_FLIGHT * GROUP_THREADS) {
-        output_vector some[STORES_IN_FLIGHT];
-        UNROLLED_FOR (uint i = 0u; i < STORES_IN_FLIGHT; i++)
-            some[i] = read_output(PASS, round, item + i * GROUP_THREADS);
-        if (is_partial || ROUNDS_Q) {
-            UNROLLED_FOR (uint i = 0u; i < STORES_IN_FLIGHT; i++)
-                store_four(some[i].address, some[i].column, VALUE_SIZE, DTYPE_F32, true,
-                           some[i].value);
-        } else {
-            UNROLLED_FOR (uint i = 0u; i < STORES_IN_FLIGHT; i++)
-                store_four(some[i].address, some[i].column, VALUE_SIZE, Q_DTYPE, true,
-                           some[i].value);
-        }
+    uint lane = self.thread % STORE_ACROSS;
+    if (self.share.split_count > 1u || (ROUNDS_Q && IS_ALIGNED)) {
+        EACH_RUN(store_run(PASS, run, lane, DTYPE_F32));
+    } else if (IS_ALIGNED) {
+        EACH_RUN(store_run(PASS, run, lane, Q_DTYPE));
+    } else {
+        EACH_RUN(scatter_run(PASS, run, lane));
     }
 }
 
