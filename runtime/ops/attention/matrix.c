@@ -154,8 +154,13 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
      * stays as it is stored. */
     const bool may_delay =
         !s.takes_turns && !t->has_quick_steps && desc->dropout == 0 && !t->transposes_values;
-    const bool is_ragged = desc->window_left != UNBOUNDED_WINDOW ||
-                           desc->window_right != UNBOUNDED_WINDOW || desc->max_kv_len % t->keys;
+    const bool has_window =
+        desc->window_left != UNBOUNDED_WINDOW || desc->window_right != UNBOUNDED_WINDOW;
+    const bool is_ragged = has_window || desc->max_kv_len % t->keys;
+    /* Keys past the last repeat it, and so need no care. Only short loops gain by leaving that out.
+     */
+    const bool hides_keys =
+        desc->mask_dtype || has_window || t->has_quick_steps || phase == AK_DECODE;
     const ak_define defines[] = {
         {"VALUE_MATRIX_DTYPE", dtypes.of_values},
         {"ROW_BLOCKS", t->row_blocks},
@@ -168,6 +173,7 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
         {"TAKES_TURNS", s.takes_turns},
         {"QUICK_STEPS", may_hurry && t->has_quick_steps},
         {"BOUNDS_EVERY_STEP", t->is_short && is_ragged},
+        {"HIDES_KEYS", hides_keys},
         {"LATE_BLOCKS", may_delay ? t->keys / t->block_columns / 2 : 0},
         {"IMPOSSIBLE_CALLS", desc->flags & AK_ATTENTION_PACKED ? 0 : CALL_PACKED},
         {"TRANSPOSES_VALUES", t->transposes_values},

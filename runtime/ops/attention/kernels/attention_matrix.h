@@ -267,12 +267,6 @@ FUNCTION void start_step(CONTEXT, uint key)
     start_loading(PASS, VIEW_V, key);
 }
 
-FUNCTION void finish_step(CONTEXT, uint key)
-{
-    finish_loading(PASS, VIEW_K, key);
-    finish_loading(PASS, VIEW_V, key);
-}
-
 /* A tile seldom has rows for every subgroup. Those that are left over make copies of its rows, and
  * the copies take turns at a step's keys, each with its own maximum, sum and totals to the end.
  * Returns this subgroup's first turn, which is past the last when it has no copy. */
@@ -296,9 +290,11 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
     KEPT_WHILE (key < self.keys.end) {
         uint next = enter_step(PASS, key);
-        finish_step(PASS, key);
+        finish_loading(PASS, VIEW_K, key);
         cover_pages(PASS, next);
-        LOADS_AND_BARRIER(start_step(PASS, next));
+        start_loading(PASS, VIEW_K, next);
+        finish_loading(PASS, VIEW_V, key);
+        LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
         KEPT_FOR (uint turn = MATRICES_NEED_THE_GROUP != 0 ? 0u : first_turn; turn < STEP_KEYS;
                   turn += MATRICES_NEED_THE_GROUP != 0 ? TURN_KEYS : self.copy_count * TURN_KEYS) {
             weigh_turn(PASS, key, turn);
@@ -383,9 +379,9 @@ FUNCTION bool weigh_quickly(CONTEXT, uint key, float limit)
     drop_weights(PASS, key);
     float largest = 0.0f;
     EACH_SLOT(largest = fmax(largest, self.turn_sums[r][slot]));
+    commit_step(PASS, VIEW_V);
     if (largest > limit)
         shared_store(scratch.redo_key, key);
-    commit_step(PASS, VIEW_V);
     group_barrier(); /* also keeps K's loads behind those stores, which would wait for them */
     fetch_step(PASS, VIEW_K, smaller(key + STEP_KEYS, self.keys.end - STEP_KEYS), true);
     return scratch.redo_key != key;

@@ -39,7 +39,7 @@ STRUCT(piece_place)
  * so that their stores do not conflict. */
 FUNCTION piece_place place_piece(uint view, uint thread, uint pass, uint load)
 {
-    bool spreads = IS_QUANTISED(DTYPE_OF(view)) || ROW_RUN(view) == 2;
+    bool spreads = PIECE_CHUNKS(view) > 1u || ROW_RUN(view) == 2;
     uint down = spreads && GROUP_THREADS / ACROSS(view) % 8u == 0u ? 8u : 1u;
     uint row = (thread / (down * ACROSS(view)) * down + thread % down) * ROW_RUN(view) +
                pass * PASS_ROWS(view);
@@ -161,7 +161,7 @@ FUNCTION uint4 without_junk(CONTEXT, uint4 chunk, uint first_key, uint row)
 /* After the barrier that follows the commit of V. */
 LANE_FUNCTION void note_seen_junk(CONTEXT, uint first_key)
 {
-    if (scratch.junk_stamps[STEP_KEYS] != first_key + 1u)
+    if (HIDES_KEYS == 0 || scratch.junk_stamps[STEP_KEYS] != first_key + 1u)
         return;
     RARE_PATH();
     KEPT_FOR (uint index = anchored(self.thread, first_key); index < self.tile.row_count;
@@ -226,7 +226,8 @@ FUNCTION void commit_step(CONTEXT, uint view)
 
 FUNCTION uint4 gather_key(CONTEXT, uint view, uint first_key, uint row, uint chunk, bool may_hide)
 {
-    uint64_t address = address_of_key(PASS, view, smaller(first_key + row, self.keys.end - 1u), 0u);
+    uint64_t address =
+        key_address(PASS, self.tile, self.keys, view, smaller(first_key + row, self.keys.end - 1u));
     uint column = chunk * CHUNK_ELEMENTS;
     uint4 gathered;
     if (IS_QUANTISED(DTYPE_OF(view))) {
@@ -290,8 +291,8 @@ FUNCTION bool values_are_finite(CONTEXT)
 
 LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 {
-    bool may_hide =
-        view == VIEW_V && (self.is_masked || !step_is_plain(self.keys, first_key, STEP_KEYS));
+    bool may_hide = HIDES_KEYS != 0 && view == VIEW_V &&
+                    (self.is_masked || !step_is_plain(self.keys, first_key, STEP_KEYS));
     bool is_clean = IS_FETCHABLE(view);
     if (may_hide) {
         RARE_PATH();
