@@ -11,6 +11,7 @@ enum {
     DECODE_QUERIES = 16,
     DECODE_ROWS = 16,           /* the most that a call gives the smaller tiles, */
     MATRIX_DECODE_ROWS = 64,    /* which on a GPU's matrix units are larger */
+    BRIEF_NS = 12000,           /* under which a call gains more by small tiles than it loses */
     SURVEY_DISPATCHES = 6,      /* a call that takes as long as this many is worth one more */
     SURVEYED_SEQUENCES = 16,    /* the batch for which a plan is ready to survey its mask */
     MAX_FILLING_GROUPS = 65536, /* so that a count of compute units cannot overflow a launch */
@@ -36,6 +37,20 @@ ak_attention_phase ak_attention_phase_of(const ak_attention_design *design, uint
         kernel->on_matrix_units && design->base.target->facts.kind != AK_DEVICE_SOFTWARE;
     const uint64_t rows = (uint64_t)AK_MAX(q_len, 1) * ak_attention_group_size(&design->desc);
     return rows <= (is_large ? MATRIX_DECODE_ROWS : DECODE_ROWS) ? AK_DECODE : AK_PREFILL;
+}
+
+bool ak_attention_is_brief(const ak_attention_design *design, uint32_t batch_count, uint32_t q_len,
+                           uint32_t kv_len)
+{
+    const ak_attention_desc *desc = &design->desc;
+    const ak_attention_kernel *kernel = design->base.variant->kernel;
+    const double seen = kv_len - (desc->window_right == 0 ? AK_MIN(q_len, kv_len) / 2.0 : 0);
+    const double scores = (double)batch_count * desc->head_count * q_len *
+                          fmin(seen, ak_attention_visible_keys(desc, 1, desc->max_kv_len));
+    const double operations = 2.0 * scores * (desc->head_size + desc->value_head_size);
+    return kernel->on_matrix_units && !design->base.splits &&
+           design->base.target->facts.kind != AK_DEVICE_SOFTWARE &&
+           ak_target_estimate_ns(design->base.target, true, operations, 0) < BRIEF_NS;
 }
 
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc)

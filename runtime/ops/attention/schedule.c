@@ -312,9 +312,13 @@ static ak_status emit_survey(tiled_call *tiled)
 static const ak_attention_tiling *tiling_of(const ak_attention_design *design,
                                             const ak_attention_call *call)
 {
-    const uint32_t sequences = design->desc.flags & AK_ATTENTION_PACKED ? call->batch_count : 1;
+    const bool packed = design->desc.flags & AK_ATTENTION_PACKED;
+    const uint32_t sequences = packed ? AK_MAX(call->batch_count, 1) : 1;
+    const uint32_t q_len = (uint32_t)ak_divide_up(call->q_len, sequences);
     const ak_attention_phase phase =
-        ak_attention_phase_of(design, (uint32_t)ak_divide_up(call->q_len, AK_MAX(sequences, 1)));
+        ak_attention_is_brief(design, call->batch_count, q_len, call->kv_len / sequences)
+            ? AK_DECODE
+            : ak_attention_phase_of(design, q_len);
     return &design->tilings[design->tilings[phase].rows ? phase : AK_PREFILL + AK_DECODE - phase];
 }
 
