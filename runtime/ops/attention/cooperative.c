@@ -16,7 +16,8 @@ enum {
     DECODE_SUBGROUPS,
     DECODE_KEYS,
     DECODE_GROUPS_PER_UNIT,
-    DECODE_REGISTER_DIMS
+    DECODE_REGISTER_DIMS,
+    DECODE_VALUE_DIMS
 };
 
 enum {
@@ -41,10 +42,12 @@ static const ak_tunable tunables[] = {
     {"decode_keys", 8, 256, false},
     {"decode_groups_per_unit", 1, 64, false},
     {"decode_register_dims", 1, AK_MAX_HEAD_SIZE, false},
+    {"decode_value_dims", 4, AK_MAX_HEAD_SIZE, false},
 };
 
 enum {
     USUAL_KEYS = 64, /* of a step */
+    DECODE_COLUMNS = 128,
     SHORT_LOOP_STEPS = 4,
     UNIT_SUBGROUPS = 8 /* that fit a compute unit when each takes all the registers it may */
 };
@@ -93,10 +96,14 @@ static void choose_tiles(ak_attention_design *design, ak_attention_phase phase, 
     t->subgroups = ak_design_value(base, decodes ? DECODE_SUBGROUPS : SUBGROUPS,
                                    ak_matrix_default_subgroups(facts));
     t->row_blocks = 1;
-    if (decodes && ak_matrix_column_parts(&design->desc, t->value_dims) > 1)
-        t->value_dims =
-            AK_MAX(t->value_dims / 2, 1); /* few rows leave more subgroups for columns */
-    if (!decodes) {
+    if (decodes) {
+        /* Few rows leave more subgroups for columns, and that leaves registers for loads. */
+        const bool has_parts = ak_matrix_column_parts(&design->desc, t->value_dims) > 1;
+        uint32_t value_dims = t->value_dims / (has_parts ? 2 : 1);
+        if (!t->transposes_values)
+            value_dims = AK_MIN(value_dims, DECODE_COLUMNS);
+        t->value_dims = ak_design_value(base, DECODE_VALUE_DIMS, value_dims);
+    } else {
         t->row_blocks =
             AK_MAX(ak_design_value(base, SUBGROUP_ROWS, t->block_rows) / t->block_rows, 1);
         t->has_quick_steps = ak_design_value(base, LOOPS, LOOPS_QUICK) != LOOPS_FULL;

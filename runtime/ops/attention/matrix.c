@@ -139,6 +139,8 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
 
     const bool may_share = !s.takes_turns && desc->k_dtype == desc->v_dtype &&
                            desc->value_head_size < desc->head_size && s.parts > 1;
+    const bool loads_whole_steps =
+        s.takes_turns || (phase == AK_DECODE && !may_share && !t->transposes_values);
     const uint32_t row_run = t->transposes_values ? 2 : 1;
     const loads k =
         share_loads(s.threads, t->keys, desc->head_size, desc->k_dtype, may_share ? row_run : 1);
@@ -153,7 +155,7 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
     /* Quick steps and dropout need all the weights at once. The gain was timed only where V
      * stays as it is stored. */
     const bool may_delay =
-        !s.takes_turns && !t->has_quick_steps && desc->dropout == 0 && !t->transposes_values;
+        !loads_whole_steps && !t->has_quick_steps && desc->dropout == 0 && !t->transposes_values;
     const bool has_window =
         desc->window_left != UNBOUNDED_WINDOW || desc->window_right != UNBOUNDED_WINDOW;
     const bool is_ragged = has_window || desc->max_kv_len % t->keys;
@@ -171,6 +173,7 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
         {"STEP_KEYS", t->keys},
         {"TURN_DEPTHS", s.turn_depths},
         {"TAKES_TURNS", s.takes_turns},
+        {"LOADS_WHOLE_STEPS", loads_whole_steps},
         {"QUICK_STEPS", may_hurry && t->has_quick_steps},
         {"BOUNDS_EVERY_STEP", t->is_short && is_ragged},
         {"HIDES_KEYS", hides_keys},

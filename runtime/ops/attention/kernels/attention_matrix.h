@@ -255,17 +255,9 @@ FUNCTION void multiply_values(CONTEXT, uint turn)
     }
 }
 
+/* ---- Who multiplies what ---- */
+
 #if TAKES_TURNS
-
-/* ---- The loop of decoding ----
- * It waits for memory, so a whole step of K and V is in flight while the one before is multiplied.
- */
-
-FUNCTION void start_step(CONTEXT, uint key)
-{
-    start_loading(PASS, VIEW_K, key);
-    start_loading(PASS, VIEW_V, key);
-}
 
 /* A tile seldom has rows for every subgroup. Those that are left over make copies of its rows, and
  * the copies take turns at a step's keys, each with its own maximum, sum and totals to the end.
@@ -286,6 +278,45 @@ FUNCTION uint share_rows(CONTEXT)
     return copy < self.copy_count ? same_in_subgroup(copy * TURN_KEYS) : STEP_KEYS;
 }
 
+FUNCTION void take_turns(CONTEXT, uint key, uint first_turn)
+{
+    KEPT_FOR (uint turn = MATRICES_NEED_THE_GROUP != 0 ? 0u : first_turn; turn < STEP_KEYS;
+              turn += MATRICES_NEED_THE_GROUP != 0 ? TURN_KEYS : self.copy_count * TURN_KEYS) {
+        weigh_turn(PASS, key, turn);
+        multiply_values(PASS, turn);
+    }
+}
+
+#else
+
+FUNCTION uint share_rows(CONTEXT)
+{
+    self.first_row = COLUMN_PARTS > 1 ? FIRST_STAGED_ROW % TILE_ROWS : FIRST_STAGED_ROW;
+    self.column_part = COLUMN_PARTS > 1 ? FIRST_STAGED_ROW / TILE_ROWS : 0u;
+    self.copy_stride = 0u;
+    return 0u;
+}
+
+FUNCTION void take_turns(CONTEXT, uint key, uint first_turn)
+{
+    weigh_turn(PASS, key, 0u);
+    multiply_values(PASS, 0u);
+}
+
+#endif
+
+#if LOADS_WHOLE_STEPS
+
+/* ---- The loop of decoding ----
+ * It waits for memory, so a whole step of K and V is in flight while the one before is multiplied.
+ */
+
+FUNCTION void start_step(CONTEXT, uint key)
+{
+    start_loading(PASS, VIEW_K, key);
+    start_loading(PASS, VIEW_V, key);
+}
+
 FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
     KEPT_WHILE (key < self.keys.end) {
@@ -295,11 +326,7 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
         start_loading(PASS, VIEW_K, next);
         finish_loading(PASS, VIEW_V, key);
         LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
-        KEPT_FOR (uint turn = MATRICES_NEED_THE_GROUP != 0 ? 0u : first_turn; turn < STEP_KEYS;
-                  turn += MATRICES_NEED_THE_GROUP != 0 ? TURN_KEYS : self.copy_count * TURN_KEYS) {
-            weigh_turn(PASS, key, turn);
-            multiply_values(PASS, turn);
-        }
+        take_turns(PASS, key, first_turn);
         note_seen_junk(PASS, key);
         group_barrier();
         key = next;
@@ -313,14 +340,6 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
  * barriers. */
 
 #define start_step(context, key) start_loading(context, VIEW_K, key)
-
-FUNCTION uint share_rows(CONTEXT)
-{
-    self.first_row = COLUMN_PARTS > 1 ? FIRST_STAGED_ROW % TILE_ROWS : FIRST_STAGED_ROW;
-    self.column_part = COLUMN_PARTS > 1 ? FIRST_STAGED_ROW / TILE_ROWS : 0u;
-    self.copy_stride = 0u;
-    return 0u;
-}
 
 /* Leaves a step's weights in `scores`, its V in the pool, and the K of `next` in flight. */
 FUNCTION void weigh_fully(CONTEXT, uint key, uint next)
@@ -382,8 +401,12 @@ FUNCTION bool weigh_quickly(CONTEXT, uint key, float limit)
     commit_step(PASS, VIEW_V);
     if (largest > limit)
         shared_store(scratch.redo_key, key);
-    group_barrier(); /* also keeps K's loads behind those stores, which would wait for them */
+    /* A quantised block takes many loads, which would hold up the barrier. */
+    if (IS_QUANTISED(K_DTYPE))
+        group_barrier();
     fetch_step(PASS, VIEW_K, smaller(key + STEP_KEYS, self.keys.end - STEP_KEYS), true);
+    if (!IS_QUANTISED(K_DTYPE))
+        group_barrier();
     return scratch.redo_key != key;
 }
 

@@ -6,10 +6,10 @@
 #include "runtime/ops/attention/kernels/matrix_tile.h"
 
 /* ---- Queries ----
- * Each subgroup reads its own, QUERY_ACROSS lanes to a row. */
+ * Each subgroup reads its own, QUERY_ACROSS lanes to a row, and at best to a cache line. */
 
 #define QUERY_CHUNKS (DEPTHS * DEPTH_CHUNKS)
-#define QUERY_ACROSS SMALLER(QUERY_CHUNKS & -QUERY_CHUNKS, 4)
+#define QUERY_ACROSS SMALLER(QUERY_CHUNKS & -QUERY_CHUNKS, SMALLER(ROUNDS_Q ? 4 : 8, LANE_COUNT))
 #define QUERY_LOADS DIVIDE_UP(SUBGROUP_ROWS *QUERY_ACROSS, LANE_COUNT)
 #define ROW_LOADS (QUERY_CHUNKS / QUERY_ACROSS)
 #define LOADED_ROW(load) (((load)*LANE_COUNT + LANE) / QUERY_ACROSS % SUBGROUP_ROWS)

@@ -21,7 +21,7 @@
 #define PASS_ROWS(view) (GROUP_THREADS / ACROSS(view) * ROW_RUN(view))
 #define PASSES(view) DIVIDE_UP(STEP_KEYS, PASS_ROWS(view))
 #define COLUMN_LOADS(view) DIVIDE_UP(ROW_PIECES(view), ACROSS(view))
-#define FETCHED(view) self.fetched[TAKES_TURNS != 0 && (view) == VIEW_V ? 1 : 0]
+#define FETCHED(view) self.fetched[LOADS_WHOLE_STEPS != 0 && (view) == VIEW_V ? 1 : 0]
 
 /* When V is K's first columns, what was fetched of K is committed again. */
 #define IS_FETCHED_WITH_K(view) \

@@ -77,7 +77,7 @@ STRUCT(thread_state)
     uint rows_with_junk; /* bit n: row n * GROUP_THREADS + thread */
     bool is_masked;      /* the mask may change a score of this step */
     bool has_growths;
-    fetched_piece fetched[TAKES_TURNS + 1][MOST_ROW_LOADS][MOST_COLUMN_LOADS];
+    fetched_piece fetched[LOADS_WHOLE_STEPS + 1][MOST_ROW_LOADS][MOST_COLUMN_LOADS];
     float maxima[ROW_BLOCKS][SUM_SLOTS];
     float biases[ROW_BLOCKS][SUM_SLOTS];                /* of the exponent in quick steps */
     float sums[ROW_BLOCKS][SUM_SLOTS];                  /* of this lane's weights, until the end */
