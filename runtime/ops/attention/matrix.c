@@ -161,8 +161,7 @@ ak_status ak_matrix_tiles_define(const ak_attention_design *design, ak_attention
     const bool is_ragged = has_window || desc->max_kv_len % t->keys;
     /* Keys past the last repeat it, and so need no care. Only short loops gain by leaving that out.
      */
-    const bool hides_keys =
-        desc->mask_dtype || has_window || t->has_quick_steps || phase == AK_DECODE;
+    const bool hides_keys = desc->mask_dtype || has_window || !t->is_short;
     const ak_define defines[] = {
         {"VALUE_MATRIX_DTYPE", dtypes.of_values},
         {"ROW_BLOCKS", t->row_blocks},

@@ -120,6 +120,25 @@ static void one_plan_prefills_and_decodes(void **state)
     assert_int_equal(schedule(&design, 0, 1, 8192).next_tile, 0);
 }
 
+static void a_brief_call_takes_the_small_tiles(void **state)
+{
+    (void)state;
+    ak_target fast = smallest;
+    fast.facts.local_memory_bytes = 65536;
+    fast.facts.max_group_threads = 256;
+    fast.profile.matrix_gflops = 100000;
+    ak_attention_design design = {.base = {.target = &fast, .variant = &ak_attention_wmma_variant},
+                                  .desc = describe(64, 1, 1000, 65536)};
+    expect_ok(ak_attention_design_complete(&design));
+    const uint32_t small = design.tilings[AK_DECODE].program_index;
+    const uint32_t large = design.tilings[AK_PREFILL].program_index;
+    assert_int_equal(schedule(&design, 1, 200, 200).program_index, small);
+    assert_int_equal(schedule(&design, 100, 200, 200).program_index, large);
+    assert_int_equal(schedule(&design, 1, 200, 65536).program_index, large);
+    design.base.splits = 1; /* then a sequence's result does not depend on the batch */
+    assert_int_equal(schedule(&design, 1, 200, 200).program_index, large);
+}
+
 /* Whatever the number of queries, a long call has enough groups for nearly every compute unit. */
 static void no_length_leaves_the_device_idle(void **state)
 {
@@ -309,6 +328,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_head_size_fits_the_smallest_device),
         cmocka_unit_test(one_plan_prefills_and_decodes),
+        cmocka_unit_test(a_brief_call_takes_the_small_tiles),
         cmocka_unit_test(no_length_leaves_the_device_idle),
         cmocka_unit_test(one_more_tile_never_adds_much_time),
         cmocka_unit_test(a_loop_limit_splits_keys_in_a_workspace_that_ignores_the_queries),
