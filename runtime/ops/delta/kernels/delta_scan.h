@@ -8,21 +8,23 @@
 #define ROW_VECTORS (PARTS * VECTORS)
 #define STAGE_VECTORS (STAGE_TOKENS * ROW_VECTORS)
 #define ROW_LOADS DIVIDE_UP(STAGE_VECTORS, GROUP_THREADS)
-#define VALUE_LOADS DIVIDE_UP(STAGE_TOKENS *STRIP, GROUP_THREADS)
+#define STRIP_VECTORS (STRIP / 4)
+#define VALUE_LOADS DIVIDE_UP(STAGE_TOKENS *STRIP_VECTORS, GROUP_THREADS)
 #define SIDES (2 + CHANNEL_GATES) /* q, k, and the channels' decays */
 
 /* Neighbouring threads read the same channels, which local memory serves at once. */
 #define TEAM_STRIDE ((SUBGROUP_SIZE != 0 ? SUBGROUP_SIZE : GROUP_THREADS) / PARTS)
 #define PART (self.thread / TEAM_STRIDE % PARTS)
 #define TEAM (self.thread / (TEAM_STRIDE * PARTS) * TEAM_STRIDE + self.thread % TEAM_STRIDE)
-#define OWN_VECTOR(side, t, n) scratch.rows[side][(t)*ROW_VECTORS + (n)*PARTS + PART]
+#define OWN_VECTOR(side, t, ahead, n) \
+    scratch.rows[side][((t)*ROW_VECTORS + PART) + ((ahead)*ROW_VECTORS + (n)*PARTS)]
 #define SQUARES(side, t, n) scratch.squares[side][(t) * (ROW_VECTORS / 4 + 1) + (n)]
 
 STRUCT(group_memory)
 {
     float4 rows[SIDES][STAGE_VECTORS];
     float4 steps[STAGE_TOKENS]; /* a token's decay, its beta, and the factors of its k and q */
-    float values[STAGE_TOKENS * STRIP];
+    float4 values[STAGE_TOKENS * STRIP_VECTORS];
     float4 outputs[STAGE_TOKENS][PARTS][(STRIP + OUTPUT_PADDING) / 4];
     float4 squares[2][STAGE_VECTORS / 4 + STAGE_TOKENS]; /* of each vector of q and k */
 #if !SUBGROUP_SIZE
@@ -37,7 +39,7 @@ STRUCT(thread_state)
     piece own;
     float4 state[COLUMNS][VECTORS];
     uint4 fetched_rows[SIDES][ROW_LOADS];
-    uint fetched_values[VALUE_LOADS];
+    uint4 fetched_values[VALUE_LOADS];
     float fetched_gate;
     float fetched_beta;
     float4 step; /* these three are of the next token */
@@ -66,8 +68,9 @@ FUNCTION void fetch_rows(CONTEXT, uint first, bool aligned)
     }
     UNROLLED_FOR (uint load = 0u; load < VALUE_LOADS; load++) {
         uint index = load * GROUP_THREADS + self.thread;
-        self.fetched_values[load] = fetch_value(PASS, STAGED_ROW(DELTA_V, first, index / STRIP),
-                                                self.first_column + index % STRIP, aligned);
+        self.fetched_values[load] = fetch_four(STAGED_ROW(DELTA_V, first, index / STRIP_VECTORS),
+                                               self.first_column + index % STRIP_VECTORS * 4u,
+                                               args.value_size, DTYPE, aligned);
     }
 }
 
@@ -83,7 +86,7 @@ FUNCTION void fetch_stage(CONTEXT, uint first)
         HAS_BETA != 0 ? float_of(prefetch_u32(STAGED_ROW(DELTA_BETA, first, t))) : 1.0f;
 }
 
-FUNCTION void commit_stage(CONTEXT)
+FUNCTION void commit_rows(CONTEXT, bool squares)
 {
     UNROLLED_FOR (uint load = 0u; load < ROW_LOADS; load++) {
         uint index = load * GROUP_THREADS + self.thread;
@@ -92,15 +95,23 @@ FUNCTION void commit_stage(CONTEXT)
                                       args.key_size, SIDE_DTYPE(side));
             if (index < STAGE_VECTORS)
                 scratch.rows[side][index] = side == 2u ? decays_of(value) : value;
-            if (index < STAGE_VECTORS && side < 2u && HAS(DELTA_NORMALIZES))
+            if (index < STAGE_VECTORS && side < 2u && squares)
                 FLOAT_OF(SQUARES(side % 2u, index / ROW_VECTORS, index % ROW_VECTORS / 4u),
                          index % 4u) = add_dot(-0.0f, value, value);
         }
     }
+}
+
+FUNCTION void commit_stage(CONTEXT)
+{
+    if (HAS(DELTA_NORMALIZES))
+        commit_rows(PASS, true);
+    else
+        commit_rows(PASS, false);
     UNROLLED_FOR (uint load = 0u; load < VALUE_LOADS; load++) {
         uint index = load * GROUP_THREADS + self.thread;
-        if (index < STAGE_TOKENS * STRIP)
-            scratch.values[index] = widen_value(self.fetched_values[load], index);
+        if (index < STAGE_TOKENS * STRIP_VECTORS)
+            scratch.values[index] = widen_four(self.fetched_values[load], 0u, 1u, DTYPE);
     }
 }
 
@@ -140,15 +151,20 @@ FUNCTION float4 add_scaled(float4 sum, float4 row, float factor)
     return fma(row, splat4(factor), sum);
 }
 
-FUNCTION void load_token(CONTEXT, uint t)
+/* Token t + ahead. `ahead` is a constant, so the places of a run's tokens differ by constants. */
+FUNCTION void load_token(CONTEXT, uint t, uint ahead)
 {
-    self.step = scratch.steps[t];
-    REPEAT(VECTORS, n, self.keys[n] = OWN_VECTOR(1, t, n));
-    REPEAT(COLUMNS, c, self.values[c] = scratch.values[t * STRIP + TEAM * COLUMNS + c]);
+    self.step = scratch.steps[t + ahead];
+    REPEAT(VECTORS, n, self.keys[n] = OWN_VECTOR(1, t, ahead, n));
+    REPEAT(COLUMNS, c, {
+        uint column = TEAM * COLUMNS + c;
+        self.values[c] = FLOAT_OF(
+            scratch.values[t * STRIP_VECTORS + column / 4u + ahead * STRIP_VECTORS], column % 4u);
+    });
 }
 
 /* Takes the token that is loaded, and loads the next before it waits for its team. */
-FUNCTION void take_token(CONTEXT, uint t, uint place)
+FUNCTION void take_token(CONTEXT, uint t, uint place, bool is_last)
 {
     float4 step = self.step;
     float4 keys[VECTORS];
@@ -157,33 +173,29 @@ FUNCTION void take_token(CONTEXT, uint t, uint place)
     float sums[2][COLUMNS]; /* of the even vectors and the odd, which halves the wait */
     REPEAT(VECTORS, n, keys[n] = self.keys[n]);
     REPEAT(COLUMNS, c, updates[c] = self.values[c]);
-    REPEAT(VECTORS, n, queries[n] = OWN_VECTOR(0, t, n));
+    REPEAT(VECTORS, n, queries[n] = OWN_VECTOR(0, t, place, n));
 #if CHANNEL_GATES
-    EACH_VECTOR (self.state[c][n] *= OWN_VECTOR(2, t, n))
-        ;
+    OVER_STATE(self.state[c][n] *= OWN_VECTOR(2, t, place, n));
 #endif
-    load_token(PASS, (t + 1u) % STAGE_TOKENS);
+    load_token(PASS, is_last ? (t + place + 1u) % STAGE_TOKENS : t, is_last ? 0u : place + 1u);
 #if HAS_BETA
     REPEAT(COLUMNS, c, sums[0][c] = sums[1][c] = -0.0f);
-    EACH_VECTOR (sums[n % 2u][c] = add_dot(sums[n % 2u][c], keys[n], self.state[c][n]))
-        ;
+    OVER_STATE(sums[n % 2u][c] = add_dot(sums[n % 2u][c], keys[n], self.state[c][n]));
     REPEAT(COLUMNS, c, sums[0][c] += sums[1][c]);
-    ADD_PARTS(sums[0], t);
+    ADD_PARTS(sums[0], t + place);
     REPEAT(COLUMNS, c, updates[c] -= (step.x * step.z) * sums[0][c]);
 #endif
 #if !CHANNEL_GATES
-    EACH_VECTOR (self.state[c][n] *= step.x)
-        ;
+    OVER_STATE(self.state[c][n] *= step.x);
 #endif
     REPEAT(COLUMNS, c, {
         updates[c] *= step.y * step.z;
         self.outputs[place][c] = -0.0f;
     });
-    EACH_VECTOR ({
+    OVER_STATE({
         self.state[c][n] = add_scaled(self.state[c][n], keys[n], updates[c]);
         self.outputs[place][c] = add_dot(self.outputs[place][c], queries[n], self.state[c][n]);
-    })
-        ;
+    });
 }
 
 FUNCTION void keep_outputs(CONTEXT, uint t, uint place)
@@ -196,12 +208,12 @@ FUNCTION void keep_outputs(CONTEXT, uint t, uint place)
 
 FUNCTION void store_outputs(CONTEXT, uint first, uint count)
 {
-    KEPT_FOR (uint index = self.thread; index < count * (STRIP / 4); index += GROUP_THREADS) {
-        uint t = index / (STRIP / 4);
-        uint column = self.first_column + index % (STRIP / 4) * 4u;
+    KEPT_FOR (uint index = self.thread; index < count * STRIP_VECTORS; index += GROUP_THREADS) {
+        uint t = index / STRIP_VECTORS;
+        uint column = self.first_column + index % STRIP_VECTORS * 4u;
         uint64_t row = TOKEN_ROW(self.own, DELTA_OUT, first + t);
         float4 sums = splat4(-0.0f);
-        REPEAT(PARTS, part, sums += scratch.outputs[t][part][index % (STRIP / 4)]);
+        REPEAT(PARTS, part, sums += scratch.outputs[t][part][index % STRIP_VECTORS]);
         sums *= scratch.steps[t].w;
         if (HAS(DELTA_ALIGNED) && !HAS(DELTA_RESCUES)) {
             store_four(row, column, args.value_size, DTYPE, true, sums);
@@ -228,13 +240,13 @@ FUNCTION void take_stage(CONTEXT, uint first)
     fetch_stage(PASS, first + count);
     uint left = self.own.token_total - first;
     uint in_runs = smaller(count, left - smaller(left, args.history_count)) / RUN * RUN;
-    load_token(PASS, 0u);
-    KEPT_FOR (uint t = 0u; t < in_runs; t += RUN) {
-        REPEAT(RUN, place, take_token(PASS, t + place, place));
+    load_token(PASS, 0u, 0u);
+    KEPT_FOR (uint t = UNKNOWN_ZERO; t < in_runs; t += RUN) {
+        REPEAT(RUN, place, take_token(PASS, t, place, place == RUN - 1u));
         REPEAT(RUN, place, keep_outputs(PASS, t + place, place));
     }
     KEPT_FOR (uint t = in_runs; t < count; t++) {
-        take_token(PASS, t, 0u);
+        take_token(PASS, t, 0u, true);
         keep_outputs(PASS, t, 0u);
         store_history(PASS, left - 1u - t);
     }

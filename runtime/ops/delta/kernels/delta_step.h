@@ -41,11 +41,18 @@ FUNCTION void fetch_token(CONTEXT)
                self.fetched_rows[side][n] =
                    fetch_four(row, OWN_CHANNEL(n), args.key_size, SIDE_DTYPE(side), true));
     }
-    REPEAT(COLUMNS, c,
-           self.fetched_values[c] =
-               fetch_value(PASS, TOKEN_ROW(self.own, DELTA_V, 0u), OWN_COLUMN(c), true));
+    /* An element comes in its word, since 16 bits alone are widened, and so waited for, at once. */
+    REPEAT(COLUMNS, c, {
+        uint byte = smaller(OWN_COLUMN(c), args.value_size - 1u) * (DTYPE == DTYPE_F32 ? 4u : 2u);
+        self.fetched_values[c] = prefetch_u32(TOKEN_ROW(self.own, DELTA_V, 0u) + (byte & ~3u));
+    });
     self.gate = float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_G, 0u)));
     self.beta = HAS_BETA != 0 ? float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_BETA, 0u))) : 1.0f;
+}
+
+FUNCTION float widen_value(uint word, uint column)
+{
+    return DTYPE == DTYPE_F32 ? float_of(word) : unpack_pair(word >> column % 2u * 16u, DTYPE).x;
 }
 
 FUNCTION float add_parts(float sum)
@@ -75,17 +82,14 @@ FUNCTION void take_token(CONTEXT)
         k_factor = norm_factor(PASS, multiply_rows(keys, keys));
     }
 #if CHANNEL_GATES
-    EACH_VECTOR (self.state[c][n] *= decays_of(FETCHED(2, n)))
-        ;
+    OVER_STATE(self.state[c][n] *= decays_of(FETCHED(2, n)));
 #else
-    EACH_VECTOR (self.state[c][n] *= decay_of(self.gate))
-        ;
+    OVER_STATE(self.state[c][n] *= decay_of(self.gate));
 #endif
 #if HAS_BETA
     REPEAT(COLUMNS, c, updates[c] -= k_factor * multiply_rows(keys, self.state[c]));
 #endif
-    EACH_VECTOR (self.state[c][n] += keys[n] * (updates[c] * (self.beta * k_factor)))
-        ;
+    OVER_STATE(self.state[c][n] += keys[n] * (updates[c] * (self.beta * k_factor)));
     REPEAT(COLUMNS, c, updates[c] = q_factor * multiply_rows(queries, self.state[c]));
     REPEAT(COLUMNS, c,
            store_if_inside(TOKEN_ROW(self.own, DELTA_OUT, 0u), OWN_COLUMN(c),

@@ -4,7 +4,7 @@
  * them, each thread VECTORS times four channels. The kernel says which PART of which TEAM it is. */
 #define OWN_COLUMN(c) (self.first_column + TEAM * COLUMNS + (c))
 #define OWN_CHANNEL(n) (((n)*PARTS + PART) * 4u)
-#define EACH_VECTOR(statement) REPEAT(VECTORS, n, REPEAT(COLUMNS, c, statement))
+#define OVER_STATE(statement) REPEAT(VECTORS, n, REPEAT(COLUMNS, c, statement))
 
 /* Addresses are worked out again, or each would keep its registers through the whole loop. */
 FUNCTION void forget_places(CONTEXT, uint key)
@@ -30,18 +30,14 @@ FUNCTION void load_state(CONTEXT, bool is_active)
 {
     state_place place = state_before(PASS, self.own);
     if (!place.exists || !is_active || self.own.is_broken) {
-        EACH_VECTOR (self.state[c][n] = splat4(self.own.is_broken ? float_of(NAN_BITS) : 0.0f))
-            ;
+        OVER_STATE(self.state[c][n] = splat4(self.own.is_broken ? float_of(NAN_BITS) : 0.0f));
     } else if (HAS(DELTA_STATE_ALIGNED)) {
-        EACH_VECTOR (self.state[c][n] =
-                         load_four(state_element(PASS, place, 0u,
-                                                 smaller(OWN_COLUMN(c), args.value_size - 1u)),
-                                   OWN_CHANNEL(n), args.key_size, DTYPE_F32, true))
-            ;
+        OVER_STATE(self.state[c][n] = load_four(
+                       state_element(PASS, place, 0u, smaller(OWN_COLUMN(c), args.value_size - 1u)),
+                       OWN_CHANNEL(n), args.key_size, DTYPE_F32, true));
     } else {
-        EACH_VECTOR (self.state[c][n] =
-                         load_state_vector(PASS, place, OWN_CHANNEL(n), OWN_COLUMN(c)))
-            ;
+        OVER_STATE(self.state[c][n] =
+                       load_state_vector(PASS, place, OWN_CHANNEL(n), OWN_COLUMN(c)));
     }
 }
 
@@ -104,20 +100,6 @@ FUNCTION float4 widen_four(uint4 words, uint column, uint size, uint dtype)
     float4 value =
         dtype == DTYPE_F32 ? floats_of(words) : make_float4(low.x, low.y, high.x, high.y);
     return column < size ? value : splat4(0.0f);
-}
-
-/* An element of v. Alone, 16 bits are widened as they arrive, so they come in their word. */
-FUNCTION uint fetch_value(CONTEXT, uint64_t row, uint column, bool aligned)
-{
-    column = smaller(column, args.value_size - 1u);
-    if (DTYPE == DTYPE_F32)
-        return prefetch_u32(row + column * 4u);
-    return aligned ? prefetch_u32(row + column / 2u * 4u) : load_u16(row + column * 2u) * 0x10001u;
-}
-
-FUNCTION float widen_value(uint word, uint column)
-{
-    return DTYPE == DTYPE_F32 ? float_of(word) : unpack_pair(word >> column % 2u * 16u, DTYPE).x;
 }
 
 /* Packed rows that lie before the first sequence or after the last come out as 0. */
