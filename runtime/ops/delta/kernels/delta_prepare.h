@@ -230,12 +230,18 @@ FUNCTION void invert_row(CONTEXT, uint row)
 {
     REPEAT(CHUNK_TOKENS, t, self.line[t] = t == row ? 1.0f : 0.0f);
     REPEAT(CHUNK_TOKENS, back, substitute(PASS, CHUNK_TOKENS - 1u - back));
-    store_line(PASS, TURNED_INVERSE + row);
 #if INVERSE_PARTS == 2
-    REPEAT(CHUNK_TOKENS, t,
-           self.line[t] -= unpack_pair(narrow_pair(self.line[t], 0.0f, DTYPE), DTYPE).x);
+    /* The first part is cut by a mask. A compiler would drop a narrowing that is widened again. */
+    float rests[CHUNK_TOKENS];
+    REPEAT(CHUNK_TOKENS, t, {
+        float whole = self.line[t];
+        self.line[t] = float_of(bits_of(whole) & (DTYPE == DTYPE_F16 ? 0xFFFFE000u : 0xFFFF0000u));
+        rests[t] = whole - self.line[t];
+    });
     store_line(PASS, TURNED_INVERSE + CHUNK_TOKENS + row);
+    REPEAT(CHUNK_TOKENS, t, self.line[t] = rests[t]);
 #endif
+    store_line(PASS, TURNED_INVERSE + row);
 }
 
 FUNCTION void prepare(CONTEXT, uint group)
