@@ -62,7 +62,7 @@ static const test_case cases[] = {
     DELTA_RULE("same-keys-beta-near-2", SMALL(200), IS(SAME_KEYS), GIVEN(G) = ALL(0), GIVEN(BETA) = NORMAL(1.97, 0.02)),
     /* Only beta shrinks the key's part of the state, so a rounded inverse errs alike in each chunk. */
     DELTA_RULE("same-keys-only-reflect", SMALL(500), IS(SAME_KEYS), GIVEN(G) = ALL(0), GIVEN(BETA) = ALL(1.99928),
-               GIVEN(V) = ALL(0), .max_relative_error = 4e-2),
+               GIVEN(V) = ALL(0)),
     DELTA_RULE("in-pieces", SMALL(300), COUNTED(PIECE_TOKENS, 99), .max_relative_error = 3e-3),
     DELTA_RULE("in-pieces-of-1", SMALL(20), COUNTED(PIECE_TOKENS, 1), WITH(TRANSPOSED_STATE)),
     DELTA_RULE("history", TOKENS(2, 2, 1, 100, 32), COUNTED(HISTORY_COUNT, 5)),
