@@ -85,9 +85,9 @@ const Plan &plan(Device &device, const ggml_tensor &node)
 
 const char *advantage_of_ggml(Session &session, const ggml_tensor &node)
 {
-    constexpr int64_t few_tokens = 8, chunked_size = 128;
+    constexpr int64_t many_tokens = 8, chunked_size = 128;
     const Call call(node);
-    if (call.tokens <= few_tokens)
+    if (call.tokens > 1 && call.tokens < many_tokens)
         return "ggml's delta rule starts sooner on a few tokens";
     if (call.size == chunked_size && call.g.ne[0] == 1 && call.saved_states == 1 &&
         call.tokens >= session.backend->least_chunked_tokens())
