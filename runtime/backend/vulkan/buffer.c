@@ -37,7 +37,7 @@ ak_status ak_vulkan_buffer_create(ak_backend_device *device, uint64_t size_bytes
         use = AK_VULKAN_MEMORY_COHERENT;
     else if (device->adapter.facts.unified_memory)
         use = kind == AK_MEMORY_DEVICE ? AK_VULKAN_MEMORY_UNIFIED : AK_VULKAN_MEMORY_MAPPABLE;
-    const ak_status status = ak_vulkan_memory_create(device, ak_round_up(AK_MAX(size_bytes, 1), 4),
+    const ak_status status = ak_vulkan_memory_create(device, ak_round_up(AK_MAX(size_bytes, 1), 8),
                                                      use, &buffer->memory);
     if (status != AK_OK) {
         ak_free(buffer);

@@ -98,7 +98,8 @@ static uint32_t page_window(uint32_t page_size, uint32_t keys, uint32_t spare_by
 
 static uint32_t piece_words(uint32_t dtype)
 {
-    return AK_MAX((uint32_t)ak_dtype_bytes(dtype, ak_dtype_block_elements(dtype)) / 4 + 1, 4);
+    const uint32_t bytes = (uint32_t)ak_dtype_bytes(dtype, ak_dtype_block_elements(dtype));
+    return AK_MAX(2 * (uint32_t)ak_divide_up(bytes, 8), 4);
 }
 
 /* How threads share the loads of a step's K or V; see ops/attention/kernels/matrix_staging.h. */

@@ -36,11 +36,12 @@ STRUCT(piece_place)
 };
 
 /* Where a piece fills several chunks or words, neighbouring threads take it from neighbouring rows,
- * so that their stores do not conflict. */
+ * so that their stores do not conflict. No more rows than that needs, as each is a cache line. */
 FUNCTION piece_place place_piece(uint view, uint thread, uint pass, uint load)
 {
     bool spreads = PIECE_CHUNKS(view) > 1u || ROW_RUN(view) == 2;
-    uint down = spreads && GROUP_THREADS / ACROSS(view) % 8u == 0u ? 8u : 1u;
+    uint rows = ROW_RUN(view) == 1 && ACROSS(view) > 1 ? 4u : 8u;
+    uint down = spreads && GROUP_THREADS / ACROSS(view) % rows == 0u ? rows : 1u;
     uint row = (thread / (down * ACROSS(view)) * down + thread % down) * ROW_RUN(view) +
                pass * PASS_ROWS(view);
     uint piece = thread / down % ACROSS(view) + load * ACROSS(view);
@@ -86,19 +87,28 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 
 /* ---- Fetching ---- */
 
+/* Every load of a block looks up each row's lines in the cache, and holds up local memory
+ * meanwhile. So the longest blocks come as aligned pairs of words, where registers allow. At any
+ * even address, they reach into the same number of pairs. */
+#define COMES_IN_PAIRS(dtype)                                                     \
+    (TRANSPOSES_VALUES == 0 && IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) > 32u && \
+     BLOCK_BYTES(dtype) % 8u == 2u)
+
 LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
 {
     fetched_piece fetched;
-    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
+    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u && !COMES_IN_PAIRS(dtype)) {
         uint slack = BLOCK_BYTES(dtype) % 4u; /* the bit of the address that may be set */
         fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(PIECE_WORDS, i,
                if (4u * i < BLOCK_BYTES(dtype)) fetched.words[i] =
                    prefetch_u32((address & ~to_u64(slack)) + 4u * i));
     } else if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) != 16u) {
+        uint slack = COMES_IN_PAIRS(dtype) ? 6u : 0u;
+        fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(
-            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype)) {
-                uint2 pair = prefetch_u32x2(address + (4u * i - 4u));
+            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype) + slack) {
+                uint2 pair = prefetch_u32x2((address & ~to_u64(slack)) + (4u * i - 4u));
                 fetched.words[i & ~1u] = pair.x;
                 fetched.words[i] = pair.y;
             });
@@ -142,6 +152,13 @@ FUNCTION uint4 chunk_of_piece(fetched_piece fetched, uint view, uint chunk)
 {
     if (!IS_QUANTISED(DTYPE_OF(view)))
         return make_uint4(fetched.words[0], fetched.words[1], fetched.words[2], fetched.words[3]);
+    if (COMES_IN_PAIRS(DTYPE_OF(view))) {
+        bool is_late = fetched.skipped_bits >= 32u;
+        REPEAT(PIECE_WORDS, i,
+               fetched.words[i] =
+                   is_late ? fetched.words[SMALLER(i + 1u, PIECE_WORDS - 1u)] : fetched.words[i]);
+        fetched.skipped_bits &= 16u;
+    }
 #define PAIR(index)                       \
     FORMAT_CALL(DTYPE_OF(view), operands, \
                 (fetched, chunk * CHUNK_ELEMENTS + (index), OPERANDS_OF(view)))
