@@ -1,7 +1,8 @@
 /* The delta rule on one token of each sequence, whose time is nearly all in starting and waiting.
  *
- * Teams hold the state (delta_team.h). Every thread loads what it needs of the token itself, with
- * its state, so it waits once and meets no barrier. Rows must be aligned, and not packed. */
+ * Teams hold the state (delta_team.h), a column each. Every thread loads what it needs of the token
+ * itself, with its state, so it waits once and meets no barrier. Rows must be aligned, and not
+ * packed. */
 #define IMPOSSIBLE_CALLS (DELTA_PACKED | DELTA_RESCUES)
 #include "runtime/ops/delta/kernels/delta_piece.h"
 
@@ -21,7 +22,7 @@ STRUCT(thread_state)
     piece own;
     float4 state[COLUMNS][VECTORS];
     uint4 fetched_rows[2 + CHANNEL_GATES][VECTORS];
-    uint fetched_values[COLUMNS];
+    uint fetched_value;
     float gate;
     float beta;
 };
@@ -42,10 +43,8 @@ FUNCTION void fetch_token(CONTEXT)
                    fetch_four(row, OWN_CHANNEL(n), args.key_size, SIDE_DTYPE(side), true));
     }
     /* An element comes in its word, since 16 bits alone are widened, and so waited for, at once. */
-    REPEAT(COLUMNS, c, {
-        uint byte = smaller(OWN_COLUMN(c), args.value_size - 1u) * (DTYPE == DTYPE_F32 ? 4u : 2u);
-        self.fetched_values[c] = prefetch_u32(TOKEN_ROW(self.own, DELTA_V, 0u) + (byte & ~3u));
-    });
+    uint byte = smaller(OWN_COLUMN(0u), args.value_size - 1u) * (DTYPE == DTYPE_F32 ? 4u : 2u);
+    self.fetched_value = prefetch_u32(TOKEN_ROW(self.own, DELTA_V, 0u) + (byte & ~3u));
     self.gate = float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_G, 0u)));
     self.beta = HAS_BETA != 0 ? float_of(prefetch_u32(TOKEN_ROW(self.own, DELTA_BETA, 0u))) : 1.0f;
 }
@@ -72,9 +71,8 @@ FUNCTION void take_token(CONTEXT)
 {
     float4 queries[VECTORS];
     float4 keys[VECTORS];
-    float updates[COLUMNS];
     REPEAT(VECTORS, n, queries[n] = FETCHED(0, n); keys[n] = FETCHED(1, n));
-    REPEAT(COLUMNS, c, updates[c] = widen_value(self.fetched_values[c], OWN_COLUMN(c)));
+    float update = widen_value(self.fetched_value, OWN_COLUMN(0u));
     float q_factor = args.scale;
     float k_factor = 1.0f;
     if (HAS(DELTA_NORMALIZES)) {
@@ -87,13 +85,12 @@ FUNCTION void take_token(CONTEXT)
     OVER_STATE(self.state[c][n] *= decay_of(self.gate));
 #endif
 #if HAS_BETA
-    REPEAT(COLUMNS, c, updates[c] -= k_factor * multiply_rows(keys, self.state[c]));
+    update -= k_factor * multiply_rows(keys, self.state[0]);
 #endif
-    OVER_STATE(self.state[c][n] += keys[n] * (updates[c] * (self.beta * k_factor)));
-    REPEAT(COLUMNS, c, updates[c] = q_factor * multiply_rows(queries, self.state[c]));
-    REPEAT(COLUMNS, c,
-           store_if_inside(TOKEN_ROW(self.own, DELTA_OUT, 0u), OWN_COLUMN(c),
-                           PART == 0u ? args.value_size : 0u, DTYPE, updates[c]));
+    OVER_STATE(self.state[c][n] += keys[n] * (update * (self.beta * k_factor)));
+    float result = q_factor * multiply_rows(queries, self.state[0]);
+    store_if_inside(TOKEN_ROW(self.own, DELTA_OUT, 0u), OWN_COLUMN(0u),
+                    PART == 0u ? args.value_size : 0u, DTYPE, result);
 }
 
 FUNCTION void step_once(CONTEXT, uint group)

@@ -89,13 +89,16 @@ HELD_BESIDE_STATE
 #include "runtime/ops/linear/kernels/linear_head.h"
 
 /* Tokens past the end repeat the last, until they are staged as zeros. Past the row's end it gives
- * anything. */
+ * anything. A branch parts the gathers, or their loads would set the count of registers. */
 FUNCTION uint4 fetch_cell(CONTEXT, uint view, uint token, uint column, bool is_whole)
 {
     uint64_t row = ROW_OF(view, smaller(token, self.end - 1u));
     uint size = view == LINEAR_C ? args.value_size : args.key_size;
-    return is_whole ? prefetch_u32x4(row + smaller(column, size - 8u) * 2u)
-                    : gather_chunk(row, column, size);
+    if (is_whole)
+        return prefetch_u32x4(row + smaller(column, size - 8u) * 2u);
+    if (column >= size)
+        return make_uint4(0u, 0u, 0u, 0u);
+    return gather_chunk(row, column, size);
 }
 
 FUNCTION uint feature_pair(CONTEXT, uint word)
