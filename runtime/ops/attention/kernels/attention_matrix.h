@@ -319,8 +319,13 @@ FUNCTION void start_step(CONTEXT, uint key)
 
 FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
+    uint next_masked = 0u; /* the steps before it need no look at the survey */
     KEPT_WHILE (key < self.keys.end) {
-        uint next = enter_step(PASS, key);
+        uint next = key + STEP_KEYS;
+        if (MASK_DTYPE == 0 || next >= next_masked) {
+            next = enter_step(PASS, key);
+            next_masked = next_masked_step(PASS, self.keys, key);
+        }
         finish_loading(PASS, VIEW_K, key);
         cover_pages(PASS, next);
         start_loading(PASS, VIEW_K, next);
