@@ -49,7 +49,7 @@ static ak_status add_gradient(ak_backward_design *design, ak_gradient gradient)
     ak_program_spec *spec =
         ak_design_add_program(&design->base, kernel->name, kernel->file, BACKWARD_VIEW_COUNT,
                               sizeof(attention_args), &tiling->program_index);
-    ak_attention_define(desc, false, spec);
+    ak_attention_define(desc, spec);
     ak_spec_define(spec, "OWNS_KEYS", gradient != AK_GRADIENT_Q);
     AK_TRY(kernel->shape(design, gradient, tiling, spec));
     AK_TRY(ak_attention_bound_group(target, desc, kernel->on_matrix_units, PRODUCTS, tiling));
@@ -74,7 +74,7 @@ static void add_merge(ak_backward_design *design)
     const ak_attention_desc plain = {.dtype = desc->dtype,
                                      .head_size = desc->head_size,
                                      .value_head_size = desc->value_head_size};
-    ak_attention_define(&plain, false, spec);
+    ak_attention_define(&plain, spec);
     ak_spec_define(spec, "OWNS_KEYS", 1);
 }
 

@@ -37,7 +37,7 @@ ak_status ak_backward_add_mask_gradient(ak_backward_design *design)
     ak_program_spec *spec = ak_design_add_program(
         &design->base, "attention-backward-mask", "runtime/ops/attention/kernels/backward_mask.h",
         BACKWARD_VIEW_COUNT, sizeof(attention_args), &tiling->program_index);
-    ak_attention_define(&design->desc, false, spec);
+    ak_attention_define(&design->desc, spec);
     ak_spec_define(spec, "OWNS_KEYS", 0);
     AK_TRY((kernel->shape_mask ? kernel->shape_mask : shape_portable)(design, tiling, spec));
     return ak_attention_bound_group(design->base.target, &design->desc, false, PRODUCTS, tiling);

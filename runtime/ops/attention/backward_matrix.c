@@ -264,7 +264,7 @@ static ak_status add_slab(ak_backward_design *design)
         base, "attention-backward-slab", "runtime/ops/attention/kernels/backward_slab.comp",
         BACKWARD_VIEW_COUNT, sizeof(attention_args), &tiling->program_index);
     const ak_attention_desc plain = {.dtype = desc->dtype, .head_size = desc->head_size};
-    ak_attention_define(&plain, false, spec);
+    ak_attention_define(&plain, spec);
     ak_matrix_use_define(&use, spec);
     spec->group_threads = subgroups * use.lane_count;
     const ak_define defines[] = {

@@ -100,7 +100,7 @@ ak_status ak_attention_bound_group(const ak_target *target, const ak_attention_d
     return AK_OK;
 }
 
-void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec)
+void ak_attention_define(const ak_attention_desc *desc, ak_program_spec *spec)
 {
     const ak_define defines[] = {
         {"Q_DTYPE", desc->dtype},
@@ -110,7 +110,6 @@ void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_pro
         {"HEAD_SIZE", desc->head_size},
         {"VALUE_SIZE", desc->value_head_size},
         {"PAGE_SIZE", desc->page_size},
-        {"IS_DECODING", is_decoding},
         {"HAS_ALIBI", (desc->flags & AK_ATTENTION_ALIBI) != 0},
         {"HAS_MASK_FACTORS", (desc->flags & AK_ATTENTION_MASK_FACTORS) != 0},
         {"TILED_MASK", (desc->flags & AK_ATTENTION_TILED_MASK) != 0},
@@ -127,7 +126,7 @@ void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *sp
     /* No feature matters to it, so they all share one program. */
     const ak_attention_desc plain = {.dtype = desc->dtype,
                                      .value_head_size = desc->value_head_size};
-    ak_attention_define(&plain, true, spec);
+    ak_attention_define(&plain, spec);
 }
 
 static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase)
@@ -137,7 +136,7 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
     ak_program_spec *spec =
         ak_design_add_program(&design->base, kernel->name, kernel->file, ATTENTION_VIEW_COUNT,
                               sizeof(attention_args), &tiling->program_index);
-    ak_attention_define(&design->desc, phase == AK_DECODE, spec);
+    ak_attention_define(&design->desc, spec);
     AK_TRY(kernel->shape(design, phase, tiling, spec));
     if (design->desc.page_size) /* the check of the page numbers */
         tiling->step_iterations += (uint32_t)ak_divide_up(
@@ -180,7 +179,7 @@ static void add_survey(ak_attention_design *design, const ak_attention_tiling *t
     spec->group_threads = ak_design_threads(&design->base, SURVEY_THREADS, 1);
     const ak_attention_desc of_mask = {.flags = desc->flags & AK_ATTENTION_TILED_MASK,
                                        .mask_dtype = desc->mask_dtype};
-    ak_attention_define(&of_mask, false, spec);
+    ak_attention_define(&of_mask, spec);
     design->base.workspace_bytes += AK_SURVEY_BYTES;
 }
 

@@ -98,7 +98,7 @@ bool ak_attention_has_raw_scores(const ak_attention_desc *desc);
 bool ak_attention_has_whole_chunks(const ak_attention_desc *desc);
 
 /* Adds the defines of a kernel that sees keys, or of one that only finishes rows. */
-void ak_attention_define(const ak_attention_desc *desc, bool is_decoding, ak_program_spec *spec);
+void ak_attention_define(const ak_attention_desc *desc, ak_program_spec *spec);
 void ak_attention_define_rows(const ak_attention_desc *desc, ak_program_spec *spec);
 
 /* Sets `max_group_keys`, the most that a group may stream in one dispatch, given its number of
