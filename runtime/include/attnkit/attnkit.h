@@ -451,7 +451,7 @@ enum {
     AK_ATTENTION_OFFSET_SET = 1 << 16, /* flags of ak_attention_args */
     AK_ATTENTION_KV_LEN_SET = 1 << 17,
     /* A promise that spares reading the mask ahead: the workspace's last user was a forward call of
-     * this plan with the same sizes and the same mask, which has not changed since. */
+     * this plan with the same sizes, `kv_len` and mask, and the mask has not changed since. */
     AK_ATTENTION_SAME_MASK = 1 << 18
 };
 
