@@ -28,7 +28,7 @@ static ak_status read_params(const ak_context_params *given, ak_context_params *
     return AK_OK;
 }
 
-static ak_status read_disabled_variants(const char *names, uint32_t *set)
+static ak_status read_disabled_variants(const char *names, uint64_t *set)
 {
     while (names && *(names += strspn(names, ", "))) {
         char name[64];

@@ -31,7 +31,7 @@ struct ak_context {
     bool allow_software;
     uint32_t timeout_ms;           /* 0: each device's default */
     _Atomic bool has_stuck_device; /* which still needs its driver */
-    uint32_t disabled_variants;
+    uint64_t disabled_variants;
     ak_cache *cache;
     ak_profile_set *profiles;
 

@@ -35,7 +35,7 @@ typedef struct ak_profile {
     uint32_t gflops, matrix_gflops, gigabytes_per_second;
     /* The driver ends an invocation's loops after this many iterations in all. 0: it does not. */
     uint32_t max_loop_iterations;
-    uint32_t disabled_variants; /* a set, as in ak_variant_set_add */
+    uint64_t disabled_variants; /* a set, as in ak_variant_set_add */
     /* In rising precedence: a later tuning overrides the values that it sets. */
     const ak_tuning *tunings;
     uint32_t tuning_count;

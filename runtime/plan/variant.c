@@ -41,23 +41,23 @@ const ak_variant *ak_variant_find(ak_operation operation, const char *name)
     return variant ? *variant : NULL;
 }
 
-static uint32_t variants_named(const char *name)
+static uint64_t variants_named(const char *name)
 {
-    uint32_t set = 0;
+    uint64_t set = 0;
     for (uint32_t i = 0; i < ak_variant_count(); i++)
         if (strcmp(ak_variant_at(i)->name, name) == 0)
-            set |= 1u << i;
+            set |= UINT64_C(1) << i;
     return set;
 }
 
-ak_status ak_variant_set_add(uint32_t *set, const char *name)
+ak_status ak_variant_set_add(uint64_t *set, const char *name)
 {
-    const uint32_t named = variants_named(name);
+    const uint64_t named = variants_named(name);
     *set |= named;
     if (named)
         return AK_OK;
     char names[AK_REASON_BYTES] = "";
-    uint32_t listed = 0;
+    uint64_t listed = 0;
     for (uint32_t i = 0; i < ak_variant_count(); i++) {
         if (!(listed >> i & 1))
             ak_append(names, sizeof names, "%s%s", listed ? ", " : "", ak_variant_at(i)->name);

@@ -6,7 +6,7 @@
 
 enum {
     AK_MAX_TUNABLES = 20,
-    AK_MAX_VARIANTS = 32,
+    AK_MAX_VARIANTS = 64,
     AK_REASON_BYTES = 512
 };
 
@@ -75,7 +75,7 @@ const ak_variant *ak_variant_find(ak_operation operation, const char *name);
 
 /* Adds the variants of that name, in every operation, to a set with one bit for each index.
  * AK_ERROR_INVALID, listing the names, when there is none. */
-ak_status ak_variant_set_add(uint32_t *set, const char *name);
+ak_status ak_variant_set_add(uint64_t *set, const char *name);
 
 /* "attention" and so on; NULL and 0 for what is no operation. */
 const char *ak_operation_name(ak_operation operation);

@@ -23,7 +23,7 @@ typedef struct ak_profile_entry {
     uint32_t compute_units;
     uint32_t gflops, matrix_gflops, gigabytes_per_second;
     ak_setting max_loop_iterations;
-    uint32_t disabled_variants;
+    uint64_t disabled_variants;
     ak_tuning *tunings;
     uint32_t tuning_count;
 } ak_profile_entry;

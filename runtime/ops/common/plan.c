@@ -121,7 +121,7 @@ static ak_status build_variant(ak_plan *plan, const ak_plan_request *request,
 static ak_status build_forced(ak_plan *plan, const ak_plan_request *request,
                               const ak_plan_options *options)
 {
-    uint32_t named = 0;
+    uint64_t named = 0;
     AK_TRY(ak_variant_set_add(&named, options->variant));
     const char *operation = ak_operation_name(request->operation);
     const ak_variant *variant = ak_variant_find(request->operation, options->variant);

@@ -77,7 +77,7 @@ static void narrow_entries_and_later_layers_win(void **state)
 
     expect_ok(add(ENTRY_OF("'gflops': 5, 'disable': []")));
     assert_int_equal(resolve(&h100_vulkan_identity)->gflops, 5);
-    uint32_t matrix = 0;
+    uint64_t matrix = 0;
     expect_ok(ak_variant_set_add(&matrix, "matrix"));
     assert_int_equal(profile.disabled_variants, matrix);
     assert_int_equal(resolve(&h100_opencl_identity)->disabled_variants, 0);
