@@ -9,6 +9,7 @@ Options after `--` go to `attnkit bench`.
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import itertools
 import json
 import math
@@ -209,10 +210,36 @@ def softmax_calls(problem: Record, device: str) -> dict[str, Call]:
     return {"PyTorch": lambda inputs: torch.softmax(inputs[0], dim=-1)}
 
 
+def loss_inputs(problem: Record, device: str) -> Inputs:
+    rows, tokens, size = problem["q_len"], problem["kv_len"], problem["head_size"]
+    hidden = random_tensor(problem, device, rows, size)
+    weight = random_tensor(problem, device, tokens, size) * (2 / math.sqrt(size))
+    targets = torch.randint(tokens, (rows,), device=device)
+    return hidden.requires_grad_(), weight.requires_grad_(), targets
+
+
+def loss_calls(problem: Record, device: str) -> dict[str, Call]:
+    """The loss from hidden states, with both gradients. PyTorch holds all the logits."""
+
+    def plain(hidden: Any, weight: Any, targets: Any) -> Any:
+        return torch.nn.functional.cross_entropy(hidden @ weight.T, targets)
+
+    def with_gradients(loss: Callable[..., Any]) -> Call:
+        return lambda inputs: torch.autograd.grad(loss(*inputs), inputs[:2])
+
+    calls = {"PyTorch": with_gradients(plain)}
+    if device == "cuda" and importlib.util.find_spec("liger_kernel"):
+        ops = importlib.import_module("liger_kernel.ops.fused_linear_cross_entropy")
+        fused = ops.LigerFusedLinearCrossEntropyFunction.apply
+        calls["Liger"] = with_gradients(lambda *inputs: fused(*inputs)[0])
+    return calls if problem["head_size"] else {}
+
+
 @dataclass(frozen=True)
 class Peer:
     make_inputs: Callable[[Record, str], Inputs]
     make_calls: Callable[[Record, str], dict[str, Call]]
+    fits_a_graph: bool = True  # autograd does not, nor a call that waits for the device
 
 
 def operation_of(problem: Record) -> str:
@@ -225,6 +252,7 @@ PEERS = {
     "attention-packed": Peer(packed_inputs, packed_calls),
     "attention-backward": Peer(backward_inputs, backward_calls),
     "softmax": Peer(softmax_inputs, softmax_calls),
+    "cross-entropy": Peer(loss_inputs, loss_calls, fits_a_graph=False),
 }
 
 
@@ -245,10 +273,10 @@ def elapsed_ms(work: Callable[[], None], device: str) -> float:
 
 
 class Sampler:
-    """Times a series of calls. On CUDA it is one graph, so that the host adds nothing."""
+    """Times a series of calls. As one CUDA graph, the host adds nothing to it."""
 
-    def __init__(self, call: Call, copies: list[Inputs], device: str) -> None:
-        self.call, self.copies, self.device = call, copies, device
+    def __init__(self, call: Call, copies: list[Inputs], device: str, is_graph: bool) -> None:
+        self.call, self.copies, self.device, self.is_graph = call, copies, device, is_graph
         # Each copy keeps its output, or the allocator would hand out one that is still in cache.
         self.outputs: dict[int, Any] = {}
         self.next_copy = 0
@@ -269,7 +297,7 @@ class Sampler:
             self.next_copy = (self.next_copy + 1) % len(self.copies)
 
     def prepare(self) -> None:
-        if self.device == "cuda":
+        if self.is_graph:
             self.outputs.clear()
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
@@ -295,7 +323,7 @@ def time_peers(
     samplers = {}
     for name, call in calls.items():
         try:
-            samplers[name] = Sampler(call, copies, device)
+            samplers[name] = Sampler(call, copies, device, device == "cuda" and peer.fits_a_graph)
         except RuntimeError as refusal:
             notes.append(f"{case['name']}: {name} did not run: {str(refusal).splitlines()[0]}")
     warm_until = time.perf_counter() + WARM_SECONDS[device]

@@ -259,6 +259,9 @@ stage_matrix() {
         'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
         'decode/queries-* elements=2,decode_subgroups=4' \
         'backward/ds-overflows-* elements=2' \
+        'cross-entropy/f16-* depth=16' \
+        'matmul/ragged-aligned depth=32,overlap=staging' \
+        'matmul/ragged-aligned value_order=transposed,subgroups=8' \
         'backward/junk-in-* value_order=transposed,register_dims=32,key_buffers=4' \
         'backward/needles-65x127-causal orientation=2,key_passes=2,gradient_dims=32'; do
         read -r filter tunables <<<"$row"

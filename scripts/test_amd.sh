@@ -20,7 +20,8 @@ stage_wmma() {
         expect_variant_passed "wmma-$size" wmma
     done
     local filter
-    for filter in 'backward/junk-in-dout' 'backward/bf16-head-256' 'matmul/a-transposed-*'; do
+    for filter in 'backward/junk-in-dout' 'backward/bf16-head-256' 'matmul/a-transposed-*' \
+        'cross-entropy/f16-whole-tiles' 'sample/f16-hidden-in-chunks'; do
         OCL_ICD_VENDORS=$root/build/tests/libattnkit_mock_icd.so run_check build wmma-tiles \
             --device opencl --variant wmma --filter "$filter"
         expect_variant_passed wmma-tiles wmma

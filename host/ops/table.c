@@ -76,7 +76,8 @@ static const test_case compile_cases[] = {
     DELTA_RULE("delta-channels-bf16-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_BF16, .traits[DELTA_RULE_BY_CHANNEL] = true),
     DELTA_RULE("delta-channels-f32-128", SHAPE(1, 32, 32, 4096, 4096, 128), .dtype = AK_F32, .traits[DELTA_RULE_BY_CHANNEL] = true),
     CROSS_ENTROPY("cross-entropy-bf16", SHAPE(1, 1, 1, 512, 8192, 1024), .dtype = AK_BF16),
-    SAMPLE("sample-f16", MATRIX(256, 128000)),
+    CROSS_ENTROPY("cross-entropy-f16", SHAPE(1, 1, 1, 512, 8192, 1024)),
+    SAMPLE("sample-f16", SHAPE(1, 1, 1, 256, 128000, 1024)),
 };
 /* clang-format on */
 

@@ -6,6 +6,7 @@
 #include "ops/logits/plan.h"
 #include "ops/matmul/plan.h"
 #include "ops/softmax/plan.h"
+#include "plan/matrix_product.h"
 
 #define VARIANTS(...)                       \
     .variants = (const ak_variant *const[]) \
@@ -28,7 +29,8 @@ const ak_operation_row ak_operations[] = {
      VARIANTS(&ak_softmax_backward_subgroup_variant, &ak_softmax_backward_portable_variant)},
     {AK_OP_MATMUL, "matmul",
      VARIANTS(&ak_matmul_matrix_variant, &ak_matmul_wmma_variant, &ak_matmul_portable_variant,
-              &ak_matmul_wmma_emulated_variant)},
+              &ak_matmul_wmma_emulated_variant),
+     ak_product_candidates},
     {AK_OP_KV_APPEND, "kv-append", VARIANTS(&ak_kv_append_portable_variant)},
     {AK_OP_LINEAR_ATTENTION, "linear-attention",
      VARIANTS(&ak_linear_matrix_variant, &ak_linear_wmma_variant, &ak_linear_chunked_variant,
@@ -38,7 +40,13 @@ const ak_operation_row ak_operations[] = {
      VARIANTS(&ak_delta_matrix_variant, &ak_delta_wmma_variant, &ak_delta_subgroup_variant,
               &ak_delta_portable_variant, &ak_delta_wmma_emulated_variant),
      ak_delta_candidates},
-    {AK_OP_CROSS_ENTROPY, "cross-entropy", VARIANTS(&ak_cross_entropy_portable_variant)},
-    {AK_OP_SAMPLE, "sample", VARIANTS(&ak_sample_portable_variant)},
+    {AK_OP_CROSS_ENTROPY, "cross-entropy",
+     VARIANTS(&ak_cross_entropy_matrix_variant, &ak_cross_entropy_wmma_variant,
+              &ak_cross_entropy_portable_variant, &ak_cross_entropy_wmma_emulated_variant),
+     ak_product_candidates},
+    {AK_OP_SAMPLE, "sample",
+     VARIANTS(&ak_sample_matrix_variant, &ak_sample_wmma_variant, &ak_sample_portable_variant,
+              &ak_sample_wmma_emulated_variant),
+     ak_product_candidates},
     {0},
 };

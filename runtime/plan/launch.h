@@ -22,6 +22,7 @@ typedef struct ak_launch {
     /* The groups may do much less, as when their lengths live on the device. A quick run then
      * proves nothing about the device's speed. */
     bool is_upper_bound;
+    bool is_independent; /* of the launch before it too, so that the two may overlap */
     /* The view that the stream fills with its fault block (kernels/faults.h). 0: the launch reads
      * no number that could be out of range. */
     uint32_t fault_view;

@@ -88,6 +88,7 @@ static const struct {
     {"orientation", {[AK_ORIENTATION_PLAIN] = "plain", [AK_ORIENTATION_TRANSPOSED] = "transposed"}},
     {"elements", {[AK_ELEMENTS_IN_PLACE] = "in_place", [AK_ELEMENTS_SHARED] = "shared"}},
     {"loops", {NULL, "full", "quick"}},
+    {"overlap", {NULL, "loads", "staging"}},
     {"products", {NULL, "f32", "pairs"}},
     {"value_order", {NULL, "as_stored", "transposed"}},
 };

@@ -131,7 +131,7 @@ ak_dispatch ak_stream_dispatch_of(ak_stream *stream, const ak_slice_work *work,
                          .buffers = buffers,
                          .first_group = work->first_group,
                          .group_count = group_count,
-                         .independent = work->first_group > 0};
+                         .independent = work->first_group > 0 || launch->is_independent};
 }
 
 static ak_status record(ak_stream *stream, const ak_slice_work *work, uint32_t group_count)

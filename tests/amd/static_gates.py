@@ -163,7 +163,8 @@ def backward_rules(source: str, figures: Figures) -> dict[str, bool]:
 def matmul_rules(figures: Figures) -> dict[str, bool]:
     wmma, vector = figures.loop["wmma"], figures.loop["vector"]
     return {
-        f"has {wmma} of {figures.wmma_count} WMMA in its loop": 0 < wmma == figures.wmma_count,
+        # Ragged steps have a loop of their own, over one block of the depth.
+        f"has {wmma} of {figures.wmma_count} WMMA in its loop": 0 < figures.wmma_count < 2 * wmma,
         f"runs {figures.waves} waves a SIMD, not 5": figures.waves >= 5,
         f"overlaps {figures.overlapped} of {wmma} WMMA with loads": figures.overlapped == wmma,
         f"has {vector} vector instructions for {wmma} WMMA": (
@@ -199,7 +200,7 @@ def find_faults(program: Any, source: str, figures: Figures) -> list[str]:
             )
     elif program["name"] == "attention-backward-wmma":
         rules |= backward_rules(source, figures)
-    elif program["name"] == "matmul-wmma":
+    elif program["name"] == "matmul-wmma" or program["name"].startswith("projection-"):
         rules |= matmul_rules(figures)
     elif program["name"] == "softmax" and program["subgroup_size"]:
         lanes = min(define_of(source, "ROW_THREADS"), program["subgroup_size"])
@@ -223,6 +224,8 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
     files = " ".join(program["file"] for program in programs)
     cases = [f"prefill-{dtype}-{size}" for dtype in ("f16", "bf16") for size in (64, 128, 256)]
     cases += ["backward-f16-64", "backward-f16-128", "backward-f16-256", "matmul-f16"]
+    jobs = ("logits", "summaries", "gradient", "dhidden", "dweight")
+    gaps += [f"wmma lacks projection-{job}" for job in jobs if f"projection-{job}." not in files]
     return gaps + [f"wmma lacks {case}" for case in cases if f"-wmma.{case}." not in files]
 
 

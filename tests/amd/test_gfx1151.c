@@ -1,5 +1,6 @@
 /* The host code on a gfx1151 that tests/amd/mock_icd.c plays, through the real OpenCL loader.
  * Its Vulkan view is this machine's first Vulkan device, with RADV's facts. */
+#include <attnkit/logits.h>
 #include <attnkit/matmul.h>
 #include <math.h>
 #include <stdio.h>
@@ -149,6 +150,24 @@ static void a_wrong_layout_leaves_matmul_to_the_portable_variant(void **state)
     ak_plan_destroy(made);
 }
 
+static void a_wrong_layout_leaves_logits_to_the_portable_variant(void **state)
+{
+    setenv("MOCK_OPENCL_FAULT", "layout", 1);
+    start(*state, false, NULL);
+    expect_ok(ak_device_open(context, "opencl", &device));
+    const ak_logits_desc desc = {sizeof desc, .dtype = AK_F16, .vocabulary_size = 9,
+                                 .hidden_size = 9, .max_rows = 9};
+    for (int samples = 0; samples < 2; samples++) {
+        ak_plan *made = NULL;
+        ak_plan_info plan_info = {.struct_size = sizeof plan_info};
+        expect_ok((samples ? ak_sample_plan : ak_cross_entropy_plan)(device, &desc, NULL, &made));
+        expect_ok(ak_plan_get_info(made, &plan_info));
+        assert_string_equal(plan_info.variant, "portable");
+        expect_text(plan_info.passed_over, "it failed its self-test: output");
+        ak_plan_destroy(made);
+    }
+}
+
 static void the_emulation_notices_halves_that_disagree(void **state)
 {
     setenv("MOCK_OPENCL_FAULT", "halves", 1);
@@ -282,6 +301,7 @@ int main(void)
         mock_test(a_failed_build_falls_back_to_vulkan),
         mock_test(a_wrong_layout_fails_the_self_test_and_the_verdict_is_kept),
         mock_test(a_wrong_layout_leaves_matmul_to_the_portable_variant),
+        mock_test(a_wrong_layout_leaves_logits_to_the_portable_variant),
         mock_test(the_emulation_notices_halves_that_disagree),
         mock_test(the_self_test_reaches_the_paths_of_long_calls),
         mock_test(a_variant_that_spills_yields_to_one_that_does_not),

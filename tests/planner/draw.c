@@ -171,14 +171,14 @@ typedef struct follower {
     ak_program programs[AK_MAX_DESIGN_PROGRAMS];
     uint64_t next_group;
     uint32_t dispatch_count, recorded_count, unfinished_count;
-    bool has_failed;
+    bool is_independent, has_failed;
 } follower;
 
 static bool check_dispatch(follower *state, const ak_dispatch *dispatch)
 {
     REQUIRE(dispatch->first_group == state->next_group && dispatch->group_count > 0);
     REQUIRE(dispatch->group_count <= state->one->target.facts.max_group_count);
-    REQUIRE(dispatch->first_group > 0 || !dispatch->independent);
+    REQUIRE(dispatch->first_group > 0 || dispatch->independent == state->is_independent);
     REQUIRE(state->recorded_count < AK_MAX_SUBMISSION_DISPATCHES);
     REQUIRE(state->unfinished_count < AK_MAX_SUBMISSIONS);
     state->recorded_count++;
@@ -238,6 +238,7 @@ static bool check_launch(follower *state, const ak_launch *launch)
     REQUIRE(isfinite(launch->last_group_ns) && launch->last_group_ns > 0);
     if (state->dispatch_count < MAX_FOLLOWED_DISPATCHES) {
         state->next_group = 0;
+        state->is_independent = launch->is_independent;
         ak_status status =
             ak_stream_run_launch(state->stream, &state->programs[launch->program_index], launch);
         PASS_ON(!state->has_failed);

@@ -40,18 +40,34 @@ static bool stays_in_part(const logits_call *work, const ak_launch *launch, uint
 
 static bool check_projection(logits_call *work, const ak_launch *launch)
 {
+    const ak_logits_design *design = &work->design;
     projection_args block;
     memcpy(&block, launch->args, sizeof block);
-    REQUIRE(launch->group_count ==
-            ak_divide_up(block.rows, TILE) * ak_divide_up(block.columns, TILE));
-    PASS_ON(stays_in_part(work, launch, PROJECTION_SUMS, block.rows, 4ULL * block.columns));
+    uint64_t across = ak_divide_up(block.column_count, design->tile_columns);
+    REQUIRE(launch->group_count == ak_divide_up(block.row_count, design->tile_rows) * across);
+    uint32_t job = define_of(&design->base.programs[launch->program_index], "JOB");
+    if (job == JOB_SUMMARIES || job == JOB_GRADIENT) {
+        bool summarises = job == JOB_SUMMARIES;
+        PASS_ON(stays_in_part(
+            work, launch, summarises ? PROJECTION_SUMS : PROJECTION_OUT, block.row_count,
+            summarises ? across * SUMMARY_BYTES : 2 * ak_round_up(block.column_count, 8)));
+        REQUIRE(block.depth == design->desc.hidden_size &&
+                block.first_column == block.views[PROJECTION_RIGHT].address / ROW_BYTES);
+        return ledger_add(&work->written[summarises ? LOGITS_PASS_SUMMARISE : LOGITS_PASS_GRADIENT],
+                          (patch){block.views[PROJECTION_LEFT].address / ROW_BYTES, block.row_count,
+                                  block.first_column, block.column_count});
+    }
+    if (block.continues || !block.finishes) {
+        PASS_ON(stays_in_part(work, launch, PROJECTION_SUMS, block.row_count,
+                              4ULL * block.column_count));
+    }
     if (!block.finishes) {
         return true;
     }
     bool is_hidden = launch->buffers[PROJECTION_OUT] == operand_numbered(AK_LOGITS_DHIDDEN).buffer;
     uint64_t first_row = block.views[PROJECTION_OUT].address / ROW_BYTES;
     return ledger_add(&work->written[is_hidden ? DHIDDEN : DWEIGHT],
-                      (patch){first_row, block.rows, 0, block.columns});
+                      (patch){first_row, block.row_count, 0, block.column_count});
 }
 
 static bool check_launch(void *user, const ak_launch *launch)
@@ -63,7 +79,12 @@ static bool check_launch(void *user, const ak_launch *launch)
     logits_args block;
     memcpy(&block, launch->args, sizeof block);
     patch part = {block.first_row, block.row_count, 0, 1};
-    uint64_t segments = ak_divide_up(block.column_count, SEGMENT_COLUMNS);
+    uint64_t segments = ak_divide_up(block.column_count, work->design.segment_columns);
+    if (block.pass == LOGITS_PASS_COPY) {
+        REQUIRE(launch->group_count == block.row_count);
+        return stays_in_part(work, launch, LOGITS_GRADIENT, block.row_count,
+                             2 * ak_round_up(block.column_count, 8));
+    }
     if (block.pass == LOGITS_PASS_TALLY) {
         REQUIRE(launch->group_count == 1);
         PASS_ON(stays_in_part(work, launch, LOGITS_ROWS, block.row_count, SUMMARY_BYTES));
@@ -133,7 +154,8 @@ bool check_logits(draw *one)
     desc->dtype = draw_float_type(one);
     desc->flags = has_loss && !one_in(source, 4) ? AK_LOGITS_GRADIENTS : 0;
     desc->vocabulary_size = draw_extent(one, 300000, AK_MAX_LENGTH);
-    desc->hidden_size = one_in(source, 2) ? draw_extent(one, 9000, AK_MAX_HIDDEN_SIZE) : 0;
+    desc->hidden_size =
+        one_in(source, one->variant->api ? 1 : 2) ? draw_extent(one, 9000, AK_MAX_HIDDEN_SIZE) : 0;
     desc->max_rows = draw_extent(one, 40000, AK_MAX_LENGTH);
     desc->chunk_rows = one_in(source, 3) ? draw_extent(one, 5000, UINT32_MAX) : 0;
     desc->chunk_columns = one_in(source, 3) ? draw_extent(one, 50000, UINT32_MAX) : 0;

@@ -2,7 +2,8 @@
 #include "ops/matmul/plan.h"
 #include "planner/kernel_prelude.h"
 
-#define TILE_SIDE (context->constant)
+#define TILE_ROWS (context->constant >> 16)
+#define TILE_COLUMNS (context->constant & 0xFFFF)
 #define store_four(address, ...) ((void)(address), (void)column, (void)sums)
 #include "runtime/ops/matmul/kernels/matmul_tile.h"
 
@@ -22,9 +23,7 @@ static bool check_launch(void *user, const ak_launch *launch)
     const ak_program_spec *spec = &work->design.base.programs[0];
     kernel_context started = context_of(launch);
     kernel_context *context = &started;
-    uint32_t block_rows = define_of(spec, "MATRIX_M") ? define_of(spec, "MATRIX_M") : 16; /* WMMA */
-    TILE_SIDE = 2 * define_of(spec, "ROW_BLOCKS") * block_rows +
-                4 * define_of(spec, "SIDE_THREADS") * define_of(spec, "THREAD_VECTORS");
+    context->constant = define_of(spec, "TILE_ROWS") << 16 | define_of(spec, "TILE_COLUMNS");
     for (uint64_t group = 0; group < launch->group_count;
          group = next_visited(work->one, group, launch->group_count)) {
         output_tile tile = locate_tile(context, (uint32_t)group);
@@ -32,8 +31,8 @@ static bool check_launch(void *user, const ak_launch *launch)
                 tile.first_column < call->column_count);
         uint64_t matrix = (uint64_t)tile.batch * call->head_count + tile.head;
         patch part = {matrix * call->row_count + tile.first_row,
-                      AK_MIN(TILE_SIDE, call->row_count - tile.first_row), tile.first_column,
-                      AK_MIN(TILE_SIDE, call->column_count - tile.first_column)};
+                      AK_MIN(TILE_ROWS, call->row_count - tile.first_row), tile.first_column,
+                      AK_MIN(TILE_COLUMNS, call->column_count - tile.first_column)};
         PASS_ON(ledger_add(&work->written, part));
         REQUIRE(group + 1 < launch->group_count ||
                 part.first_row + part.row_count == work->written.row_count);

@@ -29,6 +29,17 @@ def test_other_work_gets_no_ratio(tmp_path: Path) -> None:
     assert "variations/boolean-mask: PyTorch has no such call" in printed
 
 
+def test_the_peer_of_cross_entropy_gives_both_gradients(tmp_path: Path) -> None:
+    _, saved = run_script(tmp_path, "cross-entropy", "f16-hidden-8192*")
+    assert saved["peers"][0]["ms"]["PyTorch"] > 0
+
+    script = runpy.run_path(str(SCRIPT))
+    problem = saved["reports"][0]["cases"][0]["problem"]
+    inputs = script["loss_inputs"](problem, "cpu")
+    gradients = script["loss_calls"](problem, "cpu")["PyTorch"](inputs)
+    assert [one.shape for one in gradients] == [(512, 64), (512, 64)]
+
+
 def test_packed_sequences_keep_their_lengths(tmp_path: Path) -> None:
     _, saved = run_script(tmp_path, "packed", "400+300-forward")
     assert saved["peers"][0]["ms"]["CPU flash"] > 0

@@ -41,6 +41,19 @@ static bool fill_sample(const test_case *row, uint64_t key, int round, problem *
            pattern_fill(&weights, random_bits(key, LOGITS_WEIGHT), &tensors[LOGITS_WEIGHT]);
 }
 
+static void repeat_rows(int64_t distinct, problem *subject)
+{
+    array *hidden = &subject->tensors[LOGITS_HIDDEN];
+    array *targets = &subject->tensors[LOGITS_TOKENS];
+    for (int64_t row = distinct; distinct && row < targets->sizes[0]; row++) {
+        array_set(targets, row, array_get(targets, row - distinct));
+        for (int64_t column = 0; column < array_width(hidden); column++) {
+            array_set(hidden, array_row_offset(hidden, row) + column,
+                      array_get(hidden, array_row_offset(hidden, row - distinct) + column));
+        }
+    }
+}
+
 /* The first targets lie at the ends of the vocabulary, and the rest anywhere. */
 static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, problem *subject)
 {
@@ -58,6 +71,7 @@ static bool fill_cross_entropy(const test_case *row, uint64_t key, int round, pr
         uint64_t target = place < 2 ? (1 - place) * (size - 1) : random_bits(~key, place) % size;
         array_set(targets, index, (index + 1) % every ? AK_IGNORED_TARGET : (double)target);
     }
+    repeat_rows(row->traits[LOGITS_DISTINCT_ROWS], subject);
     return true;
 }
 

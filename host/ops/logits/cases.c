@@ -1,5 +1,5 @@
-/* Cross-entropy and sampling. For each type there is one program of each, and one that both use
- * for hidden states. The quick selection keeps to f32. */
+/* Cross-entropy and sampling. Each type has programs of its own, so the quick selection keeps to
+ * f32, but for one case that reaches the matrix units. */
 #include "ops/logits/cases.h"
 
 static void cool_below_zero(problem *subject)
@@ -31,18 +31,29 @@ static const test_case loss_cases[] = {
     CROSS_ENTROPY("no-rows", HIDDEN(0, 100, 8), F32),
     CROSS_ENTROPY("hidden-70x1000x64", HIDDEN(70, 1000, 64), F32),
     CROSS_ENTROPY("hidden-in-chunks", HIDDEN(130, 300, 72), F32, CHUNK(65, 132), .traits[LOGITS_COUNTS_EVERY] = 3, .row_gap = 4),
+    CROSS_ENTROPY("f16-hidden-in-chunks", HIDDEN(100, 301, 40), CHUNK(67, 132), .values[LOGITS_HIDDEN] = NORMAL(0, 3), .traits[LOGITS_COUNTS_EVERY] = 2, .row_gap = 8),
     CROSS_ENTROPY("hidden-unaligned", HIDDEN(67, 131, 67), F32, CHUNK(30, 50), .placement.misaligned = true),
     CROSS_ENTROPY("same-bits", HIDDEN(70, 200, 16), F32, CHUNK(32, 128), .rounds = 4, .flags = CASE_SAME_BITS),
     CROSS_ENTROPY("guard-too-few-targets", MATRIX(9, 100), F32, RESIZE(LOGITS_TOKENS, 0, -1), .refusal = "targets 8 9"),
     CROSS_ENTROPY("guard-narrow-weight", HIDDEN(9, 100, 16), F32, RESIZE(LOGITS_WEIGHT, 1, -1), .refusal = "weight 15 16"),
 
+    CROSS_ENTROPY("f16-whole-tiles", HIDDEN(130, 387, 136), .traits[LOGITS_COUNTS_EVERY] = 3, .values[LOGITS_HIDDEN] = AT_ROW(51, NAN, 0.25), SLOW),
+    CROSS_ENTROPY("f16-hidden-300x1003x128", HIDDEN(300, 1003, 128), SLOW),
+    CROSS_ENTROPY("f16-hidden-unaligned", HIDDEN(67, 131, 67), CHUNK(30, 50), .placement.misaligned = true, SLOW),
+    CROSS_ENTROPY("f16-nan-in-an-ignored-hidden-state", HIDDEN(70, 100, 72), CHUNK(33, 64), .values[LOGITS_HIDDEN] = AT_ROW(52, NAN, 0.25), .traits[LOGITS_COUNTS_EVERY] = 2, SLOW),
+    CROSS_ENTROPY("f16-large-hidden-states", HIDDEN(20, 200, 32), .values[LOGITS_HIDDEN] = NORMAL(0, 3000), SLOW),
+    CROSS_ENTROPY("f16-probabilities-below-its-range", HIDDEN(3, 4000, 16), .values[LOGITS_HIDDEN] = NORMAL(0, 2.5), SLOW),
+    CROSS_ENTROPY("f16-one-token", HIDDEN(5, 1, 1), .values[LOGITS_LOSS] = ALL(0), SLOW),
+    CROSS_ENTROPY("f16-all-ignored", HIDDEN(5, 100, 8), .traits[LOGITS_COUNTS_EVERY] = 6, .values[LOGITS_LOSS] = ALL(0), SLOW),
+    CROSS_ENTROPY("f16-no-rows", HIDDEN(0, 100, 8), SLOW),
+    CROSS_ENTROPY("f16-same-bits", HIDDEN(70, 200, 16), CHUNK(32, 128), .rounds = 4, .flags = CASE_SAME_BITS | CASE_SLOW),
     CROSS_ENTROPY("logits-16400-rows", MATRIX(16400, 3), F32, .traits[LOGITS_COUNTS_EVERY] = 2, SLOW),
     CROSS_ENTROPY("hidden-size-4100", HIDDEN(3, 20, 4100), F32, SLOW),
     CROSS_ENTROPY("hidden-3x50257x8", HIDDEN(3, 50257, 8), SLOW),
     CROSS_ENTROPY("bf16-hidden-in-chunks", HIDDEN(130, 1000, 64), .dtype = AK_BF16, CHUNK(128, 256), SLOW),
     CROSS_ENTROPY("f16-logits-2048x32000", MATRIX(2048, 32000), SPREAD, REDUCED(16, 32000, 0)),
-    /* Kernels do the same work for an ignored row, and the reference none. */
-    CROSS_ENTROPY("f16-hidden-8192x128000x1024", HIDDEN(8192, 128000, 1024), .traits[LOGITS_COUNTS_EVERY] = 509, REDUCED(512, 512, 64)),
+    /* The reference takes equal rows once. Ignored rows would be quicker, as a GPU multiplies zeros faster. */
+    CROSS_ENTROPY("f16-hidden-8192x128000x1024", HIDDEN(8192, 128000, 1024), .traits[LOGITS_DISTINCT_ROWS] = 17, REDUCED(512, 512, 64)),
 
     CROSS_ENTROPY("tiny-logits", MATRIX(3, 9), CHUNK(2, 8), TINY(0)),
     CROSS_ENTROPY("tiny-hidden", HIDDEN(3, 8, 4), CHUNK(2, 4), TINY(0)),
@@ -64,6 +75,8 @@ static const test_case sample_cases[] = {
     SAMPLE("hidden-in-chunks", HIDDEN(130, 301, 72), F32, CHUNK(65, 132), TEMPERATURE(0.9F)),
     SAMPLE("guard-negative-temperature", MATRIX(9, 100), F32, .spoil = cool_below_zero, .refusal = "temperature -1"),
 
+    SAMPLE("f16-hidden-in-chunks", HIDDEN(130, 301, 72), CHUNK(65, 132), TEMPERATURE(0.9F), SLOW),
+    SAMPLE("bf16-hidden-unaligned", HIDDEN(37, 131, 67), .dtype = AK_BF16, .placement.misaligned = true, SLOW),
     SAMPLE("f16-logits-256x128000", MATRIX(256, 128000), SPREAD, TEMPERATURE(0.9F), REDUCED(4, 140000, 0)),
     SAMPLE("f16-hidden-256x128000x1024", HIDDEN(256, 128000, 1024), TEMPERATURE(0.9F), REDUCED(64, 2048, 64)),
 

@@ -6,7 +6,8 @@
 #include "ops/logits/logits.h"
 
 enum logits_trait {
-    LOGITS_COUNTS_EVERY /* of cross-entropy's targets; the others are ignored */
+    LOGITS_COUNTS_EVERY, /* of cross-entropy's targets; the others are ignored */
+    LOGITS_DISTINCT_ROWS /* of hidden states and their targets, which then repeat */
 };
 
 extern const case_builder cross_entropy_builder, sample_builder;

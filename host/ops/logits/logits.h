@@ -40,6 +40,9 @@ logits_sizes logits_sizes_of(const problem *subject);
 
 reference_function reference_cross_entropy, reference_sample;
 
+/* The relative error of one step in a product of factors of `dtype`. Matrix units may truncate. */
+double product_rounding(ak_dtype dtype);
+
 /* One row, with the error of a kernel's product. The caller frees it. */
 score *logits_of_row(const problem *subject, int64_t row);
 

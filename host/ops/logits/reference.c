@@ -5,6 +5,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+double product_rounding(ak_dtype dtype)
+{
+    return dtype == AK_F32 ? F32_ROUNDING : 2 * F32_ROUNDING;
+}
+
 score *logits_of_row(const problem *subject, int64_t row)
 {
     logits_sizes sizes = logits_sizes_of(subject);
@@ -27,7 +32,7 @@ score *logits_of_row(const problem *subject, int64_t row)
             sum += term;
             rounded += fabs(term) + fabs(sum);
         }
-        logits[token] = (score){sum, isfinite(sum) ? rounded * F32_ROUNDING : 0};
+        logits[token] = (score){sum, isfinite(sum) ? rounded * product_rounding(weight->dtype) : 0};
     }
     free(given);
     return logits;

@@ -7,12 +7,14 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     /* The longest chain of merges in a row's sum or in the sum of losses, in one chunk. */
     LONGEST_CHAIN = 256,
     MERGE_ROUNDINGS = 8, /* a merge may rescale its sum, with an exponential */
-    ELEMENT_WORK = 64
+    ELEMENT_WORK = 64,
+    TWIN_SEARCH = 64 /* the first rows, which a later one may repeat */
 };
 
 typedef struct loss_job {
@@ -21,8 +23,9 @@ typedef struct loss_job {
     uint64_t seed;
     int64_t counted;
     int64_t *counted_rows;
-    int64_t *places;   /* of each row among those, or -1 */
-    score *losses;     /* by place, as is the next */
+    int64_t *places; /* of each row among those, or -1 */
+    int64_t *twins;  /* by place, as are the next two: the first place with the same row */
+    score *losses;
     score **gradients; /* of the logits; kept only for hidden states */
     int slot;          /* the output in hand */
     expected_rows *rows;
@@ -31,6 +34,14 @@ typedef struct loss_job {
 static int64_t target_of(const problem *subject, int64_t row)
 {
     return (int64_t)array_get(&subject->tensors[LOGITS_TOKENS], row);
+}
+
+/* Matrix units take the logits' gradient in the inputs' type. In f16 it is multiplied by 2^15
+ * first, and may be flushed where it is subnormal even so. */
+static double operand_error(ak_dtype dtype, score gradient)
+{
+    double magnitude = fabs(gradient.value) + gradient.error;
+    return narrowing_error(dtype) * magnitude + (dtype == AK_F16 ? fmin(magnitude, 0x1p-29) : 0);
 }
 
 /* Gives the gradient of the mean by the row's logits, which the caller frees. */
@@ -56,16 +67,38 @@ static score *differentiate_row(const loss_job *job, int64_t row, score *loss)
                       weight.value / sum - (token == target));
         /* The division by the count may be 2.5 units in the last place off. */
         gradient.error += 4 * F32_ROUNDING * fabs(gradient.value);
+        if (job->sizes.hidden_size) {
+            gradient.error += operand_error(job->subject->tensors[LOGITS_HIDDEN].dtype, gradient);
+        }
         logits[token] = (score){gradient.value / (double)job->counted,
                                 gradient.error / (double)job->counted + FLT_MIN};
     }
     return logits;
 }
 
+static bool are_twins(const loss_job *job, int64_t row, int64_t other)
+{
+    const array *hidden = &job->subject->tensors[LOGITS_HIDDEN];
+    size_t size = (size_t)ak_dtype_bytes(hidden->dtype, 1);
+    return job->sizes.hidden_size &&
+           target_of(job->subject, row) == target_of(job->subject, other) &&
+           memcmp(hidden->data + (size_t)array_row_offset(hidden, row) * size,
+                  hidden->data + (size_t)array_row_offset(hidden, other) * size,
+                  (size_t)job->sizes.hidden_size * size) == 0;
+}
+
 static void measure_row(void *user, size_t place)
 {
     const loss_job *job = user;
-    score *gradient = differentiate_row(job, job->counted_rows[place], &job->losses[place]);
+    int64_t row = job->counted_rows[place];
+    for (size_t twin = 0; twin < place && twin < TWIN_SEARCH; twin++) {
+        if (are_twins(job, row, job->counted_rows[twin])) {
+            job->twins[place] = (int64_t)twin;
+            return;
+        }
+    }
+    job->twins[place] = (int64_t)place;
+    score *gradient = differentiate_row(job, row, &job->losses[place]);
     if (job->sizes.hidden_size) {
         job->gradients[place] = gradient;
     } else {
@@ -81,8 +114,9 @@ static void add_scaled_row(score factor, const array *source, int64_t row, doubl
     for (int64_t column = 0; column < width; column++) {
         double term = factor.value * scratch[column];
         sums[column].value += term;
-        sums[column].error += factor.error * fabs(scratch[column]) + FLT_MIN +
-                              F32_ROUNDING * (fabs(term) + fabs(sums[column].value));
+        sums[column].error +=
+            factor.error * fabs(scratch[column]) + FLT_MIN +
+            product_rounding(source->dtype) * (fabs(term) + fabs(sums[column].value));
     }
 }
 
@@ -97,11 +131,11 @@ static score *gradient_row(const loss_job *job, int64_t row)
     score *sums = allocate((size_t)job->rows->width, sizeof *sums);
     double *scratch = allocate((size_t)job->sizes.hidden_size + 1, sizeof *scratch);
     for (int64_t token = 0; counts && token < job->sizes.vocabulary_size; token++) {
-        add_scaled_row(job->gradients[job->places[row]][token], &tensors[LOGITS_WEIGHT], token,
-                       scratch, sums);
+        add_scaled_row(job->gradients[job->twins[job->places[row]]][token], &tensors[LOGITS_WEIGHT],
+                       token, scratch, sums);
     }
     for (int64_t place = 0; job->slot == LOGITS_DWEIGHT && place < job->counted; place++) {
-        add_scaled_row(job->gradients[place][row], &tensors[LOGITS_HIDDEN],
+        add_scaled_row(job->gradients[job->twins[place]][row], &tensors[LOGITS_HIDDEN],
                        job->counted_rows[place], scratch, sums);
     }
     free(scratch);
@@ -131,7 +165,9 @@ static bool expect_gradients(loss_job *job, const reference_params *params, expe
         if (!output->dtype) {
             continue;
         }
-        int64_t terms = job->slot == LOGITS_DWEIGHT ? job->counted : 0;
+        int64_t terms = job->slot == LOGITS_DWEIGHT   ? job->counted
+                        : job->slot == LOGITS_DHIDDEN ? job->sizes.vocabulary_size
+                                                      : 0;
         int64_t count = sampled_count(
             params, (double)(array_width(output) * (ELEMENT_WORK + terms)), output->sizes[0]);
         job->rows = &expected->outputs[job->slot];
@@ -149,8 +185,8 @@ static bool expect_loss(const loss_job *job, expected_rows *loss)
 {
     score mean = {0};
     for (int64_t place = 0; place < job->counted; place++) {
-        mean.value += job->losses[place].value / (double)job->counted;
-        mean.error += job->losses[place].error / (double)job->counted;
+        mean.value += job->losses[job->twins[place]].value / (double)job->counted;
+        mean.error += job->losses[job->twins[place]].error / (double)job->counted;
     }
     if (!expected_rows_allocate(loss, 1, 1)) {
         return false;
@@ -174,6 +210,7 @@ bool reference_cross_entropy(const problem *subject, const reference_params *par
     size_t capacity = (size_t)job.sizes.row_count + 1;
     job.counted_rows = allocate(capacity, sizeof *job.counted_rows);
     job.places = allocate(capacity, sizeof *job.places);
+    job.twins = allocate(capacity, sizeof *job.twins);
     job.losses = allocate(capacity, sizeof *job.losses);
     job.gradients = allocate(capacity, sizeof(score *));
     for (int64_t row = 0; row < job.sizes.row_count; row++) {
@@ -189,6 +226,7 @@ bool reference_cross_entropy(const problem *subject, const reference_params *par
     }
     free(job.gradients);
     free(job.losses);
+    free(job.twins);
     free(job.places);
     free(job.counted_rows);
     return done;

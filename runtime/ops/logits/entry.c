@@ -1,6 +1,7 @@
 /* The entry points of cross-entropy and sampling. */
 #include "ops/logits/plan.h"
 
+#include "base/arithmetic.h"
 #include "ops/common/tensor.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): their being equal is the point */
@@ -34,8 +35,9 @@ static ak_status make_plan(ak_device *device, ak_operation operation, const ak_l
         .blank = &blank.base,
         .design_bytes = sizeof blank,
         .dtype = blank.desc.dtype,
-        .size = blank.desc.vocabulary_size,
+        .size = AK_MAX(blank.desc.hidden_size, 1),
         .complete = ak_logits_design_complete,
+        .self_test = ak_logits_self_test,
     };
     return ak_plan_create(device, &request, options, plan);
 }

@@ -12,7 +12,7 @@
 typedef struct ak_matmul_design {
     ak_design base;
     ak_matmul_desc desc; /* checked, with every default filled in */
-    uint32_t tile_side;
+    uint32_t tile_rows, tile_columns;
     uint32_t step_depth;
     uint32_t step_iterations; /* at most this many loop iterations in one thread for each step */
 } ak_matmul_design;

@@ -1,4 +1,5 @@
-/* Runs a plan's own program on one whole tile of two steps, and checks it on the host. */
+/* Runs a plan's own program on a square as wide as a tile, of two steps, and checks it on the host.
+ */
 #include <math.h>
 
 #include "ops/common/trial.h"
@@ -33,7 +34,7 @@ static float operand_value(const ak_matmul_desc *desc, uint32_t view, uint32_t s
 static ak_status check_product(const self_test *test, const uint8_t *product)
 {
     const ak_matmul_desc *desc = &test->design.desc;
-    const uint32_t side = test->design.tile_side;
+    const uint32_t side = test->design.tile_columns;
     for (uint32_t index = 0; index < side * side; index++) {
         double sum = 0;
         for (uint32_t depth = 0; depth < test->call.depth; depth++)
@@ -50,7 +51,7 @@ ak_status ak_matmul_self_test(const ak_plan *plan, uint32_t program_index)
     (void)program_index;
     self_test test = {.design = *(const ak_matmul_design *)plan->design};
     const ak_matmul_desc *desc = &test.design.desc;
-    const uint32_t side = test.design.tile_side, depth = 2 * test.design.step_depth;
+    const uint32_t side = test.design.tile_columns, depth = 2 * test.design.step_depth;
     const size_t operand_bytes = ak_dtype_bytes(desc->dtype, (uint64_t)side * depth);
     const size_t row_bytes = ak_dtype_bytes(desc->out_dtype, side);
     const size_t size_bytes = 2 * operand_bytes + side * row_bytes;

@@ -1,32 +1,22 @@
 /* Cross-entropy over chunks of logits.
  *
- * A row's summary is its maximum, its sum relative to that, and its target's logit. Once every row
- * is finished, one group tallies the losses, and a last pass turns logits into their gradients. */
+ * Rows are first summarised. Once every row is finished, one group tallies the losses, and a last
+ * pass turns logits into their gradients. On matrix units the products do the first and the last.
+ */
+#include "runtime/kernels/operand_chunks.h"
 #include "runtime/ops/logits/kernels/logits_rows.h"
 
-#define EMPTY_SUMMARY make_uint4(bits_of(LOWEST_SCORE), 0u, 0u, 0u)
+#include "runtime/ops/logits/kernels/loss_terms.h"
+
 #define NO_ROW 0xFFFFFFFFu
 #define EMPTY_TALLY make_uint4(0u, 0u, NO_ROW, 0u)
 #define TOTALS (args.views[LOGITS_TOTALS].address)
 
-FUNCTION float score_at(CONTEXT, float logit, uint column)
-{
-    return column >= args.column_count || is_minus_infinity(logit) ? HIDDEN_SCORE
-                                                                   : visible_score(logit);
-}
-
-FUNCTION float4 scores_at(CONTEXT, float4 logits, uint column)
-{
-    return make_float4(score_at(PASS, logits.x, column), score_at(PASS, logits.y, column + 1u),
-                       score_at(PASS, logits.z, column + 2u),
-                       score_at(PASS, logits.w, column + 3u));
-}
-
 FUNCTION uint4 summarise_vector(CONTEXT, float4 logits, uint row, uint column)
 {
     float4 scores = scores_at(PASS, logits, column);
-    float maximum = fmax(fmax(fmax(scores.x, scores.y), fmax(scores.z, scores.w)), LOWEST_SCORE);
-    float sum = sum_of(fast_exp2((scores - maximum) * LOG2_E));
+    float maximum = raise_maximum(LOWEST_SCORE, scores);
+    float sum = sum_of(weights_of(scores, maximum));
     uint place = self.target - (args.first_column + column);
     return make_uint4(bits_of(maximum), bits_of(sum),
                       place < 4u ? bits_of(component(logits, place)) : 0u, 0u);
@@ -36,10 +26,7 @@ FUNCTION uint4 combine(CONTEXT, uint4 a, uint4 b)
 {
     if (args.pass == LOGITS_PASS_TALLY)
         return make_uint4(bits_of(float_of(a.x) + float_of(b.x)), a.y + b.y, smaller(a.z, b.z), 0u);
-    float maximum = fmax(float_of(a.x), float_of(b.x));
-    float sum = float_of(a.y) * score_weight(float_of(a.x), maximum, LOG2_E) +
-                float_of(b.y) * score_weight(float_of(b.x), maximum, LOG2_E);
-    return make_uint4(bits_of(maximum), bits_of(sum), a.z | b.z, 0u);
+    return merge_summaries(a, b);
 }
 
 #include "runtime/ops/logits/kernels/logits_scan.h"
@@ -58,7 +45,7 @@ FUNCTION void finish_row(CONTEXT, uint row)
     loss = whole.z == MINUS_INFINITY_BITS ? INFINITY_BITS : loss;
     if (target >= args.vocabulary_size)
         loss = to_int(target) == IGNORED_TARGET ? 0u : NAN_BITS;
-    store_u32x4(ROW_OF(LOGITS_ROWS, row), make_uint4(whole.x, bits_of(1.0f / sum), loss, 0u));
+    store_u32x4(ROW_OF(LOGITS_ROWS, row), make_uint4(whole.x, bits_of(1.0f / sum), loss, target));
     if ((args.flags & LOGITS_HAS_ROW_LOSSES) != 0u)
         store_u32(ROW_OF(LOGITS_ROW_LOSSES, row), loss);
 }
@@ -96,20 +83,24 @@ FUNCTION void add_to_totals(CONTEXT, uint4 tally)
 FUNCTION void differentiate(CONTEXT, uint row, uint segment)
 {
     uint4 stats = load_u32x4(ROW_OF(LOGITS_ROWS, row));
-    uint4 totals = load_u32x4(TOTALS);
-    uint target = target_of(PASS, row);
-    float scale = args.scale / to_float(LARGER(totals.y, 1u));
-    float otherwise = float_of(to_int(target) == IGNORED_TARGET ? 0u : NAN_BITS);
+    float scale = mean_scale(PASS, TOTALS);
     EACH_COLUMN(segment)
-    {
-        float4 scores = scores_at(PASS, LOAD_LOGITS(row), column);
-        float4 gradient = fast_exp2((scores - float_of(stats.x)) * LOG2_E) * float_of(stats.y);
-        uint place = target - (args.first_column + column);
-        gradient -= make_float4(place == 0u ? 1.0f : 0.0f, place == 1u ? 1.0f : 0.0f,
-                                place == 2u ? 1.0f : 0.0f, place == 3u ? 1.0f : 0.0f);
-        store_four(ROW_OF(LOGITS_GRADIENT, row), column, args.column_count, form_dtype(args.form),
-                   args.aligned != 0u,
-                   target < args.vocabulary_size ? gradient * scale : splat4(otherwise));
+    store_four(ROW_OF(LOGITS_GRADIENT, row), column, args.column_count, form_dtype(args.form),
+               args.aligned != 0u, gradient_at(PASS, LOAD_LOGITS(row), column, stats, scale));
+}
+
+/* An ignored row may hold anything, and its gradient of 0 would not hide NaN from dweight. The copy
+ * has rows of whole chunks, as matrix units want them. */
+FUNCTION void copy_counted(CONTEXT, uint row)
+{
+    bool is_ignored = to_int(target_of(PASS, row)) == IGNORED_TARGET;
+    KEPT_FOR (uint column = thread_index() * CHUNK_ELEMENTS; column < args.column_count;
+              column += GROUP_THREADS * CHUNK_ELEMENTS) {
+        uint64_t source = ROW_OF(LOGITS_INPUT, row);
+        uint4 chunk = args.aligned != 0u ? load_u32x4(source + column * 2u)
+                                         : gather_chunk(source, column, args.column_count);
+        store_u32x4(ROW_OF(LOGITS_GRADIENT, row) + column * 2u,
+                    is_ignored ? make_uint4(0u, 0u, 0u, 0u) : chunk);
     }
 }
 
@@ -127,6 +118,8 @@ FUNCTION void run_pass(CONTEXT, uint group)
         own = tally_share(PASS);
     } else if (args.pass == LOGITS_PASS_GRADIENT) {
         differentiate(PASS, row, segment);
+    } else if (args.pass == LOGITS_PASS_COPY) {
+        copy_counted(PASS, group);
     } else if (group * GROUP_THREADS + thread_index() < args.row_count) {
         finish_row(PASS, group * GROUP_THREADS + thread_index());
     }

@@ -57,11 +57,12 @@ FUNCTION void clear_staged_rows(CONTEXT, uint rows)
 
 FUNCTION void project(CONTEXT, uint group)
 {
-    uint row_tiles = DIVIDE_UP(args.rows, TILE);
+    uint row_tiles = DIVIDE_UP(args.row_count, TILE);
     uint first_row = group % row_tiles * TILE;
     uint first_column = group / row_tiles * TILE;
     uint column = first_column + TILE_COLUMN;
-    uint end_row = column < args.columns ? smaller(first_row + TILE_ROW + 8u, args.rows) : 0u;
+    uint end_row =
+        column < args.column_count ? smaller(first_row + TILE_ROW + 8u, args.row_count) : 0u;
 
     clear_sums(PASS);
     UNROLLED_FOR (uint r = 0u; r < 8u; r++) {
@@ -69,9 +70,9 @@ FUNCTION void project(CONTEXT, uint group)
         if (args.continues != 0u && row < end_row)
             self.sums[r] = load_vector(ROW_OF(PROJECTION_SUMS, row), column, DTYPE_F32);
     }
-    factor own = FACTOR(PROJECTION_RIGHT, args.right_form, first_column, args.columns);
+    factor own = FACTOR(PROJECTION_RIGHT, args.right_form, first_column, args.column_count);
     if (STAGES_LEFT)
-        own = FACTOR(PROJECTION_LEFT, args.left_form, first_row, args.rows);
+        own = FACTOR(PROJECTION_LEFT, args.left_form, first_row, args.row_count);
     KEPT_FOR (uint first = 0u; first < args.depth; first += SLICE) {
         uint ignored = find_ignored_rows(PASS, first);
         stage_patch(PASS, own, first);
@@ -83,8 +84,8 @@ FUNCTION void project(CONTEXT, uint group)
     KEPT_FOR (uint row = first_row + TILE_ROW; row < end_row; row++) {
         float4 sums = take_top_row(PASS);
         if (args.finishes != 0u)
-            store_four(ROW_OF(PROJECTION_OUT, row), column, args.columns, DTYPE, args.aligned != 0u,
-                       sums);
+            store_four(ROW_OF(PROJECTION_OUT, row), column, args.column_count, DTYPE,
+                       args.aligned != 0u, sums);
         else
             store_vector(ROW_OF(PROJECTION_SUMS, row), column, DTYPE_F32, sums);
     }

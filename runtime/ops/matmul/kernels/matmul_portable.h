@@ -2,7 +2,6 @@
  * 4 * THREAD_VECTORS squared sums. Each step stages STEP_DEPTH of both operands in local memory,
  * depth outermost, so that one vector read feeds four rows or columns. */
 #define SIDE_VECTORS (SIDE_THREADS * THREAD_VECTORS)
-#define TILE_SIDE (4u * SIDE_VECTORS)
 #define THREAD_ROWS (4u * THREAD_VECTORS)
 #define DEPTH_BLOCKS (STEP_DEPTH / 4u)
 

@@ -1,8 +1,10 @@
-/* Which square of TILE_SIDE outputs a group of a matrix product owns. */
+/* Which TILE_ROWS x TILE_COLUMNS outputs a group of a matrix product owns. */
 #ifndef AK_KERNELS_MATMUL_TILE_H
 #define AK_KERNELS_MATMUL_TILE_H
 
 #include "runtime/kernels/tensor_io.h"
+
+#include "runtime/kernels/output_tile.h"
 
 #include "runtime/ops/matmul/kernels/matmul_args.h"
 
@@ -10,22 +12,16 @@ DECLARE_ARGS(matmul_args);
 
 #define IS_ALIGNED(view) (((args.aligned_views >> (view)) & 1u) != 0u)
 
-STRUCT(output_tile)
-{
-    uint batch, head;
-    uint first_row, first_column;
-};
-
 FUNCTION output_tile locate_tile(CONTEXT, uint group)
 {
-    uint across = DIVIDE_UP(args.column_count, TILE_SIDE);
-    uint down = DIVIDE_UP(args.row_count, TILE_SIDE);
+    uint across = DIVIDE_UP(args.column_count, TILE_COLUMNS);
+    uint down = DIVIDE_UP(args.row_count, TILE_ROWS);
     uint matrix_index = group / across / down;
     output_tile tile;
     tile.batch = matrix_index / args.head_count;
     tile.head = matrix_index % args.head_count;
-    tile.first_row = group / across % down * TILE_SIDE;
-    tile.first_column = group % across * TILE_SIDE;
+    tile.first_row = group / across % down * TILE_ROWS;
+    tile.first_column = group % across * TILE_COLUMNS;
     return tile;
 }
 

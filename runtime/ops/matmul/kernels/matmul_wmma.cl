@@ -3,4 +3,4 @@
 
 #include "runtime/ops/matmul/kernels/matmul_matrix.h"
 
-DEFINE_ENTRY(multiply_tile)
+DEFINE_ENTRY(run_group)

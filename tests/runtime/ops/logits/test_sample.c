@@ -76,13 +76,13 @@ static void check_distribution(const target *where)
 static void tokens_follow_the_softmax(void **state)
 {
     (void)state;
-    on_each_target(AK_OP_SAMPLE, check_distribution);
+    on_each_target_of(AK_OP_SAMPLE, "portable", check_distribution);
 }
 
-static void compare_chunks(const target *where, int64_t hidden_size)
+static void compare_chunks(const target *where, int64_t hidden_size, ak_dtype dtype)
 {
     static const int32_t chunks[][2] = {{7, 0}, {0, 50}, {33, 4100}};
-    const test_case row = SAMPLE("", SHAPE(1, 1, 1, 40, 4201, hidden_size), .dtype = AK_F32);
+    const test_case row = SAMPLE("", SHAPE(1, 1, 1, 40, 4201, hidden_size), .dtype = dtype);
     problem subject;
     assert_true(case_define(&row, &subject) && row.builder->fill(&row, 5, 0, &subject));
     array first = draw(&subject, where);
@@ -101,8 +101,12 @@ static void compare_chunks(const target *where, int64_t hidden_size)
 
 static void check_chunks(const target *where)
 {
-    compare_chunks(where, 0);
-    compare_chunks(where, 20);
+    if (strcmp(where->variant, "portable") != 0) {
+        compare_chunks(where, 20, AK_F16);
+        return;
+    }
+    compare_chunks(where, 0, AK_F32);
+    compare_chunks(where, 20, AK_F32);
 }
 
 static void only_the_seed_changes_the_tokens(void **state)
