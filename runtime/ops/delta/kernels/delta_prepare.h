@@ -211,7 +211,8 @@ FUNCTION void take_channel(CONTEXT, uint channel)
     store_line(PASS, channel);
 }
 
-/* Element i of the line is final, and goes into those before it. */
+/* Element i of the line is final, and goes into those before it. They are finished here, or a
+ * compiler would keep all of L in registers. */
 FUNCTION void substitute(CONTEXT, uint i)
 {
     float weight = self.line[i] * scratch.lower_weights[i];
@@ -224,6 +225,8 @@ FUNCTION void substitute(CONTEXT, uint i)
             }
         }
     }
+    UNROLLED_FOR (uint j = 0u; j < CHUNK_TOKENS; j++)
+        self.line[j] = float_of(opaque(bits_of(self.line[j]), 0u));
 }
 
 FUNCTION void invert_row(CONTEXT, uint row)
