@@ -46,6 +46,7 @@ CASES = (
     Case("Forward, causal", (1, 8, 2048, 64), causal=True),
     Case("With backward", BASE, backward=True),
     Case("With backward, causal", BASE, backward=True, causal=True),
+    Case("With backward", (8, 12, 128, 64), backward=True),
     Case("With backward, one head", (1, 1, 2048, 64), backward=True),
     Case("With backward, as GPT-2: causal, dropout", BASE, backward=True, causal=True, dropout=0.1),
     Case(
