@@ -20,8 +20,7 @@ CONTENDERS: tuple[Attention, ...] = (
     attnkit.torch.scaled_dot_product_attention,
     torch.nn.functional.scaled_dot_product_attention,
 )
-WARM_CALLS = 5
-REST_SECONDS = 0.03  # PyTorch's threads spin for a while after a call
+TURN_CALLS = 5
 
 
 @dataclass(frozen=True)
@@ -80,37 +79,42 @@ def prepare(case: Case) -> Callable[[Attention], object]:
     return run
 
 
-def time_ms(call: Callable[[], object], count: int) -> list[float]:
+def time_ms(call: Callable[[], object]) -> list[float]:
     """Of calls in a row, after one that wakes the threads."""
-    time.sleep(REST_SECONDS)
     call()
     times = []
-    for _ in range(count):
+    for _ in range(TURN_CALLS):
         began = time.perf_counter()
         call()
         times.append((time.perf_counter() - began) * 1e3)
     return times
 
 
+def race(case: Case, turns: int, rest: float) -> list[float]:
+    """Each side's median, without a first turn that compiles."""
+    run = prepare(case)
+    rounds = []
+    for _ in range(turns + 1):
+        time.sleep(rest)
+        rounds.append([time_ms(partial(run, attention)) for attention in CONTENDERS])
+    sides = zip(*rounds[1:], strict=True)
+    return [statistics.median(ms for turn in side for ms in turn) for side in sides]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7, help="of three timed calls on each side")
-    turns = parser.parse_args().turns
-    if turns < 1:
-        parser.error("--turns must be at least 1")
+    parser.add_argument("--turns", type=int, default=4, help=f"of {TURN_CALLS} calls on each side")
+    parser.add_argument(
+        "--rest", type=float, default=0.25, help="seconds for PyTorch's threads to stop spinning"
+    )
+    arguments = parser.parse_args()
+    if arguments.turns < 1 or not 0 <= arguments.rest <= 60:
+        parser.error("--turns must be at least 1, and --rest from 0 to 60")
     print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, against attnkit on")
     print(f"{attnkit.default_device().info.name}. Above 1x, attnkit is faster.\n")
     print("| Call | Shape of Q | attnkit, ms | PyTorch, ms | Ratio |\n|---|---|--:|--:|--:|")
     for case in CASES:
-        run = prepare(case)
-        calls = [partial(run, attention) for attention in CONTENDERS]
-        for call in calls:
-            time_ms(call, WARM_CALLS)
-        samples: list[list[float]] = [[] for _ in calls]
-        for _ in range(turns):
-            for times, call in zip(samples, calls, strict=True):
-                times += time_ms(call, 3)
-        ours, theirs = map(statistics.median, samples)
+        ours, theirs = race(case, arguments.turns, arguments.rest)
         shape = str(case.shape).replace(" ", "")
         print(f"| {case.name} | {shape} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f}x |")
 
