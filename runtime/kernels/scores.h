@@ -17,10 +17,11 @@ FUNCTION bool is_minus_infinity(float value)
     return bits_of(value) == MINUS_INFINITY_BITS;
 }
 
-/* Not fmax, which would swallow a NaN. */
+/* Raises -inf and the lowest float, and keeps a NaN. It goes by the bits, because fmax swallows a
+ * NaN, and NVIDIA's compiler makes fmax of any comparison of floats that could be one. */
 FUNCTION float visible_score(float score)
 {
-    return score < LOWEST_SCORE ? LOWEST_SCORE : score;
+    return bits_of(score) - bits_of(HIDDEN_SCORE) < 2u ? LOWEST_SCORE : score;
 }
 
 /* Applies element `column` of a mask's row. */

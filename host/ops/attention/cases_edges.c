@@ -62,6 +62,8 @@ static const test_case cases[] = {
     ATTENTION("junk-in-the-next-token", ONE_HEAD(2, 2), CAUSAL, ZERO_Q, THE(V) = ALL(1), JUNK(IN(V), 1, 2), THE(OUT) = ROWS_ARE(0, 1)),
     ATTENTION("junk-that-some-rows-see", SHAPE(1, 2, 1, 300, 300, 64), WINDOW(70, 3), JUNK(IN(V), 131, 133)),
     ATTENTION("junk-keys-that-some-rows-see", SHAPE(1, 2, 1, 150, 150, 64), CAUSAL, JUNK(IN(K), 77, 78), .splits = 2),
+    ATTENTION("junk-keys-seen-through-a-mask", SHAPE(1, 2, 1, 70, 133, 64), .mask_dtype = AK_F16,
+              THE(MASK) = BAND(30, 0, -INFINITY), JUNK(IN(K), 50, 51)),
     ATTENTION("junk-in-bf16-unaligned", SHAPE(1, 2, 1, 150, 150, 64), CAUSAL, JUNK(IN(V), 77, 78), .splits = 2,
               .dtype = AK_BF16, .placement.misaligned = true),
     ATTENTION("junk-in-packed-sequences", PACKED(2, 1, 64), .q_lens = LENGTHS(63, 5, 40), CAUSAL, JUNK(IN(V), 37, 38)),

@@ -25,6 +25,7 @@ static const test_case loss_cases[] = {
     CROSS_ENTROPY("lowest-logits", MATRIX(2, 1000), F32, .values[LOGITS_GIVEN] = ALL(-0x1.fffffep127)),
     CROSS_ENTROPY("minus-infinity", MATRIX(2, 100), F32, .values[LOGITS_GIVEN] = AT_COLUMN(50, -INFINITY, 1), .values[LOGITS_LOSS] = ALL(4.595120)),
     CROSS_ENTROPY("impossible-target", MATRIX(2, 100), F32, .values[LOGITS_GIVEN] = AT_ROW(1, -INFINITY, 1)),
+    CROSS_ENTROPY("nan-reaches-the-loss", MATRIX(2, 100), F32, .values[LOGITS_GIVEN] = AT_COLUMN(70, NAN, 1), .junk.slots = 1U << LOGITS_GIVEN),
     CROSS_ENTROPY("nan-in-an-ignored-row", MATRIX(2, 100), F32, .values[LOGITS_GIVEN] = AT_ROW(0, NAN, 1), .traits[LOGITS_COUNTS_EVERY] = 2),
     CROSS_ENTROPY("nan-in-an-ignored-hidden-state", HIDDEN(70, 100, 72), F32, CHUNK(33, 64), .values[LOGITS_HIDDEN] = AT_ROW(52, NAN, 0.25), .traits[LOGITS_COUNTS_EVERY] = 2),
     CROSS_ENTROPY("all-ignored", HIDDEN(5, 100, 8), F32, .traits[LOGITS_COUNTS_EVERY] = 6, .values[LOGITS_LOSS] = ALL(0)),

@@ -27,6 +27,7 @@ static const test_case cases[] = {
     SOFTMAX("scale-negative", MATRIX(9, 100), SCALE(-2), F32, SLOW),
     SOFTMAX("large-values", MATRIX(9, 100), .values[SOFTMAX_X] = NORMAL(1000, 3), F32),
     SOFTMAX("very-negative-values", MATRIX(3, 100), .values[SOFTMAX_X] = ALL(-3e38), F32, .values[SOFTMAX_OUT] = ALL(0.01)),
+    SOFTMAX("nan-reaches-its-row", MATRIX(3, 101), .values[SOFTMAX_X] = AT_COLUMN(70, NAN, 0), F32, .junk.slots = 1U << SOFTMAX_X),
     SOFTMAX("row-of-minus-infinity", MATRIX(3, 100), .values[SOFTMAX_X] = AT_ROW(1, -INFINITY, 5), F32, .values[SOFTMAX_OUT] = AT_ROW(1, 0, 0.01)),
     SOFTMAX("identity", MATRIX(128, 128), .values[SOFTMAX_X] = LINEAR(DIAGONAL, 100, 0), F32, .values[SOFTMAX_OUT] = LINEAR(DIAGONAL, 1, 0)),
     SOFTMAX("very-wide", MATRIX(1, 262145), .values[SOFTMAX_X] = ALL(0), F32, .values[SOFTMAX_OUT] = ALL(3.814683e-6)),
