@@ -116,9 +116,10 @@ static bool check_tiles(forward_call *work, const ak_launch *launch, kernel_cont
     work->first_unmerged = block->first_tile + block->whole_tiles;
     /* With several runs, the stream must know where the longest tiles come again. */
     uint32_t sequences = work->problem.is_packed ? 1 : block->batch_count;
+    uint64_t run_groups = (uint64_t)block->run_columns * block->row_tile_count *
+                          (block->whole_tiles ? 1 : block->split_count);
     REQUIRE(block->run_columns == block->head_tile_count * sequences ||
-            launch->run_groups == block->run_columns * block->row_tile_count *
-                                      (block->whole_tiles ? 1 : block->split_count));
+            launch->run_groups == AK_MIN(run_groups, UINT32_MAX));
     uint64_t count = block->whole_tiles + work->unmerged_tiles;
     for (uint64_t tile = 0; tile < count; tile = next_visited(work->one, tile, count)) {
         uint64_t split_before = tile - AK_MIN(tile, block->whole_tiles);
