@@ -163,8 +163,9 @@ static const test_case cases[] = {
     BACKWARD("f32-everything", SHAPE(3, 4, 2, 70, 150, 40), ODD_F32, THE(Q) = NORMAL(0, 3), CAUSAL, WINDOW(90, -1), BSHD,
              .kv_lens = LENGTHS(150, 83, 0), .flags = CASE_ALIBI | CASE_SINKS),
     /* With heads to spare for every core, a CPU gives each to one group, which sums dQ too. */
+    BACKWARD("f32-many-heads", SHAPE(4, 16, 8, 21, 70, 40), ODD_F32, WINDOW(9, 3), .rounds = 2, .flags = CASE_ALIBI | CASE_SAME_BITS),
     BACKWARD("f32-many-heads-with-junk", SHAPE(4, 16, 8, 21, 70, 40), ODD_F32, WINDOW(9, 3), JUNK(IN(K), 55, 56), .row_gap = 3,
-             .rounds = 2, .flags = CASE_ALIBI | CASE_SAME_BITS),
+             .flags = CASE_ALIBI),
     BACKWARD("dmask", SHAPE(2, 4, 2, 50, 70, 40), DMASK_F32("bhqk"), THE(Q) = NORMAL(0, 3), CAUSAL, .kv_lens = LENGTHS(70, 55), .flags = CASE_ALIBI),
     BACKWARD("dmask-of-heads", SHAPE(3, 2, 1, 33, 65, 40), DMASK_F32("hqk"), WINDOW(20, 5), BSHD, .rounds = 2, .flags = CASE_ALIBI | CASE_SAME_BITS),
     BACKWARD("dmask-of-keys", SHAPE(2, 4, 2, 70, 40, 40), DMASK_F32("b11k"), .flags = CASE_ALIBI),
