@@ -46,6 +46,12 @@ stage_gfx1151() {
     [[ $("${gates[@]}" 2>&1) == *"bytes of scratch"* ]] || fail "the gates missed a spill"
 
     rm -rf "$folder"
+    build/attnkit compile --profile gfx1151 --out "$folder" --shape 1,8,1,128 --kv-len 1024 \
+        --variant portable --tunables direct_threads=256 >/dev/null
+    grep -q attention-direct "$folder/manifest.json" || fail "direct_threads chose another kernel"
+    "${gates[@]}" --compiler clang-22
+
+    rm -rf "$folder"
     build/attnkit compile --profile gfx1151 --out "$folder" >/dev/null
     "${gates[@]}" --compiler clang-22 --default-set | tee "$folder.md"
 }

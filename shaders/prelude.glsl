@@ -87,7 +87,7 @@ layout(set = 0, binding = 0, std140) uniform argument_lines
 #define DEFINE_ENTRY(run_group)                                    \
     void main()                                                    \
     {                                                              \
-        if ((ARGUMENT_OF_THREAD & launch.first_group) >> 31 != 0u) \
+        if ((ARGUMENT_OF_THREAD & launch.first_group >> 31) != 0u) \
             return;                                                \
         run_group(PASS, launch.first_group + gl_WorkGroupID.x);    \
     }

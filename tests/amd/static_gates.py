@@ -219,6 +219,7 @@ def find_gaps(programs: list[Any], sources: list[str]) -> list[str]:
         if re.search(r"^DEFINE_ENTRY\(", path.read_text(), re.MULTILINE)
         and "_cpu" not in path.name
         and not path.name.startswith("ceiling_")  # no plan holds these
+        and path.name != "attention_direct.h"  # only a tunable reaches it, so it has its own run
         and not any(f'#line 1 "{path.relative_to(root).as_posix()}"' in text for text in sources)
     ]
     files = " ".join(program["file"] for program in programs)
