@@ -259,7 +259,7 @@ FUNCTION float4 read_output(CONTEXT, output_run run, uint vector)
 }
 
 /* Neighbouring threads store neighbouring chunks of 16 bytes. */
-LANE_FUNCTION void store_run(CONTEXT, output_run run, uint lane, uint dtype)
+FUNCTION void store_run(CONTEXT, output_run run, uint lane, uint dtype)
 {
     bool is_wide = dtype == DTYPE_F32;
     uint first = is_wide ? lane : 2u * lane;
@@ -282,7 +282,7 @@ LANE_FUNCTION void store_run(CONTEXT, output_run run, uint lane, uint dtype)
 }
 
 /* For rows of any alignment. It rounds as the other way does. */
-LANE_FUNCTION void scatter_run(CONTEXT, output_run run, uint lane)
+FUNCTION void scatter_run(CONTEXT, output_run run, uint lane)
 {
     KEPT_FOR (uint column = lane; column < run.column_count; column += STORE_ACROSS) {
         float value = component(read_output(PASS, run, column / 4u), column % 4u);
@@ -305,7 +305,7 @@ LANE_FUNCTION void scatter_run(CONTEXT, output_run run, uint lane)
 LANE_FUNCTION void flush_round(CONTEXT, uint round)
 {
     uint lane = self.thread % STORE_ACROSS;
-    if (self.share.split_count > 1u || (ROUNDS_Q && IS_ALIGNED)) {
+    if ((ROUNDS_Q && IS_ALIGNED) || self.share.split_count > 1u) {
         EACH_RUN(store_run(PASS, run, lane, DTYPE_F32));
     } else if (IS_ALIGNED) {
         EACH_RUN(store_run(PASS, run, lane, Q_DTYPE));

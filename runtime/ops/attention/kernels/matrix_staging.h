@@ -97,7 +97,7 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
 {
     fetched_piece fetched;
-    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u && !COMES_IN_PAIRS(dtype)) {
+    if (!COMES_IN_PAIRS(dtype) && IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
         uint slack = BLOCK_BYTES(dtype) % 4u; /* the bit of the address that may be set */
         fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(PIECE_WORDS, i,
