@@ -46,6 +46,8 @@
     group_barrier();             \
     loads
 
+#define subgroup_barrier group_barrier
+
 #define REPEAT(count, i, ...)                      \
     UNROLLED_FOR (uint i = 0u; i < (count); i++) { \
         __VA_ARGS__;                               \

@@ -69,6 +69,12 @@
 #define KEEP_ORDER()
 #define PIN(value)
 
+void subgroup_barrier()
+{
+    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
+                   gl_SemanticsAcquireRelease);
+}
+
 /* A function, because the commas in the type's name cannot pass through REPEAT. */
 accumulator zero_sums()
 {

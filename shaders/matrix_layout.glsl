@@ -14,14 +14,30 @@
 /* This many accumulators, side by side, become one register operand: HANDED_ELEMENTS a lane. */
 #define SUMS_PER_OPERAND (BLOCK_DEPTH / BLOCK_COLUMNS)
 
+/* A code's weights: what each bit of an index adds to the row or column. */
 #define WEIGHT_OF(code, bit) ((1u << ((uint(code) >> (4u * (bit))) & 15u)) >> 1)
-#define EACH_BIT(term, code, x)                                                      \
-    (term(code, x, 0u) | term(code, x, 1u) | term(code, x, 2u) | term(code, x, 3u) | \
-     term(code, x, 4u) | term(code, x, 5u))
-#define SCATTER_BIT(code, x, bit) ((((x) >> (bit)) & 1u) * WEIGHT_OF(code, bit))
-#define GATHER_BIT(code, x, bit) (uint(((x)&WEIGHT_OF(code, bit)) != 0u) << (bit))
-#define scatter(code, x) EACH_BIT(SCATTER_BIT, code, x)
-#define gather(code, x) EACH_BIT(GATHER_BIT, code, x)
+#define DECODE(code)                                                                               \
+    const uint code##_WEIGHTS[6] = {WEIGHT_OF(code, 0u), WEIGHT_OF(code, 1u), WEIGHT_OF(code, 2u), \
+                                    WEIGHT_OF(code, 3u), WEIGHT_OF(code, 4u), WEIGHT_OF(code, 5u)}
+DECODE(SUM_SLOT_OF_ELEMENT);
+DECODE(SUM_ROW_OF_LANE);
+DECODE(SUM_ROW_OF_SLOT);
+DECODE(SUM_COLUMN_OF_ELEMENT);
+DECODE(SUM_COLUMN_OF_LANE);
+DECODE(OPERAND_ROW_OF_LANE);
+DECODE(OPERAND_ROW_OF_ELEMENT);
+DECODE(OPERAND_COLUMN_OF_LANE);
+DECODE(OPERAND_COLUMN_OF_ELEMENT);
+DECODE(SUM_ROW_OF_ELEMENT);
+DECODE(HANDOVER_INDEX_OF_CANDIDATE);
+
+#define EACH_BIT(term, weights, x)                                                               \
+    (term(weights, x, 0u) | term(weights, x, 1u) | term(weights, x, 2u) | term(weights, x, 3u) | \
+     term(weights, x, 4u) | term(weights, x, 5u))
+#define SCATTER_BIT(weights, x, bit) ((((x) >> bit) & 1u) * weights[bit])
+#define GATHER_BIT(weights, x, bit) (uint(((x)&weights[bit]) != 0u) << bit)
+#define scatter(code, x) EACH_BIT(SCATTER_BIT, code##_WEIGHTS, x)
+#define gather(code, x) EACH_BIT(GATHER_BIT, code##_WEIGHTS, x)
 
 /* A lane's elements of an accumulator lie in SUM_SLOTS different rows. */
 #define slot_of(element) scatter(SUM_SLOT_OF_ELEMENT, element)
@@ -98,12 +114,6 @@ weight_operand make_operand(float values[OPERAND_ELEMENTS])
 
 shared float sum_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_COLUMNS];
 shared weight_element operand_exchange[SUBGROUP_COUNT * BLOCK_ROWS * BLOCK_DEPTH];
-
-void subgroup_barrier()
-{
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
-                   gl_SemanticsAcquireRelease);
-}
 
 void read_sums(accumulator sums, out float values[SUM_ELEMENTS])
 {

@@ -295,7 +295,7 @@ FUNCTION void stage_strip(CONTEXT, uint i)
 {
     UNROLLED_FOR (uint j = 0u; j < COLUMN_BLOCKS; j++)
         store_sums(HELD(sums)[i][j], STRIP_ROW(0u) + j * BLOCK_COLUMNS / 4u, STRIP_PITCH);
-    group_barrier();
+    subgroup_barrier();
 }
 
 /* Gives `take` the first row of each strip within the tile. */
@@ -303,7 +303,7 @@ FUNCTION void stage_strip(CONTEXT, uint i)
     REPEAT(ROW_BLOCKS, i, {                    \
         stage_strip(PASS, i);                  \
         take(PASS, PART_ROW + i * BLOCK_ROWS); \
-        group_barrier();                       \
+        subgroup_barrier();                    \
     })
 
 #endif

@@ -8,6 +8,7 @@
 #if FILLS_SLAB
 
 /* A lane's elements in one row of an operand are a run, which RUN_ORDER puts side by side. */
+DECODE(RUN_ORDER);
 #define RUN_ELEMENTS (HANDED_ELEMENTS / SUM_SLOTS)
 #define RUN_PAIR(n) \
     narrow_pair(runs[slot][(n) % RUN_ELEMENTS], runs[slot][((n) + 1u) % RUN_ELEMENTS], Q_DTYPE)

@@ -8,6 +8,8 @@
 #include "runtime/kernels/operand_chunks.h"
 #include "runtime/ops/attention/kernels/backward_slab.h"
 
+DECODE(RUN_ORDER);
+
 #define SUBGROUP_ROWS (ROW_BLOCKS * BLOCK_ROWS)
 #define TILE_ROWS (SUBGROUP_ROWS * GROUP_THREADS / LANE_COUNT)
 #define FIRST_OWN_ROW (SUBGROUP_INDEX * SUBGROUP_ROWS)

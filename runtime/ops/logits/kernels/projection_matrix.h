@@ -239,6 +239,7 @@ FUNCTION void project(CONTEXT, uint group)
     multiply_tile(PASS);
     EACH_STRIP(take_strip);
 #if JOB == JOB_SUMMARIES
+    group_barrier();
     add_to_slots(PASS);
 #endif
 }
