@@ -4,6 +4,10 @@
 #define uint32_t uint
 #define uint64_t ulong
 
+#define CONSTANT(name, value) \
+    enum {                    \
+        name = (value)        \
+    }
 #define STRUCT(name)          \
     typedef struct name name; \
     struct name

@@ -258,6 +258,7 @@ stage_matrix() {
         'models/small-chunk value_dims=16,loops=2' \
         'features/mask-band-ragged elements=2,loops=2,register_dims=32' \
         'decode/queries-* elements=2,decode_subgroups=4' \
+        'decode/wide-head-* decode_subgroups=4' \
         'backward/ds-overflows-* elements=2' \
         'cross-entropy/f16-* depth=16' \
         'matmul/ragged-aligned depth=32,overlap=staging' \

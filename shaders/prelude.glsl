@@ -40,6 +40,8 @@ spirv_instruction(extensions = ["SPV_VALVE_mixed_float_dot_product"], capabiliti
     mixed_dot(unpackFloat2x16(left), unpackFloat2x16(right), sum)
 #endif
 
+/* Macros that use macros would be expanded at each use, which is most of glslang's time. */
+#define CONSTANT(name, value) const int name = value
 #define STRUCT(name) struct name
 #define FUNCTION
 #define UNROLL [[unroll]]

@@ -141,8 +141,8 @@ static const struct {
     {"halves", "(uint8)(own, other) : (uint8)(other, own)",
      "(uint8)(own, other) : (uint8)(own, other)"},
     /* Only the steps that need no masking go wrong. */
-    {"plain-steps", "multiply_keys(PASS, turn);",
-     "multiply_keys(PASS, turn);"
+    {"plain-steps", "make_scores(PASS, key);",
+     "make_scores(PASS, key);"
      "if (step_is_plain(self.keys, key, TURN_KEYS)) self.scores[0][0][0] *= 0.5f;"},
     {"rescale", "scale_rows(HELD(totals)[r][block], shrinks)", "HELD(totals)[r][block]"},
 };

@@ -74,15 +74,16 @@ uint32_t ak_matrix_tiles_bytes(const ak_attention_desc *desc, ak_attention_phase
     const uint32_t values = t->transposes_values
                                 ? blocks * (t->block_columns * (t->keys / 8 | 1) + 2)
                                 : t->keys * (blocks * t->block_columns / 8 | 1);
-    const uint32_t least = s.staged_rows * AK_MAX(depth_chunks | 1, t->block_columns / 4 + 2);
+    const uint32_t least = s.staged_rows * AK_MAX(depth_chunks | 1, t->block_columns / 4 + 1);
     const uint32_t resident = (s.depths - s.register_depths) * depth_chunks;
     const uint32_t chunks =
         AK_MAX(keys + values, least) + (resident ? s.staged_rows * (resident | 1) : 0);
     const uint32_t seed_words = desc->dropout != 0 ? 2 * s.staged_rows / s.parts + 2 : 0;
-    const uint32_t words = t->keys + 4 + seed_words +
-                           (desc->dtype == AK_F32 ? s.staged_rows / s.parts : 0) +
-                           (s.parts > 1 ? s.staged_rows * t->keys : 0);
-    return 16 * chunks + 4 * words + s.threads / t->lane_count * t->subgroup_bytes;
+    const uint32_t words =
+        t->keys + 4 + seed_words + (desc->dtype == AK_F32 ? s.staged_rows / s.parts : 0);
+    const uint32_t scores = s.parts > 1 ? s.staged_rows * t->keys / s.threads : 0; /* a thread's */
+    return 16 * (chunks + s.threads * (uint32_t)ak_divide_up(scores, 4)) + 4 * words +
+           s.threads / t->lane_count * t->subgroup_bytes;
 }
 
 /* A power of two that holds the pages of two steps wherever they start, or 0 when none fits. */

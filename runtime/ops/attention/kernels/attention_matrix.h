@@ -7,6 +7,11 @@
 #include "runtime/ops/attention/kernels/matrix_staging.h"
 #include "runtime/ops/attention/kernels/matrix_turn.h"
 
+/* The tiles of a brief causal call run at once. Each then starts at its own last step, so that the
+ * others find those keys in the cache. */
+#define GOES_BACKWARDS \
+    (LOADS_WHOLE_STEPS != 0 && TAKES_TURNS == 0 && MASK_DTYPE == 0 && PAGE_SIZE == 0)
+
 /* Starts a full step, and returns the next one's key. Loads come back in order, so the survey is
  * read here, where it does not wait behind the K and V of a later step. */
 FUNCTION uint enter_step(CONTEXT, uint key)
@@ -38,15 +43,6 @@ FUNCTION uint share_rows(CONTEXT)
     return copy < self.copy_count ? same_in_subgroup(copy * TURN_KEYS) : STEP_KEYS;
 }
 
-FUNCTION void take_turns(CONTEXT, uint key, uint first_turn)
-{
-    KEPT_FOR (uint turn = MATRICES_NEED_THE_GROUP != 0 ? 0u : first_turn; turn < STEP_KEYS;
-              turn += MATRICES_NEED_THE_GROUP != 0 ? TURN_KEYS : self.copy_count * TURN_KEYS) {
-        weigh_turn(PASS, key, turn);
-        multiply_values(PASS, turn);
-    }
-}
-
 #else
 
 FUNCTION uint share_rows(CONTEXT)
@@ -55,12 +51,6 @@ FUNCTION uint share_rows(CONTEXT)
     self.column_part = COLUMN_PARTS > 1 ? FIRST_STAGED_ROW / TILE_ROWS : 0u;
     self.copy_stride = 0u;
     return 0u;
-}
-
-FUNCTION void take_turns(CONTEXT, uint key, uint first_turn)
-{
-    weigh_turn(PASS, key, 0u);
-    multiply_values(PASS, 0u);
 }
 
 #endif
@@ -77,23 +67,56 @@ FUNCTION void start_step(CONTEXT, uint key)
     start_loading(PASS, VIEW_V, key);
 }
 
+#if TAKES_TURNS
+
+FUNCTION void take_step(CONTEXT, uint key, uint next, uint first_turn)
+{
+    start_loading(PASS, VIEW_K, next);
+    finish_loading(PASS, VIEW_V, key);
+    LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
+    KEPT_FOR (uint turn = MATRICES_NEED_THE_GROUP != 0 ? 0u : first_turn; turn < STEP_KEYS;
+              turn += MATRICES_NEED_THE_GROUP != 0 ? TURN_KEYS : self.copy_count * TURN_KEYS) {
+        compute_products(PASS, turn);
+        weigh_products(PASS, key + turn);
+        multiply_values(PASS, turn);
+    }
+    note_seen_junk(PASS, key);
+    group_barrier();
+}
+
+#else
+
+/* The column parts meet at a barrier, which serves V's commit too. */
+FUNCTION void take_step(CONTEXT, uint key, uint next, uint first_turn)
+{
+    group_barrier();
+    start_loading(PASS, VIEW_K, next);
+    multiply_keys(PASS, 0u);
+    finish_loading(PASS, VIEW_V, key);
+    LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
+    add_column_parts(PASS);
+    weigh_products(PASS, key);
+    multiply_values(PASS, 0u);
+    note_seen_junk(PASS, key);
+}
+
+#endif
+
 FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 {
     uint next_masked = 0u; /* the steps before it need no look at the survey */
     KEPT_WHILE (key < self.keys.end) {
         uint next = key + STEP_KEYS;
-        if (MASK_DTYPE == 0 || next >= next_masked) {
+        if (GOES_BACKWARDS) {
+            self.is_masked = false;
+            next = key == self.keys.begin ? self.keys.end : key - STEP_KEYS;
+        } else if (MASK_DTYPE == 0 || next >= next_masked) {
             next = enter_step(PASS, key);
             next_masked = next_masked_step(PASS, self.keys, key);
         }
         finish_loading(PASS, VIEW_K, key);
         cover_pages(PASS, next);
-        start_loading(PASS, VIEW_K, next);
-        finish_loading(PASS, VIEW_V, key);
-        LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
-        take_turns(PASS, key, first_turn);
-        note_seen_junk(PASS, key);
-        group_barrier();
+        take_step(PASS, key, next, first_turn);
         key = next;
     }
 }
@@ -110,7 +133,8 @@ FUNCTION void take_steps(CONTEXT, uint key, uint first_turn)
 FUNCTION void weigh_fully(CONTEXT, uint key, uint next)
 {
     LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, key));
-    weigh_turn(PASS, key, 0u);
+    compute_products(PASS, 0u);
+    weigh_products(PASS, key);
     finish_loading(PASS, VIEW_V, key);
     cover_pages(PASS, next);
     LOADS_AND_BARRIER(start_loading(PASS, VIEW_K, next));
@@ -158,7 +182,7 @@ FUNCTION int end_of_quick_steps(CONTEXT, uint key)
 FUNCTION bool weigh_quickly(CONTEXT, uint key, float limit)
 {
     LOADS_AND_BARRIER(fetch_step(PASS, VIEW_V, key, true));
-    multiply_keys(PASS, 0u);
+    compute_products(PASS, 0u);
 #if HAS_SOFTCAP
     REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
 #endif
@@ -252,6 +276,8 @@ FUNCTION void attend(CONTEXT, uint group)
     if (MATRICES_NEED_THE_GROUP == 0 && self.tile.row_count == 0u)
         return;
     uint key = next_step(PASS, self.keys, self.keys.begin);
+    if (GOES_BACKWARDS && key < self.keys.end)
+        key += (self.keys.end - 1u - key) / STEP_KEYS * STEP_KEYS;
     cover_pages(PASS, key);
     if (key < self.keys.end)
         start_step(PASS, key);

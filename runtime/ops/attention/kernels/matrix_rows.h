@@ -8,19 +8,20 @@
 /* ---- Queries ----
  * Each subgroup reads its own, QUERY_ACROSS lanes to a row, and at best to a cache line. */
 
-#define QUERY_CHUNKS (DEPTHS * DEPTH_CHUNKS)
-#define QUERY_ACROSS SMALLER(QUERY_CHUNKS & -QUERY_CHUNKS, SMALLER(ROUNDS_Q ? 4 : 8, LANE_COUNT))
-#define QUERY_LOADS DIVIDE_UP(SUBGROUP_ROWS *QUERY_ACROSS, LANE_COUNT)
-#define ROW_LOADS (QUERY_CHUNKS / QUERY_ACROSS)
+CONSTANT(QUERY_CHUNKS, DEPTHS *DEPTH_CHUNKS);
+CONSTANT(QUERY_ACROSS,
+         SMALLER(QUERY_CHUNKS & -QUERY_CHUNKS, SMALLER(ROUNDS_Q ? 4 : 8, LANE_COUNT)));
+CONSTANT(QUERY_LOADS, DIVIDE_UP(SUBGROUP_ROWS *QUERY_ACROSS, LANE_COUNT));
+CONSTANT(ROW_LOADS, QUERY_CHUNKS / QUERY_ACROSS);
 #define LOADED_ROW(load) (((load)*LANE_COUNT + LANE) / QUERY_ACROSS % SUBGROUP_ROWS)
 #define LOADED_CHUNK(along) ((along)*QUERY_ACROSS + LANE % QUERY_ACROSS)
 #define LOADED_COLUMN(along) \
     ((self.column_part * QUERY_CHUNKS + LOADED_CHUNK(along)) * CHUNK_ELEMENTS)
 
 /* Those bound for registers pass this many depths at a time. */
-#define PASSING_DEPTHS \
-    SMALLER((Q_START / STAGED_ROWS - 1) / DEPTH_CHUNKS, LARGER(REGISTER_DEPTHS, 1))
-#define PASSING_PITCH (PASSING_DEPTHS * DEPTH_CHUNKS | 1)
+CONSTANT(PASSING_DEPTHS,
+         SMALLER((Q_START / STAGED_ROWS - 1) / DEPTH_CHUNKS, LARGER(REGISTER_DEPTHS, 1)));
+CONSTANT(PASSING_PITCH, PASSING_DEPTHS *DEPTH_CHUNKS | 1);
 
 STRUCT(query_chunks)
 {
@@ -182,16 +183,18 @@ FUNCTION void load_queries(CONTEXT)
 }
 
 /* ---- The output ----
- * The pool starts with one chunk for each staged row: its maximum and sum, and then its address and
- * factor. As many blocks of totals as fit follow. */
+ * Each staged row has as many blocks of totals in the pool as fit, and then a note of one chunk:
+ * its maximum and sum, and later its address and factor. */
 
-#define BLOCK_VECTORS (BLOCK_COLUMNS / 4)
-#define STORE_ROUNDS DIVIDE_UP(OUT_BLOCKS, (POOL_CHUNKS / STAGED_ROWS - 2) / BLOCK_VECTORS)
-#define STORED_BLOCKS DIVIDE_UP(OUT_BLOCKS, STORE_ROUNDS)
-#define STORED_VECTORS (STORED_BLOCKS * BLOCK_VECTORS)
-#define STORED_PITCH (STORED_VECTORS | 1)
-#define STORE_ACROSS (TAKES_TURNS != 0 ? SMALLER(16, LANE_COUNT) : 4) /* threads to a row */
-#define ROW_STORES DIVIDE_UP(STORED_VECTORS, 2 * STORE_ACROSS)        /* of two vectors each */
+CONSTANT(BLOCK_VECTORS, BLOCK_COLUMNS / 4);
+CONSTANT(STORE_ROUNDS, DIVIDE_UP(OUT_BLOCKS, (POOL_CHUNKS / STAGED_ROWS - 1) / BLOCK_VECTORS));
+CONSTANT(STORED_BLOCKS, DIVIDE_UP(OUT_BLOCKS, STORE_ROUNDS));
+CONSTANT(STORED_VECTORS, STORED_BLOCKS *BLOCK_VECTORS);
+CONSTANT(STORED_PITCH, STORED_VECTORS + 1);
+#define NOTE_OF(row) scratch.pool[(row)*STORED_PITCH + STORED_VECTORS]
+/* Threads to a row: more where a tile has few rows. */
+CONSTANT(STORE_ACROSS, SMALLER(TAKES_TURNS != 0 ? 16 : LOADS_WHOLE_STEPS != 0 ? 8 : 4, LANE_COUNT));
+CONSTANT(ROW_STORES, DIVIDE_UP(STORED_VECTORS, 2 * STORE_ACROSS)); /* of two vectors each */
 #define STORES_EVERY_VECTOR \
     (COLUMN_PARTS * STORE_ROUNDS * ROW_STORES * STORE_ACROSS * 8 == VALUE_SIZE)
 #define EACH_COPY(first)                                                                    \
@@ -202,21 +205,21 @@ FUNCTION void load_queries(CONTEXT)
 /* Joins the statistics of a row's copies, and says where their totals go and with what factors. */
 LANE_FUNCTION void close_copies(CONTEXT, uint index)
 {
-    float maximum = float_of(scratch.pool[index].x);
+    float maximum = float_of(NOTE_OF(index).x);
     EACH_COPY (1u)
-        maximum = fmax(maximum, float_of(scratch.pool[index + copy * self.copy_stride].x));
+        maximum = fmax(maximum, float_of(NOTE_OF(index + copy * self.copy_stride).x));
     float sum = 0.0f;
     EACH_COPY (0u) {
-        uint4 stats = scratch.pool[index + copy * self.copy_stride];
+        uint4 stats = NOTE_OF(index + copy * self.copy_stride);
         sum += float_of(stats.y) * score_weight(float_of(stats.x), maximum, args.log2_scale);
     }
     row_output row = close_row(PASS, self.tile, self.share, index, maximum, sum, true);
     bool saw_junk = (self.rows_with_junk >> index / GROUP_THREADS & 1u) != 0u;
     EACH_COPY (0u) {
         uint place = index + copy * self.copy_stride;
-        float share = score_weight(float_of(scratch.pool[place].x), maximum, args.log2_scale);
-        scratch.pool[place] = make_uint4(to_uint(row.address), to_uint(row.address >> 32),
-                                         saw_junk ? NAN_BITS : bits_of(row.factor * share), 0u);
+        float share = score_weight(float_of(NOTE_OF(place).x), maximum, args.log2_scale);
+        NOTE_OF(place) = make_uint4(to_uint(row.address), to_uint(row.address >> 32),
+                                    saw_junk ? NAN_BITS : bits_of(row.factor * share), 0u);
     }
 }
 
@@ -233,7 +236,7 @@ STRUCT(output_run)
 FUNCTION output_run locate_run(CONTEXT, uint round, uint number)
 {
     uint part = number % COLUMN_PARTS;
-    uint4 target = scratch.pool[number / COLUMN_PARTS];
+    uint4 target = NOTE_OF(number / COLUMN_PARTS);
     output_run run;
     run.staged_row = part * TILE_ROWS + number / COLUMN_PARTS;
     run.address = join_words(target.x, target.y);
@@ -247,13 +250,11 @@ FUNCTION output_run locate_run(CONTEXT, uint round, uint number)
 
 FUNCTION float4 read_output(CONTEXT, output_run run, uint vector)
 {
-    uint start =
-        STAGED_ROWS + (STORES_EVERY_VECTOR ? vector : smaller(vector, STORED_VECTORS - 1u));
+    uint start = STORES_EVERY_VECTOR ? vector : smaller(vector, STORED_VECTORS - 1u);
     float4 value = floats_of(scratch.pool[start + run.staged_row * STORED_PITCH]) * run.factor;
     EACH_COPY (1u) {
         uint row = run.staged_row + copy * self.copy_stride;
-        value +=
-            floats_of(scratch.pool[start + row * STORED_PITCH]) * float_of(scratch.pool[row].z);
+        value += floats_of(scratch.pool[start + row * STORED_PITCH]) * float_of(NOTE_OF(row).z);
     }
     return IS_QUANTISED(V_DTYPE) ? value.xzyw : value;
 }
@@ -320,7 +321,7 @@ FUNCTION void stage_round(CONTEXT, uint round)
         OUT_BLOCKS, block, if (round == block / STORED_BLOCKS) {
             REPEAT(ROW_BLOCKS, r,
                    store_sums(HELD(totals)[r][block],
-                              STAGED_ROWS + (FIRST_STAGED_ROW + r * BLOCK_ROWS) * STORED_PITCH +
+                              (FIRST_STAGED_ROW + r * BLOCK_ROWS) * STORED_PITCH +
                                   block % STORED_BLOCKS * BLOCK_VECTORS,
                               STORED_PITCH));
         });
@@ -332,7 +333,7 @@ FUNCTION void store_rows(CONTEXT)
     EACH_SLOT({
         float sum = combine_row(self.sums[r][slot], true);
         if (sum_column(0u) == 0u)
-            scratch.pool[FIRST_STAGED_ROW + r * BLOCK_ROWS + slot_row(slot)] =
+            NOTE_OF(FIRST_STAGED_ROW + r * BLOCK_ROWS + slot_row(slot)) =
                 make_uint4(bits_of(self.maxima[r][slot]), bits_of(sum), 0u, 0u);
     });
     group_barrier();

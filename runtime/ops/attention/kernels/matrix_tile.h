@@ -23,23 +23,26 @@
 /* The pool holds a step's K and V, then the part of Q that is not in registers, all in chunks of 16
  * bytes. Odd pitches avoid bank conflicts. Transposed, V has a row for each of its columns. */
 #define K_CHUNKS (COLUMN_PARTS * DEPTHS * DEPTH_CHUNKS)
-#define K_PITCH (K_CHUNKS | 1)
-#define V_START (STEP_KEYS * K_PITCH)
+CONSTANT(K_PITCH, K_CHUNKS | 1);
+CONSTANT(V_START, STEP_KEYS *K_PITCH);
 #if TRANSPOSES_VALUES
-#define V_PITCH (STEP_KEYS / 8 | 1)
-#define V_BLOCK_PITCH (BLOCK_COLUMNS * V_PITCH + 2)
-#define V_END (V_START + COLUMN_PARTS * OUT_BLOCKS * V_BLOCK_PITCH)
+CONSTANT(V_PITCH, STEP_KEYS / 8 | 1);
+CONSTANT(V_BLOCK_PITCH, BLOCK_COLUMNS *V_PITCH + 2);
+CONSTANT(V_END, V_START + COLUMN_PARTS * OUT_BLOCKS * V_BLOCK_PITCH);
 #else
-#define V_PITCH (COLUMN_PARTS * PART_COLUMNS / 8 | 1)
-#define V_END (V_START + STEP_KEYS * V_PITCH)
+CONSTANT(V_PITCH, COLUMN_PARTS *PART_COLUMNS / 8 | 1);
+CONSTANT(V_END, V_START + STEP_KEYS * V_PITCH);
 #endif
-#define Q_START LARGER(V_END, STAGED_ROWS *LARGER(DEPTH_CHUNKS | 1, BLOCK_COLUMNS / 4 + 2))
-#define Q_PITCH ((DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS | 1)
-#define POOL_CHUNKS (Q_START + (REGISTER_DEPTHS < DEPTHS ? STAGED_ROWS * Q_PITCH : 0))
+CONSTANT(Q_START, LARGER(V_END, STAGED_ROWS *LARGER(DEPTH_CHUNKS | 1, BLOCK_COLUMNS / 4 + 1)));
+CONSTANT(Q_PITCH, (DEPTHS - REGISTER_DEPTHS) * DEPTH_CHUNKS | 1);
+CONSTANT(POOL_CHUNKS, Q_START + (REGISTER_DEPTHS < DEPTHS ? STAGED_ROWS * Q_PITCH : 0));
 
 STRUCT(group_memory)
 {
     uint4 pool[POOL_CHUNKS];
+#if COLUMN_PARTS > 1
+    float4 part_scores[DIVIDE_UP(ROW_BLOCKS * KEY_BLOCKS * SUM_ELEMENTS, 4)][GROUP_THREADS];
+#endif
     uint junk_stamps[STEP_KEYS + 1]; /* for each key of a step, then for any */
     uint redo_key;                   /* starts the quick step that must be taken again */
 #if HAS_DROPOUT
@@ -51,9 +54,6 @@ STRUCT(group_memory)
 #if ROUNDS_Q
     uint has_huge_query;
     float growths[TILE_ROWS]; /* what each query was divided by */
-#endif
-#if COLUMN_PARTS > 1
-    float part_scores[ROW_BLOCKS * KEY_BLOCKS * SUM_ELEMENTS][GROUP_THREADS];
 #endif
     MATRIX_MEMORY
 };

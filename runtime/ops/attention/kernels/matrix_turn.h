@@ -18,14 +18,17 @@
 /* ---- Scores: Q times K. `turn` is the place in the step of the turn's first key. ---- */
 
 #if COLUMN_PARTS > 1
-/* Each part has multiplied its own columns. All add in one order, and so agree to the bit. */
+#define OWN_THREAD (SUBGROUP_INDEX * LANE_COUNT + LANE)
+#define SCORE_NUMBER ((r * KEY_BLOCKS + block) * SUM_ELEMENTS + i)
+#define PART_SCORE(thread) \
+    FLOAT_OF(scratch.part_scores[SCORE_NUMBER / 4u][thread], SCORE_NUMBER % 4u)
+
+/* After the barrier that follows multiply_keys. All parts add in one order, and so agree to the
+ * bit. */
 FUNCTION void add_column_parts(CONTEXT)
 {
     uint part_threads = GROUP_THREADS / COLUMN_PARTS;
-    uint own = SUBGROUP_INDEX * LANE_COUNT + LANE;
-#define PART_SCORE(thread) scratch.part_scores[(r * KEY_BLOCKS + block) * SUM_ELEMENTS + i][thread]
-    REPEAT(ROW_BLOCKS, r, EACH_SCORE(PART_SCORE(own) = SCORE));
-    group_barrier();
+    uint own = OWN_THREAD;
 #if COLUMN_PARTS == 2
     REPEAT(ROW_BLOCKS, r, EACH_SCORE(SCORE += PART_SCORE((own + part_threads) % GROUP_THREADS)));
 #else
@@ -71,6 +74,15 @@ FUNCTION void multiply_keys(CONTEXT, uint turn)
         REPEAT(ROW_BLOCKS, r, read_sums(HELD(products)[r][block], self.scores[r][block]));
     }
 #if COLUMN_PARTS > 1
+    REPEAT(ROW_BLOCKS, r, EACH_SCORE(PART_SCORE(OWN_THREAD) = SCORE));
+#endif
+}
+
+FUNCTION void compute_products(CONTEXT, uint turn)
+{
+    multiply_keys(PASS, turn);
+#if COLUMN_PARTS > 1
+    group_barrier();
     add_column_parts(PASS);
 #endif
 }
@@ -107,10 +119,8 @@ LANE_FUNCTION void apply_bounds(CONTEXT, uint r, uint key)
                                      self.tile.kv_len - lane_key, SCORE));
 }
 
-FUNCTION void compute_scores(CONTEXT, uint step_key, uint turn)
+FUNCTION void make_scores(CONTEXT, uint key)
 {
-    uint key = step_key + turn;
-    multiply_keys(PASS, turn);
 #if ROUNDS_Q
     if (self.has_growths) {
         RARE_PATH();
@@ -198,12 +208,12 @@ LANE_FUNCTION void drop_weights(CONTEXT, uint key)
 #define drop_weights(context, key)
 #endif
 
-FUNCTION void weigh_turn(CONTEXT, uint step_key, uint turn)
+FUNCTION void weigh_products(CONTEXT, uint key)
 {
-    compute_scores(PASS, step_key, turn);
+    make_scores(PASS, key);
     REPEAT(ROW_BLOCKS, r, update_maxima(PASS, r));
     weigh_scores(PASS, false);
-    drop_weights(PASS, step_key + turn);
+    drop_weights(PASS, key);
 }
 
 /* ---- The output: weights times V ---- */
