@@ -11,7 +11,8 @@ enum {
     DECODE_QUERIES = 16,
     DECODE_ROWS = 16,           /* the most that a call gives the smaller tiles, */
     MATRIX_DECODE_ROWS = 64,    /* which on a GPU's matrix units are larger */
-    BRIEF_NS = 12000,           /* under which a call gains more by small tiles than it loses */
+    BRIEF_NS = 12000,           /* under which a call gains more by small tiles than it loses, */
+    BRIEF_TILE_RATIO = 4,       /* if this many of them make a large one */
     SURVEY_DISPATCHES = 6,      /* a call that takes as long as this many is worth one more */
     SURVEYED_SEQUENCES = 16,    /* the batch for which a plan is ready to survey its mask */
     MAX_FILLING_GROUPS = 65536, /* so that a count of compute units cannot overflow a launch */
@@ -44,13 +45,17 @@ bool ak_attention_is_brief(const ak_attention_design *design, uint32_t batch_cou
 {
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_kernel *kernel = design->base.variant->kernel;
+    const ak_target *target = design->base.target;
+    const ak_attention_tiling *large = &design->tilings[AK_PREFILL];
+    const double rows = (double)batch_count * desc->head_count * q_len;
     const double seen = kv_len - (desc->window_right == 0 ? AK_MIN(q_len, kv_len) / 2.0 : 0);
-    const double scores = (double)batch_count * desc->head_count * q_len *
-                          fmin(seen, ak_attention_visible_keys(desc, 1, desc->max_kv_len));
+    const double scores = rows * fmin(seen, ak_attention_visible_keys(desc, 1, desc->max_kv_len));
     const double operations = 2.0 * scores * (desc->head_size + desc->value_head_size);
     return kernel->on_matrix_units && !design->base.splits &&
-           design->base.target->facts.kind != AK_DEVICE_SOFTWARE &&
-           ak_target_estimate_ns(design->base.target, true, operations, 0) < BRIEF_NS;
+           target->facts.kind != AK_DEVICE_SOFTWARE &&
+           BRIEF_TILE_RATIO * design->tilings[AK_DECODE].rows <= large->rows &&
+           2 * rows <= (double)large->rows * ak_attention_filling_groups(target, large) &&
+           ak_target_estimate_ns(target, true, operations, 0) < BRIEF_NS;
 }
 
 bool ak_attention_has_raw_scores(const ak_attention_desc *desc)
@@ -141,8 +146,21 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
     if (design->desc.page_size) /* the check of the page numbers */
         tiling->step_iterations += (uint32_t)ak_divide_up(
             tiling->step_keys, (uint64_t)design->desc.page_size * spec->group_threads);
-    return ak_attention_bound_group(design->base.target, &design->desc, kernel->on_matrix_units, 2,
-                                    tiling);
+    AK_TRY(ak_attention_bound_group(design->base.target, &design->desc, kernel->on_matrix_units, 2,
+                                    tiling));
+    const uint64_t bytes = ak_attention_partial_bytes(design, tiling);
+    design->partial_bytes = AK_MAX(design->partial_bytes, bytes);
+    return AK_OK;
+}
+
+/* Of a plan that has no small tiles yet. Promising long sequences must not slow a brief call. */
+static bool may_be_brief(const ak_attention_design *design)
+{
+    const uint32_t length = design->desc.min_q_len;
+    ak_attention_design with_small = *design;
+    return ak_attention_is_brief(design, 1, length, length) &&
+           add_phase(&with_small, AK_DECODE) == AK_OK &&
+           ak_attention_is_brief(&with_small, 1, length, length);
 }
 
 static void add_merge(ak_attention_design *design)
@@ -188,11 +206,9 @@ ak_status ak_attention_design_complete(ak_attention_design *design)
     const ak_attention_desc *desc = &design->desc;
     const ak_attention_phase largest = ak_attention_phase_of(design, desc->max_q_len);
     const ak_attention_phase smallest = ak_attention_phase_of(design, desc->min_q_len);
-    for (ak_attention_phase phase = largest; phase <= smallest; phase++) {
-        AK_TRY(add_phase(design, phase));
-        const uint64_t bytes = ak_attention_partial_bytes(design, &design->tilings[phase]);
-        design->partial_bytes = AK_MAX(design->partial_bytes, bytes);
-    }
+    AK_TRY(add_phase(design, largest));
+    if (largest == AK_PREFILL && (smallest == AK_DECODE || may_be_brief(design)))
+        AK_TRY(add_phase(design, AK_DECODE));
     design->base.workspace_bytes = design->partial_bytes;
     if (design->partial_bytes)
         add_merge(design);

@@ -111,7 +111,8 @@ ak_status ak_attention_bound_group(const ak_target *target, const ak_attention_d
 ak_status ak_attention_shape_direct(const ak_attention_design *design, uint32_t threads,
                                     ak_attention_tiling *tiling, ak_program_spec *spec);
 
-/* Whether a call is over so soon that the smaller tiles of decoding serve it best. */
+/* Whether a call is over so soon, and leaves so much of the device idle, that the much smaller
+ * tiles of decoding serve it best. */
 bool ak_attention_is_brief(const ak_attention_design *design, uint32_t batch_count, uint32_t q_len,
                            uint32_t kv_len);
 

@@ -120,23 +120,40 @@ static void one_plan_prefills_and_decodes(void **state)
     assert_int_equal(schedule(&design, 0, 1, 8192).next_tile, 0);
 }
 
+static ak_attention_design design_brief(const ak_target *target, uint32_t min_q_len,
+                                        const char *tunables)
+{
+    ak_attention_design design = {.base = {.target = target, .variant = &ak_attention_wmma_variant},
+                                  .desc = describe(256, min_q_len, 1000, 65536)};
+    expect_ok(ak_tunables_parse(design.base.variant, tunables, &design.base.values));
+    expect_ok(ak_attention_design_complete(&design));
+    return design;
+}
+
 static void a_brief_call_takes_the_small_tiles(void **state)
 {
     (void)state;
     ak_target fast = smallest;
     fast.facts.local_memory_bytes = 65536;
     fast.facts.max_group_threads = 256;
+    fast.profile.compute_units = 40;
     fast.profile.matrix_gflops = 100000;
-    ak_attention_design design = {.base = {.target = &fast, .variant = &ak_attention_wmma_variant},
-                                  .desc = describe(64, 1, 1000, 65536)};
-    expect_ok(ak_attention_design_complete(&design));
-    const uint32_t small = design.tilings[AK_DECODE].program_index;
-    const uint32_t large = design.tilings[AK_PREFILL].program_index;
-    assert_int_equal(schedule(&design, 1, 200, 200).program_index, small);
-    assert_int_equal(schedule(&design, 100, 200, 200).program_index, large);
-    assert_int_equal(schedule(&design, 1, 200, 65536).program_index, large);
-    design.base.splits = 1; /* then a sequence's result does not depend on the batch */
-    assert_int_equal(schedule(&design, 1, 200, 200).program_index, large);
+    for (uint32_t min_q_len = 0; min_q_len <= 100; min_q_len += 100) {
+        ak_attention_design design = design_brief(&fast, min_q_len, "decode_waves=2");
+        const uint32_t large = design.tilings[AK_PREFILL].program_index;
+        assert_int_not_equal(schedule(&design, 1, 100, 100).program_index, large);
+        assert_int_equal(schedule(&design, 1, 100, 65536).program_index, large);
+        assert_int_equal(schedule(&design, 10, 100, 10).program_index, large); /* a full device */
+        design.base.splits = 1; /* then a sequence's result does not depend on the batch */
+        assert_int_equal(schedule(&design, 1, 100, 100).program_index, large);
+    }
+    assert_int_equal(design_brief(&fast, 1000, "decode_waves=2").tilings[AK_DECODE].rows, 0);
+
+    /* Tiles of half the rows gain nothing. */
+    const ak_attention_design halves = design_brief(&fast, 0, "decode_waves=4");
+    assert_int_equal(schedule(&halves, 1, 100, 100).program_index,
+                     halves.tilings[AK_PREFILL].program_index);
+    assert_int_equal(design_brief(&fast, 100, "decode_waves=4").tilings[AK_DECODE].rows, 0);
 }
 
 /* Whatever the number of queries, a long call has enough groups for nearly every compute unit. */
