@@ -85,12 +85,8 @@ const Plan &plan(Device &device, const ggml_tensor &node)
 
 const char *advantage_of_ggml(Session &session, const ggml_tensor &node)
 {
-    /* On fewer tokens the device gains less, if anything, than recording the call costs the host.
-     */
-    constexpr int64_t many_tokens = 16, chunked_size = 128;
+    constexpr int64_t chunked_size = 128;
     const Call call(node);
-    if (call.tokens < many_tokens)
-        return "ggml's delta rule starts sooner on a few tokens";
     if (call.size == chunked_size && call.g.ne[0] == 1 && call.saved_states == 1 &&
         call.tokens >= session.backend->least_chunked_tokens())
         return "ggml has matrix units for this delta rule, and attnkit has not";

@@ -14,7 +14,7 @@ ATTENTION_SAMPLE = [
     r"^hsk=64,.*nb=2,.*type_K=f8_e4m3,type_V=f16",
     r"sinks=1.*mask_ne23",
 ]
-# Saved states, a gate for each channel, shared heads and several sequences. The last is too short.
+# Saved states, a gate for each channel, shared heads and several sequences. The last takes the scan.
 DELTA_SAMPLE = [
     r"head_count=16,head_size=32,n_seq_tokens=37,",
     r"head_size=64,n_seq_tokens=127,n_seqs=2,",
@@ -40,7 +40,8 @@ def test_attention_is_served_and_passes():
     assert outcome.counts()[0] >= 0.98 * count
 
 
-def test_the_delta_rule_passes_and_is_left_only_where_ggml_is_faster():
+def test_the_delta_rule_is_served_and_passes():
     outcome, _ = run_cases("GATED_DELTA_NET", DELTA_SAMPLE)
     served, left = outcome.counts()
-    assert served >= 4 and f" {left} left: ggml's delta rule starts sooner" in outcome.log
+    assert served >= len(DELTA_SAMPLE)
+    assert left == 0 or f" {left} left: ggml has matrix units" in outcome.log
