@@ -153,14 +153,17 @@ static ak_status add_phase(ak_attention_design *design, ak_attention_phase phase
     return AK_OK;
 }
 
-/* Of a plan that has no small tiles yet. Promising long sequences must not slow a brief call. */
-static bool may_be_brief(const ak_attention_design *design)
+/* Promising long sequences must not slow a brief call. Whether one can be depends on the small
+ * tiles' size too, so they are shaped in a copy. */
+static void add_small_tiles_if_brief(ak_attention_design *design)
 {
     const uint32_t length = design->desc.min_q_len;
+    if (!ak_attention_is_brief(design, 1, length, length))
+        return;
     ak_attention_design with_small = *design;
-    return ak_attention_is_brief(design, 1, length, length) &&
-           add_phase(&with_small, AK_DECODE) == AK_OK &&
-           ak_attention_is_brief(&with_small, 1, length, length);
+    if (add_phase(&with_small, AK_DECODE) == AK_OK &&
+        ak_attention_is_brief(&with_small, 1, length, length))
+        *design = with_small;
 }
 
 static void add_merge(ak_attention_design *design)
@@ -207,8 +210,10 @@ ak_status ak_attention_design_complete(ak_attention_design *design)
     const ak_attention_phase largest = ak_attention_phase_of(design, desc->max_q_len);
     const ak_attention_phase smallest = ak_attention_phase_of(design, desc->min_q_len);
     AK_TRY(add_phase(design, largest));
-    if (largest == AK_PREFILL && (smallest == AK_DECODE || may_be_brief(design)))
-        AK_TRY(add_phase(design, AK_DECODE));
+    if (smallest != largest)
+        AK_TRY(add_phase(design, smallest));
+    else if (largest == AK_PREFILL)
+        add_small_tiles_if_brief(design);
     design->base.workspace_bytes = design->partial_bytes;
     if (design->partial_bytes)
         add_merge(design);
