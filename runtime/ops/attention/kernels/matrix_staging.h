@@ -88,27 +88,58 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 /* ---- Fetching ---- */
 
 /* Every load of a block looks up each row's lines in the cache, and holds up local memory
- * meanwhile. So the longest blocks come as aligned pairs of words, where registers allow. At any
- * even address, they reach into the same number of pairs. */
-#define COMES_IN_PAIRS(dtype)                                                     \
-    (TRANSPOSES_VALUES == 0 && IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) > 32u && \
-     BLOCK_BYTES(dtype) % 8u == 2u)
+ * meanwhile. So the longest blocks take only three, where registers allow. At any even address they
+ * reach into five aligned pairs of words: two aligned chunks, and a pair before or after those. */
+#define HAS_LONG_BLOCKS (PIECE_WORDS == 10 && TRANSPOSES_VALUES == 0)
+#if HAS_LONG_BLOCKS
+#define IS_LONG(dtype) (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) == 34u)
+
+LANE_FUNCTION fetched_piece fetch_long_block(uint64_t address)
+{
+    uint64_t chunks = (address + 8u) & ~to_u64(15u);
+    uint4 low = prefetch_u32x4(chunks);
+    uint4 high = prefetch_u32x4(chunks + 16u);
+    uint2 pair =
+        prefetch_u32x2((address & ~to_u64(7u)) + ((to_uint(address) & 8u) != 0u ? 0u : 32u));
+    fetched_piece fetched = {
+        {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w, pair.x, pair.y},
+        (to_uint(address) & 14u) * 8u};
+    return fetched;
+}
+
+/* Brings the block's first word to the front. The words count as a ring. */
+FUNCTION fetched_piece align_long_block(fetched_piece fetched)
+{
+    fetched_piece block;
+    REPEAT(10, i,
+           block.words[i] = (fetched.skipped_bits & 64u) != 0u ? fetched.words[(i + 8u) % 10u]
+                                                               : fetched.words[i]);
+    REPEAT(9, i,
+           block.words[i] =
+               (fetched.skipped_bits & 32u) != 0u ? block.words[i + 1u] : block.words[i]);
+    block.skipped_bits = fetched.skipped_bits & 16u;
+    return block;
+}
+#endif
 
 LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
 {
+#if HAS_LONG_BLOCKS
+    if (IS_LONG(dtype))
+        return fetch_long_block(address);
+#endif
     fetched_piece fetched;
-    if (!COMES_IN_PAIRS(dtype) && IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
+    fetched.skipped_bits = 0u;
+    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
         uint slack = BLOCK_BYTES(dtype) % 4u; /* the bit of the address that may be set */
         fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(PIECE_WORDS, i,
                if (4u * i < BLOCK_BYTES(dtype)) fetched.words[i] =
                    prefetch_u32((address & ~to_u64(slack)) + 4u * i));
     } else if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) != 16u) {
-        uint slack = COMES_IN_PAIRS(dtype) ? 6u : 0u;
-        fetched.skipped_bits = (to_uint(address) & slack) * 8u;
         REPEAT(
-            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype) + slack) {
-                uint2 pair = prefetch_u32x2((address & ~to_u64(slack)) + (4u * i - 4u));
+            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype)) {
+                uint2 pair = prefetch_u32x2(address + (4u * i - 4u));
                 fetched.words[i & ~1u] = pair.x;
                 fetched.words[i] = pair.y;
             });
@@ -152,13 +183,10 @@ FUNCTION uint4 chunk_of_piece(fetched_piece fetched, uint view, uint chunk)
 {
     if (!IS_QUANTISED(DTYPE_OF(view)))
         return make_uint4(fetched.words[0], fetched.words[1], fetched.words[2], fetched.words[3]);
-    if (COMES_IN_PAIRS(DTYPE_OF(view))) {
-        bool is_late = fetched.skipped_bits >= 32u;
-        REPEAT(PIECE_WORDS, i,
-               fetched.words[i] =
-                   is_late ? fetched.words[SMALLER(i + 1u, PIECE_WORDS - 1u)] : fetched.words[i]);
-        fetched.skipped_bits &= 16u;
-    }
+#if HAS_LONG_BLOCKS
+    if (IS_LONG(DTYPE_OF(view)))
+        fetched = align_long_block(fetched);
+#endif
 #define PAIR(index)                       \
     FORMAT_CALL(DTYPE_OF(view), operands, \
                 (fetched, chunk * CHUNK_ELEMENTS + (index), OPERANDS_OF(view)))
