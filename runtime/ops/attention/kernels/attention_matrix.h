@@ -86,18 +86,23 @@ FUNCTION void take_step(CONTEXT, uint key, uint next, uint first_turn)
 
 #else
 
-/* The column parts meet at a barrier, which serves V's commit too. */
+/* The column parts meet at a barrier, which serves V's commit too. Junk is noted beside the scores'
+ * bounds, so that a plain step passes both with one branch. */
 FUNCTION void take_step(CONTEXT, uint key, uint next, uint first_turn)
 {
     group_barrier();
-    start_loading(PASS, VIEW_K, next);
     multiply_keys(PASS, 0u);
+    start_loading(PASS, VIEW_K, next);
     finish_loading(PASS, VIEW_V, key);
     LOADS_AND_BARRIER(start_loading(PASS, VIEW_V, next));
     add_column_parts(PASS);
-    weigh_products(PASS, key);
+    make_scores(PASS, key);
+    if (self.is_masked || !step_is_plain(self.keys, key, STEP_KEYS)) {
+        note_seen_junk(PASS, key);
+        bound_scores(PASS, key);
+    }
+    take_softmax(PASS, key);
     multiply_values(PASS, 0u);
-    note_seen_junk(PASS, key);
 }
 
 #endif

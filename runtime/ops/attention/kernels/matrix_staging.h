@@ -1,12 +1,12 @@
 /* Brings a step's K or V into the pool. Fetching and committing are apart, so that the loads are in
  * flight while the other tensor is multiplied.
  *
- * A row is made of pieces: chunks of eight 16-bit elements, or quantised blocks. ACROSS threads
- * share a row, so that a thread's loads along it differ only by constants. */
+ * ACROSS threads share a row's pieces, so that a thread's loads along it differ only by constants.
+ */
 #ifndef AK_KERNELS_MATRIX_STAGING_H
 #define AK_KERNELS_MATRIX_STAGING_H
 
-#include "runtime/ops/attention/kernels/matrix_tile.h"
+#include "runtime/ops/attention/kernels/matrix_pieces.h"
 
 /* `view` is always a constant. */
 #define OF_VIEW(view, of_k, of_v) ((view) == VIEW_K ? (of_k) : (of_v))
@@ -87,72 +87,6 @@ FUNCTION uint64_t address_of_key(CONTEXT, uint view, uint key, uint byte)
 
 /* ---- Fetching ---- */
 
-/* Every load of a block looks up each row's lines in the cache, and holds up local memory
- * meanwhile. So the longest blocks take only three, where registers allow. At any even address they
- * reach into five aligned pairs of words: two aligned chunks, and a pair before or after those. */
-#define HAS_LONG_BLOCKS (PIECE_WORDS == 10 && TRANSPOSES_VALUES == 0)
-#if HAS_LONG_BLOCKS
-#define IS_LONG(dtype) (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) == 34u)
-
-LANE_FUNCTION fetched_piece fetch_long_block(uint64_t address)
-{
-    uint64_t chunks = (address + 8u) & ~to_u64(15u);
-    uint4 low = prefetch_u32x4(chunks);
-    uint4 high = prefetch_u32x4(chunks + 16u);
-    uint2 pair =
-        prefetch_u32x2((address & ~to_u64(7u)) + ((to_uint(address) & 8u) != 0u ? 0u : 32u));
-    fetched_piece fetched = {
-        {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w, pair.x, pair.y},
-        (to_uint(address) & 14u) * 8u};
-    return fetched;
-}
-
-/* Brings the block's first word to the front. The words count as a ring. */
-FUNCTION fetched_piece align_long_block(fetched_piece fetched)
-{
-    fetched_piece block;
-    REPEAT(10, i,
-           block.words[i] = (fetched.skipped_bits & 64u) != 0u ? fetched.words[(i + 8u) % 10u]
-                                                               : fetched.words[i]);
-    REPEAT(9, i,
-           block.words[i] =
-               (fetched.skipped_bits & 32u) != 0u ? block.words[i + 1u] : block.words[i]);
-    block.skipped_bits = fetched.skipped_bits & 16u;
-    return block;
-}
-#endif
-
-LANE_FUNCTION fetched_piece fetch_piece(uint64_t address, uint dtype)
-{
-#if HAS_LONG_BLOCKS
-    if (IS_LONG(dtype))
-        return fetch_long_block(address);
-#endif
-    fetched_piece fetched;
-    fetched.skipped_bits = 0u;
-    if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) % 8u != 0u) {
-        uint slack = BLOCK_BYTES(dtype) % 4u; /* the bit of the address that may be set */
-        fetched.skipped_bits = (to_uint(address) & slack) * 8u;
-        REPEAT(PIECE_WORDS, i,
-               if (4u * i < BLOCK_BYTES(dtype)) fetched.words[i] =
-                   prefetch_u32((address & ~to_u64(slack)) + 4u * i));
-    } else if (IS_QUANTISED(dtype) && BLOCK_BYTES(dtype) != 16u) {
-        REPEAT(
-            PIECE_WORDS, i, if (i % 2u == 1u && 4u * i < BLOCK_BYTES(dtype)) {
-                uint2 pair = prefetch_u32x2(address + (4u * i - 4u));
-                fetched.words[i & ~1u] = pair.x;
-                fetched.words[i] = pair.y;
-            });
-    } else {
-        uint4 chunk = prefetch_u32x4(address);
-        fetched.words[0] = chunk.x;
-        fetched.words[1] = chunk.y;
-        fetched.words[2] = chunk.z;
-        fetched.words[3] = chunk.w;
-    }
-    return fetched;
-}
-
 /* For aligned rows and quantised blocks. Unless the step `is_whole`, keys past the group's last
  * repeat it, so a step too many costs no bandwidth. */
 LANE_FUNCTION void fetch_step(CONTEXT, uint view, uint first_key, bool is_whole)
@@ -179,19 +113,8 @@ LANE_FUNCTION void fetch_step(CONTEXT, uint view, uint first_key, bool is_whole)
 
 /* ---- Committing ---- */
 
-FUNCTION uint4 chunk_of_piece(fetched_piece fetched, uint view, uint chunk)
-{
-    if (!IS_QUANTISED(DTYPE_OF(view)))
-        return make_uint4(fetched.words[0], fetched.words[1], fetched.words[2], fetched.words[3]);
-#if HAS_LONG_BLOCKS
-    if (IS_LONG(DTYPE_OF(view)))
-        fetched = align_long_block(fetched);
-#endif
-#define PAIR(index)                       \
-    FORMAT_CALL(DTYPE_OF(view), operands, \
-                (fetched, chunk * CHUNK_ELEMENTS + (index), OPERANDS_OF(view)))
-    return make_uint4(PAIR(0u), PAIR(1u), PAIR(4u), PAIR(5u));
-}
+#define chunk_of_piece(fetched, view, chunk) \
+    unpack_chunk(fetched, DTYPE_OF(view), OPERANDS_OF(view), chunk)
 
 /* As hidden_keys.h has it. A step stamps its findings, so nothing has to be cleared. */
 FUNCTION uint4 without_junk(CONTEXT, uint4 chunk, uint first_key, uint row)
@@ -334,17 +257,28 @@ FUNCTION bool values_are_finite(CONTEXT)
     return (found & SIGN_BITS) == 0u;
 }
 
+/* With column parts, each branch holds up the loop of decoding. So that commits even what must then
+ * be gathered, and a plain step takes one branch here. */
+#define COMMITS_FIRST(view) \
+    (LOADS_WHOLE_STEPS != 0 && TAKES_TURNS == 0 && !IS_QUANTISED(DTYPE_OF(view)))
+
 LANE_FUNCTION void finish_loading(CONTEXT, uint view, uint first_key)
 {
     bool may_hide = HIDES_KEYS != 0 && view == VIEW_V &&
                     (self.is_masked || !step_is_plain(self.keys, first_key, STEP_KEYS));
     bool is_clean = IS_FETCHABLE(view);
+    if (COMMITS_FIRST(view)) {
+        commit_step(PASS, view);
+        if (is_clean && !may_hide)
+            return;
+    }
     if (may_hide) {
         RARE_PATH();
         is_clean = is_clean && values_are_finite(PASS);
     }
     if (is_clean) {
-        commit_step(PASS, view);
+        if (!COMMITS_FIRST(view))
+            commit_step(PASS, view);
     } else {
         if (WHOLE_CHUNKS != 0)
             RARE_PATH();

@@ -136,6 +136,10 @@ FUNCTION void make_scores(CONTEXT, uint key)
 #elif !RAW_SCORES
     REPEAT(ROW_BLOCKS, r, apply_features(PASS, r, key, false));
 #endif
+}
+
+FUNCTION void bound_scores(CONTEXT, uint key)
+{
     if (BOUNDS_EVERY_STEP != 0 || !step_is_plain(self.keys, key, TURN_KEYS)) {
         RARE_PATH();
         REPEAT(ROW_BLOCKS, r, apply_bounds(PASS, r, key));
@@ -208,12 +212,18 @@ LANE_FUNCTION void drop_weights(CONTEXT, uint key)
 #define drop_weights(context, key)
 #endif
 
-FUNCTION void weigh_products(CONTEXT, uint key)
+FUNCTION void take_softmax(CONTEXT, uint key)
 {
-    make_scores(PASS, key);
     REPEAT(ROW_BLOCKS, r, update_maxima(PASS, r));
     weigh_scores(PASS, false);
     drop_weights(PASS, key);
+}
+
+FUNCTION void weigh_products(CONTEXT, uint key)
+{
+    make_scores(PASS, key);
+    bound_scores(PASS, key);
+    take_softmax(PASS, key);
 }
 
 /* ---- The output: weights times V ---- */
