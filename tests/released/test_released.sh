@@ -25,6 +25,8 @@ echo '{"model_type": "modernbert", "num_hidden_layers": 3, "num_attention_heads"
        "local_attention": 16, "global_attn_every_n_layers": 3}' >config.json
 fit=(fit --config config.json --shape "2,20" --reserve 0 --memory-limit 64MiB)
 expect 0 "Checkpoint" "${fit[@]}" --json now/fit.json
+expect 0 "right" model config.json --device "$vulkan" --disable matrix --context 64 --cache-type f16 \
+    --repeats 3 --json now/model.json
 
 if [[ -n $new_folder ]]; then
     mkdir "$new_folder"
@@ -45,9 +47,9 @@ jq 'del(.cases[].ms) | .schema = "1"' now/bench.json >broken.json
 [[ $(lost_fields now/bench.json broken.json | xargs) == "cases.ms schema" ]]
 
 for released in "$root"/tests/released/*/; do
-    for file in now/*; do
-        lost=$(lost_fields "$released${file#now/}" "$file")
-        [[ -z $lost ]] || { echo "$file lacks these fields of $released: $lost" && exit 1; }
+    for file in "$released"*; do
+        lost=$(lost_fields "$file" "now/${file##*/}")
+        [[ -z $lost ]] || { echo "Today's report lacks these fields of $file: $lost" && exit 1; }
     done
 
     expect 0 "own/f16-2x4x37x64" compare "$released/bench.json" now/bench.json

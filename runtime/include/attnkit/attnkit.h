@@ -35,7 +35,7 @@
 #include <stdint.h>
 
 #define AK_VERSION_MAJOR 0
-#define AK_VERSION_MINOR 1
+#define AK_VERSION_MINOR 2
 #define AK_VERSION_PATCH 0
 
 #if defined(_WIN32) && defined(AK_BUILDING_LIBRARY)
@@ -77,7 +77,7 @@ typedef enum ak_status {
     AK_STATUS_WIDTH = AK_ENUM_WIDTH
 } ak_status;
 
-/* The version of the loaded library, such as "0.1.0". */
+/* The version of the loaded library, such as "0.2.0". */
 AK_API const char *ak_version(void);
 
 /* A short name such as "out of memory". */
