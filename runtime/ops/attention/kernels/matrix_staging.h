@@ -258,7 +258,8 @@ FUNCTION bool values_are_finite(CONTEXT)
 }
 
 /* With column parts, each branch holds up the loop of decoding. So that commits even what must then
- * be gathered, and a plain step takes one branch here. */
+ * be gathered, and a plain step takes one branch here. On an H100 the other loops gain nothing that
+ * way, and quantised blocks lose up to 6%. */
 #define COMMITS_FIRST(view) \
     (LOADS_WHOLE_STEPS != 0 && TAKES_TURNS == 0 && !IS_QUANTISED(DTYPE_OF(view)))
 
